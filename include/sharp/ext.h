@@ -1,0 +1,55 @@
+/*
+ * Extensions of the sharp provider.
+ *
+ *     struct sharp_ops_ep *ops;
+ *     int ret = fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, (void **)&ops, NULL);
+ *
+ * The endpoint must have FI_COLLECTIVE and be enabled. The calls return 0 or a negative FI_ code,
+ * and follow the domain's threading model. Strings last as long as the provider is loaded.
+ */
+#ifndef SHARP_EXT_H
+#define SHARP_EXT_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SHARP_OPS_EP "sharp_ops_ep"
+
+/* How a group runs a collective. A group that needs one lane only has it in both fields. */
+struct sharp_choice {
+  const char *algorithm;   /* As FI_SHARP_ALGO names it. */
+  const char *local_lane;  /* Between ranks of one host. */
+  const char *remote_lane; /* Between hosts. */
+};
+
+/* What one lane of an endpoint has carried for collectives: payload only, and no set-up. */
+struct sharp_traffic {
+  uint64_t sends;
+  uint64_t sent_bytes;
+  uint64_t receives;
+  uint64_t received_bytes;
+};
+
+/* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
+struct sharp_ops_ep {
+  size_t size;
+
+  /* `bytes` is the length of the vector, and 0 for a barrier. */
+  int (*choice)(struct fid_ep *ep, fi_addr_t coll_addr, enum fi_collective_op coll, size_t bytes,
+                struct sharp_choice *choice);
+
+  /* `lane` is "self" or a name that FI_SHARP_LANES takes. */
+  int (*traffic)(struct fid_ep *ep, const char *lane, struct sharp_traffic *traffic);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

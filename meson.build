@@ -1,0 +1,61 @@
+project(
+  'sharp',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=3',
+    'libdir=lib',
+    # The short path crosses every layer, and should be optimised as one.
+    'b_lto=true',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+version = meson.project_version().split('.')
+
+add_project_arguments(
+  '-DSHARP_VERSION_MAJOR=' + version[0],
+  '-DSHARP_VERSION_MINOR=' + version[1],
+  # Fused multiply-add would make a product's bits depend on the instruction set.
+  '-ffp-contract=off',
+  language: 'cpp',
+)
+
+strict_warnings = cpp.get_supported_arguments(
+  '-Wconversion',
+  '-Wsign-conversion',
+  '-Wshadow',
+  '-Wold-style-cast',
+  '-Wcast-qual',
+  '-Wformat=2',
+  '-Wimplicit-fallthrough',
+  '-Woverloaded-virtual',
+)
+
+libfabric = dependency('libfabric', version: '>=1.17', include_type: 'system')
+fmt = dependency('fmt', version: '>=9', include_type: 'system')
+highway = dependency('libhwy', version: '>=1.0', include_type: 'system')
+threads = dependency('threads')
+
+# GCC finds an overflow that is not there in {fmt} 9, at link time, when it no longer knows that the
+# code came from a system header.
+if cpp.get_id() == 'gcc' and fmt.version().version_compare('<10') and get_option('b_lto')
+  add_project_arguments('-Wno-stringop-overflow', language: 'cpp')
+  add_project_link_arguments('-Wno-stringop-overflow', language: 'cpp')
+endif
+
+public_includes = include_directories('include')
+provider_dir = get_option('libdir') / 'libfabric'
+
+subdir('src')
+subdir('prov')
+subdir('src/tools')
+subdir('test')
+
+install_headers('include/sharp/ext.h', subdir: 'sharp')
+install_data('docs/fi_sharp.md', install_dir: get_option('datadir') / 'doc/sharp')
+
+summary({'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

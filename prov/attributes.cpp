@@ -1,0 +1,126 @@
+#include "prov/attributes.hpp"
+
+#include <array>
+
+#include "base/bytes.hpp"
+#include "prov/inner.hpp"
+
+namespace sharp::prov {
+namespace {
+
+constexpr std::uint64_t kPrimaryCaps = FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_DIRECTED_RECV;
+constexpr std::uint64_t kDirections = FI_SEND | FI_RECV;
+constexpr std::uint64_t kReceiveCaps = FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+constexpr std::uint64_t kReachCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
+constexpr std::uint64_t kCaps = kPrimaryCaps | kDirections | kReceiveCaps | kReachCaps;
+
+// Registration modes that matter for remote access only, which sharp does not offer.
+constexpr int kRemoteAccessModes = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+// The registration modes from before API 1.5, which later headers deprecate.
+constexpr int kMrBasic = 1;
+constexpr int kMrScalable = 2;
+
+// A context's own list of capabilities may be the only one.
+std::uint64_t granted_caps(const fi_info& hints) {
+  std::uint64_t caps = hints.caps | hints.tx_attr->caps | hints.rx_attr->caps | hints.domain_attr->caps;
+  if (caps == 0) caps = kCaps & ~kReachCaps;
+  if ((caps & kPrimaryCaps) == 0) caps |= kPrimaryCaps;
+  if ((hints.caps & kDirections) == 0) caps |= kDirections;
+  return caps;
+}
+
+void offer_only_if(bool holds, const char* hint) {
+  if (!holds) throw Declined(FI_ENODATA, "sharp does not offer {}", hint);
+}
+
+}  // namespace
+
+void check_hints(const fi_info& hints) {
+  const std::uint64_t caps = granted_caps(hints);
+  const fi_domain_attr& domain = *hints.domain_attr;
+  const fi_ep_attr& endpoint = *hints.ep_attr;
+
+  if (const std::uint64_t missing = caps & ~kCaps; missing != 0) {
+    std::array<char, 512> names{};
+    offer_only_if(false, fi_tostr_r(names.data(), names.size(), &missing, FI_TYPE_CAPS));
+  }
+  offer_only_if(endpoint.type == FI_EP_UNSPEC || endpoint.type == FI_EP_RDM, "endpoints other than FI_EP_RDM");
+  offer_only_if(domain.data_progress != FI_PROGRESS_AUTO && domain.control_progress != FI_PROGRESS_AUTO, "FI_PROGRESS_AUTO");
+  offer_only_if(endpoint.tx_ctx_cnt <= 1 && endpoint.rx_ctx_cnt <= 1 && domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1 &&
+                    domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "scalable or shared contexts");
+  offer_only_if(endpoint.auth_key_size == 0 && domain.auth_key_size == 0, "authorization keys");
+  offer_only_if(domain.cntr_cnt == 0, "counters");
+  offer_only_if(hints.tx_attr->rma_iov_limit == 0, "remote memory access");
+  offer_only_if(domain.mr_iov_limit <= kMaxRegionIovs && domain.mr_key_size <= sizeof(std::uint64_t), "such large memory regions or keys");
+  offer_only_if(domain.max_err_data <= ErrorText::kMaxSize, "that much error data");
+  offer_only_if(hints.tx_attr->comp_order == 0 && hints.rx_attr->comp_order == 0, "ordered completions");
+  offer_only_if((caps & FI_COLLECTIVE) == 0 || (endpoint.mem_tag_format & kReservedTagBit) == 0, "tag bit 63 together with FI_COLLECTIVE");
+}
+
+InfoPtr make_inner_hints(const fi_info& hints) {
+  InfoPtr inner = duplicate(&hints);
+  // Never FI_COLLECTIVE, on which rxm 2.6 crashes when FI_PROVIDER hides its own helper.
+  inner->caps = (granted_caps(hints) & ~FI_COLLECTIVE) | FI_TAGGED | kDirections;
+  inner->mode &= FI_CONTEXT | FI_CONTEXT2;
+  inner->handle = nullptr;
+  inner->tx_attr->caps = inner->rx_attr->caps = 0;
+  inner->tx_attr->mode = inner->rx_attr->mode = 0;
+  inner->ep_attr->type = FI_EP_RDM;
+  inner->ep_attr->mem_tag_format = 0;
+
+  fi_domain_attr& domain = *inner->domain_attr;
+  domain.domain = nullptr;
+  domain.threading = FI_THREAD_DOMAIN;  // Our lock covers it.
+  domain.data_progress = FI_PROGRESS_MANUAL;
+  domain.control_progress = FI_PROGRESS_UNSPEC;
+  domain.av_type = FI_AV_TABLE;
+  // Without FI_MR_LOCAL, the inner provider registers what it needs to.
+  domain.mr_mode = kRemoteAccessModes;
+  domain.mr_key_size = domain.mr_iov_limit = domain.mr_cnt = domain.max_err_data = 0;
+  domain.caps = domain.mode = 0;
+
+  inner->fabric_attr->fabric = nullptr;
+  inner->fabric_attr->prov_version = inner->fabric_attr->api_version = 0;
+  return inner;
+}
+
+bool suits_collectives(const fi_info& inner) {
+  // Providers that match all 64 bits of a tag report 0xaaaa... or, like 1.17's net, 0x5555...
+  return inner.ep_attr->mem_tag_format >> 62 != 0 && inner.ep_attr->max_msg_size >= MiB;
+}
+
+void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
+  entry.caps = granted_caps(hints) | (entry.caps & kReachCaps);
+  entry.tx_attr->caps = entry.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_SEND);
+  entry.rx_attr->caps = entry.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_RECV | kReceiveCaps);
+  entry.tx_attr->comp_order = entry.rx_attr->comp_order = 0;
+  entry.tx_attr->rma_iov_limit = 0;
+
+  fi_ep_attr& endpoint = *entry.ep_attr;
+  endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = 0;
+  endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
+  if (hints.ep_attr->mem_tag_format != 0) {
+    endpoint.mem_tag_format = hints.ep_attr->mem_tag_format;
+  } else if ((entry.caps & FI_COLLECTIVE) != 0 && (endpoint.mem_tag_format & kReservedTagBit) != 0) {
+    endpoint.mem_tag_format >>= 1;
+  }
+
+  const fi_domain_attr& wanted = *hints.domain_attr;
+  fi_domain_attr& domain = *entry.domain_attr;
+  domain.domain = nullptr;
+  domain.threading = wanted.threading == FI_THREAD_UNSPEC ? FI_THREAD_DOMAIN : wanted.threading;
+  domain.data_progress = domain.control_progress = FI_PROGRESS_MANUAL;
+  domain.av_type = wanted.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : wanted.av_type;
+  domain.mr_mode = version < FI_VERSION(1, 5) ? kMrScalable : 0;
+  if (wanted.mr_mode == kMrBasic || wanted.mr_mode == kMrScalable) domain.mr_mode = wanted.mr_mode;
+  domain.mr_key_size = sizeof(std::uint64_t);
+  domain.mr_iov_limit = kMaxRegionIovs;
+  domain.mr_cnt = SIZE_MAX;
+  domain.max_err_data = ErrorText::kMaxSize;
+  domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
+  domain.max_ep_stx_ctx = domain.max_ep_srx_ctx = domain.cntr_cnt = 0;
+  domain.caps = entry.caps & kReachCaps;
+  entry.fabric_attr->fabric = nullptr;
+}
+
+}  // namespace sharp::prov

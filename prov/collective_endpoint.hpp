@@ -1,0 +1,78 @@
+#pragma once
+
+#include <rdma/fi_collective.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "lane/peer/peer_lane.hpp"
+#include "prov/abi.hpp"
+#include "prov/multicast.hpp"
+#include "prov/ownership.hpp"
+
+namespace sharp::prov {
+
+// The collectives of an endpoint, as a peer of it in the sense of fi_peer(3). It reaches other
+// members by tagged transfers on the owner's endpoint, flagged FI_PEER_TRANSFER, and hears of their
+// end through the callbacks that it puts in the transfer context. It writes its own completions to
+// the owner's CQ and EQ. It has the owner's name, and shares its addresses.
+class CollectiveEndpoint final : public fid_ep, Listener {
+ public:
+  using Handle = fid_ep;
+
+  // What the owner shares beyond the transfer context. It must all outlive this endpoint.
+  struct Owner {
+    fid_av* av;
+    fid_peer_cq* cq;
+    std::shared_ptr<DomainLock> lock;
+    bool selective_completion;
+  };
+
+  // `info` must have the mode FI_PEER_TRANSFER. Throws Refusal.
+  static std::unique_ptr<CollectiveEndpoint> open(const fi_info& info, fi_peer_transfer_context* transfers, Owner owner, Platform& platform, const Settings& settings);
+
+  // The owner first calls announce_closing(), and then drops all of this endpoint's transfers.
+  ~CollectiveEndpoint() override;
+  void announce_closing() { engine_.announce_closing(); }
+
+  ssize_t barrier(fi_addr_t coll_addr, void* context);
+  ssize_t barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context);
+  ssize_t allreduce(const void* input, std::size_t count, void* input_desc, void* output, void* output_desc, fi_addr_t coll_addr, fi_datatype datatype, fi_op op, std::uint64_t flags, void* context);
+
+  // fi_peer(3) gives an AV set's members but not its key, so the owner passes both.
+  fid_mc& join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq, void* context);
+  void leave(Multicast& multicast);
+  // Null unless it is one of this endpoint's.
+  Multicast* find(fi_addr_t coll_addr) const;
+  // Throws Refusal unless collectives may be called on it.
+  Group& joined_group(fi_addr_t coll_addr, const char* call) const;
+
+  // The owner has removed this address from its AV.
+  void forget(fi_addr_t address) { peer_lane_->forget(address); }
+
+  Engine& engine() { return engine_; }
+
+ private:
+  CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane, Platform& platform, const Settings& settings);
+
+  ssize_t submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags, void* context, const char* call);
+  void on_joined(void* context, const Error* failure) noexcept override;
+  void on_finished(void* context, const Error* failure) noexcept override;
+
+  Owner owner_;
+  fid_eq* eq_ = nullptr;
+  std::uint32_t addr_format_;
+  std::uint64_t name_;
+  bool reports_every_success_;
+  PeerLane* peer_lane_;  // The engine's.
+  Engine engine_;
+  std::vector<Multicast*> groups_;  // By index_of(coll_addr), with gaps.
+  std::vector<std::size_t> gaps_;
+};
+
+}  // namespace sharp::prov

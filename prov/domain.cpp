@@ -1,0 +1,77 @@
+#include "prov/domain.hpp"
+
+#include "prov/av.hpp"
+#include "prov/cq.hpp"
+#include "prov/endpoint.hpp"
+#include "prov/entry.hpp"
+#include "prov/info.hpp"
+#include "prov/mr.hpp"
+#include "prov/provider.hpp"
+#include "prov/requests.hpp"
+
+namespace sharp::prov {
+
+fi_ops* Domain::fid_ops() {
+  static constinit fi_ops ops = closable<Domain>();
+  return &ops;
+}
+
+Domain::Domain(Fabric& fabric, const fi_info* info, void* context) : fid_domain{}, fabric_(fabric), settings_(current_settings()) {
+  static constinit fi_ops_domain table = [] {
+    auto t = sized_table<fi_ops_domain>();
+    t.av_open = Method<&Domain::open_av>::call;
+    t.cq_open = Method<&Domain::open_cq>::call;
+    t.endpoint = Method<&Domain::open_endpoint>::call;
+    t.query_collective = Function<query_collective>::call;
+    t.scalable_ep = unsupported;
+    t.cntr_open = unsupported;
+    t.poll_open = unsupported;
+    t.stx_ctx = unsupported;
+    t.srx_ctx = unsupported;
+    t.query_atomic = unsupported;
+    return t;
+  }();
+  fid = {FI_CLASS_DOMAIN, context, fid_ops()};
+  ops = &table;
+  mr = MemoryRegion::domain_ops();
+
+  const InnerMatch match = find_inner_to_open(settings_, info, "fi_domain");
+  settings_.peer_provider = match.provider.name();
+  lock_ = std::make_shared<DomainLock>(info->domain_attr == nullptr || info->domain_attr->threading != FI_THREAD_DOMAIN);
+
+  fi_info& inner_info = *match.entries.front();
+  const InnerProvider::Scope scope(match.provider);
+  inner_fabric_ = open_inner<fid_fabric>("fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
+  inner_domain_ = open_inner<fid_domain>("fi_domain", [&](auto out) { return fi_domain(inner_fabric_.get(), &inner_info, out, nullptr); });
+  platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(), inner_info.domain_attr->name));
+}
+
+int Domain::close() {
+  require_unused("domain", "endpoints, AVs, CQs and memory regions");
+  delete this;
+  return 0;
+}
+
+int Domain::open_av(fi_av_attr* attr, fid_av** av, void* context) {
+  require_argument(attr, "fi_av_open", "attr");
+  require_argument(av, "fi_av_open", "av");
+  const std::scoped_lock lock(*lock_);
+  *av = new AddressVector(*this, *attr, context);
+  return 0;
+}
+
+int Domain::open_cq(fi_cq_attr* attr, fid_cq** cq, void* context) {
+  require_argument(attr, "fi_cq_open", "attr");
+  require_argument(cq, "fi_cq_open", "cq");
+  *cq = new CompletionQueue(*this, *attr, context);
+  return 0;
+}
+
+int Domain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
+  require_argument(ep, "fi_endpoint", "ep");
+  const std::scoped_lock lock(*lock_);
+  *ep = new Endpoint(*this, info, context);
+  return 0;
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <rdma/fi_collective.h>
+#include <rdma/fi_domain.h>
+
+#include <cstdint>
+#include <memory>
+#include <unordered_set>
+
+#include "engine/settings.hpp"
+#include "prov/fabric.hpp"
+#include "prov/ownership.hpp"
+
+namespace sharp::prov {
+
+class Domain : public fid_domain, public Shared {
+ public:
+  using Handle = fid_domain;
+
+  Domain(Fabric& fabric, const fi_info* info, void* context);
+  static fi_ops* fid_ops();
+
+  int close();
+  int open_av(fi_av_attr* attr, fid_av** av, void* context);
+  int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
+  int open_endpoint(fi_info* info, fid_ep** ep, void* context);
+
+  Fabric& fabric() const { return *fabric_; }
+  fid_domain& inner() const { return *inner_domain_; }
+  // As they were when the domain was opened, with the inner provider filled in.
+  const Settings& settings() const { return settings_; }
+  // Shared, since a group may be closed after its endpoint and domain.
+  const std::shared_ptr<DomainLock>& lock() const { return lock_; }
+  // Those of the open memory regions.
+  std::unordered_set<std::uint64_t>& keys() { return keys_; }
+
+ private:
+  Use<Fabric> fabric_;
+  Settings settings_;
+  std::shared_ptr<DomainLock> lock_;
+  Owned<fid_fabric> inner_fabric_;
+  Owned<fid_domain> inner_domain_;
+  std::unordered_set<std::uint64_t> keys_;
+};
+
+}  // namespace sharp::prov

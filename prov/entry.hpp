@@ -1,0 +1,102 @@
+#pragma once
+
+// Fills libfabric's tables of C function pointers from C++ functions. Each class of this folder
+// derives from its fid_* structure, and its methods take the C call's arguments after the first.
+
+#include <rdma/fabric.h>
+
+#include <exception>
+#include <mutex>
+#include <type_traits>
+
+#include "prov/errors.hpp"
+
+namespace sharp::prov {
+
+template <class Body>
+auto guarded(Body body) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    return report_exception();
+  }
+}
+
+// The object behind a handle, given as its own type or as the `fid` that it starts with.
+template <class Object, class Handle>
+Object& object_of(Handle* handle) {
+  if constexpr (std::is_same_v<Handle, fid>) {
+    return static_cast<Object&>(*reinterpret_cast<typename Object::Handle*>(handle));
+  } else {
+    return static_cast<Object&>(*handle);
+  }
+}
+
+// Whether a handle that the application passes as an argument is one of ours.
+template <class Object>
+bool is_a(const fid* handle) {
+  return handle != nullptr && handle->ops == Object::fid_ops();
+}
+
+// Method<&T::f>::call catches exceptions, and holds the lock that T::mutex() gives, if it has one.
+template <auto Pointer>
+struct Method;
+
+template <class Object, class Result, class... Args, Result (Object::*Pointer)(Args...)>
+struct Method<Pointer> {
+  template <class Handle>
+  static Result call(Handle* handle, Args... args) noexcept {
+    return guarded([&] {
+      auto& object = object_of<Object>(handle);
+      if constexpr (requires { object.mutex(); }) {
+        const std::scoped_lock lock(object.mutex());
+        return (object.*Pointer)(args...);
+      } else {
+        return (object.*Pointer)(args...);
+      }
+    });
+  }
+};
+
+template <auto Pointer>
+struct Function;
+
+template <class Result, class... Args, Result (*Pointer)(Args...)>
+struct Function<Pointer> {
+  static Result call(Args... args) noexcept {
+    return guarded([&] { return Pointer(args...); });
+  }
+};
+
+// Fits any slot of a table, and returns -FI_ENOSYS.
+template <class Result, class... Args>
+Result unsupported(Args... /*args*/) {
+  return -FI_ENOSYS;
+}
+
+// Starts a table with its size. Slots that newer headers have added stay null, which libfabric
+// tests for before it calls them.
+template <class Table>
+constexpr Table sized_table() {
+  Table table{};
+  table.size = sizeof table;
+  return table;
+}
+
+// The table of an object that can only be closed.
+template <class Object>
+constexpr fi_ops closable() {
+  auto ops = sized_table<fi_ops>();
+  ops.close = Method<&Object::close>::call;
+  ops.bind = unsupported;
+  ops.control = unsupported;
+  ops.ops_open = unsupported;
+  return ops;
+}
+
+template <class Pointer>
+void require_argument(Pointer* pointer, const char* call, const char* name) {
+  if (pointer == nullptr) refuse(FI_EINVAL, "{}: {} is null", call, name);
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,52 @@
+#include "prov/extension.hpp"
+
+#include <optional>
+
+#include "prov/endpoint.hpp"
+#include "prov/entry.hpp"
+
+namespace sharp::prov {
+namespace {
+
+Endpoint& endpoint_of(fid_ep* handle, const char* call) {
+  if (handle == nullptr || !is_a<Endpoint>(&handle->fid)) refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
+  return object_of<Endpoint>(handle);
+}
+
+int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes, sharp_choice* choice) {
+  constexpr const char* kCall = "sharp_ops_ep.choice";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(choice, kCall, "choice");
+  if (coll != FI_BARRIER && coll != FI_ALLREDUCE) return -FI_EOPNOTSUPP;
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Group& group = endpoint.collectives(kCall).joined_group(coll_addr, kCall);
+  const PlanBook::Entry& entry = group.plans().find(coll == FI_BARRIER ? Collective::barrier : Collective::allreduce, bytes);
+  *choice = {entry.algorithm->name, name(group.lanes().local), name(group.lanes().remote)};
+  return 0;
+}
+
+int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
+  constexpr const char* kCall = "sharp_ops_ep.traffic";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(lane, kCall, "lane");
+  require_argument(traffic, kCall, "traffic");
+  const std::optional<LaneKind> kind = find_lane(lane);
+  if (!kind) refuse(FI_EINVAL, "{}: there is no lane \"{}\"", kCall, lane);
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Tracer& tracer = endpoint.collectives(kCall).engine().tracer();
+  const Traffic sent = tracer.traffic(*kind, Direction::send);
+  const Traffic received = tracer.traffic(*kind, Direction::receive);
+  *traffic = {sent.transfers, sent.bytes, received.transfers, received.bytes};
+  return 0;
+}
+
+}  // namespace
+
+sharp_ops_ep* extension_ops() {
+  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep), Function<get_choice>::call, Function<get_traffic>::call};
+  return &table;
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,55 @@
+#include "prov/fabric.hpp"
+
+#include "prov/domain.hpp"
+#include "prov/entry.hpp"
+#include "prov/eq.hpp"
+#include "prov/inner.hpp"
+
+namespace sharp::prov {
+
+fi_ops* Fabric::fid_ops() {
+  static constinit fi_ops ops = closable<Fabric>();
+  return &ops;
+}
+
+Fabric::Fabric(void* context) : fid_fabric{} {
+  static constinit fi_ops_fabric table = [] {
+    auto t = sized_table<fi_ops_fabric>();
+    t.domain = Method<&Fabric::open_domain>::call;
+    t.eq_open = Method<&Fabric::open_eq>::call;
+    t.passive_ep = unsupported;
+    t.wait_open = unsupported;
+    t.trywait = unsupported;
+    return t;
+  }();
+  fid = {FI_CLASS_FABRIC, context, fid_ops()};
+  ops = &table;
+}
+
+int Fabric::open(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
+  if (const InnerProvider* inner = InnerProvider::current()) return inner->stand_in_fabric(*attr, fabric, context);
+  require_argument(fabric, "fi_fabric", "fabric");
+  *fabric = new Fabric(context);
+  return 0;
+}
+
+int Fabric::close() {
+  require_unused("fabric", "domains and EQs");
+  delete this;
+  return 0;
+}
+
+int Fabric::open_domain(fi_info* info, fid_domain** domain, void* context) {
+  require_argument(domain, "fi_domain", "domain");
+  *domain = new Domain(*this, info, context);
+  return 0;
+}
+
+int Fabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
+  require_argument(attr, "fi_eq_open", "attr");
+  require_argument(eq, "fi_eq_open", "eq");
+  *eq = new EventQueue(*this, *attr, context);
+  return 0;
+}
+
+}  // namespace sharp::prov

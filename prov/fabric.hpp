@@ -1,0 +1,25 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "prov/ownership.hpp"
+
+namespace sharp::prov {
+
+// Holds nothing of the inner provider, which is not known until a domain is opened.
+class Fabric : public fid_fabric, public Shared {
+ public:
+  using Handle = fid_fabric;
+
+  static int open(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
+  static fi_ops* fid_ops();
+
+  int close();
+  int open_domain(fi_info* info, fid_domain** domain, void* context);
+  int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
+
+ private:
+  explicit Fabric(void* context);
+};
+
+}  // namespace sharp::prov

@@ -1,0 +1,116 @@
+#include "prov/info.hpp"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/digest.hpp"
+#include "prov/abi.hpp"
+#include "prov/attributes.hpp"
+#include "prov/provider.hpp"
+
+namespace sharp::prov {
+namespace {
+
+// The order must not depend on the hints, or ranks that ask for different things could not talk.
+// 1.17's tcp has no RDM endpoint. Its net has, but stops reading a connection at a message that the
+// application has not yet asked for, and so at the collectives behind it.
+constexpr std::array kDefaultProviders = {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "net"};
+
+bool same_host_address(const sockaddr& a, const void* b) {
+  if (a.sa_family != load<sa_family_t>(b)) return false;
+  if (a.sa_family == AF_INET) return load<sockaddr_in>(&a).sin_addr.s_addr == load<sockaddr_in>(b).sin_addr.s_addr;
+  if (a.sa_family != AF_INET6) return false;
+  const in6_addr first = load<sockaddr_in6>(&a).sin6_addr;
+  const in6_addr second = load<sockaddr_in6>(b).sin6_addr;
+  return std::memcmp(&first, &second, sizeof first) == 0;
+}
+
+// tcp names its domains after interfaces. verbs names them after devices, so the address decides.
+bool is_on_interface(const fi_info& entry, const std::string& iface) {
+  if (entry.domain_attr->name != nullptr && iface == entry.domain_attr->name) return true;
+  ifaddrs* list = nullptr;
+  if (entry.src_addrlen < sizeof(sockaddr_in) || ::getifaddrs(&list) != 0) return false;
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
+  for (const ifaddrs* at = list; at != nullptr; at = at->ifa_next) {
+    if (at->ifa_addr != nullptr && iface == at->ifa_name && same_host_address(*at->ifa_addr, entry.src_addr)) return true;
+  }
+  return false;
+}
+
+// rxm lists each place several times over. Only the first, and best, could be found again at open.
+std::uint64_t place_of(const fi_info& entry) {
+  const Bytes address(static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen);
+  return Digest().add(entry.domain_attr->name != nullptr ? entry.domain_attr->name : "").add(address).value();
+}
+
+std::optional<InnerMatch> search(const Settings& settings, const Location& where, const fi_info& hints) {
+  const InfoPtr inner_hints = make_inner_hints(hints);
+  std::vector<std::string> names(kDefaultProviders.begin(), kDefaultProviders.end());
+  if (!settings.peer_provider.empty()) names = {settings.peer_provider};
+
+  for (const std::string& name : names) {
+    const InnerProvider provider(name);
+    std::vector<InfoPtr> entries = provider.query(where, *inner_hints);
+    std::set<std::uint64_t> places;
+    std::erase_if(entries, [&](const InfoPtr& entry) {
+      const bool usable = suits_collectives(*entry) && (settings.iface.empty() || is_on_interface(*entry, settings.iface));
+      return !usable || !places.insert(place_of(*entry)).second;
+    });
+    if (!entries.empty()) return InnerMatch{provider, std::move(entries)};
+  }
+  return std::nullopt;
+}
+
+// When a search has failed, warns if a setting would fail any search.
+void blame_settings(const Settings& settings) {
+  const InfoPtr anything = duplicate(nullptr);
+  Settings provider_only;
+  provider_only.peer_provider = settings.peer_provider;
+  if (!settings.peer_provider.empty() && !search(provider_only, {}, *anything)) {
+    warn_once(fmt::format("FI_SHARP_PEER_PROVIDER=\"{}\" is not valid: it takes a provider that offers tagged FI_EP_RDM "
+                          "endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists", settings.peer_provider));
+  } else if (!settings.iface.empty() && !search(settings, {}, *anything)) {
+    warn_once(fmt::format("FI_SHARP_IFACE=\"{}\" is not valid: it takes an interface that is up and that the inner provider can use", settings.iface));
+  }
+}
+
+}  // namespace
+
+InnerMatch find_inner(const Settings& settings, const Location& where, const fi_info& hints) {
+  check_hints(hints);
+  if (std::optional<InnerMatch> match = search(settings, where, hints)) return std::move(*match);
+  blame_settings(settings);
+  throw Declined(FI_ENODATA, "no inner provider offers these attributes");
+}
+
+InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, const char* call) {
+  if (info == nullptr) refuse(FI_EINVAL, "{}: info is null", call);
+  try {
+    return find_inner(settings, {}, *duplicate(info));
+  } catch (const Declined& answer) {
+    refuse(FI_EINVAL, "{}: {}", call, answer.what());
+  }
+}
+
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints, fi_info** info) {
+  const Location where{node, service, flags};
+  if (const InnerProvider* inner = InnerProvider::current()) return inner->stand_in_get_info(version, where, hints, info);
+  // Nothing is gained by layering a utility provider on this one, and it is no offload provider.
+  if ((flags & (abi::kCoreProvidersOnly | abi::kOffloadProvidersOnly)) != 0) return -FI_ENODATA;
+
+  const InfoPtr wanted = duplicate(hints);
+  InnerMatch match = find_inner(current_settings(), where, *wanted);
+  for (const InfoPtr& entry : match.entries) present(*entry, *wanted, version);
+  *info = publish(std::move(match.entries));
+  return 0;
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/settings.hpp"
+#include "prov/inner.hpp"
+
+namespace sharp::prov {
+
+// The provider's fi_getinfo.
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints, fi_info** info);
+
+struct InnerMatch {
+  InnerProvider provider;
+  std::vector<InfoPtr> entries;  // Never empty.
+};
+
+// The inner entries behind those that sharp lists for `hints`. Opening a domain or an endpoint
+// asks again, with the application's fi_info as the hints. Throws Declined.
+InnerMatch find_inner(const Settings& settings, const Location& where, const fi_info& hints);
+
+// The same for an object being opened, where finding none is the application's error.
+InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, const char* call);
+
+}  // namespace sharp::prov

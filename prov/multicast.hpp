@@ -1,0 +1,28 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+
+#include <memory>
+
+#include "engine/group.hpp"
+#include "prov/ownership.hpp"
+
+namespace sharp::prov {
+
+class CollectiveEndpoint;
+
+// The application's handle on a group. It may be closed before or after its endpoint.
+struct Multicast : fid_mc, Pinned {
+  using Handle = fid_mc;
+  enum class State : std::uint8_t { joining, joined, failed };
+
+  Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address, void* context);
+  int close();
+
+  CollectiveEndpoint* endpoint;  // Null once that has closed.
+  std::shared_ptr<DomainLock> lock;
+  Group* group = nullptr;
+  State state = State::joining;
+};
+
+}  // namespace sharp::prov

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
+#include "base/pinned.hpp"
+#include "prov/errors.hpp"
+
+namespace sharp::prov {
+
+struct CloseFid {
+  void operator()(auto* object) const { fi_close(&object->fid); }
+};
+
+struct FreeInfo {
+  void operator()(fi_info* info) const { fi_freeinfo(info); }
+};
+
+// Objects of the inner provider.
+template <class Handle>
+using Owned = std::unique_ptr<Handle, CloseFid>;
+using InfoPtr = std::unique_ptr<fi_info, FreeInfo>;
+
+// `open` takes the Handle** to fill in.
+template <class Handle, class Open>
+Owned<Handle> open_inner(const char* call, Open open) {
+  Handle* handle = nullptr;
+  check_inner(open(&handle), call);
+  return Owned<Handle>(handle);
+}
+
+// Base of an object that cannot close while others use it.
+class Shared : Pinned {
+ protected:
+  void require_unused(const char* what, const char* users) const {
+    if (users_ > 0) refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what, users, users_.load());
+  }
+
+ private:
+  template <class Object>
+  friend class Use;
+
+  std::atomic<std::size_t> users_ = 0;
+};
+
+// A pointer that keeps a Shared object open.
+template <class Object>
+class Use : Pinned {
+ public:
+  Use() = default;
+  explicit Use(Object& object) { acquire(object); }
+  ~Use() {
+    if (object_ != nullptr) --object_->users_;
+  }
+
+  void acquire(Object& object) {
+    object_ = &object;
+    ++object.users_;
+  }
+
+  Object* get() const { return object_; }
+  Object* operator->() const { return object_; }
+  Object& operator*() const { return *object_; }
+  explicit operator bool() const { return object_ != nullptr; }
+
+ private:
+  Object* object_ = nullptr;
+};
+
+// Serialises all calls on a domain and its objects, unless the application has promised to.
+// It is recursive because the collective endpoint calls back into its owner.
+class DomainLock {
+ public:
+  explicit DomainLock(bool needed) : needed_(needed) {}
+
+  void lock() {
+    if (needed_) mutex_.lock();
+  }
+  bool try_lock() { return !needed_ || mutex_.try_lock(); }
+  void unlock() {
+    if (needed_) mutex_.unlock();
+  }
+
+ private:
+  bool needed_;
+  std::recursive_mutex mutex_;
+};
+
+}  // namespace sharp::prov

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_prov.h>
+
+#include <string>
+
+#include "base/platform.hpp"
+#include "engine/settings.hpp"
+
+namespace sharp::prov {
+
+inline constexpr const char* kProviderName = "sharp";
+
+fi_provider& provider();
+
+// The running system, logging through libfabric.
+Platform& platform();
+
+// For complaints about the environment, which every fi_getinfo would otherwise repeat.
+void warn_once(const std::string& text);
+
+// Reads the environment afresh. Warns of a bad value, and throws Declined.
+Settings current_settings();
+
+}  // namespace sharp::prov

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "prov/errors.hpp"
+
+// What the blocking reads of the EQ and the CQ share.
+namespace sharp::prov {
+
+inline void check_wait_object(fi_wait_obj wait, const char* call) {
+  if (wait != FI_WAIT_NONE && wait != FI_WAIT_UNSPEC && wait != FI_WAIT_YIELD) {
+    throw Declined(FI_ENOSYS, "{}: the wait object must be FI_WAIT_NONE, FI_WAIT_UNSPEC or FI_WAIT_YIELD", call);
+  }
+}
+
+// Paces a blocking read, which has to poll, since polling is what makes progress. Once nothing has
+// moved for a while it naps, for a small share of that time, so a long wait leaves the core free.
+class Wait {
+ public:
+  // A negative timeout never ends.
+  explicit Wait(int timeout_ms)
+      : last_moved_(Clock::now()),
+        deadline_(timeout_ms < 0 ? Clock::time_point::max() : last_moved_ + std::chrono::milliseconds(timeout_ms)) {}
+
+  // Call after each fruitless poll. Returns false once the time is up.
+  bool go_on(bool moved) {
+    const Clock::time_point now = Clock::now();
+    if (now >= deadline_) return false;
+    if (moved) last_moved_ = now;
+    if (const Clock::duration quiet = now - last_moved_; quiet > kSpin) {
+      std::this_thread::sleep_for(std::min({quiet / 16, kLongestNap, deadline_ - now}));
+    }
+    return true;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr Clock::duration kSpin = std::chrono::milliseconds(1);
+  static constexpr Clock::duration kLongestNap = std::chrono::milliseconds(1);
+
+  Clock::time_point last_moved_;
+  Clock::time_point deadline_;
+};
+
+// What a poll of some endpoints has found.
+struct Polled {
+  bool moved = false;
+  bool should_yield = false;  // Once the locks are released.
+
+  void add(Polled other) {
+    moved |= other.moved;
+    should_yield = (should_yield || other.should_yield) && !moved;
+  }
+};
+
+}  // namespace sharp::prov

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plan/shape.hpp"
+
+namespace sharp {
+
+// The ranks that run a scheme together, in order, as one of them sees them.
+struct Team {
+  std::vector<Rank> ranks;
+  Rank me = 0;  // An index into `ranks`.
+
+  Rank size() const { return static_cast<Rank>(ranks.size()); }
+  Rank operator[](Rank index) const { return ranks[index]; }
+
+  // The first `count` members, of which this rank must be one.
+  Team first(Rank count) const;
+
+  // The members whose index differs from this rank's in one digit only: the digit of weight
+  // `stride` in base `radix`. The last such team may be short.
+  Team along(std::uint64_t stride, std::uint64_t radix) const;
+
+  // All but this rank, starting from the next, so that not everybody sends to the first at once.
+  std::vector<Rank> others() const;
+};
+
+// Rounds in which teams exchange among themselves, for as many members as that can cover.
+struct Rounds {
+  std::vector<Rank> radices;  // The team size in each round.
+  Rank members = 1;           // Their product.
+};
+
+// Covers as many of `size` members as possible with the fewest rounds of at most `max_radix`.
+Rounds factor(Rank size, Rank max_radix);
+
+}  // namespace sharp

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "algo/schemes.hpp"
+#include "plan/plan.hpp"
+#include "plan/shape.hpp"
+
+namespace sharp {
+
+// Reduces within each host, runs `across` between hosts, and spreads the result within each host,
+// so that the vector crosses the network once for a host rather than once for a rank.
+//
+// Each host has the same number of leaders. They share the vector out among themselves, and the
+// leaders that hold the same share on all hosts form a team.
+Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape, Rank rank);
+
+Rank count_leaders(const Shape& shape, Rank max_leaders);
+
+}  // namespace sharp

@@ -1,0 +1,101 @@
+#include "base/parse.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdint>
+#include <numeric>
+
+namespace sharp {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  double scale;
+};
+
+constexpr double kKibi = 1024;
+constexpr double kMebi = 1024 * kKibi;
+constexpr double kGibi = 1024 * kMebi;
+
+constexpr auto kSizeUnits = std::to_array<Unit>({
+    {"", 1}, {"b", 1}, {"k", kKibi}, {"kb", kKibi}, {"kib", kKibi}, {"m", kMebi}, {"mb", kMebi},
+    {"mib", kMebi}, {"g", kGibi}, {"gb", kGibi}, {"gib", kGibi}});
+
+constexpr auto kTimeUnits = std::to_array<Unit>({
+    {"", 1e9}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"sec", 1e9}, {"m", 60e9}, {"min", 60e9},
+    {"h", 3600e9}});
+
+std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
+  text = trim(text);
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  if (error != std::errc()) return std::nullopt;
+
+  const auto unit = std::ranges::find(units, to_lower(trim({rest, end})), &Unit::name);
+  if (unit == units.end()) return std::nullopt;
+  const double value = number * unit->scale;
+  const bool in_range = value >= 0 && value < 0x1p62;  // False for NaN too.
+  if (!in_range) return std::nullopt;
+  return static_cast<std::int64_t>(value);
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpaces);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+}
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {  // Not std::tolower, which follows the host program's locale.
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> items;
+  while (true) {
+    const std::size_t end = text.find(separator);
+    items.push_back(to_lower(trim(text.substr(0, end))));
+    if (end == std::string_view::npos) return items;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::optional<std::size_t> parse_size(std::string_view text) {
+  const auto bytes = parse_quantity(text, kSizeUnits);
+  return bytes ? std::optional(static_cast<std::size_t>(*bytes)) : std::nullopt;
+}
+
+std::optional<Duration> parse_duration(std::string_view text) {
+  const auto nanoseconds = parse_quantity(text, kTimeUnits);
+  return nanoseconds ? std::optional(Duration(*nanoseconds)) : std::nullopt;
+}
+
+std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {
+  return *std::ranges::min_element(candidates, {}, [&](std::string_view candidate) {
+    return edit_distance(to_lower(word), to_lower(candidate));
+  });
+}
+
+}  // namespace sharp

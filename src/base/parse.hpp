@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/platform.hpp"
+
+// Readers of the values that people type into settings. All ignore case and surrounding spaces.
+namespace sharp {
+
+std::string_view trim(std::string_view text);
+std::string to_lower(std::string_view text);
+
+// Lower-cased, trimmed items. Empty ones are kept.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// "512", "64k", "64KB", "1.5MiB". All units are powers of 1024.
+std::optional<std::size_t> parse_size(std::string_view text);
+
+// "500ms", "30s", "5m", "1.5h". A bare number is seconds.
+std::optional<Duration> parse_duration(std::string_view text);
+
+// The candidate that is the fewest edits away from `word`.
+std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
+
+}  // namespace sharp

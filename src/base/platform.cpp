@@ -1,0 +1,77 @@
+#include "base/platform.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <random>
+#include <system_error>
+
+namespace sharp {
+
+Time Platform::now() {
+  return std::chrono::steady_clock::now();
+}
+
+Environment Platform::environment(std::string_view prefix) {
+  Environment found;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (text.starts_with(prefix) && equals != std::string_view::npos) {
+      found.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return found;
+}
+
+std::uint64_t Platform::random() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+std::string Platform::host_identity() {
+  // Host names repeat among containers and cloned images, so the name serves only without /proc.
+  std::string machine;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> machine;
+  if (machine.empty()) {
+    std::array<char, 256> name{};
+    ::gethostname(name.data(), name.size() - 1);
+    machine = name.data();
+  }
+  // Descriptors travel over abstract sockets, which reach one network namespace, and are given to
+  // the same user only.
+  struct stat network{};
+  ::stat("/proc/thread-self/ns/net", &network);
+  return fmt::format("{}/{}/{}", machine, network.st_ino, ::geteuid());
+}
+
+void Platform::yield() {
+  ::sched_yield();
+}
+
+std::uint64_t Platform::preemptions() {
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  return static_cast<std::uint64_t>(usage.ru_nivcsw);
+}
+
+int Platform::commit_shared_memory(int fd, std::size_t offset, std::size_t size) {
+  while (::fallocate(fd, 0, static_cast<off_t>(offset), static_cast<off_t>(size)) != 0) {
+    if (errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+Error system_error(std::string_view what, int number) {
+  const bool exhausted = number == ENOMEM || number == ENOSPC || number == EMFILE || number == ENFILE;
+  return {exhausted ? Status::no_memory : Status::io_error, "{}: {}{}", what,
+          std::generic_category().message(number), number == EMFILE ? " (raise ulimit -n)" : ""};
+}
+
+}  // namespace sharp

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/pinned.hpp"
+#include "base/status.hpp"
+
+namespace sharp {
+
+using Duration = std::chrono::nanoseconds;
+using Time = std::chrono::steady_clock::time_point;
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+// The outside world. The defaults are the running system's; tests override what they need to stop
+// the clock, read the log or inject a fault. It must outlive everything that it is given to.
+class Platform : Pinned {
+ public:
+  virtual ~Platform() = default;
+
+  // Something that the user should see without asking, and something to see on request.
+  virtual void warn(std::string_view text) = 0;
+  virtual void inform(std::string_view text) = 0;
+
+  virtual Time now();
+  // The variables whose names start with `prefix`.
+  virtual Environment environment(std::string_view prefix);
+  virtual std::uint64_t random();
+
+  // Equal for two processes exactly when they can pass descriptors and so share memory.
+  virtual std::string host_identity();
+
+  virtual void yield();
+  // How often the calling thread has lost its core to another while it could have run.
+  virtual std::uint64_t preemptions();
+
+  // Backs a range of a shared-memory file with pages, so that touching it cannot raise SIGBUS.
+  // Returns 0 or an errno value.
+  virtual int commit_shared_memory(int fd, std::size_t offset, std::size_t size);
+};
+
+// The Error for a system call that has failed with `number`, an errno value.
+Error system_error(std::string_view what, int number);
+
+}  // namespace sharp

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace sharp {
+
+// Recycles objects, which keep their address and whatever state they were returned in. It
+// allocates only when more are out at once than ever before. The pool owns them all, so those
+// still out when it goes are freed with it.
+template <class T>
+class Pool {
+ public:
+  explicit Pool(std::size_t initial = 0) {
+    while (all_.size() < initial) grow();
+  }
+
+  T& take() {
+    if (free_.empty()) [[unlikely]] {
+      grow();
+    }
+    T* object = free_.back();
+    free_.pop_back();
+    return *object;
+  }
+
+  // Never allocates: grow() has made room for every object.
+  void give_back(T& object) noexcept { free_.push_back(&object); }
+
+  // Visits every object, out or not.
+  template <class Visitor>
+  void for_each(Visitor visit) {
+    for (std::size_t i = 0; i < all_.size(); ++i) visit(*all_[i]);
+  }
+
+ private:
+  [[gnu::noinline]] void grow() {
+    if (free_.capacity() <= all_.size()) free_.reserve(2 * all_.size() + 1);
+    all_.push_back(std::make_unique_for_overwrite<T>());
+    free_.push_back(all_.back().get());
+  }
+
+  std::vector<std::unique_ptr<T>> all_;
+  std::vector<T*> free_;
+};
+
+// A buffer to keep in a Pool: it grows to the largest size asked of it, and stays there.
+class ScratchBuffer {
+ public:
+  MutableBytes reserve(std::size_t size) {
+    if (size > capacity_) {
+      storage_ = allocate_storage(size);
+      capacity_ = size;
+    }
+    return {storage_.get(), size};
+  }
+
+ private:
+  Storage storage_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace sharp

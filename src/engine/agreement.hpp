@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "engine/group.hpp"
+#include "engine/reason.hpp"
+#include "engine/services.hpp"
+
+// What members tell each other at join, and the conclusions that all of them draw from it.
+namespace sharp {
+
+// Who a member is and what it can do.
+struct Card {
+  static constexpr std::uint32_t kWireVersion = 1;
+
+  std::uint32_t wire_version = kWireVersion;
+  GroupId group = kNoGroup;
+  std::uint64_t host = 0;
+  // Digests of the settings that shape plans.
+  std::uint64_t lanes_setting = 0;
+  std::uint64_t algo_setting = 0;
+  std::array<std::uint64_t, kLaneKinds> lane_addresses{};  // Zero for a lane that is off.
+};
+
+Card make_card(const Services& services, GroupId group);
+
+// Throws Error if the members cannot work together.
+void check_cards(std::span<const Card> cards);
+
+// For each lane that has been tried and has failed on some member, why.
+using LaneFailures = std::array<std::string, kLaneKinds>;
+
+// The first listed lanes that work on all the members that need them. Throws Error if there are none.
+LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape, const LaneFailures& failures);
+
+// How a step of the join went. Merging the same vote twice changes nothing, as a lap requires.
+struct Vote {
+  static constexpr Rank kNobody = UINT32_MAX;
+
+  Rank complainant = kNobody;  // Whose `reason` this is.
+  Status veto = Status::ok;    // Ends the join.
+  LaneKind failed_lane = LaneKind::self;  // With a complaint that is no veto: try without it.
+  std::uint8_t has_new_links = 0;
+  std::uint8_t unused = 0;
+  Reason reason;
+
+  // Keeps one complaint: a veto if there is any, and of equals the lowest rank's.
+  void merge(const Vote& other);
+};
+
+}  // namespace sharp

@@ -1,0 +1,218 @@
+#include "engine/channel.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace sharp {
+namespace {
+
+Tier eager_tier(std::size_t size) {
+  return size <= kShortLimit ? Tier::short_inline : Tier::bcopy;
+}
+
+[[noreturn, gnu::cold]] void throw_lane_failure(Status status, Rank peer, LaneKind lane) {
+  throw Error(status, "the {} lane to rank {} reports: {}", name(lane), peer, describe(status));
+}
+
+}  // namespace
+
+void discard(Message& message) {
+  if (Envelope::of(message).kind() == MessageKind::ready && message.size == sizeof(Ticket)) {
+    message.from->decline(load<Ticket>(message.payload().data()));
+  }
+  message.release();
+}
+
+void Channel::open(std::uint64_t identity, Rank rank, std::span<const Route> routes) {
+  identity_ = identity;
+  rank_ = rank;
+  members_.reserve(routes.size());
+  for (const Route& route : routes) {
+    const std::size_t eager_limit = (*board_->lanes)[route.link->kind()].costs().eager_limit;
+    members_.push_back({route.link, route.group, static_cast<std::uint32_t>(eager_limit)});
+  }
+}
+
+void Channel::close() noexcept {
+  closed_ = true;
+  while (parcels_ != nullptr) {
+    Parcel& parcel = *std::exchange(parcels_, parcels_->next);
+    discard(parcel.message);
+    board_->parcels.give_back(parcel);
+  }
+}
+
+void Channel::deliver(Message& message) {
+  const Envelope envelope = Envelope::of(message);
+  const Rank source = envelope.source();
+  const bool is_open = !members_.empty();
+  const bool from_member = source < members_.size() && members_[source].link == message.from;
+  if (from_member) add_credits(envelope);
+  if (closed_ || (is_open && !from_member) || envelope.kind() == MessageKind::credit) {
+    discard(message);
+    return;
+  }
+
+  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_)) dissenter_ = source;
+  Parcel& parcel = board_->parcels.take();
+  parcel = {message, parcels_};
+  parcels_ = &parcel;
+}
+
+void Channel::check_parcels() {
+  for (const Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) {
+    const Envelope envelope = Envelope::of(parcel->message);
+    if (Signature::conflict(envelope.signature, signature_)) dissenter_ = envelope.source();
+  }
+}
+
+void Channel::detach_parcels() {
+  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) parcel->message.detach();
+}
+
+bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion) {
+  Flow& flow = members_[to].flows[stream];
+  if (flow.credits == 0) [[unlikely]] {
+    for (Message message; flow.credits == 0 && members_[to].link->receive(message);) {
+      board_->router->deliver(message);
+    }
+    if (flow.credits == 0) return false;
+    novelty = Payload::fresh;
+  }
+  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to)) return false;
+  --flow.credits;
+  ++flow.sent;
+  record(to, Direction::send, eager_tier(payload.size()), payload.size());
+  return true;
+}
+
+bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
+  Flow& flow = members_[from].flows[stream];
+  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message)) return false;
+  ++flow.received;
+  // Where data flows both ways, credits ride on it and never pile up this far.
+  if (++flow.owed >= kWindow / 2) [[unlikely]] {
+    return_credits(from, stream);
+  }
+  record(from, Direction::receive, eager_tier(size), size);
+  return true;
+}
+
+bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket) {
+  return accepted(members_[from].link->expose(buffer, completion, ticket), from);
+}
+
+// A ticket needs no credit: a flow has one receive open at most.
+bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket, Completion& completion) {
+  return accepted(post(from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh, completion), from);
+}
+
+bool Channel::has_landed(Rank from, std::size_t size, const Completion& completion) {
+  if (completion.pending > 0 && completion.status == Status::ok) return false;
+  record(from, Direction::receive, Tier::zcopy, size, completion.status);
+  return accepted(completion.status, from);
+}
+
+bool Channel::take_ticket(Rank to, StreamIndex stream, Ticket& ticket) {
+  Message message;
+  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message)) return false;
+  ticket = load<Ticket>(message.payload().data());
+  message.release();
+  return true;
+}
+
+bool Channel::put(Rank to, const Ticket& ticket, Bytes data, Completion& completion) {
+  if (!accepted(members_[to].link->put(ticket, data, completion), to)) return false;
+  record(to, Direction::send, Tier::zcopy, data.size());
+  return true;
+}
+
+void Channel::cancel(Completion& completion) {
+  if (completion.pending > 0) board_->lanes->for_each([&](Lane& lane) { lane.cancel(completion); });
+}
+
+Status Channel::post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty, Completion& completion) {
+  Member& member = members_[to];
+  Flow& flow = member.flows[stream];
+  const std::uint32_t route = Envelope::route(rank_, stream, kind, kind == MessageKind::data ? flow.sent : 0);
+  const Envelope envelope{signature_, member.group, Envelope::with_credits(route, flow.owed)};
+  const Status status = member.link->send(envelope.header(), payload, novelty, completion);
+  if (status == Status::ok) flow.owed = 0;
+  return status;
+}
+
+// On success `message` has to be released; otherwise it holds nothing.
+bool Channel::take(Rank from, std::uint32_t route, std::size_t size, Message& message) {
+  Link& link = *members_[from].link;
+  if (parcels_ == nullptr || !take_parcel(link, route, message)) {
+    while (true) {
+      if (!link.receive(message)) return false;
+      const Envelope envelope = Envelope::of(message);
+      if (envelope.group == id_ && envelope.route() == route) [[likely]] {
+        add_credits(envelope);
+        break;
+      }
+      Message other = message;
+      message.lender = nullptr;
+      board_->router->deliver(other);
+    }
+  }
+
+  if (Envelope::of(message).signature != signature_ || message.size != size) [[unlikely]] {
+    dissenter_ = from;
+    discard(message);
+    return false;
+  }
+  return true;
+}
+
+bool Channel::take_parcel(const Link& from, std::uint32_t route, Message& message) {
+  for (Parcel** at = &parcels_; *at != nullptr; at = &(*at)->next) {
+    Parcel& parcel = **at;
+    if (Envelope::of(parcel.message).route() == route && parcel.message.from == &from) {
+      message = parcel.message;
+      *at = parcel.next;
+      board_->parcels.give_back(parcel);
+      return true;
+    }
+  }
+  return false;
+}
+
+void Channel::add_credits(const Envelope& envelope) {
+  Flow& flow = members_[envelope.source()].flows[envelope.stream()];
+  flow.credits = std::min(kWindow, static_cast<std::uint8_t>(flow.credits + envelope.credits()));
+}
+
+// A failure here is not this collective's: the member may have finished and gone.
+void Channel::return_credits(Rank to, StreamIndex stream) {
+  if (post(to, stream, MessageKind::credit, {}, Payload::fresh, board_->unwatched) == Status::again) {
+    credits_refused_ = true;
+  }
+}
+
+void Channel::retry_credits() {
+  if (!std::exchange(credits_refused_, false)) return;
+  for (Rank rank = 0; rank < members_.size(); ++rank) {
+    for (StreamIndex stream = 0; stream < kStreams; ++stream) {
+      if (members_[rank].flows[stream].owed >= kWindow / 2) return_credits(rank, stream);
+    }
+  }
+}
+
+void Channel::record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status) {
+  ++activity_;
+  const LaneKind lane = members_[peer].link->kind();
+  board_->tracer.record(lane, direction, bytes, [&] {
+    return Transfer{identity_, sequence_, algorithm_, bytes, rank_, peer, lane, tier, direction, status};
+  });
+}
+
+bool Channel::accepted(Status status, Rank peer) const {
+  if (status != Status::ok && status != Status::again) [[unlikely]] {
+    throw_lane_failure(status, peer, members_[peer].link->kind());
+  }
+  return status == Status::ok;
+}
+
+}  // namespace sharp

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/pool.hpp"
+#include "engine/envelope.hpp"
+#include "engine/lanes.hpp"
+#include "lane/lane.hpp"
+#include "trace/tracer.hpp"
+
+namespace sharp {
+
+// A message that came before its step.
+struct Parcel {
+  Message message;
+  Parcel* next;
+};
+
+// What the channels of one endpoint share.
+struct Switchboard {
+  const Lanes* lanes;
+  MessageSink* router;  // Takes what a channel reads from a link but was not looking for.
+  Tracer tracer{};
+  Pool<Parcel> parcels{256};
+  Completion unwatched{};  // Of sends that nobody waits for.
+};
+
+// Drops a message that nobody will take, freeing its sender from waiting for an answer.
+void discard(Message& message);
+
+// One group's messages, between the executor above and the links below, which all groups share.
+// It gives each pair of ranks an ordered flow per stream, holds senders back with credits, checks
+// every message's signature, and records every transfer.
+//
+// Calls that return bool return false to say "not yet", and throw Error when a lane fails.
+class Channel : Pinned {
+ public:
+  struct Route {
+    Link* link;
+    GroupId group;  // The member's own number for this group.
+  };
+
+  Channel(Switchboard& board, GroupId id) : board_(&board), id_(id) {}
+  ~Channel() { close(); }
+
+  // Messages may be delivered before this, from members whose join ended sooner.
+  void open(std::uint64_t identity, Rank rank, std::span<const Route> routes);
+  // Drops all messages, now and from now on.
+  void close() noexcept;
+
+  void deliver(Message& message);
+
+  // The collective that the following calls are for.
+  void begin(std::uint64_t digest, std::uint64_t sequence, const char* algorithm) {
+    signature_ = Signature::make(digest, sequence);
+    sequence_ = sequence;
+    algorithm_ = algorithm;
+    if (parcels_ != nullptr) check_parcels();
+  }
+
+  bool is_eager(Rank peer, std::size_t size) const { return size <= members_[peer].eager_limit; }
+  bool same_lane(Rank a, Rank b) const { return members_[a].link->kind() == members_[b].link->kind(); }
+
+  // Eager transfers.
+  bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion);
+  bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message);
+
+  // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
+  // ticket and puts the data.
+  bool expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket);
+  bool announce(Rank from, StreamIndex stream, const Ticket& ticket, Completion& completion);
+  bool has_landed(Rank from, std::size_t size, const Completion& completion);
+  bool take_ticket(Rank to, StreamIndex stream, Ticket& ticket);
+  bool put(Rank to, const Ticket& ticket, Bytes data, Completion& completion);
+  void decline(Rank to, const Ticket& ticket) { members_[to].link->decline(ticket); }
+
+  void cancel(Completion& completion);
+
+  // Sends the credits that a full lane has refused.
+  void retry_credits();
+  // Gives lanes their slots back, keeping copies.
+  void detach_parcels();
+
+  // Changes whenever a message moves.
+  std::uint32_t activity() const { return activity_; }
+  // A member that is known to have called the current collective with other arguments.
+  std::optional<Rank> dissenter() const { return dissenter_; }
+
+ private:
+  struct Flow {
+    std::uint8_t credits = kWindow;  // Data messages that may still be sent.
+    std::uint8_t owed = 0;           // Consumed here, and not yet credited.
+    std::uint8_t sent = 0;
+    std::uint8_t received = 0;
+  };
+
+  struct Member {
+    Link* link;
+    GroupId group;
+    std::uint32_t eager_limit;
+    std::array<Flow, kStreams> flows{};
+  };
+
+  Status post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty, Completion& completion);
+  bool take(Rank from, std::uint32_t route, std::size_t size, Message& message);
+  bool take_parcel(const Link& from, std::uint32_t route, Message& message);
+  void add_credits(const Envelope& envelope);
+  void return_credits(Rank to, StreamIndex stream);
+  void check_parcels();
+  void record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status = Status::ok);
+  bool accepted(Status status, Rank peer) const;
+
+  Switchboard* board_;
+  std::vector<Member> members_;
+  Parcel* parcels_ = nullptr;
+  std::uint64_t signature_ = 0;
+  GroupId id_;
+  Rank rank_ = 0;
+  std::uint32_t activity_ = 0;
+  bool closed_ = false;
+  bool credits_refused_ = false;
+  std::optional<Rank> dissenter_;
+
+  // For the records.
+  std::uint64_t identity_ = 0;
+  std::uint64_t sequence_ = 0;
+  const char* algorithm_ = nullptr;  // Null before the first collective.
+};
+
+}  // namespace sharp

@@ -1,0 +1,61 @@
+#include "engine/executor.hpp"
+
+#include <algorithm>
+
+namespace sharp {
+
+void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request, const Plan& plan, std::size_t transfer_size) {
+  const DataTypeInfo& type = info(request.type);
+  job_ = {&channel, &scratch, &plan, kernels().find(request.type, request.op), request.input, request.output, type.size, type.floating};
+  count_ = request.count;
+  chunk_ = request.bytes() <= transfer_size ? count_ : plan.layout.chunk_elements(transfer_size, type.size);
+  begin_chunk(0, 0);
+}
+
+void Executor::begin_chunk(StreamIndex stream, std::size_t first) {
+  busy_ |= 1U << stream;
+  first_[stream] = first;
+  streams_[stream].begin(job_, stream, first, std::min(chunk_, count_ - first));
+}
+
+bool Executor::run() {
+  for (StreamIndex stream = 0; busy_ >> stream != 0; ++stream) {
+    if (!is_busy(stream) || !streams_[stream].run()) continue;
+    busy_ &= ~(1U << stream);
+
+    // A finished chunk makes way for the next on its stream, and the first for one on each.
+    const std::size_t finished = first_[stream];
+    for (StreamIndex ahead = finished == 0 ? 1 : kStreams; ahead <= kStreams; ++ahead) {
+      const std::size_t first = finished + ahead * chunk_;
+      if (first >= count_) break;
+      begin_chunk((stream + ahead) % kStreams, first);
+    }
+  }
+  return busy_ == 0;
+}
+
+void Executor::cancel() {
+  for (StreamIndex stream = 0; stream < kStreams; ++stream) {
+    if (is_busy(stream)) streams_[stream].cancel();
+  }
+}
+
+bool Executor::drain() {
+  for (StreamIndex stream = 0; stream < kStreams; ++stream) {
+    if (is_busy(stream) && streams_[stream].drain()) busy_ &= ~(1U << stream);
+  }
+  return busy_ == 0;
+}
+
+std::optional<Rank> Executor::awaited() const {
+  for (StreamIndex stream = 0; stream < kStreams; ++stream) {
+    if (const auto rank = is_busy(stream) ? streams_[stream].awaited() : std::nullopt) return rank;
+  }
+  return std::nullopt;
+}
+
+void Executor::detach_borrowed() {
+  for (Stream& stream : streams_) stream.detach_borrowed();
+}
+
+}  // namespace sharp

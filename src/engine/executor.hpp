@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "engine/request.hpp"
+#include "engine/stream.hpp"
+
+namespace sharp {
+
+// Runs one collective: cuts the vector into chunks and keeps up to kStreams of them moving, so that
+// one is reduced while another is on the wire. Chunk i goes on stream i % kStreams on every rank.
+//
+// The first chunk goes alone. Its end shows that all members have arrived, so a group that waits
+// for a late one ties up a single chunk's worth of slots and buffers.
+class Executor : Pinned {
+ public:
+  // `transfer_size` bounds each message.
+  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request, const Plan& plan, std::size_t transfer_size);
+
+  // Whether the collective is finished. Does a bounded amount of work: a chunk for each stream.
+  bool run();
+
+  // As in Stream.
+  void cancel();
+  bool drain();
+  std::optional<Rank> awaited() const;
+  void detach_borrowed();
+
+ private:
+  bool is_busy(StreamIndex stream) const { return (busy_ >> stream & 1) != 0; }
+  void begin_chunk(StreamIndex stream, std::size_t first);
+
+  Job job_{};
+  std::size_t count_ = 0;
+  std::size_t chunk_ = 0;                      // Elements.
+  std::uint32_t busy_ = 0;                     // A bit for each stream.
+  std::array<std::size_t, kStreams> first_{};  // The first element of each one's chunk.
+  std::array<Stream, kStreams> streams_;
+};
+
+}  // namespace sharp

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/agreement.hpp"
+#include "engine/exchange.hpp"
+#include "engine/group.hpp"
+#include "engine/stall_watch.hpp"
+
+namespace sharp {
+
+// A member, as the caller of a join knows it.
+struct MemberAddress {
+  std::uint64_t name;  // Digest of its fabric name: the same on every rank, unlike the address.
+  std::uint64_t fabric_address;
+};
+
+// Equal on the ranks that list the same members in the same order, under the same key.
+std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key);
+
+// Makes a group, in O(log p) steps:
+//
+//   cards ──> choose lanes ──> offer links ──> vote ──> [take up new links ──> vote] ──> done
+//                  ^                            │                               │
+//                  └──── a lane has failed on some member ──────────────────────┘
+//
+// Every choice follows from the cards and votes, which all members see, so none falls back alone.
+class Join : Pinned {
+ public:
+  Join(Services& services, JoinMail& mail, std::uint64_t identity, std::span<const MemberAddress> members, Rank rank, GroupId group);
+
+  GroupId group() const { return group_; }
+  Rank rank() const { return rank_; }
+
+  // Whether the join has ended. Then either failure() or take_membership() has the outcome.
+  bool advance();
+  const std::optional<Error>& failure() const { return failure_; }
+  Membership take_membership() { return std::move(membership_); }
+
+  // Makes the join fail on all members, if it still can. It runs on, to tell them, and so that the
+  // next join of the same members is matched with their next.
+  void veto(const Error& reason) { own_veto_ = reason; }
+
+  // Returns an error if it has waited too long.
+  std::optional<Error> check_clock(Time now);
+  std::uint32_t activity() const { return exchange_.steps_done(); }
+
+ private:
+  enum class Stage : std::uint8_t { cards, offer, vote, flush };
+
+  bool gather_cards();
+  void choose();
+  bool offer();
+  void take_up_links();
+  void begin_vote();
+  bool vote();
+  void act_on_vote();
+  void conclude();
+
+  void complain_of(LaneKind lane, const Error& error);
+  Lane& lane_to(Rank rank) const;
+  Contact contact(Rank rank) const;
+
+  Services* services_;
+  std::uint64_t identity_;
+  std::vector<MemberAddress> members_;
+  Rank rank_;
+  GroupId group_;
+  Exchange exchange_;
+
+  Stage stage_ = Stage::cards;
+  std::vector<Card> cards_;
+  Shape shape_{{}};
+  LaneFailures lane_failures_;
+  Rank offers_made_ = 0;
+  Vote vote_;
+  Vote incoming_;
+  std::optional<Error> own_veto_;
+
+  Membership membership_;
+  std::optional<Error> failure_;
+  StallWatch watch_;
+};
+
+}  // namespace sharp

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/platform.hpp"
+#include "base/pool.hpp"
+#include "engine/channel.hpp"
+#include "engine/executor.hpp"
+#include "engine/notices.hpp"
+#include "engine/plan_book.hpp"
+#include "engine/request.hpp"
+#include "engine/settings.hpp"
+
+namespace sharp {
+
+// Hears how joins and collectives end. `failure` is null for success. It must not call back into
+// the engine.
+class Listener : Pinned {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_joined(void* context, const Error* failure) noexcept = 0;
+  // Nothing touches the collective's buffers from now on.
+  virtual void on_finished(void* context, const Error* failure) noexcept = 0;
+};
+
+// A collective that has been accepted.
+struct Operation {
+  Request request;
+  void* context = nullptr;
+  bool reports_success = true;
+  Operation* next = nullptr;
+};
+
+// What the groups and joins of one endpoint share. Pooling these is what keeps an idle group
+// small, and a busy one from allocating.
+struct Services {
+  Platform* platform;
+  const Settings* settings;
+  Listener* listener;
+  std::uint64_t host;  // Equal for endpoints on one host.
+  Switchboard board;
+  Notices notices{};
+  PlanCache plans{};
+  Pool<Operation> operations{256};
+  Pool<Executor> executors{1};
+  Pool<ScratchBuffer> scratch{};
+  std::size_t in_flight = 0;  // Operations.
+};
+
+}  // namespace sharp

@@ -1,0 +1,145 @@
+#include "engine/settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/parse.hpp"
+
+namespace sharp {
+namespace {
+
+constexpr std::string_view kPrefix = "FI_SHARP_";
+
+template <std::string Settings::* Field>
+bool parse_text(std::string_view value, Settings& into) {
+  into.*Field = value;
+  return true;
+}
+
+bool parse_provider(std::string_view value, Settings& into) {
+  const std::vector<std::string> layers = split(value, ';');
+  into.peer_provider = fmt::format("{}", fmt::join(layers, ";"));
+  const auto is_name = [](const std::string& layer) {
+    return !layer.empty() && layer != "sharp" && layer.find_first_of(", ^") == std::string::npos;
+  };
+  return layers.size() <= 2 && std::ranges::all_of(layers, is_name);
+}
+
+bool parse_lanes(std::string_view value, Settings& into) {
+  into.lanes.clear();
+  for (const std::string& item : split(value, ',')) {
+    if (item.empty()) continue;
+    const std::optional<LaneKind> kind = find_lane(item);
+    if (!kind) return false;
+    // The self lane is always on, but those used to UCX_TLS will list it.
+    if (kind != LaneKind::self && std::ranges::count(into.lanes, *kind) == 0) into.lanes.push_back(*kind);
+  }
+  return !into.lanes.empty();
+}
+
+bool parse_timeout(std::string_view value, Settings& into) {
+  if (to_lower(value) == "none") return true;
+  const std::optional<Duration> timeout = parse_duration(value);
+  if (timeout > Duration::zero()) into.timeout = timeout;
+  return timeout.has_value();
+}
+
+bool parse_range(std::string_view text, AlgorithmRule& rule) {
+  const std::vector<std::string> ends = split(text, '-');
+  if (ends.size() > 2 || text.empty()) return false;
+  const auto min = ends.front().empty() ? 0 : parse_size(ends.front());
+  const auto max = ends.back().empty() || ends.back() == "inf" ? SIZE_MAX : parse_size(ends.back());
+  if (!min || !max || *min > *max) return false;
+  rule.min_bytes = *min;
+  rule.max_bytes = *max;
+  return true;
+}
+
+bool parse_algorithms(std::string_view value, Settings& into) {
+  for (const std::string& item : split(value, ',')) {
+    if (item.empty()) continue;
+    const std::vector<std::string> parts = split(item, ':');
+    AlgorithmRule rule;
+    rule.algorithm = find_algorithm(parts.back());
+    std::span qualifiers = std::span(parts).first(parts.size() - 1);
+    for (const Collective collective : {Collective::barrier, Collective::allreduce}) {
+      if (!qualifiers.empty() && qualifiers.front() == name(collective)) rule.collective = collective;
+    }
+    if (rule.collective) qualifiers = qualifiers.subspan(1);
+    if (rule.algorithm == nullptr || qualifiers.size() > 1) return false;
+    if (!qualifiers.empty() && !parse_range(qualifiers.front(), rule)) return false;
+    into.algorithm_rules.push_back(rule);
+  }
+  return true;
+}
+
+std::string algorithm_syntax() {
+  std::vector<std::string_view> names;
+  for (const Algorithm& algorithm : algorithms()) names.emplace_back(algorithm.name);
+  return fmt::format(
+      "a list of [barrier:|allreduce:][MIN-MAX:]ALGORITHM, as in allreduce:0-4k:flat,ring, where "
+      "ALGORITHM is one of {}",
+      fmt::join(names, ", "));
+}
+
+constexpr auto kSettings = std::to_array<Setting>({
+    {"peer_provider",
+     "Provider of the inner endpoint (default: the first of verbs;ofi_rxm, tcp, tcp;ofi_rxm and net that works)",
+     []() -> std::string { return "the name of one other provider, such as tcp or tcp;ofi_rxm"; },
+     parse_provider},
+    {"iface", "Network interface of the inner endpoint (default: the inner provider's first choice)",
+     []() -> std::string { return "an interface or domain name, such as ib0 or lo"; },
+     parse_text<&Settings::iface>},
+    {"lanes",
+     "Lanes that may carry data between ranks, best first (default: shm,verbs,ucx,peer)",
+     []() -> std::string { return "a list of shm, verbs, ucx and peer"; }, parse_lanes},
+    {"host_id", "Overrides which ranks count as being on one host (default: detected)",
+     []() -> std::string { return "any text"; }, parse_text<&Settings::host_id>},
+    {"timeout", "Fails a join or collective that has waited this long without progress (default: none)",
+     []() -> std::string { return "a time such as 500ms, 30s or 5m, or none"; }, parse_timeout},
+    {"algo", "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
+     algorithm_syntax, parse_algorithms},
+});
+
+}  // namespace
+
+std::string Setting::variable() const {
+  std::string variable(kPrefix);
+  for (const char c : std::string_view(name)) variable += c == '_' ? c : static_cast<char>(c - 'a' + 'A');
+  return variable;
+}
+
+std::span<const Setting> setting_table() {
+  return kSettings;
+}
+
+Settings read_settings(Platform& platform) {
+  const Environment environment = platform.environment(kPrefix);
+  Settings settings;
+  for (const Setting& setting : kSettings) {
+    const auto entry = environment.find(setting.variable());
+    const std::string_view value = entry == environment.end() ? "" : trim(entry->second);
+    if (!value.empty() && !setting.parse(value, settings)) {
+      throw Error(Status::invalid, "{}=\"{}\" is not valid: it takes {}", entry->first, value, setting.accepts());
+    }
+  }
+  return settings;
+}
+
+std::vector<std::string> find_unknown_settings(Platform& platform) {
+  std::vector<std::string> variables;
+  for (const Setting& setting : kSettings) variables.push_back(setting.variable());
+  const std::vector<std::string_view> known(variables.begin(), variables.end());
+
+  std::vector<std::string> messages;
+  for (const auto& [variable, value] : platform.environment(kPrefix)) {
+    if (std::ranges::count(known, variable) > 0) continue;
+    messages.push_back(fmt::format("{} is not a setting and is ignored; the nearest is {}", variable,
+                                   nearest(variable, known)));
+  }
+  return messages;
+}
+
+}  // namespace sharp

@@ -1,0 +1,202 @@
+#include "engine/stream.hpp"
+
+#include <algorithm>
+
+#include "reduce/float_environment.hpp"
+
+namespace sharp {
+
+void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count) {
+  job_ = &job;
+  cursor_ = Cursor(*job.plan);
+  index_ = index;
+  first_ = first;
+  const std::uint32_t blocks = job.plan->layout.blocks;
+  per_block_ = blocks == 1 ? count : count / blocks;  // Spares short messages the division.
+  longer_blocks_ = count - per_block_ * blocks;
+}
+
+bool Stream::run() {
+  for (; !cursor_.done(); cursor_.advance()) {
+    const Step& step = cursor_.step();
+    switch (step.action) {
+      case Action::receive:
+      case Action::borrow:
+        if (!open(step)) return false;
+        break;
+      case Action::send:
+        if (!send(step)) return false;
+        break;
+      case Action::wait:
+        if (!wait()) return false;
+        break;
+      case Action::reduce: reduce(step); break;
+      case Action::loop: break;  // The cursor takes these itself.
+    }
+  }
+  return true;
+}
+
+Stream::Extent Stream::extent() const {
+  const auto start_of = [&](std::size_t block) { return block * per_block_ + std::min(block, longer_blocks_); };
+  const Blocks blocks = cursor_.blocks();
+  const std::size_t start = start_of(blocks.first);
+  const std::size_t count = start_of(blocks.first + blocks.count) - start;
+  return {(first_ + start) * job_->element_size, count, count * job_->element_size};
+}
+
+bool Stream::open(const Step& step) {
+  if (opening_) return open_bulk(receives().back());
+
+  const Extent where = extent();
+  Receive& receive = receives_[receive_count_++];
+  receive.borrowed = step.action == Action::borrow;
+  receive.from = step.index;
+  receive.size = where.size;
+  receive.target = receive.borrowed ? nullptr : job_->output + where.offset;
+  receive.scratch = nullptr;
+  receive.completion = {};
+  receive.message.lender = nullptr;
+  receive.state = Receive::State::eager;
+  if (job_->channel->is_eager(receive.from, receive.size)) return true;
+
+  opening_ = true;
+  receive.state = Receive::State::to_expose;
+  if (receive.borrowed) {
+    receive.scratch = &job_->scratch->take();
+    receive.target = receive.scratch->reserve(receive.size).data();
+  }
+  return open_bulk(receive);
+}
+
+bool Stream::open_bulk(Receive& receive) {
+  Channel& channel = *job_->channel;
+  if (receive.state == Receive::State::to_expose) {
+    if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion, receive.ticket)) return false;
+    receive.state = Receive::State::to_announce;
+  }
+  if (!channel.announce(receive.from, index_, receive.ticket, receive.completion)) return false;
+  receive.state = Receive::State::exposed;
+  opening_ = false;
+  return true;
+}
+
+bool Stream::send(const Step& step) {
+  Channel& channel = *job_->channel;
+  const Extent where = extent();
+  const Bytes data(base(step.buffer) + where.offset, where.size);
+  const std::span<const Rank> peers = job_->plan->peers_of(step);
+
+  for (const std::uint32_t resumed_at = peers_served_; peers_served_ < peers.size(); ++peers_served_) {
+    const Rank to = peers[peers_served_];
+    if (channel.is_eager(to, data.size())) {
+      const bool repeats = peers_served_ > resumed_at && channel.same_lane(to, peers[peers_served_ - 1]);
+      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh, sends_)) return false;
+    } else if (!put(to, data)) {
+      return false;
+    }
+  }
+  peers_served_ = 0;
+  return true;
+}
+
+bool Stream::put(Rank to, Bytes data) {
+  if (!ticket_) {
+    Ticket ticket;
+    if (!job_->channel->take_ticket(to, index_, ticket)) return false;
+    ticket_ = ticket;
+  }
+  if (!job_->channel->put(to, *ticket_, data, sends_)) return false;
+  ticket_.reset();
+  return true;
+}
+
+bool Stream::wait() {
+  bool finished = true;
+  bool any_borrowed = false;
+  for (Receive& receive : receives()) {
+    finished &= has_arrived(receive);
+    any_borrowed |= receive.borrowed;
+  }
+  if (sends_.status != Status::ok) [[unlikely]] {
+    throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
+  }
+  if (!finished || sends_.pending > 0) return false;
+  if (!any_borrowed) receive_count_ = 0;
+  return true;
+}
+
+bool Stream::has_arrived(Receive& receive) {
+  Channel& channel = *job_->channel;
+  if (receive.state == Receive::State::eager) {
+    if (!channel.receive(receive.from, index_, receive.size, receive.message)) return false;
+    if (!receive.borrowed) {
+      copy_bytes(receive.target, receive.message.payload());
+      receive.message.release();
+    }
+  } else if (receive.state == Receive::State::exposed) {
+    if (!channel.has_landed(receive.from, receive.size, receive.completion)) return false;
+  }
+  receive.state = Receive::State::arrived;
+  return true;
+}
+
+void Stream::reduce(const Step& step) {
+  const Extent where = extent();
+  if (where.count > 0) {
+    std::array<const std::byte*, kMaxFanIn + 1> operands;
+    operands[step.position] = base(step.buffer) + where.offset;
+    std::size_t count = 0;
+    for (const Receive& receive : receives()) {
+      if (!receive.borrowed) continue;
+      operands[count + (count >= step.position ? 1 : 0)] =
+          receive.scratch != nullptr ? receive.target : receive.message.payload().data();
+      ++count;
+    }
+    const DefaultFloatEnvironment environment(job_->floating);
+    job_->kernel(job_->output + where.offset, {operands.data(), count + 1}, where.count);
+  }
+  for (Receive& receive : receives()) let_go(receive);
+  receive_count_ = 0;
+}
+
+void Stream::let_go(Receive& receive) const {
+  receive.message.release();
+  if (receive.scratch != nullptr) job_->scratch->give_back(*receive.scratch);
+}
+
+void Stream::cancel() {
+  Channel& channel = *job_->channel;
+  if (ticket_) channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], *ticket_);
+  ticket_.reset();
+  channel.cancel(sends_);
+  for (Receive& receive : receives()) {
+    receive.message.release();
+    channel.cancel(receive.completion);
+  }
+}
+
+bool Stream::drain() {
+  const auto is_pending = [](const Receive& receive) { return receive.completion.pending > 0; };
+  if (sends_.pending > 0 || std::ranges::any_of(receives(), is_pending)) return false;
+  for (Receive& receive : receives()) let_go(receive);
+  receive_count_ = peers_served_ = 0;
+  opening_ = false;
+  sends_ = {};
+  return true;
+}
+
+std::optional<Rank> Stream::awaited() const {
+  if (cursor_.done()) return std::nullopt;
+  if (cursor_.step().action == Action::send) return job_->plan->peers_of(cursor_.step())[peers_served_];
+  for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
+    if (receive.state != Receive::State::arrived) return receive.from;
+  }
+  return std::nullopt;
+}
+
+void Stream::detach_borrowed() {
+  for (Receive& receive : receives()) receive.message.detach();
+}
+
+}  // namespace sharp

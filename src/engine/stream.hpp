@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/pool.hpp"
+#include "engine/channel.hpp"
+#include "plan/plan.hpp"
+#include "reduce/kernels.hpp"
+
+namespace sharp {
+
+// What all the chunks of one collective have in common.
+struct Job {
+  Channel* channel;
+  Pool<ScratchBuffer>* scratch;
+  const Plan* plan;
+  Kernel kernel;
+  const std::byte* input;
+  std::byte* output;
+  std::size_t element_size;
+  bool floating;
+};
+
+// Runs a plan over one chunk, as far as it goes without blocking, and goes on from there later.
+class Stream {
+ public:
+  // The chunk is `count` elements, from `first`.
+  void begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count);
+
+  // Whether the chunk is finished. After a throw, only cancel() may follow.
+  bool run();
+
+  void cancel();
+  // After cancel(): whether nothing can touch the caller's buffers any more.
+  bool drain();
+
+  // A member that the chunk is waiting for, if it can tell.
+  std::optional<Rank> awaited() const;
+  void detach_borrowed();
+
+ private:
+  struct Extent {
+    std::size_t offset;  // In bytes, from the start of the vector.
+    std::size_t count;
+    std::size_t size;
+  };
+
+  struct Receive {
+    enum class State : std::uint8_t { eager, to_expose, to_announce, exposed, arrived };
+
+    State state;
+    bool borrowed;
+    Rank from;
+    std::size_t size;
+    std::byte* target;       // Null for data that stays in `message`.
+    ScratchBuffer* scratch;  // Holds `target`, for borrowed data that is not eager.
+    Completion completion;
+    Ticket ticket;
+    Message message;
+  };
+
+  bool open(const Step& step);
+  bool open_bulk(Receive& receive);
+  bool send(const Step& step);
+  bool put(Rank to, Bytes data);
+  bool wait();
+  bool has_arrived(Receive& receive);
+  void reduce(const Step& step);
+  void let_go(Receive& receive) const;
+
+  Extent extent() const;
+  const std::byte* base(Buffer buffer) const { return buffer == Buffer::input ? job_->input : job_->output; }
+  std::span<Receive> receives() { return {receives_.data(), receive_count_}; }
+
+  const Job* job_ = nullptr;
+  Cursor cursor_;
+  StreamIndex index_ = 0;
+  std::size_t first_ = 0;
+  std::size_t per_block_ = 0;     // Elements.
+  std::size_t longer_blocks_ = 0;  // The first so many have one more.
+
+  std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.
+  bool opening_ = false;             // The last of them is not yet fully open.
+  std::uint32_t peers_served_ = 0;   // By the current send.
+  std::optional<Ticket> ticket_;     // For the next of its peers.
+  Completion sends_;
+  std::array<Receive, kMaxFanIn> receives_;
+};
+
+}  // namespace sharp

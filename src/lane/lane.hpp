@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/pinned.hpp"
+#include "base/status.hpp"
+#include "lane/message.hpp"
+#include "plan/shape.hpp"
+#include "trace/transfer.hpp"
+
+// A lane moves bytes between endpoints and knows nothing of collectives. All the groups of an
+// endpoint share its lanes. No call blocks: a full lane answers Status::again.
+//
+// Up to LaneCosts::eager_limit, a payload is copied as it is sent (the short and bcopy tiers).
+// Such messages arrive exactly once, but in any order. Longer ones, up to LaneCosts::max_transfer,
+// move only when the receiver has exposed a buffer and got its ticket to the sender (zcopy).
+//
+// test/lane_contract_test.cpp holds every lane to this.
+namespace sharp {
+
+// Counts the transfers that a lane has accepted and not finished. It must outlive them.
+struct Completion {
+  std::uint32_t pending = 0;
+  Status status = Status::ok;  // The first failure.
+
+  void finish(Status result) {
+    --pending;
+    if (status == Status::ok) status = result;
+  }
+};
+
+// The right to write once into a buffer that a receiver has exposed.
+struct Ticket {
+  std::array<std::uint64_t, 3> words;
+};
+
+// Tells a lane that the payload is that of the send just before, which it accepted, with no other
+// call on the lane in between. It may then serve both readers with one write.
+enum class Payload : bool { fresh, same_as_last };
+
+// Another endpoint, as this one knows it at join.
+struct Contact {
+  std::uint64_t name;          // Digest of its fabric name.
+  std::uint64_t fabric_address;  // Its fi_addr_t in this endpoint's address vector.
+  std::uint64_t lane_address;  // What its lane of the same kind gives as address().
+};
+
+// Both directions between this endpoint and one other. It lives as long as its lane.
+class Link : Pinned {
+ public:
+  explicit Link(LaneKind kind) : kind_(kind) {}
+  virtual ~Link() = default;
+
+  LaneKind kind() const { return kind_; }
+
+  // The payload is copied before this returns. If the message still needs this process to be
+  // delivered, it counts as pending in `completion`.
+  virtual Status send(const Header& header, Bytes payload, Payload novelty, Completion& completion) = 0;
+
+  // A shortcut past Lane::poll, for lanes that can look at a single link.
+  virtual bool receive(Message& /*message*/) { return false; }
+
+  // The zcopy tier. Both buffers have the same length, and are the lane's while `completion` is
+  // pending. Each ticket must be used once, by put() or by decline(), which fails the receive.
+  virtual Status expose(MutableBytes /*buffer*/, Completion& /*completion*/, Ticket& /*ticket*/) {
+    return Status::unsupported;
+  }
+  virtual Status put(const Ticket& /*ticket*/, Bytes /*data*/, Completion& /*completion*/) {
+    return Status::unsupported;
+  }
+  virtual void decline(const Ticket& /*ticket*/) {}
+
+ private:
+  LaneKind kind_;
+};
+
+class MessageSink : Pinned {
+ public:
+  virtual ~MessageSink() = default;
+  // Takes over the duty to release the message, even if it throws.
+  virtual void deliver(Message& message) = 0;
+};
+
+class Lane : Pinned {
+ public:
+  Lane(LaneKind kind, const LaneCosts& costs) : kind_(kind), costs_(costs) {}
+  virtual ~Lane() = default;
+
+  LaneKind kind() const { return kind_; }
+  const LaneCosts& costs() const { return costs_; }
+
+  // What another endpoint needs, beside this one's name, to reach the lane. Never zero.
+  virtual std::uint64_t address() const { return 1; }
+
+  // A link is made in two steps, neither of which waits for the other end, so that a failure on
+  // one side cannot strand the other. Both throw Error if they fail.
+  //
+  // offer() does this side's part, and may be repeated. Once both sides have offered, link() works.
+  enum class Offer : std::uint8_t { again, made, already_linked };
+  virtual Offer offer(const Contact& /*peer*/) { return Offer::already_linked; }
+  virtual Link& link(const Contact& peer) = 0;
+  // Takes in offers. Keep calling it while a join is under way, or others may run out of room.
+  virtual void accept_offers() {}
+
+  // Hands over the messages that have arrived on any link. Returns whether there were any.
+  virtual bool poll(MessageSink& sink) = 0;
+
+  // Whether some sender is stuck until messages that it has lent here are released or detached.
+  virtual bool wants_slots_back() const { return false; }
+
+  // Ends what can be ended of the transfers that count in `completion`. Any that may still touch
+  // the caller's buffers stay pending until they cannot.
+  virtual void cancel(Completion& /*completion*/) {}
+
+ private:
+  LaneKind kind_;
+  LaneCosts costs_;
+};
+
+}  // namespace sharp

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/pinned.hpp"
+
+namespace sharp {
+
+// The caller's header. A lane delivers it with the payload and never looks inside.
+struct Header {
+  std::array<std::uint64_t, 2> words;
+
+  friend bool operator==(const Header&, const Header&) = default;
+};
+
+// The longest payload of the short tier: what a cache line holds beside a flag and the header.
+inline constexpr std::size_t kShortLimit = 40;
+
+class Link;
+struct Message;
+
+class Lender : Pinned {
+ public:
+  virtual ~Lender() = default;
+  virtual void take_back(const Message& message) noexcept = 0;
+};
+
+// A message that has arrived. A short payload is part of it. A longer one is on loan from the lane
+// until release(), which may come in any order with that of other messages.
+struct Message {
+  Header header;
+  std::array<std::byte, kShortLimit> short_payload;
+  std::uint32_t size;
+  Link* from;
+  Lender* lender;  // Null for a short payload.
+  const std::byte* loan;
+  std::uint32_t slot;  // For the lender's use.
+
+  Bytes payload() const { return {lender != nullptr ? loan : short_payload.data(), size}; }
+
+  void release() noexcept {
+    if (lender != nullptr) lender->take_back(*this);
+    lender = nullptr;
+    size = 0;
+  }
+
+  // Moves the payload to the heap, so that the lane has its slot back.
+  void detach();
+};
+
+}  // namespace sharp

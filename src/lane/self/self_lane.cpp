@@ -1,0 +1,98 @@
+#include "lane/self/self_lane.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "lane/inbox.hpp"
+
+namespace sharp {
+namespace {
+
+constexpr LaneCosts kCosts{.latency_ns = 0,
+                           .message_ns = 10,
+                           .byte_ps = 10,
+                           .shares_writes = false,
+                           .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
+                           .best_transfer = 4 * MiB,
+                           .max_transfer = 4 * MiB};
+
+constexpr std::size_t kMaxWaiting = 64;
+
+class SelfLink final : public Link {
+ public:
+  SelfLink() : Link(LaneKind::self) { exposed_.reserve(kMaxWaiting); }
+
+  Status send(const Header& header, Bytes payload, Payload /*novelty*/, Completion& /*completion*/) override {
+    if (payload.size() > kCosts.eager_limit) return Status::exceeds_limit;
+    if (inbox_.waiting() == kMaxWaiting) return Status::again;
+    const std::uint32_t slot = inbox_.take_slot();
+    const MutableBytes copy = inbox_.memory(slot).first(payload.size());
+    copy_bytes(copy.data(), payload);
+    inbox_.push(*this, header, copy, slot);
+    return Status::ok;
+  }
+
+  bool receive(Message& message) override { return inbox_.pop(message); }
+
+  Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override {
+    if (buffer.size() > kCosts.max_transfer) return Status::exceeds_limit;
+    ticket = {{++tickets_}};
+    exposed_.push_back({tickets_, buffer, &completion});
+    ++completion.pending;
+    return Status::ok;
+  }
+
+  Status put(const Ticket& ticket, Bytes data, Completion& /*completion*/) override {
+    const auto target = std::ranges::find(exposed_, ticket.words[0], &Exposed::ticket);
+    if (target == exposed_.end()) return Status::ok;  // The receive was canceled.
+    const bool fits = data.size() == target->buffer.size();
+    if (fits && data.data() != target->buffer.data()) copy_bytes(target->buffer.data(), data);
+    target->completion->finish(fits ? Status::ok : Status::canceled);
+    exposed_.erase(target);
+    return Status::ok;
+  }
+
+  void decline(const Ticket& ticket) override {
+    Completion unused;
+    put(ticket, {}, unused);
+  }
+
+  void cancel(Completion& completion) {
+    auto count = std::erase_if(exposed_, [&](const Exposed& e) { return e.completion == &completion; });
+    for (; count > 0; --count) completion.finish(Status::canceled);
+  }
+
+  Inbox& inbox() { return inbox_; }
+
+ private:
+  struct Exposed {
+    std::uint64_t ticket;
+    MutableBytes buffer;
+    Completion* completion;
+  };
+
+  Inbox inbox_{kCosts.eager_limit, 4};
+  std::vector<Exposed> exposed_;
+  std::uint64_t tickets_ = 0;
+};
+
+class SelfLane final : public Lane {
+ public:
+  SelfLane() : Lane(LaneKind::self, kCosts) {}
+
+  Link& link(const Contact& /*peer*/) override { return link_; }
+  bool poll(MessageSink& sink) override { return link_.inbox().deliver_to(sink); }
+  void cancel(Completion& completion) override { link_.cancel(completion); }
+
+ private:
+  SelfLink link_;
+};
+
+}  // namespace
+
+std::unique_ptr<Lane> make_self_lane() {
+  return std::make_unique<SelfLane>();
+}
+
+}  // namespace sharp

@@ -1,0 +1,123 @@
+#include "lane/shm/doorway.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <string>
+
+#include "base/bytes.hpp"
+#include "base/platform.hpp"
+
+namespace sharp::shm {
+namespace {
+
+class SocketName {
+ public:
+  explicit SocketName(std::uint64_t address) {
+    name_.sun_family = AF_UNIX;
+    // The null that comes first puts the name in the abstract namespace.
+    const std::string path = fmt::format("sharp/{:016x}", address);
+    const std::size_t length = path.copy(&name_.sun_path[1], sizeof name_.sun_path - 1);
+    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+  }
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name_); }
+  socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_un name_{};
+  socklen_t size_;
+};
+
+// A greeting with room for one descriptor, as sendmsg and recvmsg want it.
+struct Packet : Pinned {
+  Packet() {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  Greeting greeting{};
+  iovec data{&greeting, sizeof greeting};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+Descriptor open_socket() {
+  Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) throw system_error("cannot open a socket to pass shared memory", errno);
+  return socket;
+}
+
+bool is_same_user(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+}
+
+}  // namespace
+
+Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_socket()) {
+  const SocketName name(address);
+  if (::bind(listener_.get(), name.get(), name.size()) != 0 || ::listen(listener_.get(), SOMAXCONN) != 0) {
+    throw system_error("cannot listen for shared memory", errno);
+  }
+}
+
+bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment) {
+  const Descriptor socket = open_socket();
+  const SocketName name(to);
+  if (::connect(socket.get(), name.get(), name.size()) != 0) {
+    if (errno == EAGAIN || errno == EINTR) return false;
+    throw system_error("cannot reach a process that should be on this host", errno);
+  }
+  if (!is_same_user(socket)) throw Error(Status::unreachable, "memory is not shared with another user");
+
+  Packet packet;
+  packet.greeting = greeting;
+  cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  copy_bytes(CMSG_DATA(rights), bytes_of(segment.get()));
+  if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return true;
+  // A user may have only `ulimit -n` descriptors in flight, which a large host exceeds at its first join.
+  if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return false;
+  throw system_error("cannot pass shared memory", errno);
+}
+
+std::optional<Doorway::Visit> Doorway::receive() {
+  for (std::size_t i = 0;;) {
+    if (i == connections_.size()) {
+      Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!socket && errno == EAGAIN) return std::nullopt;
+      if (!socket && errno != EINTR && errno != ECONNABORTED) {
+        throw system_error("cannot accept shared memory", errno);
+      }
+      if (socket && is_same_user(socket)) connections_.push_back(std::move(socket));
+      continue;
+    }
+
+    Packet packet;
+    const ssize_t size = ::recvmsg(connections_[i].get(), &packet.header, MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == EAGAIN) {
+      ++i;
+      continue;
+    }
+    connections_.erase(connections_.begin() + static_cast<std::ptrdiff_t>(i));
+    if (size <= 0) continue;  // The sender gave up, and will come again.
+
+    const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
+    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
+      throw system_error("cannot accept shared memory", EMFILE);  // The kernel has dropped it.
+    }
+    Descriptor segment(load<int>(CMSG_DATA(rights)));
+    if (size == sizeof(Greeting)) return Visit{packet.greeting, std::move(segment)};
+  }
+}
+
+}  // namespace sharp::shm

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/descriptor.hpp"
+
+namespace sharp::shm {
+
+// What goes with a segment's descriptor.
+struct Greeting {
+  std::uint64_t sender;  // Its doorway's address.
+  std::uint64_t outbox;  // Where in the segment it writes to the receiver.
+};
+
+// Passes segments between the processes of one user, over a socket in the abstract namespace.
+// That leaves no file behind and, unlike opening /proc/PID/fd, needs no ptrace right.
+class Doorway {
+ public:
+  struct Visit {
+    Greeting greeting;
+    Descriptor segment;
+  };
+
+  // Throws Error.
+  explicit Doorway(std::uint64_t address);
+
+  std::uint64_t address() const { return address_; }
+
+  // Leaves a segment at another doorway, whose owner need not be looking. Returns false if the
+  // system has no room for it just now. Throws Error.
+  static bool send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment);
+
+  // The next segment that was left here. Throws Error.
+  std::optional<Visit> receive();
+
+ private:
+  std::uint64_t address_;
+  Descriptor listener_;
+  std::vector<Descriptor> connections_;  // Accepted, and not yet heard from.
+};
+
+}  // namespace sharp::shm

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/platform.hpp"
+
+namespace sharp::shm {
+
+// A whole shared-memory file, mapped.
+class Mapping {
+ public:
+  enum class Access : bool { read, write };
+
+  Mapping() = default;
+  // Throws Error.
+  Mapping(const Descriptor& file, Access access);
+
+  std::byte* data() const { return base_.get(); }
+  std::size_t size() const { return base_.get_deleter().size; }
+  bool contains(std::size_t offset, std::size_t length) const {
+    return offset <= size() && length <= size() - offset;
+  }
+
+ private:
+  struct Unmap {
+    std::size_t size;
+    void operator()(std::byte* base) const;
+  };
+
+  std::unique_ptr<std::byte, Unmap> base_{nullptr, Unmap{0}};
+};
+
+// This endpoint's shared memory. The file has no name, so it goes when its last user does, however
+// that user ends. It is sparse: only what has been allocated takes memory.
+class Segment {
+ public:
+  // Throws Error.
+  Segment(Platform& platform, std::size_t size);
+
+  const Descriptor& file() const { return file_; }
+  std::byte* at(std::size_t offset) const { return mapping_.data() + offset; }
+
+  // Commits zeroed pages for good, and gives their offset. Returns 0 or an errno value.
+  int allocate(std::size_t size, std::size_t& offset);
+  // The same, throwing Error.
+  std::size_t allocate(std::size_t size);
+
+ private:
+  Platform* platform_;
+  Descriptor file_;
+  Mapping mapping_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace sharp::shm

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "lane/shm/layout.hpp"
+#include "lane/shm/segment.hpp"
+
+namespace sharp::shm {
+
+// The slots in which an endpoint publishes payloads, to any number of readers each. Sizes go up in
+// powers of four, and each size grows as it is needed.
+class SlotPool {
+ public:
+  static constexpr std::size_t kLargest = 256 * KiB;
+  static constexpr std::uint32_t kNone = UINT32_MAX;
+
+  // Commits one slot of the largest size, so that sending can go on, if slowly, when the system
+  // has no more memory to give. Throws Error.
+  explicit SlotPool(Segment& segment);
+
+  // A free slot of the size class that fits, or kNone.
+  std::uint32_t take(std::size_t size) { return take_from(classes_[class_of(size)]); }
+  // Makes new slots, or failing that takes a larger one.
+  std::uint32_t take_with_effort(std::size_t size);
+
+  std::uint32_t offset(std::uint32_t slot) const { return slots_[slot].offset; }
+  std::size_t count() const { return slots_.size(); }
+
+  void add_reader(std::uint32_t slot) { ++slots_[slot].readers; }
+  void drop_reader(std::uint32_t slot) {
+    if (--slots_[slot].readers == 0) put_back(slot);
+  }
+
+ private:
+  static constexpr std::size_t kSmallest = 256;
+  static constexpr std::size_t kClasses = 6;
+  static_assert(kSmallest << 2 * (kClasses - 1) == kLargest);
+
+  struct Slot {
+    std::uint32_t offset;
+    std::uint32_t next_free;
+    std::uint32_t readers;
+    std::uint32_t size_class;
+  };
+
+  static std::uint32_t class_of(std::size_t size) {
+    return (static_cast<std::uint32_t>(std::bit_width((size - 1) / kSmallest)) + 1) / 2;
+  }
+
+  std::uint32_t take_from(std::uint32_t& first_free) {
+    const std::uint32_t slot = first_free;
+    if (slot != kNone) first_free = slots_[slot].next_free;
+    return slot;
+  }
+
+  void put_back(std::uint32_t slot) {
+    std::uint32_t& first_free = classes_[slots_[slot].size_class];
+    slots_[slot].next_free = first_free;
+    first_free = slot;
+  }
+
+  // Returns 0 or an errno value.
+  int grow(std::uint32_t size_class);
+
+  Segment* segment_;
+  std::vector<Slot> slots_;
+  std::array<std::uint32_t, kClasses> classes_{};  // The first free slot of each.
+};
+
+}  // namespace sharp::shm

@@ -1,0 +1,60 @@
+core_includes = include_directories('.')
+core_dependencies = [libfabric, fmt, highway, threads]
+
+core = static_library(
+  'sharp-core',
+  'algo/algorithms.cpp',
+  'algo/patterns.cpp',
+  'algo/recursive_multiplying.cpp',
+  'algo/ring.cpp',
+  'algo/scatter_gather.cpp',
+  'algo/team.cpp',
+  'algo/tree.cpp',
+  'algo/two_level.cpp',
+  'base/parse.cpp',
+  'base/platform.cpp',
+  'engine/agreement.cpp',
+  'engine/channel.cpp',
+  'engine/engine.cpp',
+  'engine/exchange.cpp',
+  'engine/executor.cpp',
+  'engine/group.cpp',
+  'engine/join.cpp',
+  'engine/lanes.cpp',
+  'engine/plan_book.cpp',
+  'engine/settings.cpp',
+  'engine/stream.cpp',
+  'lane/message.cpp',
+  'lane/peer/peer_lane.cpp',
+  'lane/self/self_lane.cpp',
+  'lane/shm/doorway.cpp',
+  'lane/shm/segment.cpp',
+  'lane/shm/shm_lane.cpp',
+  'lane/shm/shm_link.cpp',
+  'lane/shm/slot_pool.cpp',
+  'plan/cost.cpp',
+  'plan/shape.cpp',
+  'plan/verifier.cpp',
+  cpp_args: strict_warnings,
+  dependencies: core_dependencies,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+
+# Reached through pointers only, and slow to compile: link-time optimisation would gain nothing
+# and compile them again for every program.
+kernels = static_library(
+  'sharp-kernels',
+  'reduce/kernels.cpp',
+  'reduce/scalar_kernels.cpp',
+  'reduce/vector_kernels.cpp',
+  cpp_args: strict_warnings,
+  dependencies: highway,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['b_lto=false'],
+)
+
+core_dep = declare_dependency(
+  link_with: [core, kernels],
+  include_directories: core_includes,
+  dependencies: core_dependencies,
+)

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "plan/shape.hpp"
+
+// A plan says what one rank does with one chunk of the vector. It knows neither the element type
+// nor the count: it cuts the chunk into equal blocks and names those. The executor runs it on
+// chunk after chunk, several at a time, which is all that pipelining takes.
+namespace sharp {
+
+// The most receives that a rank may have open at once.
+inline constexpr std::size_t kMaxFanIn = 15;
+
+// In place, these are the same memory. A plan must be right either way.
+enum class Buffer : std::uint8_t { input, output };
+
+struct Blocks {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+
+  friend bool operator==(Blocks, Blocks) = default;
+};
+
+// The steps up to a `wait` are a round. A round has at most one receive from each peer.
+enum class Action : std::uint8_t {
+  receive,  // Opens a receive into the output.
+  borrow,   // Opens a receive whose data stays where the lane puts it, for the next `reduce`.
+  send,     // Starts a send to each peer. May block until that peer has opened its receive.
+  wait,     // Blocks until all that was opened or started has finished.
+  reduce,   // Output = the borrowed data in order, with this rank's own at `position` among them.
+  loop,     // Closes a loop: see Loop.
+};
+
+struct Step {
+  Action action = Action::wait;
+  Buffer buffer = Buffer::output;  // send, reduce: where this rank's own data is.
+  std::uint8_t position = 0;       // reduce
+  Blocks blocks{};
+  std::uint32_t index = 0;  // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops.
+  std::uint32_t peer_count = 0;  // send
+};
+
+// Runs the `length` steps before it `times` times in all. Each pass moves every block `stride`
+// further on, wrapping around within aligned windows of `period` blocks. Loops do not nest.
+struct Loop {
+  std::uint32_t length = 0;
+  std::uint32_t times = 0;
+  std::uint32_t stride = 0;
+  std::uint32_t period = 0;
+};
+
+// The same on every rank, because the chunk size follows from it.
+struct Layout {
+  std::uint32_t blocks = 1;  // How many a chunk has.
+  std::uint32_t widest = 1;  // How many the longest message has.
+
+  friend bool operator==(Layout, Layout) = default;
+
+  // The elements in a chunk whose longest message is `transfer` bytes at most.
+  std::size_t chunk_elements(std::size_t transfer, std::size_t element_size) const {
+    const std::size_t per_block = transfer / (widest * element_size);
+    return per_block > 0 ? per_block * blocks : transfer / element_size;
+  }
+};
+
+struct Plan {
+  Layout layout;
+  std::vector<Step> steps;
+  std::vector<Rank> peers;
+  std::vector<Loop> loops;
+
+  std::span<const Rank> peers_of(const Step& send) const {
+    return std::span(peers).subspan(send.index, send.peer_count);
+  }
+};
+
+// Walks a plan and unrolls its loops. It never rests on a `loop` step.
+class Cursor {
+ public:
+  Cursor() = default;
+  explicit Cursor(const Plan& plan)
+      : step_(plan.steps.data()), end_(step_ + plan.steps.size()), loops_(plan.loops.data()) {}
+
+  bool done() const { return step_ == end_; }
+  const Step& step() const { return *step_; }
+
+  // The step's blocks in the current pass.
+  Blocks blocks() const {
+    Blocks blocks = step_->blocks;
+    if (shift_ != 0) {
+      const std::uint32_t offset = blocks.first % period_;
+      blocks.first += (offset + shift_) % period_ - offset;
+    }
+    return blocks;
+  }
+
+  void advance() {
+    if (++step_ == end_ || step_->action != Action::loop) return;
+    const Loop& loop = loops_[step_->index];
+    if (++pass_ < loop.times) {
+      period_ = loop.period;
+      shift_ = (shift_ + loop.stride) % period_;
+      step_ -= loop.length;
+    } else {
+      pass_ = shift_ = 0;
+      ++step_;
+    }
+  }
+
+ private:
+  const Step* step_ = nullptr;
+  const Step* end_ = nullptr;
+  const Loop* loops_ = nullptr;
+  std::uint32_t pass_ = 0;
+  std::uint32_t shift_ = 0;
+  std::uint32_t period_ = 1;
+};
+
+}  // namespace sharp

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace sharp {
+
+// A member's position in its group.
+using Rank = std::uint32_t;
+// Hosts are numbered in the order of their first rank.
+using HostIndex = std::uint32_t;
+
+// What a lane takes and what it costs. These are whole numbers and the same on every member, so
+// that all members choose the same plan.
+struct LaneCosts {
+  std::uint64_t latency_ns = 0;  // From one rank's send to another's receive.
+  std::uint64_t message_ns = 0;  // Processor time at either end of a message.
+  std::uint64_t byte_ps = 0;     // The same for each byte, in picoseconds.
+  bool shares_writes = false;    // One write serves all the readers of a message.
+  std::size_t eager_limit = 0;   // A longer message waits for its receiver,
+  std::uint64_t bulk_trips = 2;  // and takes this many messages in a row.
+  std::size_t best_transfer = 0;
+  std::size_t max_transfer = 0;
+
+  friend bool operator==(const LaneCosts&, const LaneCosts&) = default;
+};
+
+// All that an algorithm may know of a group: which ranks share a host, and what joins them.
+class Shape {
+ public:
+  // `host_ids` has an entry for each rank, equal for ranks on the same host.
+  explicit Shape(std::span<const std::uint64_t> host_ids);
+
+  Rank size() const { return static_cast<Rank>(host_of_.size()); }
+  HostIndex hosts() const { return hosts_; }
+  HostIndex host_of(Rank rank) const { return host_of_[rank]; }
+  bool has_shared_host() const { return hosts_ < size(); }
+  std::vector<std::vector<Rank>> ranks_by_host() const;
+
+  // `local` joins ranks of one host, and `remote` the others. Where the group has no use for one
+  // of them, give the other twice.
+  void set_lanes(const LaneCosts& local, const LaneCosts& remote);
+  const LaneCosts& lane(Rank a, Rank b) const { return host_of_[a] == host_of_[b] ? local_ : remote_; }
+
+  // The size that pipelined transfers should have.
+  std::size_t transfer_size() const;
+
+  friend bool operator==(const Shape&, const Shape&) = default;
+
+ private:
+  std::vector<HostIndex> host_of_;
+  HostIndex hosts_ = 0;
+  LaneCosts local_;
+  LaneCosts remote_;
+};
+
+}  // namespace sharp

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "plan/plan.hpp"
+
+namespace sharp {
+
+// Runs the plans of all ranks, given in rank order, on symbols instead of numbers, both out of
+// place and in place. Returns the first flaw found, or nothing if it has shown that:
+//  - every send meets a receive of the same blocks, and the other way round;
+//  - no rank can block for ever, even if each send waits for its receiver;
+//  - nothing touches blocks that a transfer is still writing, or writes those it is still reading;
+//  - every block of every output counts each rank's input exactly once;
+//  - all ranks reach it by the same operations in the same order, and so get the same bits.
+// Each rank has then heard from all the others, so the same plans also make a barrier.
+//
+// Ranks block only on named peers, so what holds for one schedule holds for all.
+std::optional<std::string> verify_allreduce(std::span<const Plan> plans);
+
+}  // namespace sharp

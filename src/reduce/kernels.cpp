@@ -1,0 +1,17 @@
+#include "reduce/kernels.hpp"
+
+#include "reduce/scalar_kernels.hpp"
+#include "reduce/vector_kernels.hpp"
+
+namespace sharp {
+
+KernelTable::KernelTable() : instruction_set_(install_vector_kernels(*this)) {
+  install_scalar_kernels(*this);
+}
+
+const KernelTable& kernels() {
+  static const KernelTable table;
+  return table;
+}
+
+}  // namespace sharp

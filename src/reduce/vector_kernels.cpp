@@ -1,0 +1,149 @@
+#include "reduce/vector_kernels.hpp"
+
+#include <cstdint>
+#include <type_traits>
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "reduce/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "reduce/vector_formats-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace sharp::HWY_NAMESPACE {
+namespace {
+
+template <ReduceOp Op, class D, class V>
+HWY_INLINE V extreme(D d, V a, V b) {
+  constexpr bool kMin = Op == ReduceOp::min;
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+    // Equal operands differ at most in the sign of a zero. Or-ing bits into a NaN leaves a NaN.
+    const V tie = kMin ? hn::Or(a, b) : hn::And(a, b);
+    const V other = hn::IfThenElse(hn::Eq(a, b), tie, hn::Or(a, b));
+    return hn::IfThenElse(hn::Lt(a, b), kMin ? a : b,
+                          hn::IfThenElse(hn::Lt(b, a), kMin ? b : a, other));
+  } else {
+    static_cast<void>(d);
+    return kMin ? hn::Min(a, b) : hn::Max(a, b);
+  }
+}
+
+template <class D, class V>
+HWY_INLINE V multiply(D d, V a, V b) {
+  using T = hn::TFromD<D>;
+  if constexpr (hwy::IsFloat<T>() || sizeof(T) == 4) {
+    static_cast<void>(d);
+    return hn::Mul(a, b);
+  } else {
+    // Highway 1.0 lacks these widths on some targets. The compiler vectorises what it can.
+    HWY_ALIGN T x[hn::MaxLanes(D())];  // NOLINT(*-avoid-c-arrays)
+    HWY_ALIGN T y[hn::MaxLanes(D())];  // NOLINT(*-avoid-c-arrays)
+    hn::Store(a, d, x);
+    hn::Store(b, d, y);
+    for (std::size_t i = 0; i < hn::Lanes(d); ++i) x[i] = static_cast<T>(1U * x[i] * y[i]);
+    return hn::Load(d, x);
+  }
+}
+
+template <ReduceOp Op, class D, class V>
+HWY_INLINE V logical(D d, V a, V b) {
+  const auto a_false = hn::Eq(a, hn::Zero(d));
+  const auto b_false = hn::Eq(b, hn::Zero(d));
+  const V one = hn::Set(d, 1);
+  if constexpr (Op == ReduceOp::lor) return hn::IfThenZeroElse(hn::And(a_false, b_false), one);
+  if constexpr (Op == ReduceOp::land) return hn::IfThenZeroElse(hn::Or(a_false, b_false), one);
+  if constexpr (Op == ReduceOp::lxor) return hn::IfThenElseZero(hn::Xor(a_false, b_false), one);
+}
+
+template <ReduceOp Op, class D, class V>
+HWY_INLINE V combine([[maybe_unused]] D d, V a, V b) {
+  if constexpr (needs_order(Op)) return extreme<Op>(d, a, b);
+  if constexpr (is_logical(Op)) return logical<Op>(d, a, b);
+  if constexpr (Op == ReduceOp::sum) return hn::Add(a, b);
+  if constexpr (Op == ReduceOp::prod) return multiply(d, a, b);
+  if constexpr (Op == ReduceOp::bor) return hn::Or(a, b);
+  if constexpr (Op == ReduceOp::band) return hn::And(a, b);
+  if constexpr (Op == ReduceOp::bxor) return hn::Xor(a, b);
+}
+
+// Folds as many whole vectors as fit between byte offsets `at` and `end`; returns where it stopped.
+template <ReduceOp Op, class Format, class D>
+HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::byte* const> in,
+                                    std::size_t at, std::size_t end) {
+  const std::size_t step = hn::Lanes(d) * Format::kSize;
+  const std::byte* first = in[0];
+  const std::byte* second = in[1];
+  const auto rest = in.subspan(2);
+  for (; at + step <= end; at += step) {
+    auto value = combine<Op>(d, Format::load(d, first + at), Format::load(d, second + at));
+    for (const std::byte* next : rest) value = combine<Op>(d, value, Format::load(d, next + at));
+    Format::store(d, value, out + at);
+  }
+  return at;
+}
+
+// The tail runs through the same code with one lane, so it cannot disagree with the body.
+template <ReduceOp Op, class Format>
+void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count) {
+  using Lane = typename Format::Lane;
+  const std::size_t end = count * Format::kSize;
+  const std::size_t tail = fold_vectors<Op, Format>(hn::ScalableTag<Lane>(), out, in, 0, end);
+  fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end);
+}
+
+template <class T>
+struct Integers {
+  // Only order depends on the sign. Sharing the rest halves the code and defines overflow.
+  template <ReduceOp Op>
+  static Kernel kernel() {
+    return fold<Op, Native<std::conditional_t<needs_order(Op), T, std::make_unsigned_t<T>>>>;
+  }
+};
+
+template <class Format>
+struct Floats {
+  template <ReduceOp Op>
+  static Kernel kernel() {
+    if constexpr (is_bitwise(Op)) {
+      return nullptr;
+    } else {
+      return fold<Op, Format>;
+    }
+  }
+};
+
+const char* install(KernelTable& table) {
+  table.install<Integers<std::int8_t>>(DataType::int8);
+  table.install<Integers<std::uint8_t>>(DataType::uint8);
+  table.install<Integers<std::int16_t>>(DataType::int16);
+  table.install<Integers<std::uint16_t>>(DataType::uint16);
+  table.install<Integers<std::int32_t>>(DataType::int32);
+  table.install<Integers<std::uint32_t>>(DataType::uint32);
+  table.install<Integers<std::int64_t>>(DataType::int64);
+  table.install<Integers<std::uint64_t>>(DataType::uint64);
+  table.install<Floats<Native<float>>>(DataType::float32);
+  table.install<Floats<Native<double>>>(DataType::float64);
+  table.install<Floats<Float16>>(DataType::float16);
+  table.install<Floats<BFloat16>>(DataType::bfloat16);
+  table.install<Floats<Float8E4M3>>(DataType::float8_e4m3);
+  table.install<Floats<Float8E5M2>>(DataType::float8_e5m2);
+  return hwy::TargetName(HWY_TARGET);
+}
+
+}  // namespace
+}  // namespace sharp::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sharp {
+
+HWY_EXPORT(install);
+
+const char* install_vector_kernels(KernelTable& table) {
+  return HWY_DYNAMIC_DISPATCH(install)(table);
+}
+
+}  // namespace sharp
+#endif

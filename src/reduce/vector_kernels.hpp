@@ -1,0 +1,11 @@
+#pragma once
+
+#include "reduce/kernels.hpp"
+
+namespace sharp {
+
+// Adds integers of up to 64 bits and real floats of up to 64 bits, compiled for the best
+// instruction set that Highway reports. Returns that set's name.
+const char* install_vector_kernels(KernelTable& table);
+
+}  // namespace sharp

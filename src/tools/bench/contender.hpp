@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "client.hpp"
+#include "options.hpp"
+#include "rendezvous.hpp"
+#include "workload.hpp"
+
+namespace sharp::bench {
+
+// One provider, with a group of all the ranks. Calls block, and throw if they fail or time out.
+class Contender {
+ public:
+  Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous);
+
+  void barrier();
+  void allreduce(const Workload& workload, std::span<const std::byte> input, std::span<std::byte> result);
+  void make_progress() const;
+
+  // For sharp only.
+  std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
+  // The lanes that have carried this rank's messages so far, such as "shm+peer".
+  std::string lanes_used() const;
+
+ private:
+  template <class Call>
+  void run(const char* name, Call call);
+  template <class Poll>
+  void poll_until(const char* name, Poll poll) const;
+  void join();
+
+  std::string provider_;
+  std::chrono::duration<double> timeout_;
+  tools::Client client_;
+  tools::Open<fid_av_set> set_;
+  tools::Open<fid_mc> group_;
+  fi_addr_t address_ = FI_ADDR_NOTAVAIL;
+  fi_context2 context_{};
+};
+
+}  // namespace sharp::bench

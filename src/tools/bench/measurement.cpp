@@ -1,0 +1,118 @@
+#include "measurement.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+namespace sharp::bench {
+namespace {
+
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+// Short, so that both batches of a pair meet the machine in the same state.
+constexpr Microseconds kBatchTime = std::chrono::milliseconds(20);
+constexpr std::size_t kPage = 4096;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
+    : options_(&options), rendezvous_(&rendezvous), workload_(options, options.rank), ours_("sharp", options, rendezvous) {
+  const std::size_t size = (std::ranges::max(options.sizes) / kPage + 1) * kPage;
+  std::size_t space = (options.in_place ? size : 2 * size) + kPage;
+  memory_.resize(space);
+  void* start = memory_.data();
+  input_ = {static_cast<std::byte*>(std::align(kPage, size, start, space)), size};
+  result_ = options.in_place ? input_ : std::span(input_.data() + size, size);
+
+  if (!options.against.empty()) theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
+  rendezvous.while_waiting([this] {
+    ours_.make_progress();
+    if (theirs_) theirs_->make_progress();
+  });
+}
+
+Row Measurement::measure(std::size_t bytes) {
+  const bool compare = theirs_ && bytes <= options_->against_max_size;
+  const std::size_t our_calls = calls_per_batch(ours_, bytes);
+  const std::size_t their_calls = compare ? calls_per_batch(*theirs_, bytes) : 0;
+
+  std::vector<double> our_times;
+  std::vector<double> their_times;
+  std::vector<double> ratios;
+  bool they_are_correct = true;
+  for (std::size_t batch = 0; batch < options_->batches; ++batch) {
+    our_times.push_back(run_batch(ours_, bytes, our_calls).latency_us);
+    if (!compare) continue;
+    const Batch theirs = run_batch(*theirs_, bytes, their_calls);
+    their_times.push_back(theirs.latency_us);
+    ratios.push_back(theirs.latency_us / our_times.back());
+    they_are_correct &= theirs.correct;
+  }
+
+  Row row;
+  row.bytes = bytes;
+  row.calls = our_calls * options_->batches;
+  row.latency_us = median(our_times);
+  // What each rank must send at the least, over the time: NCCL's definition.
+  const auto ranks = static_cast<double>(options_->ranks);
+  row.bus_gb_per_s = 2 * (ranks - 1) / ranks * static_cast<double>(bytes) / row.latency_us / 1e3;
+  row.algorithm = ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
+  row.lanes = ours_.lanes_used();
+  if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
+  return row;
+}
+
+// Warms up, too.
+std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes) {
+  run_batch(contender, bytes, 2);
+  if (options_->iterations > 0) return options_->iterations;
+  for (std::size_t calls = 1;; calls *= 4) {
+    const Clock::time_point start = Clock::now();
+    run_batch(contender, bytes, calls);
+    const double share = std::ranges::max(rendezvous_->share((Clock::now() - start) / kBatchTime));
+    if (share > 0.25) return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(calls) / share));
+  }
+}
+
+Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
+  Clock::duration total{};
+  bool correct = true;
+  if (options_->collective == "barrier") {
+    contender.barrier();
+    const Clock::time_point start = Clock::now();
+    for (std::size_t call = 0; call < calls; ++call) contender.barrier();
+    total = Clock::now() - start;
+  } else {
+    for (std::size_t call = 0; call < calls; ++call) total += time_allreduce(contender, bytes, correct);
+  }
+
+  const std::vector<double> means = rendezvous_->share(Microseconds(total).count() / static_cast<double>(calls));
+  const double mean = std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
+  return {mean, &contender == &ours_ || std::ranges::min(rendezvous_->share(correct ? 1.0 : 0.0)) > 0};
+}
+
+// As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input
+// and checking the result out of the figure, and one reading of the clock in it.
+Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes, bool& correct) {
+  const std::size_t call = ++calls_made_;
+  workload_.fill(input_.first(bytes), call);
+  contender.barrier();
+  const Clock::time_point start = Clock::now();
+  contender.allreduce(workload_, input_.first(bytes), result_.first(bytes));
+  const Clock::duration time = Clock::now() - start;
+
+  if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
+    if (&contender == &ours_) throw std::runtime_error(fmt::format("WRONG RESULT at element {} of a {}-byte allreduce", *wrong, bytes));
+    correct = false;
+  }
+  return time;
+}
+
+}  // namespace sharp::bench

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "contender.hpp"
+#include "options.hpp"
+#include "rendezvous.hpp"
+#include "workload.hpp"
+
+namespace sharp::bench {
+
+struct Comparison {
+  double latency_us;
+  double speedup;  // The median over pairs of batches of its time divided by sharp's.
+  bool correct;
+};
+
+struct Row {
+  std::size_t bytes = 0;
+  std::size_t calls = 0;  // Timed, for sharp.
+  double latency_us = 0;  // The median over batches of the mean over calls and ranks.
+  double bus_gb_per_s = 0;
+  std::string algorithm;
+  std::string lanes;
+  std::optional<Comparison> against;
+};
+
+// One rank's part of the benchmark. All ranks make the same calls, and get the same figures.
+class Measurement {
+ public:
+  Measurement(const Options& options, Rendezvous& rendezvous);
+  Measurement(const Measurement&) = delete;
+  Measurement& operator=(const Measurement&) = delete;
+  ~Measurement() { rendezvous_->while_waiting({}); }
+
+  // Throws if sharp gives a wrong result.
+  Row measure(std::size_t bytes);
+
+ private:
+  struct Batch {
+    double latency_us;
+    bool correct;
+  };
+
+  std::size_t calls_per_batch(Contender& contender, std::size_t bytes);
+  Batch run_batch(Contender& contender, std::size_t bytes, std::size_t calls);
+  Clock::duration time_allreduce(Contender& contender, std::size_t bytes, bool& correct);
+
+  const Options* options_;
+  Rendezvous* rendezvous_;
+  Workload workload_;
+  std::vector<std::byte> memory_;
+  std::span<std::byte> input_;
+  std::span<std::byte> result_;
+  Contender ours_;
+  std::unique_ptr<Contender> theirs_;
+  std::size_t calls_made_ = 0;
+};
+
+}  // namespace sharp::bench

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace sharp::bench {
+
+struct Options {
+  std::string collective;
+  std::size_t ranks = 2;
+  std::size_t rank = 0;     // With a rendezvous.
+  std::string rendezvous;  // HOST:PORT. Empty to start the ranks here.
+  bool bind = true;
+  double timeout = 60;  // Seconds.
+  bool json = false;
+
+  std::vector<std::size_t> sizes;  // In bytes.
+  std::string type = "float";
+  std::string op = "sum";
+  bool in_place = false;
+  std::size_t batches = 9;
+  std::size_t iterations = 0;  // Calls in a batch. Zero picks them by time.
+  std::string against;
+  std::size_t against_max_size = SIZE_MAX;
+
+  // Of what must be the same on all ranks.
+  std::string summary() const;
+};
+
+// The options, or the exit status once help or a complaint has been printed.
+std::variant<Options, int> parse_options(int argc, const char* const* argv);
+
+}  // namespace sharp::bench

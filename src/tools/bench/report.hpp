@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+
+#include "measurement.hpp"
+#include "options.hpp"
+
+namespace sharp::bench {
+
+// The table appears row by row, as the sizes are measured.
+void print_table_head(const Options& options);
+void print_table_row(const Options& options, const Row& row);
+void print_table_foot(const Options& options);
+
+void print_json(const Options& options, std::span<const Row> rows);
+
+}  // namespace sharp::bench

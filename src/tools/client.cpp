@@ -1,0 +1,97 @@
+#include "client.hpp"
+
+#include <fmt/core.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include <cstring>
+#include <stdexcept>
+
+namespace sharp::tools {
+namespace {
+
+template <class Handle, class Call>
+Open<Handle> open(std::string_view name, Call call) {
+  Handle* handle = nullptr;
+  check(call(&handle), name);
+  return Open<Handle>(handle);
+}
+
+Open<fi_info> find_provider(const ClientOptions& options) {
+  const Open<fi_info> hints(fi_allocinfo());
+  hints->caps = options.caps;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->domain_attr->threading = options.threading;
+  hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+  hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
+  const char* node = options.node.empty() ? nullptr : options.node.c_str();
+  return open<fi_info>(fmt::format("fi_getinfo for collectives on \"{}\"", options.provider), [&](auto out) {
+    return fi_getinfo(FI_VERSION(1, 17), node, nullptr, node != nullptr ? FI_SOURCE : 0, hints.get(), out);
+  });
+}
+
+}  // namespace
+
+ssize_t check(ssize_t result, std::string_view call) {
+  if (result < 0) throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
+  return result;
+}
+
+Client::Client(const ClientOptions& options) : info(find_provider(options)) {
+  fi_eq_attr eq_attr{};
+  fi_av_attr av_attr{};
+  av_attr.type = FI_AV_TABLE;
+  fi_cq_attr cq_attr{};
+  cq_attr.format = options.cq_format;
+
+  fabric = open<fid_fabric>("fi_fabric", [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
+  eq = open<fid_eq>("fi_eq_open", [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
+  domain = open<fid_domain>("fi_domain", [&](auto out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
+  av = open<fid_av>("fi_av_open", [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
+  cq = open<fid_cq>("fi_cq_open", [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
+  ep = open<fid_ep>("fi_endpoint", [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, nullptr); });
+
+  if (options.bind_eq) check(fi_ep_bind(ep.get(), &eq->fid, 0), "fi_ep_bind");
+  check(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
+  check(fi_ep_bind(ep.get(), &cq->fid, options.cq_bind_flags), "fi_ep_bind");
+  check(fi_enable(ep.get()), "fi_enable");
+}
+
+Name Client::name() const {
+  Name name(256);
+  std::size_t size = name.size();
+  check(fi_getname(&ep->fid, name.data(), &size), "fi_getname");
+  name.resize(size);
+  return name;
+}
+
+fi_addr_t Client::insert(const Name& name) const {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  const int inserted = fi_av_insert(av.get(), name.data(), 1, &address, 0, nullptr);
+  check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "fi_av_insert");
+  return address;
+}
+
+Open<fid_av_set> Client::make_set(fi_av_set_attr attr) const {
+  return open<fid_av_set>("fi_av_set", [&](auto out) { return fi_av_set(av.get(), &attr, out, nullptr); });
+}
+
+Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::string_view key) const {
+  std::vector<std::uint8_t> key_bytes(key.begin(), key.end());
+  fi_av_set_attr attr{};
+  attr.count = members.size();
+  attr.start_addr = attr.end_addr = FI_ADDR_NOTAVAIL;
+  attr.comm_key = key.empty() ? nullptr : key_bytes.data();
+  attr.comm_key_size = key.size();
+  Open<fid_av_set> set = make_set(attr);
+  for (const fi_addr_t member : members) check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
+  return set;
+}
+
+const sharp_ops_ep* Client::extension() const {
+  void* ops = nullptr;
+  return fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0 ? static_cast<sharp_ops_ep*>(ops) : nullptr;
+}
+
+}  // namespace sharp::tools

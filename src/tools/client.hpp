@@ -1,0 +1,61 @@
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_collective.h>
+#include <sharp/ext.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// The libfabric objects that a program needs to call collectives, on any provider.
+namespace sharp::tools {
+
+// Throws std::runtime_error for a negative result, and otherwise returns it.
+ssize_t check(ssize_t result, std::string_view call);
+
+struct Closer {
+  void operator()(auto* object) const { fi_close(&object->fid); }
+  void operator()(fi_info* info) const { fi_freeinfo(info); }
+};
+
+template <class Handle>
+using Open = std::unique_ptr<Handle, Closer>;
+
+using Name = std::vector<std::byte>;
+
+struct ClientOptions {
+  std::string provider = "sharp";
+  std::string node{};  // The local address. Empty leaves it to the provider.
+  std::uint64_t caps = FI_MSG | FI_COLLECTIVE;
+  fi_threading threading = FI_THREAD_DOMAIN;
+  fi_cq_format cq_format = FI_CQ_FORMAT_CONTEXT;
+  std::uint64_t cq_bind_flags = FI_TRANSMIT | FI_RECV;
+  bool bind_eq = true;
+};
+
+// An enabled endpoint with one AV, CQ and EQ. The members close in reverse order.
+struct Client {
+  explicit Client(const ClientOptions& options);
+
+  Name name() const;
+  fi_addr_t insert(const Name& name) const;
+  Open<fid_av_set> make_set(fi_av_set_attr attr) const;
+  Open<fid_av_set> make_set(std::span<const fi_addr_t> members, std::string_view key = {}) const;
+  // Null if the provider is not sharp.
+  const sharp_ops_ep* extension() const;
+
+  Open<fi_info> info;
+  Open<fid_fabric> fabric;
+  Open<fid_eq> eq;
+  Open<fid_domain> domain;
+  Open<fid_av> av;
+  Open<fid_cq> cq;
+  Open<fid_ep> ep;
+};
+
+}  // namespace sharp::tools

@@ -1,0 +1,47 @@
+# The tools see only libfabric's public API and include/sharp. The tests share their client.
+client_includes = [public_includes, include_directories('.')]
+client_dep = declare_dependency(
+  link_with: static_library(
+    'sharp-client',
+    'client.cpp',
+    cpp_args: strict_warnings,
+    include_directories: client_includes,
+    dependencies: [libfabric, fmt],
+    override_options: ['b_lto=false'],
+  ),
+  include_directories: client_includes,
+  dependencies: [libfabric, fmt],
+)
+
+cli11 = dependency('CLI11', required: get_option('tools'), include_type: 'system')
+json = dependency('nlohmann_json', required: get_option('tools'), include_type: 'system')
+have_tools = cli11.found() and json.found()
+if not have_tools
+  subdir_done()
+endif
+
+up_from_bin = ''
+foreach part : get_option('bindir').split('/')
+  up_from_bin += '../'
+endforeach
+
+bench = executable(
+  'sharp-bench',
+  'bench/contender.cpp',
+  'bench/launcher.cpp',
+  'bench/main.cpp',
+  'bench/measurement.cpp',
+  'bench/options.cpp',
+  'bench/rendezvous.cpp',
+  'bench/report.cpp',
+  'bench/socket.cpp',
+  'bench/workload.cpp',
+  'find_provider.cpp',
+  cpp_args: strict_warnings + [
+    '-DSHARP_PROVIDER_DIR_INSTALLED="@0@"'.format(up_from_bin / provider_dir),
+    '-DSHARP_PROVIDER_DIR_BUILT="../../prov"',
+  ],
+  dependencies: [client_dep, cli11, json],
+  override_options: ['b_lto=false'],
+  install: true,
+)
