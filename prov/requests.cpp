@@ -22,8 +22,9 @@ bool is_known(fi_op op) {
   return static_cast<std::size_t>(op) < kReduceOps;
 }
 
-bool is_supported(fi_datatype datatype, fi_op op) {
-  return is_known(datatype) && is_known(op) && kernels().find(static_cast<DataType>(datatype), static_cast<ReduceOp>(op)) != nullptr;
+Kernel find_kernel(fi_datatype datatype, fi_op op) {
+  if (!is_known(datatype) || !is_known(op)) return nullptr;
+  return kernels().find(static_cast<DataType>(datatype), static_cast<ReduceOp>(op));
 }
 
 [[noreturn, gnu::cold]] void refuse_reduction(fi_datatype datatype, fi_op op) {
@@ -35,9 +36,10 @@ bool is_supported(fi_datatype datatype, fi_op op) {
 }  // namespace
 
 Request make_allreduce(const void* input, void* output, std::size_t count, fi_datatype datatype, fi_op op) {
-  if (!is_supported(datatype, op)) refuse_reduction(datatype, op);
+  const Kernel kernel = find_kernel(datatype, op);
+  if (kernel == nullptr) refuse_reduction(datatype, op);
   const Request request{Collective::allreduce, static_cast<DataType>(datatype), static_cast<ReduceOp>(op), count,
-                        static_cast<const std::byte*>(input), static_cast<std::byte*>(output)};
+                        static_cast<const std::byte*>(input), static_cast<std::byte*>(output), kernel};
   if (count > kMaxBytes || request.bytes() > kMaxBytes) {
     refuse(FI_EMSGSIZE, "fi_allreduce: a count of {} {} is more than memory can hold", count, info(request.type).name);
   }
@@ -66,7 +68,7 @@ int query_collective(fid_domain* /*domain*/, fi_collective_op coll, fi_collectiv
 
   if (coll == FI_BARRIER) {
     attr->datatype_attr = {.count = 0, .size = 0};
-  } else if (coll == FI_ALLREDUCE && is_supported(attr->datatype, attr->op)) {
+  } else if (coll == FI_ALLREDUCE && find_kernel(attr->datatype, attr->op) != nullptr) {
     const std::size_t size = info(static_cast<DataType>(attr->datatype)).size;
     attr->datatype_attr = {.count = kMaxBytes / size, .size = size};
   } else {

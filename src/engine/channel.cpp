@@ -10,13 +10,13 @@ Tier eager_tier(std::size_t size) {
   return size <= kShortLimit ? Tier::short_inline : Tier::bcopy;
 }
 
-[[noreturn, gnu::cold]] void throw_lane_failure(Status status, Rank peer, LaneKind lane) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_lane_failure(Status status, Rank peer, LaneKind lane) {
   throw Error(status, "the {} lane to rank {} reports: {}", name(lane), peer, describe(status));
 }
 
 }  // namespace
 
-void discard(Message& message) {
+[[gnu::noinline]] void discard(Message& message) {
   if (Envelope::of(message).kind() == MessageKind::ready && message.size == sizeof(Ticket)) {
     message.from->decline(load<Ticket>(message.payload().data()));
   }
@@ -107,7 +107,7 @@ bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket, Comp
   return accepted(post(from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh, completion), from);
 }
 
-bool Channel::has_landed(Rank from, std::size_t size, const Completion& completion) {
+[[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size, const Completion& completion) {
   if (completion.pending > 0 && completion.status == Status::ok) return false;
   record(from, Direction::receive, Tier::zcopy, size, completion.status);
   return accepted(completion.status, from);
@@ -166,7 +166,7 @@ bool Channel::take(Rank from, std::uint32_t route, std::size_t size, Message& me
   return true;
 }
 
-bool Channel::take_parcel(const Link& from, std::uint32_t route, Message& message) {
+[[gnu::noinline]] bool Channel::take_parcel(const Link& from, std::uint32_t route, Message& message) {
   for (Parcel** at = &parcels_; *at != nullptr; at = &(*at)->next) {
     Parcel& parcel = **at;
     if (Envelope::of(parcel.message).route() == route && parcel.message.from == &from) {
@@ -185,7 +185,7 @@ void Channel::add_credits(const Envelope& envelope) {
 }
 
 // A failure here is not this collective's: the member may have finished and gone.
-void Channel::return_credits(Rank to, StreamIndex stream) {
+[[gnu::noinline]] void Channel::return_credits(Rank to, StreamIndex stream) {
   if (post(to, stream, MessageKind::credit, {}, Payload::fresh, board_->unwatched) == Status::again) {
     credits_refused_ = true;
   }

@@ -69,12 +69,10 @@ bool Engine::submit(Group& group, const Request& request, void* context, bool re
   group.submit(request, context, reports_success);
   if (was_active) return true;
 
-  active_.push_back(&group);
-  active_on_setup_lane_ += uses_setup_lane(group);
   group.advance();
-  if (!group.has_work()) {
-    active_.pop_back();
-    active_on_setup_lane_ -= uses_setup_lane(group);
+  if (group.has_work()) {
+    active_.push_back(&group);
+    active_on_setup_lane_ += uses_setup_lane(group);
   }
   return true;
 }
@@ -90,7 +88,7 @@ Activity Engine::progress() {
   return active_.empty() && !is_joining() ? Activity::none : Activity::waiting;
 }
 
-void Engine::deliver(Message& message) {
+[[gnu::noinline]] void Engine::deliver(Message& message) {
   const Envelope envelope = Envelope::of(message);
   if (envelope.group == kNoGroup) {
     mail_.deliver(message);
@@ -160,7 +158,7 @@ void Engine::report(PendingJoin& pending, const Error* failure) {
 
 // Waiting steps read only the links that they need. This reads the rest, so that messages for idle
 // groups never block those behind them.
-void Engine::tick() {
+[[gnu::noinline]] void Engine::tick() {
   bool slots_wanted = false;
   lanes_.for_each([&](Lane& lane) {
     lane.poll(*this);

@@ -6,7 +6,7 @@ namespace sharp {
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request, const Plan& plan, std::size_t transfer_size) {
   const DataTypeInfo& type = info(request.type);
-  job_ = {&channel, &scratch, &plan, kernels().find(request.type, request.op), request.input, request.output, type.size, type.floating};
+  job_ = {&channel, &scratch, &plan, request.kernel, request.input, request.output, type.size, type.floating};
   count_ = request.count;
   chunk_ = request.bytes() <= transfer_size ? count_ : plan.layout.chunk_elements(transfer_size, type.size);
   begin_chunk(0, 0);
@@ -19,6 +19,13 @@ void Executor::begin_chunk(StreamIndex stream, std::size_t first) {
 }
 
 bool Executor::run() {
+  if (chunk_ < count_) return run_pipeline();
+  if (!streams_[0].run()) return false;
+  busy_ = 0;
+  return true;
+}
+
+bool Executor::run_pipeline() {
   for (StreamIndex stream = 0; busy_ >> stream != 0; ++stream) {
     if (!is_busy(stream) || !streams_[stream].run()) continue;
     busy_ &= ~(1U << stream);

@@ -31,6 +31,7 @@ class Executor : Pinned {
 
  private:
   bool is_busy(StreamIndex stream) const { return (busy_ >> stream & 1) != 0; }
+  bool run_pipeline();
   void begin_chunk(StreamIndex stream, std::size_t first);
 
   Job job_{};

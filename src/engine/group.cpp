@@ -57,7 +57,7 @@ bool Group::run_head() {
   return true;
 }
 
-bool Group::fail_head() {
+[[gnu::cold]] bool Group::fail_head() {
   channel_.close();
   if (executor_ != nullptr) {
     if (!std::exchange(canceled_, true)) executor_->cancel();
@@ -114,7 +114,7 @@ void Group::abandon(const Error& reason) {
   fail_from(sequence_, reason);
 }
 
-void Group::fail_here(Status status, std::string_view what) {
+[[gnu::cold]] void Group::fail_here(Status status, std::string_view what) {
   const Error error(status, "{} failed: {}", describe_head(), what);
   services_->platform->warn(error.what());
   fail_from(sequence_, error);

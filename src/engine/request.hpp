@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/digest.hpp"
-#include "reduce/types.hpp"
+#include "reduce/kernels.hpp"
 
 namespace sharp {
 
@@ -26,6 +26,7 @@ struct Request {
   std::size_t count = 0;
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
+  Kernel kernel = nullptr;  // For the type and op.
 
   std::size_t bytes() const { return count * info(type).size; }
 

@@ -1,22 +1,34 @@
 #include "engine/stream.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "reduce/float_environment.hpp"
 
 namespace sharp {
+namespace {
+
+[[noreturn, gnu::cold, gnu::noinline]] void throw_send_failure(Status status) {
+  throw Error(status, "a send failed: {}", describe(status));
+}
+
+}  // namespace
 
 void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count) {
   job_ = &job;
   cursor_ = Cursor(*job.plan);
   index_ = index;
-  first_ = first;
+  chunk_ = {first * job.element_size, count, count * job.element_size};
   const std::uint32_t blocks = job.plan->layout.blocks;
-  per_block_ = blocks == 1 ? count : count / blocks;  // Spares short messages the division.
-  longer_blocks_ = count - per_block_ * blocks;
+  undivided_ = blocks == 1;
+  if (undivided_) return;
+  per_block_ = count / blocks;
+  longer_blocks_ = count % blocks;
 }
 
-bool Stream::run() {
+// Inlining the channel into this one loop shortens the path of small messages. What only long
+// messages and failures need is marked to stay out of it.
+[[gnu::flatten]] bool Stream::run() {
   for (; !cursor_.done(); cursor_.advance()) {
     const Step& step = cursor_.step();
     switch (step.action) {
@@ -38,11 +50,12 @@ bool Stream::run() {
 }
 
 Stream::Extent Stream::extent() const {
+  if (undivided_) return chunk_;
   const auto start_of = [&](std::size_t block) { return block * per_block_ + std::min(block, longer_blocks_); };
   const Blocks blocks = cursor_.blocks();
   const std::size_t start = start_of(blocks.first);
   const std::size_t count = start_of(blocks.first + blocks.count) - start;
-  return {(first_ + start) * job_->element_size, count, count * job_->element_size};
+  return {chunk_.offset + start * job_->element_size, count, count * job_->element_size};
 }
 
 bool Stream::open(const Step& step) {
@@ -58,19 +71,18 @@ bool Stream::open(const Step& step) {
   receive.completion = {};
   receive.message.lender = nullptr;
   receive.state = Receive::State::eager;
-  if (job_->channel->is_eager(receive.from, receive.size)) return true;
-
-  opening_ = true;
-  receive.state = Receive::State::to_expose;
-  if (receive.borrowed) {
-    receive.scratch = &job_->scratch->take();
-    receive.target = receive.scratch->reserve(receive.size).data();
-  }
-  return open_bulk(receive);
+  return job_->channel->is_eager(receive.from, receive.size) || open_bulk(receive);
 }
 
-bool Stream::open_bulk(Receive& receive) {
+[[gnu::noinline]] bool Stream::open_bulk(Receive& receive) {
   Channel& channel = *job_->channel;
+  if (!std::exchange(opening_, true)) {
+    receive.state = Receive::State::to_expose;
+    if (receive.borrowed) {
+      receive.scratch = &job_->scratch->take();
+      receive.target = receive.scratch->reserve(receive.size).data();
+    }
+  }
   if (receive.state == Receive::State::to_expose) {
     if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion, receive.ticket)) return false;
     receive.state = Receive::State::to_announce;
@@ -100,7 +112,7 @@ bool Stream::send(const Step& step) {
   return true;
 }
 
-bool Stream::put(Rank to, Bytes data) {
+[[gnu::noinline]] bool Stream::put(Rank to, Bytes data) {
   if (!ticket_) {
     Ticket ticket;
     if (!job_->channel->take_ticket(to, index_, ticket)) return false;
@@ -119,7 +131,7 @@ bool Stream::wait() {
     any_borrowed |= receive.borrowed;
   }
   if (sends_.status != Status::ok) [[unlikely]] {
-    throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
+    throw_send_failure(sends_.status);
   }
   if (!finished || sends_.pending > 0) return false;
   if (!any_borrowed) receive_count_ = 0;

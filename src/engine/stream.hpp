@@ -78,7 +78,8 @@ class Stream {
   const Job* job_ = nullptr;
   Cursor cursor_;
   StreamIndex index_ = 0;
-  std::size_t first_ = 0;
+  Extent chunk_{};
+  bool undivided_ = true;  // It is a single block, as short messages are.
   std::size_t per_block_ = 0;     // Elements.
   std::size_t longer_blocks_ = 0;  // The first so many have one more.
 

@@ -9,9 +9,4 @@ KernelTable::KernelTable() : instruction_set_(install_vector_kernels(*this)) {
   install_scalar_kernels(*this);
 }
 
-const KernelTable& kernels() {
-  static const KernelTable table;
-  return table;
-}
-
 }  // namespace sharp

@@ -49,6 +49,9 @@ class KernelTable {
 };
 
 // The table for this machine.
-const KernelTable& kernels();
+inline const KernelTable& kernels() {
+  static const KernelTable table;
+  return table;
+}
 
 }  // namespace sharp
