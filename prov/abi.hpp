@@ -1,8 +1,8 @@
 #pragma once
 
 // All that the provider relies on beyond the headers that it was built with: libfabric's private
-// flags, and the parts of newer releases that an older build must know. test/info_test.cpp and
-// test/queue_test.cpp try each on the library that they run with.
+// flags, and the parts of newer releases that an older build must know. The tests under
+// test/api try each on the library that they run with.
 
 #include <rdma/fabric.h>
 #include <rdma/fi_eq.h>
@@ -34,7 +34,8 @@ inline constexpr std::uint32_t kInnerVersion = FI_VERSION(1, 17);
 // Error entries gained err_data_size in 1.5, and those of a CQ then gained src_addr in 1.20.
 inline constexpr std::uint32_t kErrDataSizeSince = FI_VERSION(1, 5);
 inline constexpr std::uint32_t kErrSourceSince = FI_VERSION(1, 20);
-inline constexpr std::size_t kErrSourceOffset = offsetof(fi_cq_err_entry, err_data_size) + sizeof(std::size_t);
+inline constexpr std::size_t kErrSourceOffset =
+    offsetof(fi_cq_err_entry, err_data_size) + sizeof(std::size_t);
 
 // Room for a CQ error entry of any release.
 struct CqErrorSpace {

@@ -22,7 +22,8 @@ constexpr int kMrScalable = 2;
 
 // A context's own list of capabilities may be the only one.
 std::uint64_t granted_caps(const fi_info& hints) {
-  std::uint64_t caps = hints.caps | hints.tx_attr->caps | hints.rx_attr->caps | hints.domain_attr->caps;
+  std::uint64_t caps =
+      hints.caps | hints.tx_attr->caps | hints.rx_attr->caps | hints.domain_attr->caps;
   if (caps == 0) caps = kCaps & ~kReachCaps;
   if ((caps & kPrimaryCaps) == 0) caps |= kPrimaryCaps;
   if ((hints.caps & kDirections) == 0) caps |= kDirections;
@@ -44,17 +45,26 @@ void check_hints(const fi_info& hints) {
     std::array<char, 512> names{};
     offer_only_if(false, fi_tostr_r(names.data(), names.size(), &missing, FI_TYPE_CAPS));
   }
-  offer_only_if(endpoint.type == FI_EP_UNSPEC || endpoint.type == FI_EP_RDM, "endpoints other than FI_EP_RDM");
-  offer_only_if(domain.data_progress != FI_PROGRESS_AUTO && domain.control_progress != FI_PROGRESS_AUTO, "FI_PROGRESS_AUTO");
-  offer_only_if(endpoint.tx_ctx_cnt <= 1 && endpoint.rx_ctx_cnt <= 1 && domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1 &&
-                    domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "scalable or shared contexts");
+  offer_only_if(endpoint.type == FI_EP_UNSPEC || endpoint.type == FI_EP_RDM,
+                "endpoints other than FI_EP_RDM");
+  offer_only_if(
+      domain.data_progress != FI_PROGRESS_AUTO && domain.control_progress != FI_PROGRESS_AUTO,
+      "FI_PROGRESS_AUTO");
+  offer_only_if(endpoint.tx_ctx_cnt <= 1 && endpoint.rx_ctx_cnt <= 1 && domain.max_ep_tx_ctx <= 1 &&
+                    domain.max_ep_rx_ctx <= 1 && domain.max_ep_stx_ctx == 0 &&
+                    domain.max_ep_srx_ctx == 0,
+                "scalable or shared contexts");
   offer_only_if(endpoint.auth_key_size == 0 && domain.auth_key_size == 0, "authorization keys");
   offer_only_if(domain.cntr_cnt == 0, "counters");
   offer_only_if(hints.tx_attr->rma_iov_limit == 0, "remote memory access");
-  offer_only_if(domain.mr_iov_limit <= kMaxRegionIovs && domain.mr_key_size <= sizeof(std::uint64_t), "such large memory regions or keys");
+  offer_only_if(
+      domain.mr_iov_limit <= kMaxRegionIovs && domain.mr_key_size <= sizeof(std::uint64_t),
+      "such large memory regions or keys");
   offer_only_if(domain.max_err_data <= ErrorText::kMaxSize, "that much error data");
-  offer_only_if(hints.tx_attr->comp_order == 0 && hints.rx_attr->comp_order == 0, "ordered completions");
-  offer_only_if((caps & FI_COLLECTIVE) == 0 || (endpoint.mem_tag_format & kReservedTagBit) == 0, "tag bit 63 together with FI_COLLECTIVE");
+  offer_only_if(hints.tx_attr->comp_order == 0 && hints.rx_attr->comp_order == 0,
+                "ordered completions");
+  offer_only_if((caps & FI_COLLECTIVE) == 0 || (endpoint.mem_tag_format & kReservedTagBit) == 0,
+                "tag bit 63 together with FI_COLLECTIVE");
 }
 
 InfoPtr make_inner_hints(const fi_info& hints) {
@@ -101,7 +111,8 @@ void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
   if (hints.ep_attr->mem_tag_format != 0) {
     endpoint.mem_tag_format = hints.ep_attr->mem_tag_format;
-  } else if ((entry.caps & FI_COLLECTIVE) != 0 && (endpoint.mem_tag_format & kReservedTagBit) != 0) {
+  } else if ((entry.caps & FI_COLLECTIVE) != 0 &&
+             (endpoint.mem_tag_format & kReservedTagBit) != 0) {
     endpoint.mem_tag_format >>= 1;
   }
 

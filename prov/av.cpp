@@ -14,14 +14,19 @@ fi_ops* AddressVector::fid_ops() {
   return &ops;
 }
 
-AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context) : fid_av{}, domain_(domain) {
+AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context)
+    : fid_av{}, domain_(domain) {
   if (attr.name != nullptr || (attr.flags & ~FI_SYMMETRIC) != 0) {
-    throw Declined(FI_ENOSYS, "fi_av_open: shared and asynchronous address vectors are not supported");
+    throw Declined(FI_ENOSYS,
+                   "fi_av_open: shared and asynchronous address vectors are not supported");
   }
-  if (attr.type > FI_AV_TABLE) refuse(FI_EINVAL, "fi_av_open: the type is neither FI_AV_MAP nor FI_AV_TABLE");
+  if (attr.type > FI_AV_TABLE)
+    refuse(FI_EINVAL, "fi_av_open: the type is neither FI_AV_MAP nor FI_AV_TABLE");
   fi_av_attr inner_attr = attr;
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
-  inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) { return fi_av_open(&domain.inner(), &inner_attr, out, nullptr); });
+  inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) {
+    return fi_av_open(&domain.inner(), &inner_attr, out, nullptr);
+  });
 
   static constinit fi_ops_av table = [] {
     auto t = sized_table<fi_ops_av>();
@@ -31,7 +36,9 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
     t.remove = Method<&AddressVector::remove>::call;
     t.lookup = Method<&AddressVector::lookup>::call;
     t.av_set = Method<&AddressVector::open_set>::call;
-    t.straddr = [](fid_av* av, auto... args) { return fi_av_straddr(&object_of<AddressVector>(av).inner(), args...); };
+    t.straddr = [](fid_av* av, auto... args) {
+      return fi_av_straddr(&object_of<AddressVector>(av).inner(), args...);
+    };
     return t;
   }();
   fid = {FI_CLASS_AV, context, fid_ops()};
@@ -45,8 +52,10 @@ int AddressVector::close() {
 }
 
 template <class Insert>
-int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, Insert insert) {
-  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) refuse(FI_EBADFLAGS, "fi_av_insert: flags {:#x} are not supported", flags);
+int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
+                          Insert insert) {
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0)
+    refuse(FI_EBADFLAGS, "fi_av_insert: flags {:#x} are not supported", flags);
   std::vector<fi_addr_t> assigned(count, FI_ADDR_NOTAVAIL);
   const int inserted = insert(assigned.data());
   check_inner(inserted, "fi_av_insert");
@@ -57,17 +66,25 @@ int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t
   return inserted;
 }
 
-int AddressVector::insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags, void* context) {
+int AddressVector::insert(const void* names, std::size_t count, fi_addr_t* addresses,
+                          std::uint64_t flags, void* context) {
   if (count == 0) return 0;
   require_argument(names, "fi_av_insert", "addr");
-  return record(count, addresses, flags, [&](fi_addr_t* out) { return fi_av_insert(inner_.get(), names, count, out, flags, context); });
+  return record(count, addresses, flags, [&](fi_addr_t* out) {
+    return fi_av_insert(inner_.get(), names, count, out, flags, context);
+  });
 }
 
-int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* address, std::uint64_t flags, void* context) {
-  return record(1, address, flags, [&](fi_addr_t* out) { return fi_av_insertsvc(inner_.get(), node, service, out, flags, context); });
+int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* address,
+                                  std::uint64_t flags, void* context) {
+  return record(1, address, flags, [&](fi_addr_t* out) {
+    return fi_av_insertsvc(inner_.get(), node, service, out, flags, context);
+  });
 }
 
-int AddressVector::insert_symmetric(const char* node, std::size_t nodes, const char* service, std::size_t services, fi_addr_t* addresses, std::uint64_t flags, void* context) {
+int AddressVector::insert_symmetric(const char* node, std::size_t nodes, const char* service,
+                                    std::size_t services, fi_addr_t* addresses, std::uint64_t flags,
+                                    void* context) {
   return record(nodes * services, addresses, flags, [&](fi_addr_t* out) {
     return fi_av_insertsym(inner_.get(), node, nodes, service, services, out, flags, context);
   });
@@ -77,7 +94,8 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
   if (count > 0) require_argument(addresses, "fi_av_remove", "fi_addr");
   for (fi_addr_t address : std::span(addresses, count)) {
     const auto entry = insertions_.find(address);
-    if (entry == insertions_.end()) refuse(FI_EINVAL, "fi_av_remove: address {} is not in the AV", address);
+    if (entry == insertions_.end())
+      refuse(FI_EINVAL, "fi_av_remove: address {} is not in the AV", address);
     check_inner(fi_av_remove(inner_.get(), &address, 1, flags), "fi_av_remove");
     if (--entry->second > 0) continue;
     insertions_.erase(entry);
@@ -101,7 +119,8 @@ int AddressVector::open_set(fi_av_set_attr* attr, fid_av_set** set, void* contex
 
 std::vector<fi_addr_t> AddressVector::addresses_between(fi_addr_t first, fi_addr_t last) const {
   std::vector<fi_addr_t> addresses;
-  for (auto entry = insertions_.lower_bound(first); entry != insertions_.end() && entry->first <= last; ++entry) {
+  for (auto entry = insertions_.lower_bound(first);
+       entry != insertions_.end() && entry->first <= last; ++entry) {
     addresses.push_back(entry->first);
   }
   return addresses;

@@ -26,9 +26,13 @@ class AddressVector : public fid_av, public Shared {
   DomainLock& mutex() const { return *domain_->lock(); }
 
   int close();
-  int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags, void* context);
-  int insert_service(const char* node, const char* service, fi_addr_t* address, std::uint64_t flags, void* context);
-  int insert_symmetric(const char* node, std::size_t nodes, const char* service, std::size_t services, fi_addr_t* addresses, std::uint64_t flags, void* context);
+  int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
+             void* context);
+  int insert_service(const char* node, const char* service, fi_addr_t* address, std::uint64_t flags,
+                     void* context);
+  int insert_symmetric(const char* node, std::size_t nodes, const char* service,
+                       std::size_t services, fi_addr_t* addresses, std::uint64_t flags,
+                       void* context);
   int remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags);
   int lookup(fi_addr_t address, void* name, std::size_t* size);
   int open_set(fi_av_set_attr* attr, fid_av_set** set, void* context);

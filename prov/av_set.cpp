@@ -13,7 +13,8 @@ fi_ops* AddressSet::fid_ops() {
 AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)
     : fid_av_set{}, av_(av), coll_addr_(new_coll_addr(0)) {
   if ((attr.flags & ~(FI_UNIVERSE | FI_BARRIER_SET | FI_ALLREDUCE_SET)) != 0) {
-    refuse(FI_EOPNOTSUPP, "fi_av_set: flags {:#x} ask for more than barrier and allreduce", attr.flags);
+    refuse(FI_EOPNOTSUPP, "fi_av_set: flags {:#x} ask for more than barrier and allreduce",
+           attr.flags);
   }
   if (attr.comm_key_size > 0) {
     require_argument(attr.comm_key, "fi_av_set", "comm_key");
@@ -46,17 +47,21 @@ void AddressSet::fill(const fi_av_set_attr& attr) {
   const fi_addr_t end = attr.end_addr;
   if (start == FI_ADDR_NOTAVAIL && end == FI_ADDR_NOTAVAIL) return;
   if (end == FI_ADDR_NOTAVAIL || start > end || attr.stride == 0) {
-    refuse(FI_EINVAL, "fi_av_set: a range needs start_addr <= end_addr and a stride, and an empty set needs FI_ADDR_NOTAVAIL for both");
+    refuse(FI_EINVAL,
+           "fi_av_set: a range needs start_addr <= end_addr and a stride, and an empty set needs "
+           "FI_ADDR_NOTAVAIL for both");
   }
   for (const fi_addr_t address : av_->addresses_between(start, end)) {
     if ((address - start) % attr.stride == 0) append(address);
   }
   if (attr.count > 0 && members_.size() > attr.count) {
-    refuse(FI_EINVAL, "fi_av_set: the range holds {} addresses, but count is {}", members_.size(), attr.count);
+    refuse(FI_EINVAL, "fi_av_set: the range holds {} addresses, but count is {}", members_.size(),
+           attr.count);
   }
 }
 
-const AddressSet& AddressSet::from_argument(const fid_av_set* set, const AddressVector& av, const char* call) {
+const AddressSet& AddressSet::from_argument(const fid_av_set* set, const AddressVector& av,
+                                            const char* call) {
   require_argument(set, call, "the AV set");
   if (!is_a<AddressSet>(&set->fid) || static_cast<const AddressSet*>(set)->av_.get() != &av) {
     refuse(FI_EINVAL, "{}: the AV set belongs to another AV", call);
@@ -79,11 +84,13 @@ bool AddressSet::append(fi_addr_t address) {
 
 template <class Predicate>
 void AddressSet::remove_if(Predicate predicate) {
-  std::erase_if(members_, [&](fi_addr_t address) { return predicate(address) && index_.erase(address) > 0; });
+  std::erase_if(members_,
+                [&](fi_addr_t address) { return predicate(address) && index_.erase(address) > 0; });
 }
 
 int AddressSet::unite(const fid_av_set* other) {
-  for (const fi_addr_t address : from_argument(other, *av_, "fi_av_set_union").members()) append(address);
+  for (const fi_addr_t address : from_argument(other, *av_, "fi_av_set_union").members())
+    append(address);
   return 0;
 }
 
@@ -100,18 +107,22 @@ int AddressSet::subtract(const fid_av_set* other) {
 }
 
 int AddressSet::insert(fi_addr_t address) {
-  if (!av_->contains(address)) refuse(FI_EINVAL, "fi_av_set_insert: address {} is not in the AV", address);
-  if (!append(address)) refuse(FI_EINVAL, "fi_av_set_insert: address {} is in the set already", address);
+  if (!av_->contains(address))
+    refuse(FI_EINVAL, "fi_av_set_insert: address {} is not in the AV", address);
+  if (!append(address))
+    refuse(FI_EINVAL, "fi_av_set_insert: address {} is in the set already", address);
   return 0;
 }
 
 int AddressSet::remove(fi_addr_t address) {
-  if (index_.erase(address) == 0) refuse(FI_EINVAL, "fi_av_set_remove: address {} is not in the set", address);
+  if (index_.erase(address) == 0)
+    refuse(FI_EINVAL, "fi_av_set_remove: address {} is not in the set", address);
   std::erase(members_, address);
   return 0;
 }
 
-int AddressSet::get_address(fi_addr_t* coll_addr) {  // NOLINT(readability-make-member-function-const)
+int AddressSet::get_address(
+    fi_addr_t* coll_addr) {  // NOLINT(readability-make-member-function-const)
   require_argument(coll_addr, "fi_av_set_addr", "coll_addr");
   *coll_addr = coll_addr_;
   return 0;

@@ -23,7 +23,8 @@ class AddressSet : public fid_av_set, Pinned {
   DomainLock& mutex() const { return av_->mutex(); }
 
   // A set that the application passes as an argument, which must be one of `av`.
-  static const AddressSet& from_argument(const fid_av_set* set, const AddressVector& av, const char* call);
+  static const AddressSet& from_argument(const fid_av_set* set, const AddressVector& av,
+                                         const char* call);
 
   int close();
   int unite(const fid_av_set* other);

@@ -36,10 +36,15 @@ Entry error_entry(const Error& failure) {
 
 }  // namespace
 
-std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info, fi_peer_transfer_context* transfers, Owner owner, Platform& platform, const Settings& settings) {
-  if ((info.mode & FI_PEER_TRANSFER) == 0) refuse(FI_EINVAL, "fi_endpoint: the collective endpoint needs the mode FI_PEER_TRANSFER");
+std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info,
+                                                             fi_peer_transfer_context* transfers,
+                                                             Owner owner, Platform& platform,
+                                                             const Settings& settings) {
+  if ((info.mode & FI_PEER_TRANSFER) == 0)
+    refuse(FI_EINVAL, "fi_endpoint: the collective endpoint needs the mode FI_PEER_TRANSFER");
   if (transfers == nullptr || transfers->size < sizeof *transfers || transfers->ep == nullptr) {
-    refuse(FI_EINVAL, "fi_endpoint: the context must be a fi_peer_transfer_context with the owner's endpoint");
+    refuse(FI_EINVAL,
+           "fi_endpoint: the context must be a fi_peer_transfer_context with the owner's endpoint");
   }
 
   static constinit fi_ops_transfer_peer callbacks = [] {
@@ -47,13 +52,15 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
     // The last argument is an address or a pointer to one, depending on the release.
     t.complete = [](fid_ep* peer, fi_cq_tagged_entry* entry, auto /*source*/) {
       return guarded([&]() -> ssize_t {
-        object_of<CollectiveEndpoint>(peer).peer_lane_->complete(entry->op_context, entry->len, Status::ok);
+        object_of<CollectiveEndpoint>(peer).peer_lane_->complete(entry->op_context, entry->len,
+                                                                 Status::ok);
         return 0;
       });
     };
     t.comperr = [](fid_ep* peer, fi_cq_err_entry* entry) {
       return guarded([&]() -> ssize_t {
-        object_of<CollectiveEndpoint>(peer).peer_lane_->complete(entry->op_context, 0, status_of_transfer(entry->err));
+        object_of<CollectiveEndpoint>(peer).peer_lane_->complete(entry->op_context, 0,
+                                                                 status_of_transfer(entry->err));
         return 0;
       });
     };
@@ -64,15 +71,19 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
   const std::uint64_t name = own_name(*transfers->ep, info.addr_format);
   const fi_info& owner_info = transfers->info != nullptr ? *transfers->info : info;
   auto lane = std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol);
-  return std::unique_ptr<CollectiveEndpoint>(new CollectiveEndpoint(info, std::move(owner), name, std::move(lane), platform, settings));
+  return std::unique_ptr<CollectiveEndpoint>(
+      new CollectiveEndpoint(info, std::move(owner), name, std::move(lane), platform, settings));
 }
 
-CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane, Platform& platform, const Settings& settings)
+CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name,
+                                       std::unique_ptr<PeerLane> peer_lane, Platform& platform,
+                                       const Settings& settings)
     : fid_ep{},
       owner_(std::move(owner)),
       addr_format_(info.addr_format),
       name_(name),
-      reports_every_success_(!owner_.selective_completion || (info.tx_attr->op_flags & FI_COMPLETION) != 0),
+      reports_every_success_(!owner_.selective_completion ||
+                             (info.tx_attr->op_flags & FI_COMPLETION) != 0),
       peer_lane_(peer_lane.get()),
       engine_(platform, settings, Lanes(platform, settings, std::move(peer_lane)), *this) {
   fid.fclass = FI_CLASS_EP;
@@ -92,19 +103,27 @@ ssize_t CollectiveEndpoint::barrier2(fi_addr_t coll_addr, std::uint64_t flags, v
   return submit({}, coll_addr, flags, context, "fi_barrier2");
 }
 
-ssize_t CollectiveEndpoint::allreduce(const void* input, std::size_t count, void* /*input_desc*/, void* output, void* /*output_desc*/, fi_addr_t coll_addr, fi_datatype datatype, fi_op op, std::uint64_t flags, void* context) {
-  return submit(make_allreduce(input, output, count, datatype, op), coll_addr, flags, context, "fi_allreduce");
+ssize_t CollectiveEndpoint::allreduce(const void* input, std::size_t count, void* /*input_desc*/,
+                                      void* output, void* /*output_desc*/, fi_addr_t coll_addr,
+                                      fi_datatype datatype, fi_op op, std::uint64_t flags,
+                                      void* context) {
+  return submit(make_allreduce(input, output, count, datatype, op), coll_addr, flags, context,
+                "fi_allreduce");
 }
 
-ssize_t CollectiveEndpoint::submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags, void* context, const char* call) {
+ssize_t CollectiveEndpoint::submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags,
+                                   void* context, const char* call) {
   if (flags != 0) check_collective_flags(flags, call);
   const bool reports_success = reports_every_success_ || (flags & FI_COMPLETION) != 0;
-  return engine_.submit(joined_group(coll_addr, call), request, context, reports_success) ? 0 : -FI_EAGAIN;
+  return engine_.submit(joined_group(coll_addr, call), request, context, reports_success)
+             ? 0
+             : -FI_EAGAIN;
 }
 
 void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexcept {
   if (failure == nullptr) {
-    owner_.cq->owner_ops->write(owner_.cq, context, FI_COLLECTIVE, 0, nullptr, 0, 0, FI_ADDR_NOTAVAIL);
+    owner_.cq->owner_ops->write(owner_.cq, context, FI_COLLECTIVE, 0, nullptr, 0, 0,
+                                FI_ADDR_NOTAVAIL);
     return;
   }
   auto entry = error_entry<fi_cq_err_entry>(*failure);
@@ -113,26 +132,37 @@ void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexce
   owner_.cq->owner_ops->writeerr(owner_.cq, &entry);
 }
 
-fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq, void* context) {
-  if (members.size() > kMaxMembers) refuse(FI_EMSGSIZE, "fi_join_collective: a group has at most {} members", kMaxMembers);
+fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq,
+                                 void* context) {
+  if (members.size() > kMaxMembers)
+    refuse(FI_EMSGSIZE, "fi_join_collective: a group has at most {} members", kMaxMembers);
   std::vector<MemberAddress> named;
   std::unordered_set<std::uint64_t> names;
   for (const fi_addr_t address : members) {
     named.push_back({name_at(*owner_.av, address, addr_format_), address});
-    if (!names.insert(named.back().name).second) refuse(FI_EINVAL, "fi_join_collective: address {} names an endpoint that is in the set already", address);
+    if (!names.insert(named.back().name).second)
+      refuse(FI_EINVAL,
+             "fi_join_collective: address {} names an endpoint that is in the set already",
+             address);
   }
   const auto self = std::ranges::find(named, name_, &MemberAddress::name);
-  if (self == named.end()) refuse(FI_EINVAL, "fi_join_collective: this endpoint is not a member of the AV set, and only members may join");
+  if (self == named.end())
+    refuse(FI_EINVAL,
+           "fi_join_collective: this endpoint is not a member of the AV set, and only members may "
+           "join");
 
   if (gaps_.empty()) {
-    if (groups_.size() == kMaxGroups) refuse(FI_ENOSPC, "fi_join_collective: an endpoint has at most {} groups", kMaxGroups);
+    if (groups_.size() == kMaxGroups)
+      refuse(FI_ENOSPC, "fi_join_collective: an endpoint has at most {} groups", kMaxGroups);
     groups_.push_back(nullptr);
     gaps_.reserve(groups_.capacity());
     gaps_.push_back(groups_.size() - 1);
   }
-  auto multicast = std::make_unique<Multicast>(*this, owner_.lock, new_coll_addr(gaps_.back()), context);
+  auto multicast =
+      std::make_unique<Multicast>(*this, owner_.lock, new_coll_addr(gaps_.back()), context);
   eq_ = &eq;
-  multicast->group = &engine_.join(named, static_cast<Rank>(self - named.begin()), key, multicast.get());
+  multicast->group =
+      &engine_.join(named, static_cast<Rank>(self - named.begin()), key, multicast.get());
   groups_[gaps_.back()] = multicast.get();
   gaps_.pop_back();
   return *multicast.release();
@@ -167,10 +197,16 @@ Multicast* CollectiveEndpoint::find(fi_addr_t coll_addr) const {
 Group& CollectiveEndpoint::joined_group(fi_addr_t coll_addr, const char* call) const {
   const Multicast* multicast = find(coll_addr);
   if (multicast == nullptr) {
-    refuse(FI_EINVAL, "{}: coll_addr {:#x} is not an open group of this endpoint; pass fi_mc_addr() of one that it has joined", call, coll_addr);
+    refuse(FI_EINVAL,
+           "{}: coll_addr {:#x} is not an open group of this endpoint; pass fi_mc_addr() of one "
+           "that it has joined",
+           call, coll_addr);
   }
   if (multicast->state != Multicast::State::joined) {
-    refuse(FI_EOPBADSTATE, "{}: the group's join has {}", call, multicast->state == Multicast::State::failed ? "failed" : "not completed; wait for FI_JOIN_COMPLETE");
+    refuse(FI_EOPBADSTATE, "{}: the group's join has {}", call,
+           multicast->state == Multicast::State::failed
+               ? "failed"
+               : "not completed; wait for FI_JOIN_COMPLETE");
   }
   return *multicast->group;
 }

@@ -34,7 +34,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   };
 
   // `info` must have the mode FI_PEER_TRANSFER. Throws Refusal.
-  static std::unique_ptr<CollectiveEndpoint> open(const fi_info& info, fi_peer_transfer_context* transfers, Owner owner, Platform& platform, const Settings& settings);
+  static std::unique_ptr<CollectiveEndpoint> open(const fi_info& info,
+                                                  fi_peer_transfer_context* transfers, Owner owner,
+                                                  Platform& platform, const Settings& settings);
 
   // The owner first calls announce_closing(), and then drops all of this endpoint's transfers.
   ~CollectiveEndpoint() override;
@@ -42,7 +44,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   ssize_t barrier(fi_addr_t coll_addr, void* context);
   ssize_t barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context);
-  ssize_t allreduce(const void* input, std::size_t count, void* input_desc, void* output, void* output_desc, fi_addr_t coll_addr, fi_datatype datatype, fi_op op, std::uint64_t flags, void* context);
+  ssize_t allreduce(const void* input, std::size_t count, void* input_desc, void* output,
+                    void* output_desc, fi_addr_t coll_addr, fi_datatype datatype, fi_op op,
+                    std::uint64_t flags, void* context);
 
   // fi_peer(3) gives an AV set's members but not its key, so the owner passes both.
   fid_mc& join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq, void* context);
@@ -58,9 +62,12 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   Engine& engine() { return engine_; }
 
  private:
-  CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane, Platform& platform, const Settings& settings);
+  CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name,
+                     std::unique_ptr<PeerLane> peer_lane, Platform& platform,
+                     const Settings& settings);
 
-  ssize_t submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags, void* context, const char* call);
+  ssize_t submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags, void* context,
+                 const char* call);
   void on_joined(void* context, const Error* failure) noexcept override;
   void on_finished(void* context, const Error* failure) noexcept override;
 

@@ -32,9 +32,14 @@ fi_ops* CompletionQueue::fid_ops() {
 }
 
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context)
-    : fid_cq{}, domain_(domain), lock_(domain.lock().get()), entry_size_(entry_size(attr.format)), entries_(kInitialEntries) {
+    : fid_cq{},
+      domain_(domain),
+      lock_(domain.lock().get()),
+      entry_size_(entry_size(attr.format)),
+      entries_(kInitialEntries) {
   check_wait_object(attr.wait_obj, "fi_cq_open");
-  if ((attr.flags & ~FI_AFFINITY) != 0) refuse(FI_EINVAL, "fi_cq_open: flags {:#x} are not supported", attr.flags);
+  if ((attr.flags & ~FI_AFFINITY) != 0)
+    refuse(FI_EINVAL, "fi_cq_open: flags {:#x} are not supported", attr.flags);
 
   static constinit fi_ops_cq table = [] {
     auto t = sized_table<fi_ops_cq>();
@@ -52,15 +57,18 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
 
   static constinit fi_ops_cq_owner owner_table = [] {
     auto t = sized_table<fi_ops_cq_owner>();
-    t.write = [](fid_peer_cq* peer, void* op_context, std::uint64_t flags, std::size_t size, void* buffer, std::uint64_t data, std::uint64_t tag, fi_addr_t source) {
+    t.write = [](fid_peer_cq* peer, void* op_context, std::uint64_t flags, std::size_t size,
+                 void* buffer, std::uint64_t data, std::uint64_t tag, fi_addr_t source) {
       return guarded([&]() -> ssize_t {
-        static_cast<Peer*>(peer)->queue->write({op_context, flags, size, buffer, data, tag}, source);
+        static_cast<Peer*>(peer)->queue->write({op_context, flags, size, buffer, data, tag},
+                                               source);
         return 0;
       });
     };
     t.writeerr = [](fid_peer_cq* peer, const fi_cq_err_entry* entry) {
       return guarded([&]() -> ssize_t {
-        static_cast<Peer*>(peer)->queue->write_error(*entry, ErrorText::explain(entry->prov_errno, entry->err_data, nullptr, 0));
+        static_cast<Peer*>(peer)->queue->write_error(
+            *entry, ErrorText::explain(entry->prov_errno, entry->err_data, nullptr, 0));
         return 0;
       });
     };
@@ -120,16 +128,19 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
   return static_cast<ssize_t>(taken);
 }
 
-ssize_t CompletionQueue::wait_and_read(void* buffer, std::size_t count, const void* condition, int timeout) {
+ssize_t CompletionQueue::wait_and_read(void* buffer, std::size_t count, const void* condition,
+                                       int timeout) {
   return wait_and_read_from(buffer, count, nullptr, condition, timeout);
 }
 
 // A threshold is only a hint, says fi_cq(3).
-ssize_t CompletionQueue::wait_and_read_from(void* buffer, std::size_t count, fi_addr_t* sources, const void* /*condition*/, int timeout) {
+ssize_t CompletionQueue::wait_and_read_from(void* buffer, std::size_t count, fi_addr_t* sources,
+                                            const void* /*condition*/, int timeout) {
   for (Wait wait(timeout);;) {
     Polled polled;
     const ssize_t result = poll(buffer, count, sources, polled);
-    if (result != -FI_EAGAIN || signaled_.exchange(false) || !wait.go_on(polled.moved)) return result;
+    if (result != -FI_EAGAIN || signaled_.exchange(false) || !wait.go_on(polled.moved))
+      return result;
   }
 }
 
@@ -147,9 +158,11 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
   const std::uint32_t version = domain_->fabric().api_version;
   Failure& failure = errors_.front();
   copy_bytes(entry, bytes_of(failure.entry).first(offsetof(fi_cq_err_entry, err_data)));
-  error_text_.hand_over(std::move(failure.text), entry->err_data, version >= abi::kErrDataSizeSince ? &entry->err_data_size : nullptr);
+  error_text_.hand_over(std::move(failure.text), entry->err_data,
+                        version >= abi::kErrDataSizeSince ? &entry->err_data_size : nullptr);
   if (version >= abi::kErrSourceSince) {
-    copy_bytes(reinterpret_cast<std::byte*>(entry) + abi::kErrSourceOffset, bytes_of(entries_.front().source));
+    copy_bytes(reinterpret_cast<std::byte*>(entry) + abi::kErrSourceOffset,
+               bytes_of(entries_.front().source));
   }
   errors_.pop_front();
   entries_.pop();

@@ -31,7 +31,8 @@ class CompletionQueue : public fid_cq, public Shared {
   ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }
   ssize_t read_from(void* buffer, std::size_t count, fi_addr_t* sources);
   ssize_t wait_and_read(void* buffer, std::size_t count, const void* condition, int timeout);
-  ssize_t wait_and_read_from(void* buffer, std::size_t count, fi_addr_t* sources, const void* condition, int timeout);
+  ssize_t wait_and_read_from(void* buffer, std::size_t count, fi_addr_t* sources,
+                             const void* condition, int timeout);
   ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
   int signal();
 
@@ -40,7 +41,9 @@ class CompletionQueue : public fid_cq, public Shared {
   void add(Endpoint& endpoint);
   void remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
-  void write(const fi_cq_tagged_entry& entry, fi_addr_t source) { entries_.push({entry, source, false}); }
+  void write(const fi_cq_tagged_entry& entry, fi_addr_t source) {
+    entries_.push({entry, source, false});
+  }
   void write_error(const fi_cq_err_entry& entry, std::string text);
   // The same two calls, as fi_peer(3) gives them to a peer.
   fid_peer_cq& as_peer() { return peer_; }

@@ -16,7 +16,8 @@ fi_ops* Domain::fid_ops() {
   return &ops;
 }
 
-Domain::Domain(Fabric& fabric, const fi_info* info, void* context) : fid_domain{}, fabric_(fabric), settings_(current_settings()) {
+Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
+    : fid_domain{}, fabric_(fabric), settings_(current_settings()) {
   static constinit fi_ops_domain table = [] {
     auto t = sized_table<fi_ops_domain>();
     t.av_open = Method<&Domain::open_av>::call;
@@ -37,13 +38,18 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context) : fid_domain{
 
   const InnerMatch match = find_inner_to_open(settings_, info, "fi_domain");
   settings_.peer_provider = match.provider.name();
-  lock_ = std::make_shared<DomainLock>(info->domain_attr == nullptr || info->domain_attr->threading != FI_THREAD_DOMAIN);
+  lock_ = std::make_shared<DomainLock>(info->domain_attr == nullptr ||
+                                       info->domain_attr->threading != FI_THREAD_DOMAIN);
 
   fi_info& inner_info = *match.entries.front();
   const InnerProvider::Scope scope(match.provider);
-  inner_fabric_ = open_inner<fid_fabric>("fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
-  inner_domain_ = open_inner<fid_domain>("fi_domain", [&](auto out) { return fi_domain(inner_fabric_.get(), &inner_info, out, nullptr); });
-  platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(), inner_info.domain_attr->name));
+  inner_fabric_ = open_inner<fid_fabric>(
+      "fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
+  inner_domain_ = open_inner<fid_domain>("fi_domain", [&](auto out) {
+    return fi_domain(inner_fabric_.get(), &inner_info, out, nullptr);
+  });
+  platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(),
+                                inner_info.domain_attr->name));
 }
 
 int Domain::close() {

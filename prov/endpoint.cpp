@@ -34,7 +34,12 @@ fi_ops* Endpoint::fid_ops() {
 }
 
 Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
-    : fid_ep{}, domain_(domain), lock_(domain.lock().get()), info_(duplicate(info)), inner_(domain, info), backoff_(platform()) {
+    : fid_ep{},
+      domain_(domain),
+      lock_(domain.lock().get()),
+      info_(duplicate(info)),
+      inner_(domain, info),
+      backoff_(platform()) {
   fid = {FI_CLASS_EP, context, fid_ops()};
   install_tables(*this);
 }
@@ -64,19 +69,25 @@ int Endpoint::bind(::fid* object, std::uint64_t flags) {
   if (is_a<AddressVector>(object) && &object_of<AddressVector>(object).domain() == domain_.get()) {
     bind_once(av_, object_of<AddressVector>(object), "an AV");
     av_->endpoints().push_back(this);
-  } else if (is_a<CompletionQueue>(object) && &object_of<CompletionQueue>(object).domain() == domain_.get()) {
+  } else if (is_a<CompletionQueue>(object) &&
+             &object_of<CompletionQueue>(object).domain() == domain_.get()) {
     bind_cq(object_of<CompletionQueue>(object), flags);
   } else {
-    refuse(FI_EINVAL, "fi_ep_bind: only an EQ of this provider, or an AV or CQ of the same domain, can be bound");
+    refuse(
+        FI_EINVAL,
+        "fi_ep_bind: only an EQ of this provider, or an AV or CQ of the same domain, can be bound");
   }
   return 0;
 }
 
 void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
-  if ((flags & (FI_TRANSMIT | FI_RECV)) == 0 || (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0) {
-    refuse(FI_EBADFLAGS, "fi_ep_bind: a CQ takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION");
+  if ((flags & (FI_TRANSMIT | FI_RECV)) == 0 ||
+      (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0) {
+    refuse(FI_EBADFLAGS,
+           "fi_ep_bind: a CQ takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION");
   }
-  if ((flags & FI_RECV) != 0 && receive_cq_) refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a receive CQ already");
+  if ((flags & FI_RECV) != 0 && receive_cq_)
+    refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a receive CQ already");
   if ((flags & FI_TRANSMIT) != 0) {
     bind_once(transmit_cq_, cq, "a transmit CQ");
     transmit_flags_ = flags & FI_SELECTIVE_COMPLETION;
@@ -97,7 +108,8 @@ int Endpoint::control(int command, void* /*argument*/) {
 void Endpoint::enable() {
   const bool has_collectives = (info_->caps & FI_COLLECTIVE) != 0;
   if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
-  if (has_collectives && !transmit_cq_) refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
+  if (has_collectives && !transmit_cq_)
+    refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
   if (!transmit_cq_ && !receive_cq_) refuse(FI_ENOCQ, "fi_enable: bind a CQ first");
   inner_.enable(av_->inner(), transmit_flags_, receive_flags_);
   outlets_ = {transmit_cq_.get(), receive_cq_.get()};
@@ -106,8 +118,10 @@ void Endpoint::enable() {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
-    const CollectiveEndpoint::Owner owner{av_.get(), &transmit_cq_->as_peer(), domain_->lock(), transmit_flags_ != 0};
-    peer_ = CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
+    const CollectiveEndpoint::Owner owner{av_.get(), &transmit_cq_->as_peer(), domain_->lock(),
+                                          transmit_flags_ != 0};
+    peer_ =
+        CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     outlets_.peer = peer_.get();
     outlets_.peer_ops = transfers.peer_ops;
   }
@@ -127,19 +141,26 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
   constexpr const char* kCall = "fi_join_collective";
   if ((flags & FI_COLLECTIVE) == 0) return -FI_ENOSYS;  // Plain multicast.
   CollectiveEndpoint& peer = collectives(kCall);
-  if ((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) != 0) refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", kCall, flags & ~FI_COLLECTIVE);
+  if ((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) != 0)
+    refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", kCall, flags & ~FI_COLLECTIVE);
   require_argument(address, kCall, "addr");
   require_argument(mc, kCall, "mc");
-  if (!eq_) refuse(FI_ENOEQ, "{}: bind an EQ to the endpoint first; the join completes there", kCall);
+  if (!eq_)
+    refuse(FI_ENOEQ, "{}: bind an EQ to the endpoint first; the join completes there", kCall);
 
   // The parent takes no part in the join, but a stale one is a sign of a mistake.
   const auto& [set_handle, parent] = *static_cast<const fi_collective_addr*>(address);
-  if (parent != FI_ADDR_NOTAVAIL && !av_->set_addresses().contains(parent) && peer.find(parent) == nullptr) {
-    refuse(FI_EINVAL, "{}: coll_addr {:#x} is not an open AV set, an open group of this endpoint or FI_ADDR_NOTAVAIL", kCall, parent);
+  if (parent != FI_ADDR_NOTAVAIL && !av_->set_addresses().contains(parent) &&
+      peer.find(parent) == nullptr) {
+    refuse(FI_EINVAL,
+           "{}: coll_addr {:#x} is not an open AV set, an open group of this endpoint or "
+           "FI_ADDR_NOTAVAIL",
+           kCall, parent);
   }
   const AddressSet& set = AddressSet::from_argument(set_handle, *av_, kCall);
   for (const fi_addr_t member : set.members()) {
-    if (!av_->contains(member)) refuse(FI_EINVAL, "{}: address {} has been removed from the AV", kCall, member);
+    if (!av_->contains(member))
+      refuse(FI_EINVAL, "{}: address {} has been removed from the AV", kCall, member);
   }
 
   *mc = &peer.join(set.members(), set.key(), *eq_, context);
@@ -161,8 +182,10 @@ Polled Endpoint::progress() {
   if (!peer_) return {.moved = completions};
 
   const Activity activity = peer_->engine().progress();
-  if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining()) joining_.store(false, std::memory_order_release);
-  if (activity == Activity::waiting && !completions) return {.should_yield = backoff_.should_yield()};
+  if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining())
+    joining_.store(false, std::memory_order_release);
+  if (activity == Activity::waiting && !completions)
+    return {.should_yield = backoff_.should_yield()};
   backoff_.reset();
   return {.moved = completions || activity == Activity::moved};
 }
@@ -174,7 +197,8 @@ void Endpoint::forget(fi_addr_t address) {
 fid_ep* Endpoint::begin_transfer(std::uint64_t direction) {
   if (!enabled_) refuse(FI_EOPBADSTATE, "a transfer needs fi_enable first");
   if (!(direction == FI_SEND ? transmit_cq_ : receive_cq_)) {
-    refuse(FI_ENOCQ, "a transfer needs a CQ bound with {}", direction == FI_SEND ? "FI_TRANSMIT" : "FI_RECV");
+    refuse(FI_ENOCQ, "a transfer needs a CQ bound with {}",
+           direction == FI_SEND ? "FI_TRANSMIT" : "FI_RECV");
   }
   has_point_to_point_ = true;
   return inner_.get();
@@ -185,7 +209,8 @@ std::uint64_t Endpoint::reserved_tag_bits() const {
 }
 
 void Endpoint::refuse_collective(const char* call) const {
-  if ((info_->caps & FI_COLLECTIVE) == 0) refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
+  if ((info_->caps & FI_COLLECTIVE) == 0)
+    refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
   refuse(FI_EOPBADSTATE, "{}: call fi_enable first", call);
 }
 

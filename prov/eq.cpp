@@ -13,9 +13,11 @@ fi_ops* EventQueue::fid_ops() {
   return &ops;
 }
 
-EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context) : fid_eq{}, fabric_(fabric) {
+EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
+    : fid_eq{}, fabric_(fabric) {
   check_wait_object(attr.wait_obj, "fi_eq_open");
-  if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
+  if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0)
+    refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
 
   static constinit fi_ops_eq table = [] {
     auto t = sized_table<fi_ops_eq>();
@@ -53,19 +55,22 @@ Polled EventQueue::progress() {
     for (Endpoint* endpoint : endpoints_) {
       if (!endpoint->is_joining()) continue;
       // Whoever holds the lock is making progress, or soon lets go.
-      if (const std::unique_lock domain(endpoint->mutex(), std::try_to_lock); domain) polled.add(endpoint->progress());
+      if (const std::unique_lock domain(endpoint->mutex(), std::try_to_lock); domain)
+        polled.add(endpoint->progress());
     }
   }
   if (polled.should_yield) platform().yield();
   return polled;
 }
 
-ssize_t EventQueue::read(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags) {
+ssize_t EventQueue::read(std::uint32_t* event, void* buffer, std::size_t size,
+                         std::uint64_t flags) {
   progress();
   return take(event, buffer, size, flags);
 }
 
-ssize_t EventQueue::wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout, std::uint64_t flags) {
+ssize_t EventQueue::wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout,
+                                  std::uint64_t flags) {
   for (Wait wait(timeout);;) {
     const bool moved = progress().moved;
     const ssize_t result = take(event, buffer, size, flags);
@@ -73,14 +78,16 @@ ssize_t EventQueue::wait_and_read(std::uint32_t* event, void* buffer, std::size_
   }
 }
 
-ssize_t EventQueue::take(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags) {
+ssize_t EventQueue::take(std::uint32_t* event, void* buffer, std::size_t size,
+                         std::uint64_t flags) {
   const std::scoped_lock lock(events_mutex_);
   if (events_.empty()) return -FI_EAGAIN;
   const Event& next = events_.front();
   if (next.error) return -FI_EAVAIL;
 
   const std::size_t length = buffer != nullptr ? next.data.size() : 0;
-  if (size < length) refuse(FI_ETOOSMALL, "fi_eq_read: the event needs {} bytes, not {}", length, size);
+  if (size < length)
+    refuse(FI_ETOOSMALL, "fi_eq_read: the event needs {} bytes, not {}", length, size);
   if (event != nullptr) *event = next.type;
   copy_bytes(buffer, Bytes(next.data).first(length));
   if ((flags & FI_PEEK) == 0) events_.pop_front();
@@ -101,7 +108,8 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t flags) {
   return sizeof *entry;
 }
 
-ssize_t EventQueue::write(std::uint32_t event, const void* buffer, std::size_t size, std::uint64_t flags) {
+ssize_t EventQueue::write(std::uint32_t event, const void* buffer, std::size_t size,
+                          std::uint64_t flags) {
   if (size > 0) require_argument(buffer, "fi_eq_write", "buf");
   const Bytes data(static_cast<const std::byte*>(buffer), size);
   Event entry{event, {data.begin(), data.end()}, std::nullopt};

@@ -28,7 +28,8 @@ class EventQueue : public fid_eq, public Shared {
 
   int close();
   ssize_t read(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags);
-  ssize_t wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout, std::uint64_t flags);
+  ssize_t wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout,
+                        std::uint64_t flags);
   ssize_t read_error(fi_eq_err_entry* entry, std::uint64_t flags);
   ssize_t write(std::uint32_t event, const void* buffer, std::size_t size, std::uint64_t flags);
 

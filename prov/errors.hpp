@@ -33,7 +33,8 @@ class Declined : public Refusal {
 };
 
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, fmt::format_string<Args...> text, Args&&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, fmt::format_string<Args...> text,
+                                                   Args&&... args) {
   throw Refusal(code, text, std::forward<Args>(args)...);
 }
 

@@ -9,11 +9,13 @@ namespace sharp::prov {
 namespace {
 
 Endpoint& endpoint_of(fid_ep* handle, const char* call) {
-  if (handle == nullptr || !is_a<Endpoint>(&handle->fid)) refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
+  if (handle == nullptr || !is_a<Endpoint>(&handle->fid))
+    refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
   return object_of<Endpoint>(handle);
 }
 
-int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes, sharp_choice* choice) {
+int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes,
+               sharp_choice* choice) {
   constexpr const char* kCall = "sharp_ops_ep.choice";
   Endpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(choice, kCall, "choice");
@@ -21,7 +23,8 @@ int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::
 
   const std::scoped_lock lock(endpoint.mutex());
   const Group& group = endpoint.collectives(kCall).joined_group(coll_addr, kCall);
-  const PlanBook::Entry& entry = group.plans().find(coll == FI_BARRIER ? Collective::barrier : Collective::allreduce, bytes);
+  const PlanBook::Entry& entry =
+      group.plans().find(coll == FI_BARRIER ? Collective::barrier : Collective::allreduce, bytes);
   *choice = {entry.algorithm->name, name(group.lanes().local), name(group.lanes().remote)};
   return 0;
 }
@@ -45,7 +48,8 @@ int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
-  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep), Function<get_choice>::call, Function<get_traffic>::call};
+  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep), Function<get_choice>::call,
+                                      Function<get_traffic>::call};
   return &table;
 }
 

@@ -2,6 +2,7 @@
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -26,7 +27,8 @@ constexpr std::array kDefaultProviders = {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm",
 
 bool same_host_address(const sockaddr& a, const void* b) {
   if (a.sa_family != load<sa_family_t>(b)) return false;
-  if (a.sa_family == AF_INET) return load<sockaddr_in>(&a).sin_addr.s_addr == load<sockaddr_in>(b).sin_addr.s_addr;
+  if (a.sa_family == AF_INET)
+    return load<sockaddr_in>(&a).sin_addr.s_addr == load<sockaddr_in>(b).sin_addr.s_addr;
   if (a.sa_family != AF_INET6) return false;
   const in6_addr first = load<sockaddr_in6>(&a).sin6_addr;
   const in6_addr second = load<sockaddr_in6>(b).sin6_addr;
@@ -40,18 +42,33 @@ bool is_on_interface(const fi_info& entry, const std::string& iface) {
   if (entry.src_addrlen < sizeof(sockaddr_in) || ::getifaddrs(&list) != 0) return false;
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
   for (const ifaddrs* at = list; at != nullptr; at = at->ifa_next) {
-    if (at->ifa_addr != nullptr && iface == at->ifa_name && same_host_address(*at->ifa_addr, entry.src_addr)) return true;
+    if (at->ifa_addr != nullptr && iface == at->ifa_name &&
+        same_host_address(*at->ifa_addr, entry.src_addr))
+      return true;
   }
   return false;
+}
+
+// libfabric checks these for an ordinary query, but not for one that includes hidden providers.
+bool has_names(const fi_info& entry, const fi_info& hints) {
+  const auto matches = [](const char* name, const char* wanted) {
+    return wanted == nullptr || (name != nullptr && ::strcasecmp(name, wanted) == 0);
+  };
+  return matches(entry.domain_attr->name, hints.domain_attr->name) &&
+         matches(entry.fabric_attr->name, hints.fabric_attr->name);
 }
 
 // rxm lists each place several times over. Only the first, and best, could be found again at open.
 std::uint64_t place_of(const fi_info& entry) {
   const Bytes address(static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen);
-  return Digest().add(entry.domain_attr->name != nullptr ? entry.domain_attr->name : "").add(address).value();
+  return Digest()
+      .add(entry.domain_attr->name != nullptr ? entry.domain_attr->name : "")
+      .add(address)
+      .value();
 }
 
-std::optional<InnerMatch> search(const Settings& settings, const Location& where, const fi_info& hints) {
+std::optional<InnerMatch> search(const Settings& settings, const Location& where,
+                                 const fi_info& hints) {
   const InfoPtr inner_hints = make_inner_hints(hints);
   std::vector<std::string> names(kDefaultProviders.begin(), kDefaultProviders.end());
   if (!settings.peer_provider.empty()) names = {settings.peer_provider};
@@ -61,7 +78,8 @@ std::optional<InnerMatch> search(const Settings& settings, const Location& where
     std::vector<InfoPtr> entries = provider.query(where, *inner_hints);
     std::set<std::uint64_t> places;
     std::erase_if(entries, [&](const InfoPtr& entry) {
-      const bool usable = suits_collectives(*entry) && (settings.iface.empty() || is_on_interface(*entry, settings.iface));
+      const bool usable = suits_collectives(*entry) && has_names(*entry, hints) &&
+                          (settings.iface.empty() || is_on_interface(*entry, settings.iface));
       return !usable || !places.insert(place_of(*entry)).second;
     });
     if (!entries.empty()) return InnerMatch{provider, std::move(entries)};
@@ -75,10 +93,16 @@ void blame_settings(const Settings& settings) {
   Settings provider_only;
   provider_only.peer_provider = settings.peer_provider;
   if (!settings.peer_provider.empty() && !search(provider_only, {}, *anything)) {
-    warn_once(fmt::format("FI_SHARP_PEER_PROVIDER=\"{}\" is not valid: it takes a provider that offers tagged FI_EP_RDM "
-                          "endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists", settings.peer_provider));
+    warn_once(
+        fmt::format("FI_SHARP_PEER_PROVIDER=\"{}\" is not valid: it takes a provider that offers "
+                    "tagged FI_EP_RDM "
+                    "endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists",
+                    settings.peer_provider));
   } else if (!settings.iface.empty() && !search(settings, {}, *anything)) {
-    warn_once(fmt::format("FI_SHARP_IFACE=\"{}\" is not valid: it takes an interface that is up and that the inner provider can use", settings.iface));
+    warn_once(
+        fmt::format("FI_SHARP_IFACE=\"{}\" is not valid: it takes an interface that is up and that "
+                    "the inner provider can use",
+                    settings.iface));
   }
 }
 
@@ -100,9 +124,11 @@ InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, con
   }
 }
 
-int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints, fi_info** info) {
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** info) {
   const Location where{node, service, flags};
-  if (const InnerProvider* inner = InnerProvider::current()) return inner->stand_in_get_info(version, where, hints, info);
+  if (const InnerProvider* inner = InnerProvider::current())
+    return inner->stand_in_get_info(version, where, hints, info);
   // Nothing is gained by layering a utility provider on this one, and it is no offload provider.
   if ((flags & (abi::kCoreProvidersOnly | abi::kOffloadProvidersOnly)) != 0) return -FI_ENODATA;
 

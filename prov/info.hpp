@@ -11,7 +11,8 @@
 namespace sharp::prov {
 
 // The provider's fi_getinfo.
-int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints, fi_info** info);
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** info);
 
 struct InnerMatch {
   InnerProvider provider;

@@ -25,23 +25,28 @@ void set_provider_name(fi_info& info, const char* name) {
   std::free(std::exchange(info.fabric_attr->prov_name, copy));  // NOLINT(*-no-malloc)
 }
 
-std::vector<InfoPtr> query_hidden(const std::string& name, std::uint32_t version, const Location& where, fi_info& hints) {
+std::vector<InfoPtr> query_hidden(const std::string& name, std::uint32_t version,
+                                  const Location& where, fi_info& hints) {
   set_provider_name(hints, name.c_str());
   fi_info* list = nullptr;
-  if (fi_getinfo(version, where.node, where.service, where.flags | abi::kIncludeHidden, &hints, &list) != 0) return {};
+  if (fi_getinfo(version, where.node, where.service, where.flags | abi::kIncludeHidden, &hints,
+                 &list) != 0)
+    return {};
 
   std::vector<InfoPtr> entries;
   for (InfoPtr rest(list); rest;) {
     InfoPtr entry = std::exchange(rest, nullptr);
     rest.reset(std::exchange(entry->next, nullptr));
-    if (::strcasecmp(entry->fabric_attr->prov_name, name.c_str()) == 0) entries.push_back(std::move(entry));
+    if (::strcasecmp(entry->fabric_attr->prov_name, name.c_str()) == 0)
+      entries.push_back(std::move(entry));
   }
   return entries;
 }
 
 }  // namespace
 
-InnerProvider::Scope::Scope(const InnerProvider& inner) : outer_(std::exchange(innermost_scope(), &inner)) {}
+InnerProvider::Scope::Scope(const InnerProvider& inner)
+    : outer_(std::exchange(innermost_scope(), &inner)) {}
 
 InnerProvider::Scope::~Scope() {
   innermost_scope() = outer_;
@@ -63,14 +68,16 @@ const InnerProvider* InnerProvider::current() {
   return innermost_scope();
 }
 
-int InnerProvider::stand_in_get_info(std::uint32_t version, const Location& where, const fi_info* hints, fi_info** info) const {
+int InnerProvider::stand_in_get_info(std::uint32_t version, const Location& where,
+                                     const fi_info* hints, fi_info** info) const {
   if (core_.empty() || (where.flags & abi::kCoreProvidersOnly) == 0) return -FI_ENODATA;
   const InfoPtr forwarded = duplicate(hints);
   *info = publish(query_hidden(core_, version, where, *forwarded));
   return *info != nullptr ? 0 : -FI_ENODATA;
 }
 
-int InnerProvider::stand_in_fabric(const fi_fabric_attr& attr, fid_fabric** fabric, void* context) const {
+int InnerProvider::stand_in_fabric(const fi_fabric_attr& attr, fid_fabric** fabric,
+                                   void* context) const {
   std::string name = core_;
   fi_fabric_attr forwarded = attr;
   forwarded.prov_name = name.data();

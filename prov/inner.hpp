@@ -45,12 +45,13 @@ class InnerProvider {
   // The provider in whose Scope this thread is, if any. Calls that reach us then are not the
   // application's, and go to the two functions below.
   static const InnerProvider* current();
-  int stand_in_get_info(std::uint32_t version, const Location& where, const fi_info* hints, fi_info** info) const;
+  int stand_in_get_info(std::uint32_t version, const Location& where, const fi_info* hints,
+                        fi_info** info) const;
   int stand_in_fabric(const fi_fabric_attr& attr, fid_fabric** fabric, void* context) const;
 
  private:
   std::string name_;
-  std::string core_;        // What we stand in for. Empty for a provider of one layer.
+  std::string core_;  // What we stand in for. Empty for a provider of one layer.
   std::string opened_as_;
 };
 

@@ -17,7 +17,8 @@ CompletionQueue* queue_for(std::uint64_t flags, const InnerEndpoint::Outlets& ou
 
 }  // namespace
 
-InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info) : provider_(domain.settings().peer_provider) {
+InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info)
+    : provider_(domain.settings().peer_provider) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   has_sources_ = (info->caps & FI_SOURCE) != 0;
@@ -27,8 +28,11 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info) : provider_(do
   cq_attr.format = FI_CQ_FORMAT_TAGGED;
   cq_attr.size = 4096;
   const InnerProvider::Scope scope(provider_);
-  cq_ = open_inner<fid_cq>("fi_cq_open", [&](auto out) { return fi_cq_open(&domain.inner(), &cq_attr, out, nullptr); });
-  endpoint_ = open_inner<fid_ep>("fi_endpoint", [&](auto out) { return fi_endpoint(&domain.inner(), &inner_info, out, nullptr); });
+  cq_ = open_inner<fid_cq>(
+      "fi_cq_open", [&](auto out) { return fi_cq_open(&domain.inner(), &cq_attr, out, nullptr); });
+  endpoint_ = open_inner<fid_ep>("fi_endpoint", [&](auto out) {
+    return fi_endpoint(&domain.inner(), &inner_info, out, nullptr);
+  });
 }
 
 void InnerEndpoint::enable(fid_av& av, std::uint64_t transmit_flags, std::uint64_t receive_flags) {
@@ -52,7 +56,8 @@ ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, std::uint64_t
   inner.tag |= kReservedTagBit;
   inner.ignore &= ~kReservedTagBit;
   inner.context = &context;
-  const ssize_t result = direction == FI_SEND ? fi_tsendmsg(get(), &inner, FI_COMPLETION) : fi_trecvmsg(get(), &inner, FI_COMPLETION);
+  const ssize_t result = direction == FI_SEND ? fi_tsendmsg(get(), &inner, FI_COMPLETION)
+                                              : fi_trecvmsg(get(), &inner, FI_COMPLETION);
   if (result != 0) retire(context);
   return result;
 }
@@ -60,12 +65,14 @@ ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, std::uint64_t
 ssize_t InnerEndpoint::cancel(void* context) {
   if (!endpoint_) return -FI_EOPBADSTATE;
   const auto of_peer = std::ranges::find(peer_contexts_, context, &PeerContext::original);
-  return fi_cancel(&endpoint_->fid, context != nullptr && of_peer != peer_contexts_.end() ? &*of_peer : context);
+  return fi_cancel(&endpoint_->fid,
+                   context != nullptr && of_peer != peer_contexts_.end() ? &*of_peer : context);
 }
 
 InnerEndpoint::PeerContext* InnerEndpoint::as_peer_context(void* context) {
   constexpr std::less<const void*> kBefore;
-  const bool inside = !kBefore(context, peer_contexts_.data()) && kBefore(context, peer_contexts_.data() + peer_contexts_.size());
+  const bool inside = !kBefore(context, peer_contexts_.data()) &&
+                      kBefore(context, peer_contexts_.data() + peer_contexts_.size());
   return inside ? static_cast<PeerContext*>(context) : nullptr;
 }
 
@@ -78,7 +85,9 @@ bool InnerEndpoint::poll(const Outlets& outlets) {
   constexpr std::size_t kBatch = 16;
   std::array<fi_cq_tagged_entry, kBatch> entries;
   std::array<fi_addr_t, kBatch> sources;
-  const ssize_t count = has_sources_ ? fi_cq_readfrom(cq_.get(), entries.data(), kBatch, sources.data()) : fi_cq_read(cq_.get(), entries.data(), kBatch);
+  const ssize_t count = has_sources_
+                            ? fi_cq_readfrom(cq_.get(), entries.data(), kBatch, sources.data())
+                            : fi_cq_read(cq_.get(), entries.data(), kBatch);
   if (count == -FI_EAGAIN) return false;
   if (count == -FI_EAVAIL) {
     forward_error(outlets);
@@ -109,7 +118,10 @@ void InnerEndpoint::forward_error(const Outlets& outlets) {
   } else if (CompletionQueue* queue = queue_for(entry.flags, outlets)) {
     // The inner provider's own code would mean nothing to our fi_cq_strerror.
     std::array<char, ErrorText::kMaxSize> buffer{};
-    const char* detail = entry.prov_errno == 0 ? nullptr : fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data, buffer.data(), buffer.size());
+    const char* detail = entry.prov_errno == 0
+                             ? nullptr
+                             : fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data,
+                                              buffer.data(), buffer.size());
     entry.prov_errno = entry.err;
     queue->write_error(entry, detail != nullptr ? detail : fi_strerror(entry.err));
   }

@@ -22,7 +22,9 @@ int register_attr(fid* handle, const fi_mr_attr* attr, std::uint64_t flags, fid_
   return 0;
 }
 
-int register_vector(fid* domain, const iovec* iov, std::size_t count, std::uint64_t access, std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** mr, void* context) {
+int register_vector(fid* domain, const iovec* iov, std::size_t count, std::uint64_t access,
+                    std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** mr,
+                    void* context) {
   fi_mr_attr attr{};
   attr.mr_iov = iov;
   attr.iov_count = count;
@@ -33,7 +35,9 @@ int register_vector(fid* domain, const iovec* iov, std::size_t count, std::uint6
   return register_attr(domain, &attr, flags, mr);
 }
 
-int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access, std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** mr, void* context) {
+int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access,
+                    std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** mr,
+                    void* context) {
   const iovec iov{const_cast<void*>(buffer), size};  // NOLINT(*-const-cast)
   return register_vector(domain, &iov, 1, access, offset, key, flags, mr, context);
 }
@@ -53,7 +57,9 @@ fi_ops_mr* MemoryRegion::domain_ops() {
 
 // fi_mr(3) has the key ignored unless remote access is asked for.
 MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t flags)
-    : fid_mr{}, domain_(domain), holds_key_((attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) {
+    : fid_mr{},
+      domain_(domain),
+      holds_key_((attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) {
   if (flags != 0) refuse(FI_EBADFLAGS, "fi_mr_reg: flags {:#x} are not supported", flags);
   if (attr.mr_iov == nullptr || attr.iov_count == 0 || attr.iov_count > kMaxRegionIovs) {
     refuse(FI_EINVAL, "fi_mr_reg: a region takes 1 to {} buffers", kMaxRegionIovs);

@@ -7,7 +7,8 @@
 
 namespace sharp::prov {
 
-Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address, void* context)
+Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock,
+                     fi_addr_t address, void* context)
     : fid_mc{}, endpoint(&of), lock(std::move(domain_lock)) {
   static constinit fi_ops table = closable<Multicast>();
   fid = {FI_CLASS_MC, context, &table};

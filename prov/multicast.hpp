@@ -16,7 +16,8 @@ struct Multicast : fid_mc, Pinned {
   using Handle = fid_mc;
   enum class State : std::uint8_t { joining, joined, failed };
 
-  Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address, void* context);
+  Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address,
+            void* context);
   int close();
 
   CollectiveEndpoint* endpoint;  // Null once that has closed.

@@ -37,7 +37,9 @@ Owned<Handle> open_inner(const char* call, Open open) {
 class Shared : Pinned {
  protected:
   void require_unused(const char* what, const char* users) const {
-    if (users_ > 0) refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what, users, users_.load());
+    if (users_ > 0)
+      refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what,
+             users, users_.load());
   }
 
  private:

@@ -27,14 +27,16 @@ class LibfabricPlatform final : public Platform {
  private:
   static void log(fi_log_level level, std::string_view text, bool always) {
     if (always || fi_log_enabled(&provider(), level, FI_LOG_CORE) != 0) {
-      fi_log(&provider(), level, FI_LOG_CORE, kProviderName, 0, "%.*s\n", static_cast<int>(text.size()), text.data());
+      fi_log(&provider(), level, FI_LOG_CORE, kProviderName, 0, "%.*s\n",
+             static_cast<int>(text.size()), text.data());
     }
   }
 };
 
 void define_parameters() {
   for (const Setting& setting : setting_table()) {
-    fi_param_define(&provider(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning, setting.accepts().c_str());
+    fi_param_define(&provider(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
+                    setting.accepts().c_str());
   }
 }
 

@@ -13,7 +13,9 @@ namespace sharp::prov {
 
 inline void check_wait_object(fi_wait_obj wait, const char* call) {
   if (wait != FI_WAIT_NONE && wait != FI_WAIT_UNSPEC && wait != FI_WAIT_YIELD) {
-    throw Declined(FI_ENOSYS, "{}: the wait object must be FI_WAIT_NONE, FI_WAIT_UNSPEC or FI_WAIT_YIELD", call);
+    throw Declined(FI_ENOSYS,
+                   "{}: the wait object must be FI_WAIT_NONE, FI_WAIT_UNSPEC or FI_WAIT_YIELD",
+                   call);
   }
 }
 
@@ -24,7 +26,8 @@ class Wait {
   // A negative timeout never ends.
   explicit Wait(int timeout_ms)
       : last_moved_(Clock::now()),
-        deadline_(timeout_ms < 0 ? Clock::time_point::max() : last_moved_ + std::chrono::milliseconds(timeout_ms)) {}
+        deadline_(timeout_ms < 0 ? Clock::time_point::max()
+                                 : last_moved_ + std::chrono::milliseconds(timeout_ms)) {}
 
   // Call after each fruitless poll. Returns false once the time is up.
   bool go_on(bool moved) {

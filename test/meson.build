@@ -1,1 +1,97 @@
-have_tests=false
+catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
+have_tests = catch2.found()
+if not have_tests
+  subdir_done()
+endif
+
+# What is tested is optimised; the tests themselves would only compile more slowly.
+test_options = ['b_lto=false', 'optimization=1']
+test_includes = [include_directories('.'), core_includes]
+
+support_dep = declare_dependency(
+  link_whole: static_library(
+    'sharp-test-support',
+    'support/main.cpp',
+    'support/reference.cpp',
+    include_directories: test_includes,
+    dependencies: catch2,
+    override_options: test_options,
+  ),
+  include_directories: test_includes,
+  dependencies: [catch2, client_dep, threads],
+)
+
+# Linked with the provider's own code.
+unit_tests = executable(
+  'unit-tests',
+  'support/cluster.cpp',
+  'unit/algorithms_test.cpp',
+  'unit/backoff_test.cpp',
+  'unit/channel_test.cpp',
+  'unit/collective_endpoint_test.cpp',
+  'unit/engine_test.cpp',
+  'unit/join_test.cpp',
+  'unit/kernels_test.cpp',
+  'unit/lane_contract_test.cpp',
+  'unit/settings_test.cpp',
+  'unit/shm_lane_test.cpp',
+  'unit/verifier_test.cpp',
+  dependencies: [support_dep, prov_dep],
+  override_options: test_options,
+)
+
+# Linked with libfabric only, which loads the provider.
+api_tests = executable(
+  'api-tests',
+  'api/allreduce_test.cpp',
+  'api/av_test.cpp',
+  'api/bad_input_test.cpp',
+  'api/groups_test.cpp',
+  'api/info_test.cpp',
+  'api/objects_test.cpp',
+  'api/point_to_point_test.cpp',
+  'api/processes_test.cpp',
+  'api/steady_state_test.cpp',
+  'support/allocations.cpp',
+  'support/world.cpp',
+  dependencies: support_dep,
+  override_options: test_options,
+  export_dynamic: true,
+)
+
+corrupter = shared_module(
+  'corrupter',
+  'support/corrupter.cpp',
+  dependencies: [libfabric, dependency('dl')],
+  override_options: test_options + ['b_sanitize=none'],
+)
+jq = find_program('jq', required: get_option('tests').enabled() and have_tools)
+
+# Each suite is a libfabric to run the same binaries on.
+suites = {'system': {'SHARP_TEST_LIBFABRIC': libfabric.version()}}
+foreach other : get_option('test_libfabrics')
+  release = other.split('=')[0]
+  suites += {'libfabric-' + release: {'SHARP_TEST_LIBFABRIC': release, 'LD_LIBRARY_PATH': other.split('=')[1]}}
+endforeach
+
+foreach suite, library : suites
+  common = {'suite': suite, 'timeout': 600, 'depends': provider}
+  provided = library + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir, 'FI_SHARP_IFACE': 'lo'}
+
+  foreach tag : ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state']
+    test(tag, api_tests, args: '[' + tag + ']', env: provided, kwargs: common)
+  endforeach
+  test('lanes', unit_tests, args: '[lanes]', env: library, kwargs: common)
+  if have_tools and jq.found()
+    test('sharp-bench', files('bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
+  endif
+endforeach
+
+common = {'suite': 'system', 'timeout': 600}
+test('units', unit_tests, args: '~[lanes]~[.]', kwargs: common)
+if run_command('id', '-u', check: true).stdout().strip() == '0'
+  test('another user', unit_tests, args: '[root]', kwargs: common)
+endif
+if have_tools
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, bench], kwargs: common)
+endif

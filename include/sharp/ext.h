@@ -23,9 +23,9 @@ extern "C" {
 
 /* How a group runs a collective. A group that needs one lane only has it in both fields. */
 struct sharp_choice {
-  const char *algorithm;   /* As FI_SHARP_ALGO names it. */
-  const char *local_lane;  /* Between ranks of one host. */
-  const char *remote_lane; /* Between hosts. */
+  const char* algorithm;   /* As FI_SHARP_ALGO names it. */
+  const char* local_lane;  /* Between ranks of one host. */
+  const char* remote_lane; /* Between hosts. */
 };
 
 /* What one lane of an endpoint has carried for collectives: payload only, and no set-up. */
@@ -41,11 +41,11 @@ struct sharp_ops_ep {
   size_t size;
 
   /* `bytes` is the length of the vector, and 0 for a barrier. */
-  int (*choice)(struct fid_ep *ep, fi_addr_t coll_addr, enum fi_collective_op coll, size_t bytes,
-                struct sharp_choice *choice);
+  int (*choice)(struct fid_ep* ep, fi_addr_t coll_addr, enum fi_collective_op coll, size_t bytes,
+                struct sharp_choice* choice);
 
   /* `lane` is "self" or a name that FI_SHARP_LANES takes. */
-  int (*traffic)(struct fid_ep *ep, const char *lane, struct sharp_traffic *traffic);
+  int (*traffic)(struct fid_ep* ep, const char* lane, struct sharp_traffic* traffic);
 };
 
 #ifdef __cplusplus

@@ -17,7 +17,9 @@ void emit(PlanBuilder& plan, const Team& team, Rank /*radix*/, Blocks range) {
   const Rank left = team[(team.me + p - 1) % p];
   const Rank right = team[(team.me + 1) % p];
   // The block that is `steps` behind this rank's own. Each pass of a loop goes one further back.
-  const auto behind = [&](Rank steps) { return Blocks{range.first + (team.me + p - steps) % p, 1}; };
+  const auto behind = [&](Rank steps) {
+    return Blocks{range.first + (team.me + p - steps) % p, 1};
+  };
   const std::uint32_t backwards = p - 1;
 
   const Buffer contribution = plan.own();

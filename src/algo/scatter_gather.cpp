@@ -1,7 +1,8 @@
 // Reduce-scatter, then allgather (Rabenseifner, 2004). In each round a team cuts its part of the
 // vector into shares, and each member goes on with one; the same rounds in reverse collect the
 // result. A rank sends 2(p - 1)/p of the vector, the least possible, in a logarithmic number of
-// rounds. Neighbours pair up first, while shares are large, since they are likeliest to share a host.
+// rounds. Neighbours pair up first, while shares are large, since they are likeliest to share a
+// host.
 
 #include <vector>
 
@@ -29,7 +30,8 @@ void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
     Rank stride = 1;
     for (const Rank radix : rounds.radices) {
       const std::uint32_t width = mine.count / radix;
-      const Level& level = levels.emplace_back(Level{core.along(stride, radix), {{mine.first, width}, width}});
+      const Level& level =
+          levels.emplace_back(Level{core.along(stride, radix), {{mine.first, width}, width}});
       reduce_scatter(plan, level.partners, level.shares);
       mine = level.shares.of(level.partners.me);
       stride *= radix;

@@ -14,7 +14,8 @@ Rank count_leaders(const Shape& shape, Rank max_leaders) {
   return leaders;
 }
 
-Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape, Rank rank) {
+Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape,
+                    Rank rank) {
   const std::vector<std::vector<Rank>> hosts = shape.ranks_by_host();
   const std::vector<Rank>& here = hosts[shape.host_of(rank)];
   const Team neighbours{here, static_cast<Rank>(std::ranges::find(here, rank) - here.begin())};
@@ -29,9 +30,11 @@ Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Sh
     for (const std::vector<Rank>& host : hosts) counterparts.ranks.push_back(host[leaders.me]);
 
     const Blocks first_share{0, share.blocks};
-    plan.in_pieces(first_share, [&](Blocks piece) { reduce_scatter(plan, leaders, {piece, share.blocks}); });
+    plan.in_pieces(first_share,
+                   [&](Blocks piece) { reduce_scatter(plan, leaders, {piece, share.blocks}); });
     across.emit(plan, counterparts, radix, {leaders.me * share.blocks, share.blocks});
-    plan.in_pieces(first_share, [&](Blocks piece) { allgather(plan, leaders, {piece, share.blocks}); });
+    plan.in_pieces(first_share,
+                   [&](Blocks piece) { allgather(plan, leaders, {piece, share.blocks}); });
   });
   return std::move(plan).finish();
 }

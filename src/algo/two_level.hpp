@@ -11,7 +11,8 @@ namespace sharp {
 //
 // Each host has the same number of leaders. They share the vector out among themselves, and the
 // leaders that hold the same share on all hosts form a team.
-Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape, Rank rank);
+Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape,
+                    Rank rank);
 
 Rank count_leaders(const Shape& shape, Rank max_leaders);
 

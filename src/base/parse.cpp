@@ -18,13 +18,26 @@ constexpr double kKibi = 1024;
 constexpr double kMebi = 1024 * kKibi;
 constexpr double kGibi = 1024 * kMebi;
 
-constexpr auto kSizeUnits = std::to_array<Unit>({
-    {"", 1}, {"b", 1}, {"k", kKibi}, {"kb", kKibi}, {"kib", kKibi}, {"m", kMebi}, {"mb", kMebi},
-    {"mib", kMebi}, {"g", kGibi}, {"gb", kGibi}, {"gib", kGibi}});
+constexpr auto kSizeUnits = std::to_array<Unit>({{"", 1},
+                                                 {"b", 1},
+                                                 {"k", kKibi},
+                                                 {"kb", kKibi},
+                                                 {"kib", kKibi},
+                                                 {"m", kMebi},
+                                                 {"mb", kMebi},
+                                                 {"mib", kMebi},
+                                                 {"g", kGibi},
+                                                 {"gb", kGibi},
+                                                 {"gib", kGibi}});
 
-constexpr auto kTimeUnits = std::to_array<Unit>({
-    {"", 1e9}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"sec", 1e9}, {"m", 60e9}, {"min", 60e9},
-    {"h", 3600e9}});
+constexpr auto kTimeUnits = std::to_array<Unit>({{"", 1e9},
+                                                 {"us", 1e3},
+                                                 {"ms", 1e6},
+                                                 {"s", 1e9},
+                                                 {"sec", 1e9},
+                                                 {"m", 60e9},
+                                                 {"min", 60e9},
+                                                 {"h", 3600e9}});
 
 std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
   text = trim(text);

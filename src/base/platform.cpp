@@ -69,7 +69,8 @@ int Platform::commit_shared_memory(int fd, std::size_t offset, std::size_t size)
 }
 
 Error system_error(std::string_view what, int number) {
-  const bool exhausted = number == ENOMEM || number == ENOSPC || number == EMFILE || number == ENFILE;
+  const bool exhausted =
+      number == ENOMEM || number == ENOSPC || number == EMFILE || number == ENFILE;
   return {exhausted ? Status::no_memory : Status::io_error, "{}: {}{}", what,
           std::generic_category().message(number), number == EMFILE ? " (raise ulimit -n)" : ""};
 }

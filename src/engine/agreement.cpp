@@ -13,18 +13,23 @@ namespace {
 
 template <class Field>
 void require_same(std::span<const Card> cards, Field Card::* field, std::string_view what) {
-  const auto other = std::ranges::find_if(cards, [&](const Card& card) { return card.*field != cards.front().*field; });
+  const auto other = std::ranges::find_if(
+      cards, [&](const Card& card) { return card.*field != cards.front().*field; });
   if (other != cards.end()) {
-    throw Error(Status::mismatch, "{} differs between rank 0 and rank {}; make it the same on all", what, other - cards.begin());
+    throw Error(Status::mismatch, "{} differs between rank 0 and rank {}; make it the same on all",
+                what, other - cards.begin());
   }
 }
 
 // The first listed lane that all of `users` have.
-LaneKind first_usable(const Services& services, std::span<const Card> cards, std::span<const Rank> users, bool across_hosts, const LaneFailures& failures) {
+LaneKind first_usable(const Services& services, std::span<const Card> cards,
+                      std::span<const Rank> users, bool across_hosts,
+                      const LaneFailures& failures) {
   const Lanes& own = *services.board.lanes;
   std::vector<std::string> reasons;
   for (const LaneKind kind : services.settings->lanes) {
-    const auto lacking = std::ranges::find_if(users, [&](Rank rank) { return cards[rank].lane_addresses[index(kind)] == 0; });
+    const auto lacking = std::ranges::find_if(
+        users, [&](Rank rank) { return cards[rank].lane_addresses[index(kind)] == 0; });
     if (across_hosts && kind == LaneKind::shm) {
       reasons.emplace_back("shm does not leave its host");
     } else if (lacking != users.end() && own.find(kind) == nullptr) {
@@ -52,11 +57,15 @@ Card make_card(const Services& services, GroupId group) {
 
   Digest rules;
   for (const AlgorithmRule& rule : services.settings->algorithm_rules) {
-    rules.add(rule.collective ? name(*rule.collective) : "").add(rule.min_bytes).add(rule.max_bytes).add(rule.algorithm->name);
+    rules.add(rule.collective ? name(*rule.collective) : "")
+        .add(rule.min_bytes)
+        .add(rule.max_bytes)
+        .add(rule.algorithm->name);
   }
   card.algo_setting = rules.value();
 
-  services.board.lanes->for_each([&](const Lane& lane) { card.lane_addresses[index(lane.kind())] = lane.address(); });
+  services.board.lanes->for_each(
+      [&](const Lane& lane) { card.lane_addresses[index(lane.kind())] = lane.address(); });
   return card;
 }
 
@@ -66,7 +75,8 @@ void check_cards(std::span<const Card> cards) {
   require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO");
 }
 
-LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape, const LaneFailures& failures) {
+LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape,
+                        const LaneFailures& failures) {
   std::vector<Rank> everybody;
   std::vector<Rank> with_neighbours;
   for (const std::vector<Rank>& host : shape.ranks_by_host()) {
@@ -75,7 +85,8 @@ LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, c
   }
 
   LaneChoice choice;
-  if (shape.has_shared_host()) choice.local = choice.remote = first_usable(services, cards, with_neighbours, false, failures);
+  if (shape.has_shared_host())
+    choice.local = choice.remote = first_usable(services, cards, with_neighbours, false, failures);
   if (shape.hosts() > 1) choice.remote = first_usable(services, cards, everybody, true, failures);
   if (!shape.has_shared_host()) choice.local = choice.remote;
   return choice;
@@ -83,7 +94,9 @@ LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, c
 
 void Vote::merge(const Vote& other) {
   const std::uint8_t any_new_links = has_new_links | other.has_new_links;
-  const auto weight = [](const Vote& vote) { return std::tuple(vote.veto == Status::ok, vote.complainant); };
+  const auto weight = [](const Vote& vote) {
+    return std::tuple(vote.veto == Status::ok, vote.complainant);
+  };
   if (weight(other) < weight(*this)) *this = other;
   has_new_links = any_new_links;
 }

@@ -33,15 +33,17 @@ void check_cards(std::span<const Card> cards);
 // For each lane that has been tried and has failed on some member, why.
 using LaneFailures = std::array<std::string, kLaneKinds>;
 
-// The first listed lanes that work on all the members that need them. Throws Error if there are none.
-LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape, const LaneFailures& failures);
+// The first listed lanes that work on all the members that need them. Throws Error if there are
+// none.
+LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape,
+                        const LaneFailures& failures);
 
 // How a step of the join went. Merging the same vote twice changes nothing, as a lap requires.
 struct Vote {
   static constexpr Rank kNobody = UINT32_MAX;
 
-  Rank complainant = kNobody;  // Whose `reason` this is.
-  Status veto = Status::ok;    // Ends the join.
+  Rank complainant = kNobody;             // Whose `reason` this is.
+  Status veto = Status::ok;               // Ends the join.
   LaneKind failed_lane = LaneKind::self;  // With a complaint that is no veto: try without it.
   std::uint8_t has_new_links = 0;
   std::uint8_t unused = 0;

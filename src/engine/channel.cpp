@@ -10,7 +10,8 @@ Tier eager_tier(std::size_t size) {
   return size <= kShortLimit ? Tier::short_inline : Tier::bcopy;
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] void throw_lane_failure(Status status, Rank peer, LaneKind lane) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_lane_failure(Status status, Rank peer,
+                                                               LaneKind lane) {
   throw Error(status, "the {} lane to rank {} reports: {}", name(lane), peer, describe(status));
 }
 
@@ -53,7 +54,8 @@ void Channel::deliver(Message& message) {
     return;
   }
 
-  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_)) dissenter_ = source;
+  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_))
+    dissenter_ = source;
   Parcel& parcel = board_->parcels.take();
   parcel = {message, parcels_};
   parcels_ = &parcel;
@@ -67,10 +69,12 @@ void Channel::check_parcels() {
 }
 
 void Channel::detach_parcels() {
-  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) parcel->message.detach();
+  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next)
+    parcel->message.detach();
 }
 
-bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion) {
+bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
+                   Completion& completion) {
   Flow& flow = members_[to].flows[stream];
   if (flow.credits == 0) [[unlikely]] {
     for (Message message; flow.credits == 0 && members_[to].link->receive(message);) {
@@ -79,7 +83,8 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
     if (flow.credits == 0) return false;
     novelty = Payload::fresh;
   }
-  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to)) return false;
+  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to))
+    return false;
   --flow.credits;
   ++flow.sent;
   record(to, Direction::send, eager_tier(payload.size()), payload.size());
@@ -88,7 +93,8 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
 
 bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
   Flow& flow = members_[from].flows[stream];
-  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message)) return false;
+  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message))
+    return false;
   ++flow.received;
   // Where data flows both ways, credits ride on it and never pile up this far.
   if (++flow.owed >= kWindow / 2) [[unlikely]] {
@@ -103,11 +109,14 @@ bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Tic
 }
 
 // A ticket needs no credit: a flow has one receive open at most.
-bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket, Completion& completion) {
-  return accepted(post(from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh, completion), from);
+bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket,
+                       Completion& completion) {
+  return accepted(
+      post(from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh, completion), from);
 }
 
-[[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size, const Completion& completion) {
+[[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size,
+                                           const Completion& completion) {
   if (completion.pending > 0 && completion.status == Status::ok) return false;
   record(from, Direction::receive, Tier::zcopy, size, completion.status);
   return accepted(completion.status, from);
@@ -115,7 +124,8 @@ bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket, Comp
 
 bool Channel::take_ticket(Rank to, StreamIndex stream, Ticket& ticket) {
   Message message;
-  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message)) return false;
+  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message))
+    return false;
   ticket = load<Ticket>(message.payload().data());
   message.release();
   return true;
@@ -131,10 +141,12 @@ void Channel::cancel(Completion& completion) {
   if (completion.pending > 0) board_->lanes->for_each([&](Lane& lane) { lane.cancel(completion); });
 }
 
-Status Channel::post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty, Completion& completion) {
+Status Channel::post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty,
+                     Completion& completion) {
   Member& member = members_[to];
   Flow& flow = member.flows[stream];
-  const std::uint32_t route = Envelope::route(rank_, stream, kind, kind == MessageKind::data ? flow.sent : 0);
+  const std::uint32_t route =
+      Envelope::route(rank_, stream, kind, kind == MessageKind::data ? flow.sent : 0);
   const Envelope envelope{signature_, member.group, Envelope::with_credits(route, flow.owed)};
   const Status status = member.link->send(envelope.header(), payload, novelty, completion);
   if (status == Status::ok) flow.owed = 0;
@@ -166,7 +178,8 @@ bool Channel::take(Rank from, std::uint32_t route, std::size_t size, Message& me
   return true;
 }
 
-[[gnu::noinline]] bool Channel::take_parcel(const Link& from, std::uint32_t route, Message& message) {
+[[gnu::noinline]] bool Channel::take_parcel(const Link& from, std::uint32_t route,
+                                            Message& message) {
   for (Parcel** at = &parcels_; *at != nullptr; at = &(*at)->next) {
     Parcel& parcel = **at;
     if (Envelope::of(parcel.message).route() == route && parcel.message.from == &from) {
@@ -186,7 +199,8 @@ void Channel::add_credits(const Envelope& envelope) {
 
 // A failure here is not this collective's: the member may have finished and gone.
 [[gnu::noinline]] void Channel::return_credits(Rank to, StreamIndex stream) {
-  if (post(to, stream, MessageKind::credit, {}, Payload::fresh, board_->unwatched) == Status::again) {
+  if (post(to, stream, MessageKind::credit, {}, Payload::fresh, board_->unwatched) ==
+      Status::again) {
     credits_refused_ = true;
   }
 }
@@ -204,7 +218,8 @@ void Channel::record(Rank peer, Direction direction, Tier tier, std::size_t byte
   ++activity_;
   const LaneKind lane = members_[peer].link->kind();
   board_->tracer.record(lane, direction, bytes, [&] {
-    return Transfer{identity_, sequence_, algorithm_, bytes, rank_, peer, lane, tier, direction, status};
+    return Transfer{identity_, sequence_, algorithm_, bytes,     rank_,
+                    peer,      lane,      tier,       direction, status};
   });
 }
 

@@ -62,7 +62,9 @@ class Channel : Pinned {
   }
 
   bool is_eager(Rank peer, std::size_t size) const { return size <= members_[peer].eager_limit; }
-  bool same_lane(Rank a, Rank b) const { return members_[a].link->kind() == members_[b].link->kind(); }
+  bool same_lane(Rank a, Rank b) const {
+    return members_[a].link->kind() == members_[b].link->kind();
+  }
 
   // Eager transfers.
   bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion);
@@ -104,13 +106,15 @@ class Channel : Pinned {
     std::array<Flow, kStreams> flows{};
   };
 
-  Status post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty, Completion& completion);
+  Status post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty,
+              Completion& completion);
   bool take(Rank from, std::uint32_t route, std::size_t size, Message& message);
   bool take_parcel(const Link& from, std::uint32_t route, Message& message);
   void add_credits(const Envelope& envelope);
   void return_credits(Rank to, StreamIndex stream);
   void check_parcels();
-  void record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status = Status::ok);
+  void record(Rank peer, Direction direction, Tier tier, std::size_t bytes,
+              Status status = Status::ok);
   bool accepted(Status status, Rank peer) const;
 
   Switchboard* board_;

@@ -9,7 +9,9 @@ namespace sharp {
 namespace {
 
 std::uint64_t host_of(Platform& platform, const Settings& settings) {
-  return Digest().add(settings.host_id.empty() ? platform.host_identity() : settings.host_id).value();
+  return Digest()
+      .add(settings.host_id.empty() ? platform.host_identity() : settings.host_id)
+      .value();
 }
 
 std::size_t uses_setup_lane(const Group& group) {
@@ -35,7 +37,9 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
 
   const std::uint64_t identity = join_identity(members, key);
   auto join = std::make_unique<Join>(services_, mail_, identity, members, rank, last_group_);
-  Entry& entry = groups_.emplace(last_group_, Entry{std::make_unique<Group>(services_, last_group_)}).first->second;
+  Entry& entry =
+      groups_.emplace(last_group_, Entry{std::make_unique<Group>(services_, last_group_)})
+          .first->second;
   entry.pending = &joins_[identity].emplace_back(PendingJoin{std::move(join), context});
   ++awaited_joins_;
   return *entry.group;
@@ -45,11 +49,13 @@ void Engine::leave(Group& group) {
   Entry& entry = groups_.at(group.id());
   entry.left = true;
   if (PendingJoin* pending = entry.pending) {
-    pending->join->veto(Error(Status::canceled, "rank {} closed the group while joining", pending->join->rank()));
+    pending->join->veto(
+        Error(Status::canceled, "rank {} closed the group while joining", pending->join->rank()));
     if (std::exchange(pending->awaited, false)) --awaited_joins_;
     advance_joins();
   } else if (group.has_work()) {
-    group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight", group.plans().rank()));
+    group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
+                        group.plans().rank()));
     draining_.push_back(group.id());
     advance_groups();
   } else {
@@ -59,7 +65,8 @@ void Engine::leave(Group& group) {
 
 void Engine::announce_closing() {
   for (Group* group : active_) {
-    group->abandon(Error(Status::canceled, "rank {} closed its endpoint with collectives in flight", group->plans().rank()));
+    group->abandon(Error(Status::canceled, "rank {} closed its endpoint with collectives in flight",
+                         group->plans().rank()));
   }
 }
 
@@ -143,7 +150,8 @@ void Engine::end_join(PendingJoin& pending) {
   } else {
     entry.group->open(join.take_membership());
     // It was given up too late for a veto, so the others have a group and must hear otherwise.
-    if (!pending.awaited) entry.group->abandon(Error(Status::canceled, "rank {} gave up the join", join.rank()));
+    if (!pending.awaited)
+      entry.group->abandon(Error(Status::canceled, "rank {} gave up the join", join.rank()));
     report(pending, nullptr);
   }
   if (entry.left) groups_.erase(join.group());

@@ -45,7 +45,9 @@ class Engine final : MessageSink {
 
   // Whether the work in hand waits on the set-up lane, whose owner should then be polled each
   // time. Otherwise once in a while is enough, which matters as that poll is a system call.
-  bool waits_on_setup_lane() const { return active_.empty() || active_on_setup_lane_ > 0 || is_joining(); }
+  bool waits_on_setup_lane() const {
+    return active_.empty() || active_on_setup_lane_ > 0 || is_joining();
+  }
   bool is_joining() const { return awaited_joins_ > 0; }
 
   Tracer& tracer() { return services_.board.tracer; }

@@ -39,7 +39,9 @@ struct Signature {
   static std::uint64_t make(std::uint64_t digest, std::uint64_t sequence) {
     return (digest & ~kSequenceMask) | (sequence & kSequenceMask);
   }
-  static bool conflict(std::uint64_t a, std::uint64_t b) { return a != b && ((a ^ b) & kSequenceMask) == 0; }
+  static bool conflict(std::uint64_t a, std::uint64_t b) {
+    return a != b && ((a ^ b) & kSequenceMask) == 0;
+  }
 };
 
 // What the engine puts in a lane's Header.
@@ -52,11 +54,15 @@ struct Envelope {
   std::uint32_t bits;
 
   // `number` counts data messages on their stream, which lets lanes reorder them.
-  static std::uint32_t route(Rank source, StreamIndex stream, MessageKind kind, std::uint32_t number = 0) {
-    return source | stream << 20 | static_cast<std::uint32_t>(kind) << 22 | (number % kNumbers) << 24;
+  static std::uint32_t route(Rank source, StreamIndex stream, MessageKind kind,
+                             std::uint32_t number = 0) {
+    return source | stream << 20 | static_cast<std::uint32_t>(kind) << 22 |
+           (number % kNumbers) << 24;
   }
   // `credits` tells the receiver how many more of its data messages on this stream were consumed.
-  static std::uint32_t with_credits(std::uint32_t route, std::uint32_t credits) { return route | credits << 28; }
+  static std::uint32_t with_credits(std::uint32_t route, std::uint32_t credits) {
+    return route | credits << 28;
+  }
 
   std::uint32_t route() const { return bits & 0x0fffffff; }
   Rank source() const { return bits % kMaxMembers; }

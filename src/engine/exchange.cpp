@@ -20,12 +20,14 @@ void JoinMail::deliver(Message& message) {
   if (payload.size() > sizeof(FragmentHeader)) {
     const auto header = load<FragmentHeader>(payload.data());
     const Bytes data = payload.subspan(sizeof header);
-    letters_.emplace(Envelope::of(message).signature, Letter{message.from, header.step, header.offset, {data.begin(), data.end()}});
+    letters_.emplace(Envelope::of(message).signature,
+                     Letter{message.from, header.step, header.offset, {data.begin(), data.end()}});
   }
   message.release();
 }
 
-std::size_t JoinMail::collect(std::uint64_t join, std::uint32_t step, const Link& from, MutableBytes into) {
+std::size_t JoinMail::collect(std::uint64_t join, std::uint32_t step, const Link& from,
+                              MutableBytes into) {
   std::size_t collected = 0;
   for (auto [entry, end] = letters_.equal_range(join); entry != end;) {
     const Letter& letter = entry->second;
@@ -53,7 +55,8 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
     const Bytes payload(fragment.data(), sizeof(FragmentHeader) + data.size());
     const Status status = link(to).send(envelope.header(), payload, Payload::fresh, sends_);
     if (status == Status::again) break;
-    if (status != Status::ok) throw Error(status, "cannot send to rank {}: {}", to, describe(status));
+    if (status != Status::ok)
+      throw Error(status, "cannot send to rank {}: {}", to, describe(status));
     sent_ += data.size();
   }
   sending_ = sent_ < outgoing.size();
@@ -68,7 +71,8 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
 }
 
 bool Exchange::flushed() const {
-  if (sends_.status != Status::ok) throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
+  if (sends_.status != Status::ok)
+    throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
   return sends_.pending == 0;
 }
 

@@ -18,7 +18,8 @@ namespace sharp {
 class Executor : Pinned {
  public:
   // `transfer_size` bounds each message.
-  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request, const Plan& plan, std::size_t transfer_size);
+  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
+             const Plan& plan, std::size_t transfer_size);
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each stream.
   bool run();

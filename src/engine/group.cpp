@@ -45,7 +45,8 @@ bool Group::run_head() {
     if (executor_->run()) {
       finish_head(nullptr);
     } else if (const std::optional<Rank> dissenter = channel_.dissenter()) [[unlikely]] {
-      fail_here(Status::mismatch, fmt::format("rank {} called it with other arguments", *dissenter));
+      fail_here(Status::mismatch,
+                fmt::format("rank {} called it with other arguments", *dissenter));
     } else {
       return false;
     }
@@ -69,7 +70,8 @@ bool Group::run_head() {
 
 void Group::finish_head(const Error* failure) {
   Operation& operation = *std::exchange(head_, head_->next);
-  if (failure != nullptr || operation.reports_success) services_->listener->on_finished(operation.context, failure);
+  if (failure != nullptr || operation.reports_success)
+    services_->listener->on_finished(operation.context, failure);
   services_->operations.give_back(operation);
   --services_->in_flight;
   if (executor_ != nullptr) services_->executors.give_back(*std::exchange(executor_, nullptr));
@@ -80,11 +82,12 @@ void Group::tick(Time now) {
   channel_.retry_credits();
   if (executor_ == nullptr || canceled_) return;
   const std::uint64_t activity = sequence_ << 32 | channel_.activity();
-  const auto timeout = watch_.check(*services_->platform, now, services_->settings->timeout, activity, [&] {
-    const std::optional<Rank> awaited = executor_->awaited();
-    return fmt::format("{} is still waiting for {}", describe_head(),
-                       awaited ? fmt::format("rank {}", *awaited) : "its sends to be taken");
-  });
+  const auto timeout =
+      watch_.check(*services_->platform, now, services_->settings->timeout, activity, [&] {
+        const std::optional<Rank> awaited = executor_->awaited();
+        return fmt::format("{} is still waiting for {}", describe_head(),
+                           awaited ? fmt::format("rank {}", *awaited) : "its sends to be taken");
+      });
   if (timeout) {
     services_->platform->warn(timeout->what());
     fail_from(sequence_, *timeout);
@@ -97,11 +100,13 @@ void Group::deliver(Message& message) {
     channel_.deliver(message);
     return;
   }
-  const bool is_notice = message.size == sizeof(FailureNotice) && (!is_open() || envelope.signature == identity_);
+  const bool is_notice =
+      message.size == sizeof(FailureNotice) && (!is_open() || envelope.signature == identity_);
   const auto notice = is_notice ? load<FailureNotice>(message.payload().data()) : FailureNotice{};
   message.release();
   if (notice.status < 0) {
-    fail_from(notice.first_failed, Error(static_cast<Status>(notice.status), "{}", notice.reason.text()));
+    fail_from(notice.first_failed,
+              Error(static_cast<Status>(notice.status), "{}", notice.reason.text()));
   }
 }
 
@@ -128,15 +133,19 @@ void Group::fail_from(std::uint64_t sequence, const Error& error) {
 
 // Each member passes the news on once, so it reaches all in a logarithmic number of hops.
 void Group::tell_neighbours() {
-  const FailureNotice notice{failure_->first_failed, static_cast<std::int64_t>(failure_->error.status()), Reason(failure_->error.what())};
+  const FailureNotice notice{failure_->first_failed,
+                             static_cast<std::int64_t>(failure_->error.status()),
+                             Reason(failure_->error.what())};
   for (const Channel::Route& neighbour : neighbours_) {
-    const Envelope envelope{identity_, neighbour.group, Envelope::route(plans_->rank(), 0, MessageKind::control)};
+    const Envelope envelope{identity_, neighbour.group,
+                            Envelope::route(plans_->rank(), 0, MessageKind::control)};
     services_->notices.send(*neighbour.link, envelope, notice);
   }
 }
 
 std::string Group::describe_head() const {
-  return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->request.describe(), plans_->rank(), plans_->shape().size());
+  return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->request.describe(),
+                     plans_->rank(), plans_->shape().size());
 }
 
 }  // namespace sharp

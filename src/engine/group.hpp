@@ -31,7 +31,8 @@ struct Membership {
 // so do all later ones, on every member: their messages can no longer be matched up.
 class Group : Pinned {
  public:
-  Group(Services& services, GroupId id) : services_(&services), channel_(services.board, id), id_(id) {}
+  Group(Services& services, GroupId id)
+      : services_(&services), channel_(services.board, id), id_(id) {}
   ~Group() {
     if (executor_ != nullptr && !canceled_) executor_->cancel();
   }

@@ -10,7 +10,8 @@ namespace {
 std::vector<Link*> setup_links(Lane& lane, std::span<const MemberAddress> members) {
   std::vector<Link*> links;
   links.reserve(members.size());
-  for (const MemberAddress& member : members) links.push_back(&lane.link({member.name, member.fabric_address, 0}));
+  for (const MemberAddress& member : members)
+    links.push_back(&lane.link({member.name, member.fabric_address, 0}));
   return links;
 }
 
@@ -23,7 +24,8 @@ std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key) {
   return digest.value();
 }
 
-Join::Join(Services& services, JoinMail& mail, std::uint64_t identity, std::span<const MemberAddress> members, Rank rank, GroupId group)
+Join::Join(Services& services, JoinMail& mail, std::uint64_t identity,
+           std::span<const MemberAddress> members, Rank rank, GroupId group)
     : services_(&services),
       identity_(identity),
       members_(members.begin(), members.end()),
@@ -65,7 +67,9 @@ bool Join::gather_cards() {
   while (!exchange_.lap_done()) {
     const Rank known = exchange_.distance();
     const Rank count = std::min(known, exchange_.size() - known);
-    if (!exchange_.step(std::as_bytes(cards.first(count)), std::as_writable_bytes(cards.subspan(known, count)))) return false;
+    if (!exchange_.step(std::as_bytes(cards.first(count)),
+                        std::as_writable_bytes(cards.subspan(known, count))))
+      return false;
   }
   std::ranges::rotate(cards_, cards_.end() - rank_);
 
@@ -129,7 +133,8 @@ void Join::complain_of(LaneKind lane, const Error& error) {
 
 void Join::begin_vote() {
   if (own_veto_) {
-    vote_ = {.complainant = rank_, .veto = own_veto_->status(), .reason = Reason(own_veto_->what())};
+    vote_ = {
+        .complainant = rank_, .veto = own_veto_->status(), .reason = Reason(own_veto_->what())};
   }
   exchange_.begin_lap();
   stage_ = Stage::vote;
@@ -137,7 +142,8 @@ void Join::begin_vote() {
 
 bool Join::vote() {
   while (!exchange_.lap_done()) {
-    if (!exchange_.step(bytes_of(vote_), std::as_writable_bytes(std::span(&incoming_, 1)))) return false;
+    if (!exchange_.step(bytes_of(vote_), std::as_writable_bytes(std::span(&incoming_, 1))))
+      return false;
     vote_.merge(incoming_);
   }
   return true;
@@ -149,7 +155,8 @@ void Join::act_on_vote() {
     if (!failure_) failure_ = Error(result.veto, "{}", result.reason.text());
     stage_ = Stage::flush;
   } else if (result.complainant != Vote::kNobody) {
-    if (index(result.failed_lane) >= kLaneKinds) throw Error(Status::invalid, "a member has sent a malformed vote");
+    if (index(result.failed_lane) >= kLaneKinds)
+      throw Error(Status::invalid, "a member has sent a malformed vote");
     lane_failures_[index(result.failed_lane)] = result.reason.text();
     choose();
   } else {
@@ -163,7 +170,8 @@ void Join::act_on_vote() {
 }
 
 void Join::conclude() {
-  if (vote_.complainant != Vote::kNobody) throw Error(Status::unreachable, "{}", vote_.reason.text());
+  if (vote_.complainant != Vote::kNobody)
+    throw Error(Status::unreachable, "{}", vote_.reason.text());
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   membership_.plans = services_->plans.find(shape_, rank_, services_->settings->algorithm_rules);
@@ -182,13 +190,16 @@ Lane& Join::lane_to(Rank rank) const {
 }
 
 Contact Join::contact(Rank rank) const {
-  return {members_[rank].name, members_[rank].fabric_address, cards_[rank].lane_addresses[index(lane_to(rank).kind())]};
+  return {members_[rank].name, members_[rank].fabric_address,
+          cards_[rank].lane_addresses[index(lane_to(rank).kind())]};
 }
 
 std::optional<Error> Join::check_clock(Time now) {
   return watch_.check(*services_->platform, now, services_->settings->timeout, activity(), [&] {
-    return fmt::format("the join on rank {} of {} is still waiting for rank {}, which must list the same members in the same order",
-                       rank_, exchange_.size(), exchange_.awaited());
+    return fmt::format(
+        "the join on rank {} of {} is still waiting for rank {}, which must list the same members "
+        "in the same order",
+        rank_, exchange_.size(), exchange_.awaited());
   });
 }
 

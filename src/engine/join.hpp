@@ -30,7 +30,8 @@ std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key);
 // Every choice follows from the cards and votes, which all members see, so none falls back alone.
 class Join : Pinned {
  public:
-  Join(Services& services, JoinMail& mail, std::uint64_t identity, std::span<const MemberAddress> members, Rank rank, GroupId group);
+  Join(Services& services, JoinMail& mail, std::uint64_t identity,
+       std::span<const MemberAddress> members, Rank rank, GroupId group);
 
   GroupId group() const { return group_; }
   Rank rank() const { return rank_; }

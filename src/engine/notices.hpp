@@ -31,7 +31,9 @@ class Notices {
     for (Pending& pending : pending_) {
       if (!pending.deadline) pending.deadline = now + kPatience;
     }
-    std::erase_if(pending_, [&](const Pending& pending) { return try_to_send(pending) || now > pending.deadline; });
+    std::erase_if(pending_, [&](const Pending& pending) {
+      return try_to_send(pending) || now > pending.deadline;
+    });
   }
 
  private:
@@ -46,7 +48,8 @@ class Notices {
   };
 
   bool try_to_send(const Pending& pending) {
-    return pending.to->send(pending.envelope.header(), bytes_of(pending.notice), Payload::fresh, unwatched_) != Status::again;
+    return pending.to->send(pending.envelope.header(), bytes_of(pending.notice), Payload::fresh,
+                            unwatched_) != Status::again;
   }
 
   std::vector<Pending> pending_;

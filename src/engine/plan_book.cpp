@@ -18,11 +18,13 @@ PlanBook::PlanBook(Shape shape, Rank rank, std::span<const AlgorithmRule> rules)
     const Plan first = algorithm.plan(shape_, 0);
     const Rank senders = algorithm.network_users(shape_);
     for (std::size_t size_class = 0; size_class < kSizeClasses; ++size_class) {
-      const std::uint64_t time = estimate_time(first, shape_, senders, std::size_t{1} << size_class);
+      const std::uint64_t time =
+          estimate_time(first, shape_, senders, std::size_t{1} << size_class);
       if (time < best[size_class].time) best[size_class] = {&algorithm, time};
     }
   }
-  std::ranges::transform(best, by_size_.begin(), [&](const Best& b) { return entry_for(*b.algorithm); });
+  std::ranges::transform(best, by_size_.begin(),
+                         [&](const Best& b) { return entry_for(*b.algorithm); });
 }
 
 std::uint8_t PlanBook::entry_for(const Algorithm& algorithm) {
@@ -31,7 +33,8 @@ std::uint8_t PlanBook::entry_for(const Algorithm& algorithm) {
   return static_cast<std::uint8_t>(at);
 }
 
-std::shared_ptr<const PlanBook> PlanCache::find(const Shape& shape, Rank rank, std::span<const AlgorithmRule> rules) {
+std::shared_ptr<const PlanBook> PlanCache::find(const Shape& shape, Rank rank,
+                                                std::span<const AlgorithmRule> rules) {
   for (const std::shared_ptr<const PlanBook>& book : books_) {
     if (book->rank() == rank && book->shape() == shape) return book;
   }

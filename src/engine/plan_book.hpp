@@ -56,7 +56,8 @@ class PlanBook : Pinned {
 // The books made last. Programs tend to join many groups of a few shapes.
 class PlanCache {
  public:
-  std::shared_ptr<const PlanBook> find(const Shape& shape, Rank rank, std::span<const AlgorithmRule> rules);
+  std::shared_ptr<const PlanBook> find(const Shape& shape, Rank rank,
+                                       std::span<const AlgorithmRule> rules);
 
  private:
   static constexpr std::size_t kBooks = 16;

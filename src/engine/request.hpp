@@ -32,8 +32,8 @@ struct Request {
 
   // Of what all members must agree on.
   std::uint64_t digest(std::uint64_t group) const {
-    const auto kind = static_cast<std::uint64_t>(collective) << 16 | static_cast<std::uint64_t>(type) << 8 |
-                      static_cast<std::uint64_t>(op);
+    const auto kind = static_cast<std::uint64_t>(collective) << 16 |
+                      static_cast<std::uint64_t>(type) << 8 | static_cast<std::uint64_t>(op);
     return Digest().add(group ^ kind).add(count).value();
   }
 

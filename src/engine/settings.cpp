@@ -34,7 +34,8 @@ bool parse_lanes(std::string_view value, Settings& into) {
     const std::optional<LaneKind> kind = find_lane(item);
     if (!kind) return false;
     // The self lane is always on, but those used to UCX_TLS will list it.
-    if (kind != LaneKind::self && std::ranges::count(into.lanes, *kind) == 0) into.lanes.push_back(*kind);
+    if (kind != LaneKind::self && std::ranges::count(into.lanes, *kind) == 0)
+      into.lanes.push_back(*kind);
   }
   return !into.lanes.empty();
 }
@@ -65,7 +66,8 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     rule.algorithm = find_algorithm(parts.back());
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
     for (const Collective collective : {Collective::barrier, Collective::allreduce}) {
-      if (!qualifiers.empty() && qualifiers.front() == name(collective)) rule.collective = collective;
+      if (!qualifiers.empty() && qualifiers.front() == name(collective))
+        rule.collective = collective;
     }
     if (rule.collective) qualifiers = qualifiers.subspan(1);
     if (rule.algorithm == nullptr || qualifiers.size() > 1) return false;
@@ -86,20 +88,23 @@ std::string algorithm_syntax() {
 
 constexpr auto kSettings = std::to_array<Setting>({
     {"peer_provider",
-     "Provider of the inner endpoint (default: the first of verbs;ofi_rxm, tcp, tcp;ofi_rxm and net that works)",
+     "Provider of the inner endpoint (default: the first of verbs;ofi_rxm, tcp, tcp;ofi_rxm and "
+     "net that works)",
      []() -> std::string { return "the name of one other provider, such as tcp or tcp;ofi_rxm"; },
      parse_provider},
-    {"iface", "Network interface of the inner endpoint (default: the inner provider's first choice)",
+    {"iface",
+     "Network interface of the inner endpoint (default: the inner provider's first choice)",
      []() -> std::string { return "an interface or domain name, such as ib0 or lo"; },
      parse_text<&Settings::iface>},
-    {"lanes",
-     "Lanes that may carry data between ranks, best first (default: shm,verbs,ucx,peer)",
+    {"lanes", "Lanes that may carry data between ranks, best first (default: shm,verbs,ucx,peer)",
      []() -> std::string { return "a list of shm, verbs, ucx and peer"; }, parse_lanes},
     {"host_id", "Overrides which ranks count as being on one host (default: detected)",
      []() -> std::string { return "any text"; }, parse_text<&Settings::host_id>},
-    {"timeout", "Fails a join or collective that has waited this long without progress (default: none)",
+    {"timeout",
+     "Fails a join or collective that has waited this long without progress (default: none)",
      []() -> std::string { return "a time such as 500ms, 30s or 5m, or none"; }, parse_timeout},
-    {"algo", "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
+    {"algo",
+     "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
      algorithm_syntax, parse_algorithms},
 });
 
@@ -107,7 +112,8 @@ constexpr auto kSettings = std::to_array<Setting>({
 
 std::string Setting::variable() const {
   std::string variable(kPrefix);
-  for (const char c : std::string_view(name)) variable += c == '_' ? c : static_cast<char>(c - 'a' + 'A');
+  for (const char c : std::string_view(name))
+    variable += c == '_' ? c : static_cast<char>(c - 'a' + 'A');
   return variable;
 }
 
@@ -122,7 +128,8 @@ Settings read_settings(Platform& platform) {
     const auto entry = environment.find(setting.variable());
     const std::string_view value = entry == environment.end() ? "" : trim(entry->second);
     if (!value.empty() && !setting.parse(value, settings)) {
-      throw Error(Status::invalid, "{}=\"{}\" is not valid: it takes {}", entry->first, value, setting.accepts());
+      throw Error(Status::invalid, "{}=\"{}\" is not valid: it takes {}", entry->first, value,
+                  setting.accepts());
     }
   }
   return settings;
@@ -136,8 +143,8 @@ std::vector<std::string> find_unknown_settings(Platform& platform) {
   std::vector<std::string> messages;
   for (const auto& [variable, value] : platform.environment(kPrefix)) {
     if (std::ranges::count(known, variable) > 0) continue;
-    messages.push_back(fmt::format("{} is not a setting and is ignored; the nearest is {}", variable,
-                                   nearest(variable, known)));
+    messages.push_back(fmt::format("{} is not a setting and is ignored; the nearest is {}",
+                                   variable, nearest(variable, known)));
   }
   return messages;
 }

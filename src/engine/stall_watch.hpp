@@ -21,7 +21,8 @@ class StallWatch {
   // `activity` is any number that changes with progress, and `awaited` says who waits for what.
   // Returns the error once the timeout has passed.
   template <class Describe>
-  std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout, std::uint64_t activity, Describe awaited) {
+  std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
+                             std::uint64_t activity, Describe awaited) {
     if (activity != activity_) {
       activity_ = activity;
       since_ = now;
@@ -29,7 +30,8 @@ class StallWatch {
     }
     const std::chrono::duration<double> waited = now - since_;
     if (timeout && waited >= *timeout) {
-      return Error(Status::timed_out, "after {:.3g} s (FI_SHARP_TIMEOUT), {}", waited.count(), awaited());
+      return Error(Status::timed_out, "after {:.3g} s (FI_SHARP_TIMEOUT), {}", waited.count(),
+                   awaited());
     }
     if (!warned_ && waited >= kWarnAfter) {
       warned_ = true;

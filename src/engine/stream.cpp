@@ -51,7 +51,9 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
 
 Stream::Extent Stream::extent() const {
   if (undivided_) return chunk_;
-  const auto start_of = [&](std::size_t block) { return block * per_block_ + std::min(block, longer_blocks_); };
+  const auto start_of = [&](std::size_t block) {
+    return block * per_block_ + std::min(block, longer_blocks_);
+  };
   const Blocks blocks = cursor_.blocks();
   const std::size_t start = start_of(blocks.first);
   const std::size_t count = start_of(blocks.first + blocks.count) - start;
@@ -84,7 +86,9 @@ bool Stream::open(const Step& step) {
     }
   }
   if (receive.state == Receive::State::to_expose) {
-    if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion, receive.ticket)) return false;
+    if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion,
+                        receive.ticket))
+      return false;
     receive.state = Receive::State::to_announce;
   }
   if (!channel.announce(receive.from, index_, receive.ticket, receive.completion)) return false;
@@ -99,11 +103,14 @@ bool Stream::send(const Step& step) {
   const Bytes data(base(step.buffer) + where.offset, where.size);
   const std::span<const Rank> peers = job_->plan->peers_of(step);
 
-  for (const std::uint32_t resumed_at = peers_served_; peers_served_ < peers.size(); ++peers_served_) {
+  for (const std::uint32_t resumed_at = peers_served_; peers_served_ < peers.size();
+       ++peers_served_) {
     const Rank to = peers[peers_served_];
     if (channel.is_eager(to, data.size())) {
-      const bool repeats = peers_served_ > resumed_at && channel.same_lane(to, peers[peers_served_ - 1]);
-      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh, sends_)) return false;
+      const bool repeats =
+          peers_served_ > resumed_at && channel.same_lane(to, peers[peers_served_ - 1]);
+      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh, sends_))
+        return false;
     } else if (!put(to, data)) {
       return false;
     }
@@ -200,7 +207,8 @@ bool Stream::drain() {
 
 std::optional<Rank> Stream::awaited() const {
   if (cursor_.done()) return std::nullopt;
-  if (cursor_.step().action == Action::send) return job_->plan->peers_of(cursor_.step())[peers_served_];
+  if (cursor_.step().action == Action::send)
+    return job_->plan->peers_of(cursor_.step())[peers_served_];
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }

@@ -72,15 +72,17 @@ class Stream {
   void let_go(Receive& receive) const;
 
   Extent extent() const;
-  const std::byte* base(Buffer buffer) const { return buffer == Buffer::input ? job_->input : job_->output; }
+  const std::byte* base(Buffer buffer) const {
+    return buffer == Buffer::input ? job_->input : job_->output;
+  }
   std::span<Receive> receives() { return {receives_.data(), receive_count_}; }
 
   const Job* job_ = nullptr;
   Cursor cursor_;
   StreamIndex index_ = 0;
   Extent chunk_{};
-  bool undivided_ = true;  // It is a single block, as short messages are.
-  std::size_t per_block_ = 0;     // Elements.
+  bool undivided_ = true;          // It is a single block, as short messages are.
+  std::size_t per_block_ = 0;      // Elements.
   std::size_t longer_blocks_ = 0;  // The first so many have one more.
 
   std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.

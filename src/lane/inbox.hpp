@@ -14,7 +14,8 @@ namespace sharp {
 // receiving half of a lane that keeps its slots in private memory.
 class Inbox final : public Lender {
  public:
-  Inbox(std::size_t slot_size, std::uint32_t initial_slots) : slot_size_(slot_size), arrived_(initial_slots) {
+  Inbox(std::size_t slot_size, std::uint32_t initial_slots)
+      : slot_size_(slot_size), arrived_(initial_slots) {
     while (slots_.size() < initial_slots) grow();
   }
 
@@ -30,7 +31,8 @@ class Inbox final : public Lender {
 
   // Queues a message whose payload lies in `slot`, and takes the slot over.
   void push(Link& from, const Header& header, Bytes payload, std::uint32_t slot) {
-    Message message{header, {}, static_cast<std::uint32_t>(payload.size()), &from, this, payload.data(), slot};
+    Message message{header,         {},  static_cast<std::uint32_t>(payload.size()), &from, this,
+                    payload.data(), slot};
     if (payload.size() <= kShortLimit) {
       copy_bytes(message.short_payload.data(), payload);
       message.lender = nullptr;

@@ -18,7 +18,7 @@
 // Such messages arrive exactly once, but in any order. Longer ones, up to LaneCosts::max_transfer,
 // move only when the receiver has exposed a buffer and got its ticket to the sender (zcopy).
 //
-// test/lane_contract_test.cpp holds every lane to this.
+// test/unit/lane_contract_test.cpp holds every lane to this.
 namespace sharp {
 
 // Counts the transfers that a lane has accepted and not finished. It must outlive them.
@@ -43,9 +43,9 @@ enum class Payload : bool { fresh, same_as_last };
 
 // Another endpoint, as this one knows it at join.
 struct Contact {
-  std::uint64_t name;          // Digest of its fabric name.
+  std::uint64_t name;            // Digest of its fabric name.
   std::uint64_t fabric_address;  // Its fi_addr_t in this endpoint's address vector.
-  std::uint64_t lane_address;  // What its lane of the same kind gives as address().
+  std::uint64_t lane_address;    // What its lane of the same kind gives as address().
 };
 
 // Both directions between this endpoint and one other. It lives as long as its lane.
@@ -58,7 +58,8 @@ class Link : Pinned {
 
   // The payload is copied before this returns. If the message still needs this process to be
   // delivered, it counts as pending in `completion`.
-  virtual Status send(const Header& header, Bytes payload, Payload novelty, Completion& completion) = 0;
+  virtual Status send(const Header& header, Bytes payload, Payload novelty,
+                      Completion& completion) = 0;
 
   // A shortcut past Lane::poll, for lanes that can look at a single link.
   virtual bool receive(Message& /*message*/) { return false; }

@@ -59,10 +59,12 @@ class ChunkCost {
   std::uint64_t message(Rank peer, std::uint64_t bytes, bool same_data_again) {
     const LaneCosts& lane = shape_->lane(0, peer);
     const std::uint64_t messages = bytes > lane.eager_limit ? lane.bulk_trips : 1;
-    round_latency_ = std::max(round_latency_, messages * lane.latency_ns * kPicosecondsPerNanosecond);
+    round_latency_ =
+        std::max(round_latency_, messages * lane.latency_ns * kPicosecondsPerNanosecond);
     const std::uint64_t moved = same_data_again && lane.shares_writes ? 0 : bytes;
     const std::uint64_t sharing = shape_->host_of(peer) == shape_->host_of(0) ? 1 : senders_;
-    return sharing * (messages * lane.message_ns * kPicosecondsPerNanosecond + moved * lane.byte_ps);
+    return sharing *
+           (messages * lane.message_ns * kPicosecondsPerNanosecond + moved * lane.byte_ps);
   }
 
   const Plan* plan_;

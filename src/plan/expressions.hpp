@@ -54,7 +54,8 @@ class Expressions {
 
   Id intern(Node node) {
     const auto next = static_cast<Id>(ranks_ + nodes_.size());
-    const auto [entry, is_new] = ids_.try_emplace(std::uint64_t{node.left} << 32 | node.right, next);
+    const auto [entry, is_new] =
+        ids_.try_emplace(std::uint64_t{node.left} << 32 | node.right, next);
     if (is_new) nodes_.push_back(node);
     return entry->second;
   }

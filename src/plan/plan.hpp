@@ -40,7 +40,8 @@ struct Step {
   Buffer buffer = Buffer::output;  // send, reduce: where this rank's own data is.
   std::uint8_t position = 0;       // reduce
   Blocks blocks{};
-  std::uint32_t index = 0;  // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops.
+  std::uint32_t index =
+      0;  // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops.
   std::uint32_t peer_count = 0;  // send
 };
 

@@ -42,7 +42,9 @@ class Shape {
   // `local` joins ranks of one host, and `remote` the others. Where the group has no use for one
   // of them, give the other twice.
   void set_lanes(const LaneCosts& local, const LaneCosts& remote);
-  const LaneCosts& lane(Rank a, Rank b) const { return host_of_[a] == host_of_[b] ? local_ : remote_; }
+  const LaneCosts& lane(Rank a, Rank b) const {
+    return host_of_[a] == host_of_[b] ? local_ : remote_;
+  }
 
   // The size that pipelined transfers should have.
   std::size_t transfer_size() const;

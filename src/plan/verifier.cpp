@@ -15,7 +15,8 @@ using Values = std::vector<Expressions::Id>;
 template <class... Args>
 void require(bool holds, Rank rank, fmt::format_string<Args...> flaw, Args&&... args) {
   if (!holds) {
-    throw Error(Status::invalid, "rank {} {}", rank, fmt::format(flaw, std::forward<Args>(args)...));
+    throw Error(Status::invalid, "rank {} {}", rank,
+                fmt::format(flaw, std::forward<Args>(args)...));
   }
 }
 
@@ -49,7 +50,8 @@ class Verifier {
   Verifier(std::span<const Plan> plans, bool in_place)
       : plans_(plans), in_place_(in_place), expressions_(static_cast<Rank>(plans.size())) {
     for (Rank rank = 0; rank < plans.size(); ++rank) {
-      const Expressions::Id initial = in_place ? Expressions::input_of(rank) : Expressions::kUndefined;
+      const Expressions::Id initial =
+          in_place ? Expressions::input_of(rank) : Expressions::kUndefined;
       ranks_.push_back({Cursor(plans[rank]), Values(plans[rank].layout.blocks, initial)});
       runnable_.push_back(rank);
     }
@@ -109,8 +111,9 @@ class Verifier {
     if (!receive.borrowed) {
       require(!is_being_received(rank, receive.blocks), rank, "receives twice into block {}",
               receive.blocks.first);
-      require(std::ranges::none_of(state.sending, [&](Blocks b) { return overlap(b, receive.blocks); }),
-              rank, "receives into block {} while sending it", receive.blocks.first);
+      require(
+          std::ranges::none_of(state.sending, [&](Blocks b) { return overlap(b, receive.blocks); }),
+          rank, "receives into block {} while sending it", receive.blocks.first);
     }
     state.receives.push_back(receive);
     runnable_.push_back(receive.from);

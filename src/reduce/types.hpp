@@ -9,8 +9,26 @@ namespace sharp {
 
 // Both enumerations are numbered as in libfabric.
 enum class DataType : std::uint8_t {
-  int8, uint8, int16, uint16, int32, uint32, int64, uint64, float32, float64, complex64, complex128,
-  long_double, long_double_complex, int128, uint128, float16, bfloat16, float8_e4m3, float8_e5m2,
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float32,
+  float64,
+  complex64,
+  complex128,
+  long_double,
+  long_double_complex,
+  int128,
+  uint128,
+  float16,
+  bfloat16,
+  float8_e4m3,
+  float8_e5m2,
 };
 
 enum class ReduceOp : std::uint8_t { min, max, sum, prod, lor, land, bor, band, lxor, bxor };
@@ -52,8 +70,8 @@ constexpr const DataTypeInfo& info(DataType type) {
 }
 
 inline constexpr std::array<std::string_view, kReduceOps> kReduceOpNames = {
-    "FI_MIN", "FI_MAX", "FI_SUM", "FI_PROD", "FI_LOR", "FI_LAND", "FI_BOR", "FI_BAND", "FI_LXOR",
-    "FI_BXOR"};
+    "FI_MIN",  "FI_MAX", "FI_SUM",  "FI_PROD", "FI_LOR",
+    "FI_LAND", "FI_BOR", "FI_BAND", "FI_LXOR", "FI_BXOR"};
 
 constexpr std::string_view name(ReduceOp op) {
   return kReduceOpNames[static_cast<std::size_t>(op)];

@@ -97,13 +97,13 @@ struct Narrow {
     if constexpr (kBias != kWideBias) {
       // The last place of `anchor` is worth one subnormal step, so the adder does the rounding.
       const auto anchor = hn::Set(d, kTiniest * 0x1p23F);
-      const auto steps = hn::Sub(hn::BitCast(di, hn::Add(hn::Abs(value), anchor)),
-                                 hn::BitCast(di, anchor));
+      const auto steps =
+          hn::Sub(hn::BitCast(di, hn::Add(hn::Abs(value), anchor)), hn::BitCast(di, anchor));
       bits = hn::IfThenElse(hn::Lt(wide, hn::Set(di, kRebias + (1 << 23))), steps, bits);
     }
 
-    const auto sign = hn::And(hn::ShiftRight<32 - kWidth>(hn::BitCast(di, value)),
-                              hn::Set(di, kSignBit));
+    const auto sign =
+        hn::And(hn::ShiftRight<32 - kWidth>(hn::BitCast(di, value)), hn::Set(di, kSignBit));
     auto is_number = hn::RebindMask(di, hn::Eq(value, value));
     if constexpr (!kHasInfinity) is_number = hn::And(is_number, hn::Lt(bits, hn::Set(di, kNan)));
     bits = hn::IfThenElse(is_number, hn::Or(bits, sign), hn::Set(di, kNan));

@@ -26,15 +26,18 @@ Open<fi_info> find_provider(const ClientOptions& options) {
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
   const char* node = options.node.empty() ? nullptr : options.node.c_str();
-  return open<fi_info>(fmt::format("fi_getinfo for collectives on \"{}\"", options.provider), [&](auto out) {
-    return fi_getinfo(FI_VERSION(1, 17), node, nullptr, node != nullptr ? FI_SOURCE : 0, hints.get(), out);
-  });
+  return open<fi_info>(fmt::format("fi_getinfo for collectives on \"{}\"", options.provider),
+                       [&](auto out) {
+                         return fi_getinfo(FI_VERSION(1, 17), node, nullptr,
+                                           node != nullptr ? FI_SOURCE : 0, hints.get(), out);
+                       });
 }
 
 }  // namespace
 
 ssize_t check(ssize_t result, std::string_view call) {
-  if (result < 0) throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
+  if (result < 0)
+    throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
   return result;
 }
 
@@ -45,12 +48,18 @@ Client::Client(const ClientOptions& options) : info(find_provider(options)) {
   fi_cq_attr cq_attr{};
   cq_attr.format = options.cq_format;
 
-  fabric = open<fid_fabric>("fi_fabric", [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
-  eq = open<fid_eq>("fi_eq_open", [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
-  domain = open<fid_domain>("fi_domain", [&](auto out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
-  av = open<fid_av>("fi_av_open", [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
-  cq = open<fid_cq>("fi_cq_open", [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
-  ep = open<fid_ep>("fi_endpoint", [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, nullptr); });
+  fabric = open<fid_fabric>("fi_fabric",
+                            [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
+  eq = open<fid_eq>("fi_eq_open",
+                    [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
+  domain = open<fid_domain>(
+      "fi_domain", [&](auto out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
+  av = open<fid_av>("fi_av_open",
+                    [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
+  cq = open<fid_cq>("fi_cq_open",
+                    [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
+  ep = open<fid_ep>("fi_endpoint",
+                    [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, nullptr); });
 
   if (options.bind_eq) check(fi_ep_bind(ep.get(), &eq->fid, 0), "fi_ep_bind");
   check(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
@@ -74,7 +83,8 @@ fi_addr_t Client::insert(const Name& name) const {
 }
 
 Open<fid_av_set> Client::make_set(fi_av_set_attr attr) const {
-  return open<fid_av_set>("fi_av_set", [&](auto out) { return fi_av_set(av.get(), &attr, out, nullptr); });
+  return open<fid_av_set>("fi_av_set",
+                          [&](auto out) { return fi_av_set(av.get(), &attr, out, nullptr); });
 }
 
 Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::string_view key) const {
@@ -85,13 +95,16 @@ Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::strin
   attr.comm_key = key.empty() ? nullptr : key_bytes.data();
   attr.comm_key_size = key.size();
   Open<fid_av_set> set = make_set(attr);
-  for (const fi_addr_t member : members) check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
+  for (const fi_addr_t member : members)
+    check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
   return set;
 }
 
 const sharp_ops_ep* Client::extension() const {
   void* ops = nullptr;
-  return fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0 ? static_cast<sharp_ops_ep*>(ops) : nullptr;
+  return fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0
+             ? static_cast<sharp_ops_ep*>(ops)
+             : nullptr;
 }
 
 }  // namespace sharp::tools

@@ -20,7 +20,8 @@ struct Traffic {
   std::uint64_t bytes = 0;
 };
 
-// Sees every transfer of one endpoint. It always counts them, and shows them to a hook if one is set.
+// Sees every transfer of one endpoint. It always counts them, and shows them to a hook if one is
+// set.
 class Tracer {
  public:
   void set_hook(TransferHook* hook) { hook_ = hook; }

@@ -13,7 +13,8 @@ namespace sharp {
 enum class LaneKind : std::uint8_t { self, shm, verbs, ucx, peer };
 
 inline constexpr std::size_t kLaneKinds = 5;
-inline constexpr std::array<const char*, kLaneKinds> kLaneNames = {"self", "shm", "verbs", "ucx", "peer"};
+inline constexpr std::array<const char*, kLaneKinds> kLaneNames = {"self", "shm", "verbs", "ucx",
+                                                                   "peer"};
 
 constexpr std::size_t index(LaneKind kind) {
   return static_cast<std::size_t>(kind);

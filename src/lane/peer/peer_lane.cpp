@@ -18,12 +18,13 @@ struct Frame {
 
 // Those of TCP, the slowest that the owner is likely to use.
 LaneCosts costs_for(std::uint32_t protocol) {
-  LaneCosts costs{.latency_ns = 6000,
-                  .message_ns = 2000,
-                  .byte_ps = 120,
-                  .eager_limit = 64 * KiB,  // About where copying twice costs more than asking first.
-                  .best_transfer = 512 * KiB,
-                  .max_transfer = 1 * MiB};
+  LaneCosts costs{
+      .latency_ns = 6000,
+      .message_ns = 2000,
+      .byte_ps = 120,
+      .eager_limit = 64 * KiB,  // About where copying twice costs more than asking first.
+      .best_transfer = 512 * KiB,
+      .max_transfer = 1 * MiB};
   if (protocol == FI_PROTO_RXM) {  // Beyond 16 KiB it has a rendezvous of its own.
     costs.eager_limit = 16 * KiB - sizeof(Frame);
     costs.bulk_trips = 5;
@@ -56,48 +57,52 @@ PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol)
 
 Link& PeerLane::link(const Contact& peer) {
   PeerLink& link = link_named(peer.name);
-  link.set_address(peer.fabric_address);
+  link.address_ = peer.fabric_address;
   return link;
 }
 
 void PeerLane::forget(fi_addr_t address) {
   for (auto& [name, link] : links_) {
-    if (link.address() == address) link.set_address(FI_ADDR_NOTAVAIL);
+    if (link.address_ == address) link.address_ = FI_ADDR_NOTAVAIL;
   }
 }
 
-Status PeerLane::PeerLink::send(const Header& header, Bytes payload, Payload /*novelty*/, Completion& completion) {
+Status PeerLane::PeerLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
+                                Completion& completion) {
   if (payload.size() > lane_->costs().eager_limit) return Status::exceeds_limit;
+  if (frames_out_ == kMaxFramesOut) return Status::again;
   const std::uint32_t slot = lane_->inbox_.take_slot();
   const MutableBytes frame = lane_->inbox_.memory(slot).first(sizeof(Frame) + payload.size());
   copy_bytes(frame.data(), bytes_of(Frame{lane_->name_, header}));
   copy_bytes(frame.data() + sizeof(Frame), payload);
-  return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, &completion}, address_);
+  return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, &completion, this});
 }
 
 Status PeerLane::PeerLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
   ticket = {{++lane_->last_tag_}};
-  return lane_->post({Request::Kind::data_in, 0, ticket.words[0], buffer, &completion}, FI_ADDR_UNSPEC);
+  return lane_->post({Request::Kind::data_in, 0, ticket.words[0], buffer, &completion});
 }
 
 Status PeerLane::PeerLink::put(const Ticket& ticket, Bytes data, Completion& completion) {
-  return lane_->post({Request::Kind::data_out, 0, ticket.words[0], for_sending(data), &completion}, address_);
+  return lane_->post(
+      {Request::Kind::data_out, 0, ticket.words[0], for_sending(data), &completion, this});
 }
 
 void PeerLane::PeerLink::decline(const Ticket& ticket) {
-  lane_->post({Request::Kind::data_out, 0, ticket.words[0], {}, nullptr}, address_);
+  lane_->post({Request::Kind::data_out, 0, ticket.words[0], {}, nullptr, this});
 }
 
-Status PeerLane::post(const Request& request, fi_addr_t address) {
+Status PeerLane::post(const Request& request) {
   using enum Request::Kind;
   Request& posted = requests_.take();
   posted = request;
 
+  const fi_addr_t address = request.to != nullptr ? request.to->address_ : FI_ADDR_UNSPEC;
   const iovec memory{request.memory.data(), request.memory.size()};
   const fi_msg_tagged message{&memory, nullptr, 1, address, request.tag, 0, &posted, 0};
   Status status = Status::unreachable;
-  if (request.kind != frame_out && request.kind != data_out) {
+  if (request.to == nullptr) {
     status = status_of(fi_trecvmsg(owner_, &message, FI_PEER_TRANSFER));
   } else if (address != FI_ADDR_NOTAVAIL) {
     status = status_of(fi_tsendmsg(owner_, &message, FI_PEER_TRANSFER));
@@ -105,6 +110,7 @@ Status PeerLane::post(const Request& request, fi_addr_t address) {
 
   if (status == Status::ok) {
     if (request.completion != nullptr) ++request.completion->pending;
+    if (request.kind == frame_out) ++request.to->frames_out_;
   } else {
     if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
     posted = {};
@@ -124,6 +130,7 @@ void PeerLane::complete(void* context, std::size_t length, Status status) {
   }
 
   if (request.kind == Request::Kind::frame_out) {
+    --request.to->frames_out_;
     inbox_.free_slot(request.slot);
   } else if (request.kind == Request::Kind::frame_in) {
     --posted_;
@@ -131,7 +138,7 @@ void PeerLane::complete(void* context, std::size_t length, Status status) {
   } else if (request.kind == Request::Kind::data_in && status == Status::canceled) {
     // The ticket is out, so its data may still come. With no receive to match it, some providers
     // would keep it for ever, and others would stop reading that connection.
-    post({Request::Kind::draining, 0, request.tag, drain_.reserve(costs().max_transfer), nullptr}, FI_ADDR_UNSPEC);
+    post({Request::Kind::draining, 0, request.tag, drain_.reserve(costs().max_transfer), nullptr});
   }
 }
 
@@ -142,13 +149,15 @@ void PeerLane::open_frame(std::uint32_t slot, std::size_t length) {
     return;
   }
   const auto frame = load<Frame>(memory.data());
-  inbox_.push(link_named(frame.sender), frame.header, memory.first(length).subspan(sizeof(Frame)), slot);
+  inbox_.push(link_named(frame.sender), frame.header, memory.first(length).subspan(sizeof(Frame)),
+              slot);
 }
 
 void PeerLane::post_receives() {
   for (; posted_ < kPostedReceives; ++posted_) {
     const std::uint32_t slot = inbox_.take_slot();
-    if (post({Request::Kind::frame_in, slot, kFrameTag, inbox_.memory(slot), nullptr}, FI_ADDR_UNSPEC) != Status::ok) {
+    if (post({Request::Kind::frame_in, slot, kFrameTag, inbox_.memory(slot), nullptr}) !=
+        Status::ok) {
       return;  // The next poll tries again.
     }
   }

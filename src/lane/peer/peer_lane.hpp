@@ -36,22 +36,25 @@ class PeerLane final : public Lane {
 
  private:
   static constexpr std::uint32_t kPostedReceives = 32;
+  // Some providers queue without limit. Ours is for each link, so one deaf peer blocks no other.
+  static constexpr std::uint32_t kMaxFramesOut = 64;
 
   class PeerLink final : public Link {
    public:
     explicit PeerLink(PeerLane& lane) : Link(LaneKind::peer), lane_(&lane) {}
 
-    Status send(const Header& header, Bytes payload, Payload novelty, Completion& completion) override;
+    Status send(const Header& header, Bytes payload, Payload novelty,
+                Completion& completion) override;
     Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
     Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
     void decline(const Ticket& ticket) override;
 
-    fi_addr_t address() const { return address_; }
-    void set_address(fi_addr_t address) { address_ = address; }
-
    private:
+    friend class PeerLane;
+
     PeerLane* lane_;
     fi_addr_t address_ = FI_ADDR_NOTAVAIL;
+    std::uint32_t frames_out_ = 0;
   };
 
   // One transfer that the owner has.
@@ -63,10 +66,11 @@ class PeerLane final : public Lane {
     std::uint64_t tag = 0;
     MutableBytes memory{};
     Completion* completion = nullptr;  // Null if nobody is waiting.
+    PeerLink* to = nullptr;            // Null for a receive.
   };
 
   // Hands a transfer to the owner. Takes over the slot of a frame, whatever the outcome.
-  Status post(const Request& request, fi_addr_t address);
+  Status post(const Request& request);
   void post_receives();
   void open_frame(std::uint32_t slot, std::size_t length);
   PeerLink& link_named(std::uint64_t name) { return links_.try_emplace(name, *this).first->second; }

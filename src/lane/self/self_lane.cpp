@@ -23,7 +23,8 @@ class SelfLink final : public Link {
  public:
   SelfLink() : Link(LaneKind::self) { exposed_.reserve(kMaxWaiting); }
 
-  Status send(const Header& header, Bytes payload, Payload /*novelty*/, Completion& /*completion*/) override {
+  Status send(const Header& header, Bytes payload, Payload /*novelty*/,
+              Completion& /*completion*/) override {
     if (payload.size() > kCosts.eager_limit) return Status::exceeds_limit;
     if (inbox_.waiting() == kMaxWaiting) return Status::again;
     const std::uint32_t slot = inbox_.take_slot();
@@ -59,7 +60,8 @@ class SelfLink final : public Link {
   }
 
   void cancel(Completion& completion) {
-    auto count = std::erase_if(exposed_, [&](const Exposed& e) { return e.completion == &completion; });
+    auto count =
+        std::erase_if(exposed_, [&](const Exposed& e) { return e.completion == &completion; });
     for (; count > 0; --count) completion.finish(Status::canceled);
   }
 

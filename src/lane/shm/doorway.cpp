@@ -56,14 +56,16 @@ Descriptor open_socket() {
 bool is_same_user(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == ::geteuid();
 }
 
 }  // namespace
 
 Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_socket()) {
   const SocketName name(address);
-  if (::bind(listener_.get(), name.get(), name.size()) != 0 || ::listen(listener_.get(), SOMAXCONN) != 0) {
+  if (::bind(listener_.get(), name.get(), name.size()) != 0 ||
+      ::listen(listener_.get(), SOMAXCONN) != 0) {
     throw system_error("cannot listen for shared memory", errno);
   }
 }
@@ -75,7 +77,8 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
     if (errno == EAGAIN || errno == EINTR) return false;
     throw system_error("cannot reach a process that should be on this host", errno);
   }
-  if (!is_same_user(socket)) throw Error(Status::unreachable, "memory is not shared with another user");
+  if (!is_same_user(socket))
+    throw Error(Status::unreachable, "memory is not shared with another user");
 
   Packet packet;
   packet.greeting = greeting;
@@ -85,7 +88,8 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   copy_bytes(CMSG_DATA(rights), bytes_of(segment.get()));
   if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return true;
-  // A user may have only `ulimit -n` descriptors in flight, which a large host exceeds at its first join.
+  // A user may have only `ulimit -n` descriptors in flight, which a large host exceeds at its first
+  // join.
   if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return false;
   throw system_error("cannot pass shared memory", errno);
 }

@@ -20,7 +20,8 @@ inline constexpr std::size_t kCells = 64;  // Messages to one peer that it has n
 inline constexpr std::size_t kMaxSlots = 8192;
 inline constexpr std::size_t kSlotWords = kMaxSlots / 64;
 
-// Processors fetch cache lines in pairs, so lines that change at different times stay this far apart.
+// Processors fetch cache lines in pairs, so lines that change at different times stay this far
+// apart.
 inline constexpr std::size_t kApart = 2 * kCacheLine;
 
 // Where a payload of the bcopy tier is. It takes the place of the short payload.
@@ -52,6 +53,7 @@ struct SegmentHeader {
 };
 
 static_assert(sizeof(Cell) == kCacheLine);
-static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "locks would be private to a process");
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
+              "locks would be private to a process");
 
 }  // namespace sharp::shm

@@ -20,7 +20,7 @@ constexpr LaneCosts kCosts{.latency_ns = 150,
 ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
     : Lane(LaneKind::shm, kCosts),
       segment_(platform, segment_size),
-      header_(new (segment_.at(segment_.allocate(sizeof(SegmentHeader)))) SegmentHeader{}),
+      header_(new(segment_.at(segment_.allocate(sizeof(SegmentHeader)))) SegmentHeader{}),
       slots_(segment_),
       doorway_(platform.random() | 1) {}
 
@@ -55,7 +55,8 @@ Link& ShmLane::link(const Contact& peer) {
   if (known.linked) return known.link;
   if (!known.link.has_inbox()) accept_offers();
   if (!known.offered || !known.link.has_inbox()) {
-    throw accept_failure_.value_or(Error(Status::unreachable, "a peer's shared memory has not arrived"));
+    throw accept_failure_.value_or(
+        Error(Status::unreachable, "a peer's shared memory has not arrived"));
   }
   links_.push_back(&known.link);
   known.linked = true;

@@ -14,7 +14,8 @@
 namespace sharp::shm {
 
 // Shared memory between the endpoints of one host. It has no zcopy tier, since reaching into
-// another process's private memory takes a ptrace right; a receiver reduces out of the slot instead.
+// another process's private memory takes a ptrace right; a receiver reduces out of the slot
+// instead.
 class ShmLane final : public Lane {
  public:
   // Address space, not memory. It is ample so that peers which have stopped reading, with up to

@@ -22,7 +22,8 @@ void ShmLink::set_inbox(Mapping segment, std::size_t outbox_offset) {
   in_ = reinterpret_cast<const Outbox*>(peer_segment_.data() + outbox_offset);
 }
 
-Status ShmLink::send(const Header& header, Bytes payload, Payload novelty, Completion& /*completion*/) {
+Status ShmLink::send(const Header& header, Bytes payload, Payload novelty,
+                     Completion& /*completion*/) {
   if (cells_written_ == cells_allowed_) [[unlikely]] {
     cells_allowed_ = in_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
     if (cells_written_ == cells_allowed_) return Status::again;
@@ -58,7 +59,8 @@ bool ShmLink::receive(Message& message) {
 
   if (message.size > kShortLimit) {
     const auto reference = load<SlotReference>(message.short_payload.data());
-    if (reference.slot >= kMaxSlots || !peer_segment_.contains(reference.offset, message.size)) [[unlikely]] {
+    if (reference.slot >= kMaxSlots || !peer_segment_.contains(reference.offset, message.size))
+        [[unlikely]] {
       return false;
     }
     message.lender = this;
@@ -70,7 +72,8 @@ bool ShmLink::receive(Message& message) {
 
 void ShmLink::take_back(const Message& message) noexcept {
   std::atomic<std::uint64_t>& word = out_->slots_returned[message.slot / 64];
-  word.store(word.load(std::memory_order_relaxed) ^ bit_of(message.slot), std::memory_order_release);
+  word.store(word.load(std::memory_order_relaxed) ^ bit_of(message.slot),
+             std::memory_order_release);
 }
 
 void ShmLink::collect_slots(SlotPool& pool) {

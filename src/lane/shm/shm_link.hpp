@@ -23,7 +23,8 @@ class ShmLink final : public Link, public Lender {
   void set_inbox(Mapping segment, std::size_t outbox_offset);
   bool has_inbox() const { return in_ != nullptr; }
 
-  Status send(const Header& header, Bytes payload, Payload novelty, Completion& completion) override;
+  Status send(const Header& header, Bytes payload, Payload novelty,
+              Completion& completion) override;
   bool receive(Message& message) override;
   void take_back(const Message& message) noexcept override;
 

@@ -11,7 +11,9 @@ namespace sharp::bench {
 using tools::check;
 
 Contender::Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous)
-    : provider_(provider), timeout_(options.timeout), client_({.provider = provider, .node = rendezvous.loopback_address()}) {
+    : provider_(provider),
+      timeout_(options.timeout),
+      client_({.provider = provider, .node = rendezvous.loopback_address()}) {
   for (const tools::Name& name : rendezvous.share(client_.name())) client_.insert(name);
   // A range, because the built-in collectives of 1.17 cannot start from an empty set.
   fi_av_set_attr everybody{};
@@ -23,12 +25,14 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
 
 template <class Poll>
 void Contender::poll_until(const char* name, Poll poll) const {
-  std::optional<Clock::time_point> since;  // The clock is read rarely, to keep it out of the timing.
+  std::optional<Clock::time_point>
+      since;  // The clock is read rarely, to keep it out of the timing.
   for (std::size_t polls = 1; !poll(); ++polls) {
     if (polls % 4096 != 0) continue;
     if (!since) since = Clock::now();
     if (Clock::now() - *since > timeout_) {
-      throw std::runtime_error(fmt::format("{} on {} has not completed after {} s", name, provider_, timeout_.count()));
+      throw std::runtime_error(
+          fmt::format("{} on {} has not completed after {} s", name, provider_, timeout_.count()));
     }
   }
 }
@@ -37,7 +41,8 @@ void Contender::join() {
   fi_addr_t parent = FI_ADDR_NOTAVAIL;
   check(fi_av_set_addr(set_.get(), &parent), "fi_av_set_addr");
   fid_mc* group = nullptr;
-  check(fi_join_collective(client_.ep.get(), parent, set_.get(), 0, &group, &context_), "fi_join_collective");
+  check(fi_join_collective(client_.ep.get(), parent, set_.get(), 0, &group, &context_),
+        "fi_join_collective");
   group_.reset(group);
 
   fid_eq* eq = client_.eq.get();
@@ -47,7 +52,9 @@ void Contender::join() {
     fi_eq_entry entry{};
     const ssize_t result = fi_eq_read(eq, &event, &entry, sizeof entry, 0);
     if (fi_eq_err_entry error{}; result == -FI_EAVAIL && fi_eq_readerr(eq, &error, 0) > 0) {
-      throw std::runtime_error(fmt::format("the join on {} failed: {}", provider_, fi_eq_strerror(eq, error.prov_errno, error.err_data, nullptr, 0)));
+      throw std::runtime_error(
+          fmt::format("the join on {} failed: {}", provider_,
+                      fi_eq_strerror(eq, error.prov_errno, error.err_data, nullptr, 0)));
     }
     return result != -FI_EAGAIN && check(result, "fi_eq_read") > 0 && event == FI_JOIN_COMPLETE;
   });
@@ -68,7 +75,9 @@ void Contender::run(const char* name, Call call) {
     const ssize_t result = fi_cq_read(cq, &entry, 1);
     if (result == -FI_EAGAIN || result > 0) return result > 0;
     if (fi_cq_err_entry error{}; result == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) > 0) {
-      throw std::runtime_error(fmt::format("{} on {} failed: {}", name, provider_, fi_cq_strerror(cq, error.prov_errno, error.err_data, nullptr, 0)));
+      throw std::runtime_error(
+          fmt::format("{} on {} failed: {}", name, provider_,
+                      fi_cq_strerror(cq, error.prov_errno, error.err_data, nullptr, 0)));
     }
     return check(result, "fi_cq_read") > 0;
   });
@@ -78,10 +87,12 @@ void Contender::barrier() {
   run("fi_barrier", [&] { return fi_barrier(client_.ep.get(), address_, &context_); });
 }
 
-void Contender::allreduce(const Workload& workload, std::span<const std::byte> input, std::span<std::byte> result) {
+void Contender::allreduce(const Workload& workload, std::span<const std::byte> input,
+                          std::span<std::byte> result) {
   const std::size_t count = workload.elements(input.size());
   run("fi_allreduce", [&] {
-    return fi_allreduce(client_.ep.get(), input.data(), count, nullptr, result.data(), nullptr, address_, workload.datatype(), workload.op(), 0, &context_);
+    return fi_allreduce(client_.ep.get(), input.data(), count, nullptr, result.data(), nullptr,
+                        address_, workload.datatype(), workload.op(), 0, &context_);
   });
 }
 
@@ -91,7 +102,8 @@ void Contender::make_progress() const {
 
 std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes) const {
   sharp_choice choice{};
-  check(client_.extension()->choice(client_.ep.get(), address_, collective, bytes, &choice), "sharp_ops_ep.choice");
+  check(client_.extension()->choice(client_.ep.get(), address_, collective, bytes, &choice),
+        "sharp_ops_ep.choice");
   return choice.algorithm;
 }
 

@@ -17,7 +17,8 @@ class Contender {
   Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous);
 
   void barrier();
-  void allreduce(const Workload& workload, std::span<const std::byte> input, std::span<std::byte> result);
+  void allreduce(const Workload& workload, std::span<const std::byte> input,
+                 std::span<std::byte> result);
   void make_progress() const;
 
   // For sharp only.

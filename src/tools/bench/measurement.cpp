@@ -23,7 +23,10 @@ double median(std::vector<double> values) {
 }  // namespace
 
 Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
-    : options_(&options), rendezvous_(&rendezvous), workload_(options, options.rank), ours_("sharp", options, rendezvous) {
+    : options_(&options),
+      rendezvous_(&rendezvous),
+      workload_(options, options.rank),
+      ours_("sharp", options, rendezvous) {
   const std::size_t size = (std::ranges::max(options.sizes) / kPage + 1) * kPage;
   std::size_t space = (options.in_place ? size : 2 * size) + kPage;
   memory_.resize(space);
@@ -31,7 +34,8 @@ Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
   input_ = {static_cast<std::byte*>(std::align(kPage, size, start, space)), size};
   result_ = options.in_place ? input_ : std::span(input_.data() + size, size);
 
-  if (!options.against.empty()) theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
+  if (!options.against.empty())
+    theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
   rendezvous.while_waiting([this] {
     ours_.make_progress();
     if (theirs_) theirs_->make_progress();
@@ -63,7 +67,8 @@ Row Measurement::measure(std::size_t bytes) {
   // What each rank must send at the least, over the time: NCCL's definition.
   const auto ranks = static_cast<double>(options_->ranks);
   row.bus_gb_per_s = 2 * (ranks - 1) / ranks * static_cast<double>(bytes) / row.latency_us / 1e3;
-  row.algorithm = ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
+  row.algorithm =
+      ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
   row.lanes = ours_.lanes_used();
   if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
   return row;
@@ -77,11 +82,13 @@ std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes
     const Clock::time_point start = Clock::now();
     run_batch(contender, bytes, calls);
     const double share = std::ranges::max(rendezvous_->share((Clock::now() - start) / kBatchTime));
-    if (share > 0.25) return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(calls) / share));
+    if (share > 0.25)
+      return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(calls) / share));
   }
 }
 
-Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
+Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t bytes,
+                                          std::size_t calls) {
   Clock::duration total{};
   bool correct = true;
   if (options_->collective == "barrier") {
@@ -90,17 +97,22 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
     for (std::size_t call = 0; call < calls; ++call) contender.barrier();
     total = Clock::now() - start;
   } else {
-    for (std::size_t call = 0; call < calls; ++call) total += time_allreduce(contender, bytes, correct);
+    for (std::size_t call = 0; call < calls; ++call)
+      total += time_allreduce(contender, bytes, correct);
   }
 
-  const std::vector<double> means = rendezvous_->share(Microseconds(total).count() / static_cast<double>(calls));
-  const double mean = std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
-  return {mean, &contender == &ours_ || std::ranges::min(rendezvous_->share(correct ? 1.0 : 0.0)) > 0};
+  const std::vector<double> means =
+      rendezvous_->share(Microseconds(total).count() / static_cast<double>(calls));
+  const double mean =
+      std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
+  return {mean,
+          &contender == &ours_ || std::ranges::min(rendezvous_->share(correct ? 1.0 : 0.0)) > 0};
 }
 
 // As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input
 // and checking the result out of the figure, and one reading of the clock in it.
-Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes, bool& correct) {
+Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes,
+                                            bool& correct) {
   const std::size_t call = ++calls_made_;
   workload_.fill(input_.first(bytes), call);
   contender.barrier();
@@ -109,7 +121,9 @@ Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t by
   const Clock::duration time = Clock::now() - start;
 
   if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
-    if (&contender == &ours_) throw std::runtime_error(fmt::format("WRONG RESULT at element {} of a {}-byte allreduce", *wrong, bytes));
+    if (&contender == &ours_)
+      throw std::runtime_error(
+          fmt::format("WRONG RESULT at element {} of a {}-byte allreduce", *wrong, bytes));
     correct = false;
   }
   return time;

@@ -21,9 +21,10 @@ struct Launcher {
 };
 
 // mpirun comes before Slurm, whose variables it inherits when it runs inside an allocation.
-constexpr auto kLaunchers = std::to_array<Launcher>({{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                                     {"PMI_RANK", "PMI_SIZE"},
-                                                     {"SLURM_PROCID", "SLURM_NTASKS"}});
+constexpr auto kLaunchers =
+    std::to_array<Launcher>({{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                             {"PMI_RANK", "PMI_SIZE"},
+                             {"SLURM_PROCID", "SLURM_NTASKS"}});
 
 bool read_variable(const char* name, std::size_t& value) {
   const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
@@ -39,7 +40,10 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
     if (!read_variable(launcher.rank, rank) || !read_variable(launcher.size, size)) continue;
     if (options.rendezvous.empty()) {
       if (size == 1 || has_size) return;
-      throw CLI::ValidationError(fmt::format("{} is set: give --rendezvous HOST:PORT to run as one of that job's ranks, or -n to start ranks here", launcher.rank));
+      throw CLI::ValidationError(
+          fmt::format("{} is set: give --rendezvous HOST:PORT to run as one of that job's ranks, "
+                      "or -n to start ranks here",
+                      launcher.rank));
     }
     if (!has_rank) options.rank = rank;
     if (!has_size) options.ranks = size;
@@ -47,8 +51,11 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
     break;
   }
   if (options.rendezvous.empty()) return;
-  if (!has_rank || !has_size) throw CLI::ValidationError("--rendezvous needs --rank and -n, unless mpirun or srun starts the program");
-  if (options.rank >= options.ranks) throw CLI::ValidationError("--rank", fmt::format("must be less than {}", options.ranks));
+  if (!has_rank || !has_size)
+    throw CLI::ValidationError(
+        "--rendezvous needs --rank and -n, unless mpirun or srun starts the program");
+  if (options.rank >= options.ranks)
+    throw CLI::ValidationError("--rank", fmt::format("must be less than {}", options.ranks));
 }
 
 void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
@@ -58,19 +65,26 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   }
   const std::size_t element = element_size(options.type);
   if (options.sizes.empty()) {
-    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= 2) options.sizes.push_back(size);
-    if (options.sizes.empty()) throw CLI::ValidationError("--max-size", "is less than --min-size or one element");
+    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= 2)
+      options.sizes.push_back(size);
+    if (options.sizes.empty())
+      throw CLI::ValidationError("--max-size", "is less than --min-size or one element");
   }
   for (const std::size_t size : options.sizes) {
-    if (size % element != 0) throw CLI::ValidationError(fmt::format("{} bytes is not a whole number of {} elements", size, options.type));
+    if (size % element != 0)
+      throw CLI::ValidationError(
+          fmt::format("{} bytes is not a whole number of {} elements", size, options.type));
   }
 }
 
 }  // namespace
 
 std::string Options::summary() const {
-  return fmt::format("{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' --against-max-size {}",
-                     collective, ranks, fmt::join(sizes, ","), type, op, batches, iterations, against, against_max_size);
+  return fmt::format(
+      "{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' "
+      "--against-max-size {}",
+      collective, ranks, fmt::join(sizes, ","), type, op, batches, iterations, against,
+      against_max_size);
 }
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {
@@ -83,23 +97,54 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
 
   CLI::App app("Times a collective and checks every result.", "sharp-bench");
   app.set_version_flag("--version", fmt::format("{}.{}", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR));
-  app.add_option("collective", o.collective, "What to time")->required()->check(CLI::IsMember({"allreduce", "barrier"}));
-  const auto* ranks = app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();
-  auto* sizes = app.add_option("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")->delimiter(',')->transform(as_size)->check(sane_size);
-  app.add_option("--min-size", min_size, "First size of a doubling sweep")->transform(as_size)->check(sane_size)->excludes(sizes)->capture_default_str();
-  app.add_option("--max-size", max_size, "Its last size")->transform(as_size)->check(sane_size)->excludes(sizes)->capture_default_str();
-  app.add_option("--type", o.type, "Element type")->check(CLI::IsMember(type_names()))->capture_default_str();
-  app.add_option("--op", o.op, "Reduction")->check(CLI::IsMember({"sum", "min", "max"}))->capture_default_str();
+  app.add_option("collective", o.collective, "What to time")
+      ->required()
+      ->check(CLI::IsMember({"allreduce", "barrier"}));
+  const auto* ranks =
+      app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();
+  auto* sizes = app.add_option("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")
+                    ->delimiter(',')
+                    ->transform(as_size)
+                    ->check(sane_size);
+  app.add_option("--min-size", min_size, "First size of a doubling sweep")
+      ->transform(as_size)
+      ->check(sane_size)
+      ->excludes(sizes)
+      ->capture_default_str();
+  app.add_option("--max-size", max_size, "Its last size")
+      ->transform(as_size)
+      ->check(sane_size)
+      ->excludes(sizes)
+      ->capture_default_str();
+  app.add_option("--type", o.type, "Element type")
+      ->check(CLI::IsMember(type_names()))
+      ->capture_default_str();
+  app.add_option("--op", o.op, "Reduction")
+      ->check(CLI::IsMember({"sum", "min", "max"}))
+      ->capture_default_str();
   app.add_flag("--in-place", o.in_place, "Use one buffer for input and result");
-  app.add_option("--batches", o.batches, "Batches for each size; the median is reported")->check(count)->capture_default_str();
-  app.add_option("-i,--iterations", o.iterations, "Calls in a batch (default: about 20 ms of them)")->check(count);
-  auto* against = app.add_option("--against", o.against, "Time this provider too, in alternating batches");
-  const auto* against_max = app.add_option("--against-max-size", o.against_max_size, "Its largest size (default: 16k for ofi_rxm, otherwise any)")->transform(as_size)->needs(against);
+  app.add_option("--batches", o.batches, "Batches for each size; the median is reported")
+      ->check(count)
+      ->capture_default_str();
+  app.add_option("-i,--iterations", o.iterations, "Calls in a batch (default: about 20 ms of them)")
+      ->check(count);
+  auto* against =
+      app.add_option("--against", o.against, "Time this provider too, in alternating batches");
+  const auto* against_max =
+      app.add_option("--against-max-size", o.against_max_size,
+                     "Its largest size (default: 16k for ofi_rxm, otherwise any)")
+          ->transform(as_size)
+          ->needs(against);
   app.add_flag("--json", o.json, "Print JSON instead of a table");
-  auto* rendezvous = app.add_option("--rendezvous", o.rendezvous, "Run as one rank of a job that meets at rank 0's HOST:PORT");
-  const auto* rank = app.add_option("--rank", o.rank, "This process's rank (default: from mpirun or Slurm)")->needs(rendezvous);
+  auto* rendezvous = app.add_option("--rendezvous", o.rendezvous,
+                                    "Run as one rank of a job that meets at rank 0's HOST:PORT");
+  const auto* rank =
+      app.add_option("--rank", o.rank, "This process's rank (default: from mpirun or Slurm)")
+          ->needs(rendezvous);
   app.add_flag("!--no-bind", o.bind, "Do not pin the ranks that are started here to cores");
-  app.add_option("--timeout", o.timeout, "Seconds to wait for a rank or a call")->check(CLI::Range(0.001, 1e6))->capture_default_str();
+  app.add_option("--timeout", o.timeout, "Seconds to wait for a rank or a call")
+      ->check(CLI::Range(0.001, 1e6))
+      ->capture_default_str();
 
   try {
     app.parse(argc, argv);
@@ -108,7 +153,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
-  if (against_max->count() == 0 && o.against.find("rxm") != std::string::npos) o.against_max_size = kBuiltInLimit;
+  if (against_max->count() == 0 && o.against.find("rxm") != std::string::npos)
+    o.against_max_size = kBuiltInLimit;
   return o;
 }
 

@@ -11,7 +11,7 @@ namespace sharp::bench {
 struct Options {
   std::string collective;
   std::size_t ranks = 2;
-  std::size_t rank = 0;     // With a rendezvous.
+  std::size_t rank = 0;    // With a rendezvous.
   std::string rendezvous;  // HOST:PORT. Empty to start the ranks here.
   bool bind = true;
   double timeout = 60;  // Seconds.

@@ -19,7 +19,8 @@ Blob to_blob(std::span<const T> items) {
 template <class T>
 T from_blob(const Blob& blob) {
   T value{};
-  if (blob.size() != sizeof value) throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+  if (blob.size() != sizeof value)
+    throw std::runtime_error("the program at the rendezvous is not sharp-bench");
   std::memcpy(&value, blob.data(), sizeof value);
   return value;
 }
@@ -29,7 +30,8 @@ T from_blob(const Blob& blob) {
 Rendezvous::Rendezvous(const Options& options, const Socket& listener)
     : rank_(options.rank),
       ranks_(options.ranks),
-      timeout_(std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.timeout))),
+      timeout_(std::chrono::duration_cast<Clock::duration>(
+          std::chrono::duration<double>(options.timeout))),
       sockets_(rank_ == 0 ? ranks_ : 1) {
   if (rank_ == 0) {
     admit(listener);
@@ -43,8 +45,10 @@ Rendezvous::Rendezvous(const Options& options, const Socket& listener)
   const std::string summary = options.summary();
   const Blob mine = to_blob<char>(summary);
   const std::vector<Blob> all = share(mine);
-  if (const auto other = std::ranges::find_if(all, [&](const Blob& b) { return b != mine; }); other != all.end()) {
-    throw std::runtime_error(fmt::format("rank {} was started with other options than: {}", other - all.begin(), summary));
+  if (const auto other = std::ranges::find_if(all, [&](const Blob& b) { return b != mine; });
+      other != all.end()) {
+    throw std::runtime_error(fmt::format("rank {} was started with other options than: {}",
+                                         other - all.begin(), summary));
   }
 }
 
@@ -53,19 +57,22 @@ void Rendezvous::admit(const Socket& listener) {
   for (std::size_t present = 1; present < ranks_; ++present) {
     if (!listener.wait(until, {})) {
       const auto missing = std::find_if(sockets_.begin() + 1, sockets_.end(), std::logical_not());
-      throw std::runtime_error(fmt::format("rank {} has not come to the rendezvous", missing - sockets_.begin()));
+      throw std::runtime_error(
+          fmt::format("rank {} has not come to the rendezvous", missing - sockets_.begin()));
     }
     Socket socket = listener.accept();
     const auto rank = from_blob<std::size_t>(socket.receive());
     if (rank == 0 || rank >= ranks_ || sockets_[rank]) {
-      throw std::runtime_error(fmt::format("a process claims to be rank {}, which is taken or not one of {}", rank, ranks_));
+      throw std::runtime_error(fmt::format(
+          "a process claims to be rank {}, which is taken or not one of {}", rank, ranks_));
     }
     sockets_[rank] = std::move(socket);
   }
 }
 
 Blob Rendezvous::receive(const Socket& from, std::size_t rank) const {
-  if (!from.wait(deadline(), idle_)) throw std::runtime_error(fmt::format("rank {} does not answer", rank));
+  if (!from.wait(deadline(), idle_))
+    throw std::runtime_error(fmt::format("rank {} does not answer", rank));
   return from.receive();
 }
 
@@ -85,7 +92,8 @@ std::vector<Blob> Rendezvous::share(const Blob& mine) {
 
 std::vector<double> Rendezvous::share(double mine) {
   std::vector<double> all;
-  for (const Blob& blob : share(to_blob<double>({&mine, 1}))) all.push_back(from_blob<double>(blob));
+  for (const Blob& blob : share(to_blob<double>({&mine, 1})))
+    all.push_back(from_blob<double>(blob));
   return all;
 }
 

@@ -20,18 +20,23 @@ bool has_data(const Options& options) {
 }  // namespace
 
 void print_table_head(const Options& options) {
-  fmt::print("# sharp {} on {} rank{}, libfabric {}", options.collective, options.ranks, options.ranks == 1 ? "" : "s", libfabric_version());
-  if (has_data(options)) fmt::print(": {} {}{}", options.type, options.op, options.in_place ? ", in place" : "");
+  fmt::print("# sharp {} on {} rank{}, libfabric {}", options.collective, options.ranks,
+             options.ranks == 1 ? "" : "s", libfabric_version());
+  if (has_data(options))
+    fmt::print(": {} {}{}", options.type, options.op, options.in_place ? ", in place" : "");
   if (!options.against.empty()) fmt::print(", against {}", options.against);
-  fmt::print("\n{:<10} {:>12} {:>13}  {:<18}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)", "Algorithm", "Lane");
+  fmt::print("\n{:<10} {:>12} {:>13}  {:<18}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)",
+             "Algorithm", "Lane");
   if (!options.against.empty()) fmt::print(" {:>12} {:>8}", "Against(us)", "Speedup");
   fmt::print("\n");
 }
 
 void print_table_row(const Options& options, const Row& row) {
-  fmt::print("{:<10} {:>12.3f} {:>13.3f}  {:<18}{:<10}", row.bytes, row.latency_us, row.bus_gb_per_s, row.algorithm, row.lanes);
+  fmt::print("{:<10} {:>12.3f} {:>13.3f}  {:<18}{:<10}", row.bytes, row.latency_us,
+             row.bus_gb_per_s, row.algorithm, row.lanes);
   if (row.against) {
-    fmt::print(" {:>12.3f} {:>8.2f}{}", row.against->latency_us, row.against->speedup, row.against->correct ? "" : "  (its result was wrong)");
+    fmt::print(" {:>12.3f} {:>8.2f}{}", row.against->latency_us, row.against->speedup,
+               row.against->correct ? "" : "  (its result was wrong)");
   } else if (!options.against.empty()) {
     fmt::print(" {:>12} {:>8}", "-", "-");
   }
@@ -40,20 +45,30 @@ void print_table_row(const Options& options, const Row& row) {
 }
 
 void print_table_foot(const Options& options) {
-  if (has_data(options)) fmt::print("# Every result of sharp was checked on every rank, and was right.\n");
+  if (has_data(options))
+    fmt::print("# Every result of sharp was checked on every rank, and was right.\n");
 }
 
 void print_json(const Options& options, std::span<const Row> rows) {
   using Json = nlohmann::ordered_json;
-  Json report{{"collective", options.collective}, {"ranks", options.ranks}, {"libfabric", libfabric_version()}};
-  if (has_data(options)) report.update({{"type", options.type}, {"op", options.op}, {"in_place", options.in_place}});
+  Json report{{"collective", options.collective},
+              {"ranks", options.ranks},
+              {"libfabric", libfabric_version()}};
+  if (has_data(options))
+    report.update({{"type", options.type}, {"op", options.op}, {"in_place", options.in_place}});
   if (!options.against.empty()) report["against"] = options.against;
 
   for (const Row& row : rows) {
-    Json result{{"size", row.bytes}, {"latency_us", row.latency_us}, {"bus_bandwidth_gb_s", row.bus_gb_per_s},
-                {"algorithm", row.algorithm}, {"lane", row.lanes}, {"calls", row.calls}};
+    Json result{{"size", row.bytes},
+                {"latency_us", row.latency_us},
+                {"bus_bandwidth_gb_s", row.bus_gb_per_s},
+                {"algorithm", row.algorithm},
+                {"lane", row.lanes},
+                {"calls", row.calls}};
     if (row.against) {
-      result["against"] = {{"latency_us", row.against->latency_us}, {"speedup", row.against->speedup}, {"correct", row.against->correct}};
+      result["against"] = {{"latency_us", row.against->latency_us},
+                           {"speedup", row.against->speedup},
+                           {"correct", row.against->correct}};
     }
     report["results"].push_back(result);
   }

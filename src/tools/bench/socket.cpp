@@ -34,7 +34,8 @@ Addresses resolve(const std::string& address) {
   std::uint16_t number = 0;
   const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), number);
   if (colon == 0 || error != std::errc() || end != port.data() + port.size()) {
-    throw std::runtime_error(fmt::format("the rendezvous \"{}\" is not of the form HOST:PORT", address));
+    throw std::runtime_error(
+        fmt::format("the rendezvous \"{}\" is not of the form HOST:PORT", address));
   }
   std::string host = address.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
@@ -68,7 +69,8 @@ Socket::~Socket() {
 Socket Socket::listen(const std::string& address) {
   const Addresses at = resolve(address);
   Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::bind(socket.fd_, at->ai_addr, at->ai_addrlen) != 0 || ::listen(socket.fd_, SOMAXCONN) != 0) {
+  if (::bind(socket.fd_, at->ai_addr, at->ai_addrlen) != 0 ||
+      ::listen(socket.fd_, SOMAXCONN) != 0) {
     fail("rank 0 cannot listen on " + address);
   }
   return socket;
@@ -91,7 +93,8 @@ std::pair<std::string, std::string> Socket::local_name() const {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
   if (::getsockname(fd_, name, &size) != 0 ||
-      ::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+      ::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     fail("cannot name a socket");
   }
   return {host.data(), port.data()};
@@ -128,7 +131,8 @@ void Socket::send(const Blob& message) const {
 Blob Socket::receive() const {
   std::uint32_t size = 0;
   receive_exactly(&size, sizeof size);
-  if (size > kLongestMessage) throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+  if (size > kLongestMessage)
+    throw std::runtime_error("the program at the rendezvous is not sharp-bench");
   Blob message(size);
   receive_exactly(message.data(), size);
   return message;

@@ -51,7 +51,8 @@ const Type& type_named(const std::string& name) {
 // At most 8 ranks give an element more than 0, so that no sum passes 127, which all types can hold.
 std::uint32_t contribution(std::size_t rank, std::size_t ranks, std::size_t position) {
   if ((rank + position) % ranks >= 8) return 0;
-  return static_cast<std::uint32_t>(1 + ((position + 1) * (position + 2 * rank + 1) % kPeriod) % 15);
+  return static_cast<std::uint32_t>(1 +
+                                    ((position + 1) * (position + 2 * rank + 1) % kPeriod) % 15);
 }
 
 std::uint32_t reduction(fi_op op, std::size_t ranks, std::size_t position) {
@@ -96,7 +97,8 @@ Workload::Workload(const Options& options, std::size_t rank)
   }
 }
 
-std::span<const std::byte> Workload::window(const std::vector<std::byte>& pattern, std::size_t call) const {
+std::span<const std::byte> Workload::window(const std::vector<std::byte>& pattern,
+                                            std::size_t call) const {
   return std::span(pattern).subspan(call % kPeriod * element_size_, kPeriod * element_size_);
 }
 
@@ -107,12 +109,14 @@ void Workload::fill(std::span<std::byte> input, std::size_t call) const {
   }
 }
 
-std::optional<std::size_t> Workload::find_error(std::span<const std::byte> result, std::size_t call) const {
+std::optional<std::size_t> Workload::find_error(std::span<const std::byte> result,
+                                                std::size_t call) const {
   const std::span period = window(result_, call);
   for (std::size_t at = 0; at < result.size(); at += period.size()) {
     const std::span piece = result.subspan(at, std::min(period.size(), result.size() - at));
     if (std::memcmp(piece.data(), period.data(), piece.size()) == 0) continue;
-    return elements(at + static_cast<std::size_t>(std::ranges::mismatch(piece, period).in1 - piece.begin()));
+    return elements(
+        at + static_cast<std::size_t>(std::ranges::mismatch(piece, period).in1 - piece.begin()));
   }
   return std::nullopt;
 }

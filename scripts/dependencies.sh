@@ -1,0 +1,43 @@
+# What ./dev installs, and how. Sourced, not run.
+# shellcheck shell=bash disable=SC2034
+
+CLANG=19
+BUILD_PACKAGES=(
+  g++ meson ninja-build pkg-config libfabric-dev libfabric-bin libfmt-dev libhwy-dev # The provider.
+  libcli11-dev nlohmann-json3-dev                                                    # The tools.
+  catch2 iproute2 jq                                                                 # The tests.
+)
+LINT_PACKAGES=("clang-format-$CLANG" "clang-tidy-$CLANG" shellcheck)
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get. Assuming that it has the likes of: $*" >&2
+    return
+  fi
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}
+
+# conda_prefix NAME PACKAGE: prints a folder in which that conda-forge package is installed.
+conda_prefix() {
+  local prefix=$PWD/.cache/$1
+  if [[ ! -e $prefix/installed ]]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "micromamba is needed to install $2 from conda-forge, and is not on the PATH" >&2
+      return 1
+    fi
+    echo "Installing from conda-forge: $2" >&2
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$2" >&2 || return
+    touch "$prefix/installed"
+  fi
+  echo "$prefix"
+}

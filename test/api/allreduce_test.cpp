@@ -1,0 +1,220 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <numeric>
+
+#include "support/catch.hpp"
+#include "support/world.hpp"
+
+namespace sharp::test {
+namespace {
+
+constexpr std::array kAlgorithms{"doubling",          "flat",          "multiplying", "tree",
+                                 "halving",           "flat-split",    "ring",        "two-level",
+                                 "two-level-halving", "two-level-ring"};
+
+std::vector<std::size_t> first_nodes(std::size_t count) {
+  std::vector<std::size_t> nodes(count);
+  std::iota(nodes.begin(), nodes.end(), 0);
+  return nodes;
+}
+
+std::string algorithm_for(const Membership& member, std::size_t bytes) {
+  sharp_choice choice{};
+  REQUIRE(member.node->extension()->choice(member.node->ep.get(), member.address, FI_ALLREDUCE,
+                                           bytes, &choice) == 0);
+  return choice.algorithm;
+}
+
+TEST_CASE("allreduce is right for any rank count and size, on the lane that was asked for",
+          "[allreduce]") {
+  const std::string lane = GENERATE("shm", "peer");
+  World world(9, {.settings = {{"FI_SHARP_LANES", lane}}});
+  for (std::size_t ranks = 1; ranks <= 9; ++ranks) {
+    const Team team = world.join(first_nodes(ranks));
+    for (const std::size_t count : {0U, 1U, 10U, 11U, 1000U, 4090U, 4096U, 16385U, 300007U}) {
+      CAPTURE(lane, ranks, count);
+      REQUIRE(world.reduces_correctly(team, count, DataType::uint32, ReduceOp::sum,
+                                      (count + ranks) % 2 == 0, count % 7));
+    }
+  }
+  CHECK(world[0].traffic("self").sent_bytes > 1200000);
+  CHECK(world[8].traffic(lane.c_str()).sent_bytes > 1200000);
+  CHECK(world[8].traffic(lane == "shm" ? "peer" : "shm").sends == 0);
+}
+
+TEST_CASE("every algorithm is right in place and out of place, across hosts", "[allreduce]") {
+  for (const char* algorithm : kAlgorithms) {
+    World world(9,
+                {.settings = {{"FI_SHARP_ALGO", algorithm}}, .hosts = {0, 1, 0, 1, 0, 2, 2, 1, 0}});
+    for (std::size_t ranks = 4; ranks <= 9; ++ranks) {
+      const Team team = world.join(first_nodes(ranks));
+      CAPTURE(algorithm, ranks);
+      REQUIRE(algorithm_for(team[0], 16) == algorithm);
+      REQUIRE(world.reduces_correctly(team, 2, DataType::float64, ReduceOp::sum, true));
+      if (ranks == 6 || ranks == 9)
+        REQUIRE(world.reduces_correctly(team, 400003, DataType::int64, ReduceOp::sum, ranks == 9));
+    }
+    for (const char* lane : {"shm", "peer"})
+      CHECK(world[0].traffic(lane).sends + world[0].traffic(lane).receives > 0);
+  }
+}
+
+TEST_CASE("FI_SHARP_ALGO changes what goes on the wire, by size", "[allreduce]") {
+  World world(4, {.settings = {{"FI_SHARP_ALGO", "allreduce:0-4k:flat,allreduce:ring"}}});
+  const Team team = world.join();
+  REQUIRE(world.reduces_correctly(team, 1024));
+  CHECK(world[1].traffic("shm").sent_bytes == 3 * 4096);
+  REQUIRE(world.reduces_correctly(team, 2048));
+  CHECK(world[1].traffic("shm").sent_bytes == 3 * 4096 + 8192 * 3 / 2);
+}
+
+TEST_CASE("every datatype is right with every op that has a meaning for it", "[allreduce]") {
+  World world(3, {.hosts = {0, 0, 1}});
+  const Team team = world.join();
+  for (std::size_t pair = 0; pair < kDataTypes * kReduceOps; ++pair) {
+    const auto type = static_cast<DataType>(pair / kReduceOps);
+    const auto op = static_cast<ReduceOp>(pair % kReduceOps);
+    if (!is_meaningful(type, op)) continue;
+    CAPTURE(info(type).name, name(op));
+    REQUIRE(world.reduces_correctly(team, 1, type, op));
+    REQUIRE(world.reduces_correctly(team, op == ReduceOp::sum ? 70001 : 131, type, op,
+                                    pair % 2 == 0, 3));
+  }
+}
+
+TEST_CASE("floating-point results have the same bits on every rank and in every run",
+          "[allreduce]") {
+  std::mt19937_64 random(1);
+  for (const char* algorithm : kAlgorithms) {
+    World world(4, {.settings = {{"FI_SHARP_ALGO", algorithm}}, .hosts = {0, 0, 1, 1}});
+    const Team team = world.join();
+    std::vector<Data> inputs;
+    for (const float value : {1e8F, 1.0F, -1e8F, 1.0F}) {
+      inputs.push_back(awkward_values(DataType::float32, 1000, random));
+      std::ranges::copy(to_data(std::vector(8, value)), inputs.back().begin());
+    }
+    const Data first = world.allreduce(team, DataType::float32, ReduceOp::sum, inputs).front();
+
+    // Each order of arrival, with a late rank rounding in another direction.
+    std::array<std::size_t, 4> order{0, 1, 2, 3};
+    do {
+      std::vector<Data> results(4, Data(first.size()));
+      std::vector<Call> calls(4);
+      for (const std::size_t rank : order) {
+        if (rank == order.back()) std::fesetround(FE_UPWARD);
+        team[rank].allreduce(inputs[rank].data(), results[rank].data(), 1000, DataType::float32,
+                             ReduceOp::sum, calls[rank]);
+        world.progress(5);
+      }
+      std::fesetround(FE_TONEAREST);
+      world.await_all(calls);
+      CAPTURE(algorithm, order);
+      REQUIRE(std::ranges::count(results, first) == 4);
+    } while (std::ranges::next_permutation(order).found);
+  }
+}
+
+TEST_CASE("no barrier or empty allreduce completes before the last rank has called",
+          "[allreduce]") {
+  for (const char* algorithm : kAlgorithms) {
+    World world(5, {.settings = {{"FI_SHARP_ALGO", algorithm}}, .hosts = {0, 0, 0, 1, 1}});
+    const Team team = world.join();
+    for (std::size_t late = 0; late < 5; ++late) {
+      std::vector<Call> calls(5);
+      for (std::size_t turn = 1; turn <= 5; ++turn) {
+        world.progress(30);
+        REQUIRE(std::ranges::count(calls, 0, &Call::completions) == 5);
+        const std::size_t rank = (late + turn) % 5;
+        REQUIRE((late % 2 == 0 ? team[rank].barrier(calls[rank])
+                               : team[rank].allreduce(nullptr, nullptr, 0, DataType::int8,
+                                                      ReduceOp::max, calls[rank])) == 0);
+      }
+      world.await_all(calls);
+      CHECK(calls[0].entry.flags == FI_COLLECTIVE);
+    }
+  }
+}
+
+TEST_CASE("each inner provider carries collectives", "[allreduce]") {
+  const std::string inner = GENERATE("tcp;ofi_rxm", "shm", plain_tcp());
+  World world(3, {.settings = {{"FI_SHARP_PEER_PROVIDER", inner},
+                               {"FI_SHARP_LANES", "peer"},
+                               {"FI_SHARP_IFACE", inner == "shm" ? "" : "lo"}}});
+  CAPTURE(inner);
+  CHECK((world[0].info->ep_attr->protocol == FI_PROTO_RXM) == (inner == "tcp;ofi_rxm"));
+  CHECK((world[0].info->ep_attr->protocol == FI_PROTO_SHM) == (inner == "shm"));
+  const Team team = world.join();
+  for (const std::size_t count : {1U, 3000U, 15000U, 1000001U})
+    CHECK(world.reduces_correctly(team, count));
+}
+
+// Gigabytes of address space in a few megabytes of memory: all of it is one small file, mapped
+// over and over, except for some windows of private memory.
+class SparseVector {
+ public:
+  static constexpr std::size_t kTile = std::size_t{4} << 20;
+  static constexpr std::size_t kSize = (std::size_t{1} << 32) + kTile;
+  static constexpr std::array kWindows{0UL, (1UL << 31) - kTile, 1UL << 31, (1UL << 32) - kTile,
+                                       1UL << 32};
+
+  SparseVector()
+      : data_(static_cast<std::uint8_t*>(::mmap(nullptr, kSize, PROT_READ | PROT_WRITE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                                                0))) {
+    const int file = ::memfd_create("tile", 0);
+    REQUIRE(::ftruncate(file, kTile) == 0);
+    for (std::size_t at = 0; at < kSize; at += kTile) {
+      if (std::ranges::count(kWindows, at) > 0) continue;
+      REQUIRE(::mmap(data_ + at, kTile, PROT_READ | PROT_WRITE,
+                     MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) != MAP_FAILED);
+    }
+    ::close(file);
+  }
+  SparseVector(const SparseVector&) = delete;
+  SparseVector& operator=(const SparseVector&) = delete;
+  ~SparseVector() { ::munmap(data_, kSize); }
+
+  std::uint8_t* data() const { return data_; }
+
+ private:
+  std::uint8_t* data_;
+};
+
+TEST_CASE("more than 2^32 elements are right on both sides of each boundary", "[allreduce]") {
+  const std::string lane = GENERATE("shm", "peer");
+  World world(2, {.settings = {{"FI_SHARP_LANES", lane}}});
+  const Team team = world.join();
+  constexpr std::size_t kCount = SparseVector::kSize - 5;
+  const auto value = [](std::size_t at, std::size_t factor) {
+    return static_cast<std::uint8_t>(at % 251 * factor);
+  };
+
+  const std::array<SparseVector, 2> vectors;
+  std::vector<Call> calls(2);
+  for (const std::size_t rank : {0U, 1U}) {
+    std::uint8_t* data = vectors[rank].data();
+    for (const std::size_t window : SparseVector::kWindows) {
+      for (std::size_t at = window; at < window + SparseVector::kTile; ++at)
+        data[at] = value(at, rank + 1);
+    }
+    REQUIRE(team[rank].allreduce(data, data, kCount, DataType::uint8, ReduceOp::sum, calls[rank]) ==
+            0);
+  }
+  world.await_all(calls);
+
+  for (const std::size_t rank : {0U, 1U}) {
+    std::size_t wrong = 0;
+    for (const std::size_t window : SparseVector::kWindows) {
+      for (std::size_t at = window; at < window + SparseVector::kTile; ++at) {
+        if (vectors[rank].data()[at] != value(at, at < kCount ? 3 : rank + 1)) ++wrong;
+      }
+    }
+    CHECK(wrong == 0);
+    CHECK(world[rank].traffic(lane.c_str()).sent_bytes == kCount);
+  }
+}
+
+}  // namespace
+}  // namespace sharp::test

@@ -1,0 +1,191 @@
+// Ranks that really run at the same time, as processes and as threads.
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "support/catch.hpp"
+#include "support/child.hpp"
+#include "support/deadline.hpp"
+#include "support/world.hpp"
+
+namespace sharp::test {
+namespace {
+
+constexpr std::size_t kRanks = 4;
+
+// Where the ranks meet. It is shared with the children.
+struct Board {
+  void await(std::size_t count) const {
+    poll_until([] { std::this_thread::yield(); }, [&] { return arrivals >= count; });
+  }
+
+  std::array<std::array<std::byte, 64>, kRanks> names;
+  std::atomic<std::size_t> arrivals;
+};
+
+void check_sums(const Membership& member, std::size_t rank, std::size_t ranks, std::size_t rounds) {
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::vector<std::uint64_t> data(round % 16 == 1 ? 200000 : round, (rank + 1) * round);
+    Call call;
+    expect(member.allreduce(data.data(), data.data(), data.size(), DataType::uint64, ReduceOp::sum,
+                            call) == 0,
+           "refused");
+    expect(member.node->await(call) == 0, call.text.c_str());
+    expect(std::ranges::count(data, round * ranks * (ranks + 1) / 2) == std::ssize(data),
+           "wrong sum");
+  }
+}
+
+class Job {
+ public:
+  Job()
+      : board_(new(::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+                          MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Board{}) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job() { ::munmap(board_, sizeof(Board)); }
+
+  // Each rank runs `before`, joins, runs some sums, and then runs `after` on its Node.
+  template <class Before, class After>
+  void start(Before before, After after) {
+    for (std::size_t rank = 0; rank < kRanks; ++rank) {
+      children_.emplace_back([&] {
+        before(rank);
+        Node node;
+        const tools::Name name = node.name();
+        std::ranges::copy(name, board_->names[rank].begin());
+        ++board_->arrivals;
+        board_->await(kRanks);
+        for (const auto& other : board_->names)
+          node.address_of.push_back(node.insert({other.begin(), other.end()}));
+
+        Call call;
+        fid_mc* handle = nullptr;
+        tools::check(fi_join_collective(node.ep.get(), FI_ADDR_NOTAVAIL,
+                                        node.make_set(node.address_of).get(), 0, &handle, &call),
+                     "join");
+        const Membership member{&node, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
+        expect(node.await(call) == 0, call.text.c_str());
+        check_sums(member, rank, kRanks, 200);
+        ++board_->arrivals;
+        after(node);
+      });
+    }
+  }
+
+  void await_sums() const { board_->await(2 * kRanks); }
+  bool succeeds() { return std::ranges::all_of(children_, &Child::succeeds); }
+  const std::vector<Child>& children() const { return children_; }
+
+ private:
+  Board* board_;
+  std::vector<Child> children_;
+};
+
+void nothing(std::size_t /*rank*/) {}
+
+auto used_only(const char* lane) {
+  return [lane](const Node& node) {
+    for (const std::string other : {"shm", "peer"})
+      expect((node.traffic(other.c_str()).sends > 0) == (other == lane),
+             "the data took another lane");
+  };
+}
+
+// As in a container: no other process may look into this one, nor it into others.
+void forbid_ptrace(std::size_t /*rank*/) {
+  std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+  for (const int call :
+       {SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {
+    filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<std::uint32_t>(call), 0, 1));
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM));
+  }
+  filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  const sock_fprog program{static_cast<std::uint16_t>(filter.size()), filter.data()};
+  fi_info* loaded = nullptr;  // While the provider's file can still be read.
+  tools::check(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &loaded), "fi_getinfo");
+  fi_freeinfo(loaded);
+  expect(::geteuid() != 0 || ::setuid(65534) == 0, "cannot give up root");
+  expect(::prctl(PR_SET_DUMPABLE, 0) == 0 && ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+             ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
+         "cannot install the filter");
+}
+
+TEST_CASE("processes share memory without any ptrace right", "[processes]") {
+  Job job;
+  job.start(forbid_ptrace, used_only("shm"));
+  CHECK(job.succeeds());
+}
+
+TEST_CASE("ranks that leave as soon as they are done strand nobody", "[processes]") {
+  const ScopedEnvironment environment(Variables{{"FI_SHARP_LANES", "peer"}});
+  Job job;
+  job.start(nothing, used_only("peer"));
+  CHECK(job.succeeds());
+}
+
+TEST_CASE("when one process can have no shared memory, all do without", "[processes]") {
+  Job job;
+  job.start(
+      [](std::size_t rank) {
+        const rlimit none{0, 0};
+        static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // The warning may be bound for a file.
+        if (rank == 2) ::setrlimit(RLIMIT_FSIZE, &none);
+      },
+      used_only("peer"));
+  CHECK(job.succeeds());
+}
+
+TEST_CASE("shared memory has no name, so killed ranks leave nothing behind", "[processes]") {
+  Job job;
+  job.start(nothing, [](const Node&) { ::pause(); });
+  job.await_sums();
+  std::size_t segments = 0;
+  for (const std::string& mapping :
+       lines_of("/proc/" + std::to_string(job.children()[0].pid()) + "/maps")) {
+    if (mapping.at(mapping.find(' ') + 4) != 's') continue;
+    if (mapping.ends_with("/memfd:sharp (deleted)")) ++segments;
+    CHECK_THAT(mapping, contains("(deleted)") || contains(".cache"));
+  }
+  CHECK(segments == kRanks);
+}
+
+TEST_CASE("under FI_THREAD_SAFE, threads drive different groups of one endpoint", "[processes]") {
+  World world(2, {.client = {.threading = FI_THREAD_SAFE}});
+  const std::array teams{world.join(), world.join(), world.join()};
+  std::array<std::array<std::atomic<bool>, 3>, 2> done{};
+  std::atomic<int> wrong = 0;
+
+  const auto drive = [&](std::size_t rank, std::size_t group) {
+    for (int round = 1; round <= 300; ++round) {
+      std::vector<int> data(round % 10 == 0 ? 50000U : 3U, round);
+      if (fi_allreduce(world[rank].ep.get(), data.data(), data.size(), nullptr, data.data(),
+                       nullptr, teams[group][rank].address, FI_INT32, FI_SUM, 0,
+                       &done[rank][group]) != 0)
+        ++wrong;
+      const auto poll = [&] {  // Any thread may read any completion.
+        fi_cq_tagged_entry entry{};
+        if (fi_cq_read(world[rank].cq.get(), &entry, 1) == 1)
+          *static_cast<std::atomic<bool>*>(entry.op_context) = true;
+      };
+      poll_until(poll, [&] { return done[rank][group].exchange(false); });
+      if (std::ranges::count(data, 2 * round) != std::ssize(data)) ++wrong;
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(6);
+    for (std::size_t i = 0; i < 6; ++i) threads.emplace_back(drive, i / 3, i % 3);
+  }
+  CHECK(wrong == 0);
+}
+
+}  // namespace
+}  // namespace sharp::test

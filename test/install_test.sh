@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Installs a build into a scratch folder, and uses it from there. Usage: install_test.sh MESON BUILD_DIR
+set -euo pipefail
+root=$(mktemp -d)
+trap 'rm -rf "$root"' EXIT
+"$1" install -C "$2" --no-rebuild --quiet --destdir "$root"
+provider=$(find "$root" -path '*/libfabric/libsharp-fi.so')
+bench=$(find "$root" -name sharp-bench)
+header=$(find "$root" -path '*/sharp/ext.h')
+
+set -x
+[[ $(nm --dynamic --defined-only --format=just-symbols "$provider") == fi_prov_ini ]]
+read -ra flags <<<"$(pkg-config --cflags libfabric)"
+cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
+env -u FI_PROVIDER -u FI_PROVIDER_PATH timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cerrno>
+#include <string>
+#include <vector>
+
+#include "base/platform.hpp"
+
+namespace sharp::test {
+
+// The real system, but for a clock, an environment and a log of its own, and some faults.
+struct FakePlatform : Platform {
+  void warn(std::string_view text) override { warnings.emplace_back(text); }
+  void inform(std::string_view /*text*/) override {}
+  Time now() override { return time; }
+  Environment environment(std::string_view /*prefix*/) override { return variables; }
+  std::uint64_t preemptions() override { return preempted; }
+
+  int commit_shared_memory(int fd, std::size_t offset, std::size_t size) override {
+    if (out_of_shared_memory) return ENOSPC;
+    committed += size;
+    return Platform::commit_shared_memory(fd, offset, size);
+  }
+
+  std::vector<std::string> warnings;
+  Time time;
+  Environment variables;
+  std::uint64_t preempted = 0;
+  bool out_of_shared_memory = false;
+  std::size_t committed = 0;
+};
+
+}  // namespace sharp::test

@@ -1,0 +1,176 @@
+#include "support/world.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "support/deadline.hpp"
+
+namespace sharp::test {
+namespace {
+
+using tools::check;
+
+tools::ClientOptions on_loopback(tools::ClientOptions options) {
+  const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
+  if (inner == nullptr || std::string(inner) != "shm") options.node = "127.0.0.1";
+  options.cq_format = FI_CQ_FORMAT_TAGGED;
+  return options;
+}
+
+Call& finish(void* context, int error = 0, const char* text = "") {
+  auto& call = *static_cast<Call*>(context);
+  ++call.completions;
+  call.error = error;
+  call.text = text;
+  return call;
+}
+
+}  // namespace
+
+Node::Node(tools::ClientOptions options) : Client(on_loopback(std::move(options))) {}
+
+void Node::progress() const {
+  if (!ep) return;
+  fi_cq_tagged_entry entry{};
+  ssize_t result = 0;
+  while ((result = fi_cq_read(cq.get(), &entry, 1)) == 1) finish(entry.op_context).entry = entry;
+  if (fi_cq_err_entry error{}; result == -FI_EAVAIL && fi_cq_readerr(cq.get(), &error, 0) == 1) {
+    finish(error.op_context, error.err,
+           fi_cq_strerror(cq.get(), error.prov_errno, error.err_data, nullptr, 0))
+        .entry.flags = error.flags;
+  }
+
+  std::uint32_t event = 0;
+  fi_eq_entry joined{};
+  while ((result = fi_eq_read(eq.get(), &event, &joined, sizeof joined, 0)) > 0 &&
+         event == FI_JOIN_COMPLETE)
+    finish(joined.context);
+  if (fi_eq_err_entry error{}; result == -FI_EAVAIL && fi_eq_readerr(eq.get(), &error, 0) > 0) {
+    finish(error.context, error.err,
+           fi_eq_strerror(eq.get(), error.prov_errno, error.err_data, nullptr, 0));
+  }
+}
+
+int Node::await(const Call& call) const {
+  poll_until([&] { progress(); }, [&] { return call.completions > 0; });
+  return call.error;
+}
+
+sharp_traffic Node::traffic(const char* lane) const {
+  sharp_traffic traffic{};
+  check(extension()->traffic(ep.get(), lane, &traffic), "traffic");
+  return traffic;
+}
+
+ssize_t Membership::allreduce(const void* input, void* result, std::size_t count, DataType type,
+                              ReduceOp op, Call& call) const {
+  return fi_allreduce(node->ep.get(), input, count, nullptr, result, nullptr, address,
+                      static_cast<fi_datatype>(type), static_cast<fi_op>(op), 0, &call);
+}
+
+World::World(std::size_t size, const WorldOptions& options) {
+  for (std::size_t node = 0; node < size; ++node) {
+    Variables settings = options.settings;
+    if (!options.hosts.empty())
+      settings["FI_SHARP_HOST_ID"] = std::to_string(options.hosts.at(node));
+    const ScopedEnvironment environment(settings);
+    nodes_.emplace_back(options.client).address_of.resize(size);
+  }
+  std::vector<std::size_t> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  for (Node& node : nodes_) {
+    for (const std::size_t other : order)
+      node.address_of[other] = node.insert(nodes_[other].name());
+    std::ranges::rotate(order, order.end() - 1);
+  }
+}
+
+Membership World::start_join(std::size_t node, const std::vector<std::size_t>& members, Call& call,
+                             const std::string& key) {
+  Node& self = nodes_[node];
+  std::vector<fi_addr_t> addresses(members.size());
+  std::ranges::transform(members, addresses.begin(),
+                         [&](std::size_t member) { return self.address_of[member]; });
+  fid_mc* handle = nullptr;
+  check(fi_join_collective(self.ep.get(), FI_ADDR_NOTAVAIL, self.make_set(addresses, key).get(), 0,
+                           &handle, &call),
+        "fi_join_collective");
+  return {&self, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
+}
+
+Team World::join(std::vector<std::size_t> members) {
+  if (members.empty()) {
+    members.resize(nodes_.size());
+    std::iota(members.begin(), members.end(), 0);
+  }
+  std::vector<Call> calls(members.size());
+  Team team;
+  for (std::size_t rank = 0; rank < members.size(); ++rank)
+    team.push_back(start_join(members[rank], members, calls[rank]));
+  await_all(calls);
+  return team;
+}
+
+void World::progress(std::size_t rounds) const {
+  for (std::size_t round = 0; round < rounds; ++round) {
+    for (const Node& node : nodes_) node.progress();
+  }
+}
+
+int World::await(const Call& call) const {
+  poll_until([&] { progress(); }, [&] { return call.completions > 0; });
+  return call.error;
+}
+
+void World::await_all(const std::vector<Call>& calls) const {
+  for (const Call& call : calls) await(call);
+  for (const Call& call : calls) {
+    if (call.error != 0 || call.completions != 1)
+      throw std::runtime_error("a call failed: " + call.text);
+  }
+}
+
+std::vector<Data> World::allreduce(const Team& team, DataType type, ReduceOp op,
+                                   const std::vector<Data>& inputs, bool in_place,
+                                   std::size_t skew) const {
+  constexpr std::byte kGuard{0x5a};
+  const std::size_t size = inputs.front().size();
+  const std::size_t start = 64 + skew;
+  const auto framed = [&](const Data& data) {
+    Data frame(start + size + 64, kGuard);
+    std::ranges::copy(data, &frame[start]);
+    return frame;
+  };
+
+  std::vector<Data> sources;
+  std::vector<Data> results;
+  std::vector<Call> calls(team.size());
+  for (std::size_t rank = 0; rank < team.size(); ++rank) {
+    std::byte* source = &sources.emplace_back(framed(inputs[rank]))[start];
+    std::byte* result = &results.emplace_back(framed(in_place ? inputs[rank] : Data()))[start];
+    check(team[rank].allreduce(in_place ? result : source, result, size / info(type).size, type, op,
+                               calls[rank]),
+          "fi_allreduce");
+  }
+  await_all(calls);
+
+  for (std::size_t rank = 0; rank < team.size(); ++rank) {
+    Data result(&results[rank][start], &results[rank][start + size]);
+    if (sources[rank] != framed(inputs[rank])) throw std::runtime_error("the input was changed");
+    if (results[rank] != framed(result))
+      throw std::runtime_error("bytes beside the result were changed");
+    results[rank] = std::move(result);
+  }
+  return results;
+}
+
+bool World::reduces_correctly(const Team& team, std::size_t count, DataType type, ReduceOp op,
+                              bool in_place, std::size_t skew) {
+  std::vector<Data> inputs(team.size());
+  std::ranges::generate(inputs, [&] { return exact_values(type, count, random_); });
+  const std::vector<Data> results = allreduce(team, type, op, inputs, in_place, skew);
+  return std::ranges::count(results, reference_reduce(type, op, inputs)) == std::ssize(team);
+}
+
+}  // namespace sharp::test

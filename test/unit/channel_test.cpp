@@ -1,0 +1,102 @@
+#include "engine/channel.hpp"
+
+#include "engine/executor.hpp"
+#include "engine/group.hpp"
+#include "lane/shm/shm_lane.hpp"
+#include "support/catch.hpp"
+#include "support/fake_platform.hpp"
+
+namespace sharp::test {
+namespace {
+
+// One end of a channel of two ranks on shared memory.
+struct End : MessageSink {
+  End()
+      : lanes(platform, {}, std::make_unique<shm::ShmLane>(platform)),
+        board{&lanes, this},
+        channel(board, 1) {}
+
+  void deliver(Message& message) override { channel.deliver(message); }
+  Lane& lane() const { return lanes[LaneKind::shm]; }
+
+  FakePlatform platform;
+  Lanes lanes;
+  Switchboard board;
+  Channel channel;
+};
+
+struct Pair {
+  Pair() {
+    for (const Rank rank : {0U, 1U})
+      ends[rank].lane().offer({0, 0, ends[1 - rank].lane().address()});
+    for (const Rank rank : {0U, 1U}) {
+      std::array<Channel::Route, 2> routes{};
+      routes[rank] = {&ends[rank].lanes[LaneKind::self].link({}), 1};
+      routes[1 - rank] = {&ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()}), 1};
+      links[rank] = routes[1 - rank].link;
+      ends[rank].channel.open(7, rank, routes);
+      ends[rank].channel.begin(0, 0, "test");
+    }
+  }
+
+  bool send(StreamIndex stream, std::uint32_t value) {
+    return ends[0].channel.send(1, stream, bytes_of(value), Payload::fresh, sends);
+  }
+
+  std::optional<std::uint32_t> receive(StreamIndex stream) {
+    Message message{};
+    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message)) return std::nullopt;
+    return load<std::uint32_t>(message.payload().data());
+  }
+
+  std::array<End, 2> ends;
+  std::array<Link*, 2> links{};
+  Completion sends;
+};
+
+TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channel]") {
+  Pair pair;
+  std::uint32_t sent = 0;
+  while (pair.send(0, sent)) ++sent;
+  CHECK(sent == kWindow);
+  pair.ends[1].lane().poll(pair.ends[1]);  // Emptying the lane gives no credit.
+  CHECK_FALSE(pair.send(0, sent));
+  CHECK(pair.send(1, 99));
+  CHECK(pair.receive(1) == 99U);
+
+  for (std::uint32_t expected = 0; expected < 1000; ++expected) {
+    REQUIRE(pair.receive(0) == expected);
+    while (pair.send(0, sent)) ++sent;
+    REQUIRE(sent <= expected + 1 + kWindow);
+  }
+}
+
+TEST_CASE("a message in another member's name is dropped", "[channel]") {
+  Pair pair;
+  for (const Rank claimed : {1U, 500U}) {
+    const Envelope forged{0, 1, Envelope::route(claimed, 0, MessageKind::data)};
+    REQUIRE(pair.links[0]->send(forged.header(), bytes_of(std::uint32_t{13}), Payload::fresh,
+                                pair.sends) == Status::ok);
+  }
+  CHECK_FALSE(pair.receive(0));
+  Message message{};
+  CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message));
+  CHECK_FALSE(pair.ends[1].channel.dissenter());
+}
+
+TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
+  Pair pair;
+  REQUIRE(pair.ends[0].channel.send(1, 0, bytes_of(std::uint64_t{1}), Payload::fresh, pair.sends));
+  CHECK_FALSE(pair.receive(0));
+  CHECK(pair.ends[1].channel.dissenter() == 0U);
+}
+
+TEST_CASE("hot objects keep their size", "[channel]") {
+  CHECK(sizeof(Step) == 20);
+  CHECK(sizeof(Envelope) == 16);
+  CHECK(sizeof(Group) <= 256);
+  CHECK(sizeof(Executor) <= 12 * KiB);
+}
+
+}  // namespace
+}  // namespace sharp::test

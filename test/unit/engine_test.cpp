@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "support/catch.hpp"
+#include "support/cluster.hpp"
+
+namespace sharp::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+Cluster::Prepare forcing(const Algorithm& algorithm, Rank per_host) {
+  return [&algorithm, per_host](Rank rank, Settings& settings, FakePlatform&) {
+    settings.algorithm_rules = {{.collective = {}, .algorithm = &algorithm}};
+    settings.host_id = std::to_string(rank / per_host);
+  };
+}
+
+TEST_CASE("every algorithm is right under delay, reordering and back-pressure", "[engine]") {
+  for (const Algorithm& algorithm : algorithms()) {
+    for (const auto& [ranks, per_host] :
+         {std::pair(1U, 1U), {2U, 2U}, {5U, 1U}, {7U, 3U}, {12U, 4U}, {19U, 19U}}) {
+      Cluster cluster(ranks, forcing(algorithm, per_host), ranks);
+      const std::vector<Group*> groups = cluster.join();
+      for (const std::size_t count : {0U, 1U, 2U, 10U, 11U, 2049U, 150001U}) {
+        CAPTURE(algorithm.name, ranks, per_host, count);
+        REQUIRE(cluster.sum_is_right(groups, count));
+      }
+    }
+  }
+}
+
+TEST_CASE("64 ranks on a host each commit under 16 MiB of shared memory", "[engine]") {
+  Cluster cluster(64);
+  const std::vector<Group*> groups = cluster.join();
+  for (const std::size_t count : {2U, 5000U, 600000U}) CHECK(cluster.sum_is_right(groups, count));
+  for (Rank rank = 0; rank < cluster.size(); ++rank)
+    CHECK(cluster[rank].platform.committed < 16 * MiB);
+}
+
+TEST_CASE("groups that wait for a late member never block another", "[engine]") {
+  Cluster cluster(3);
+  std::vector<std::vector<Group*>> stalled(100);
+  std::ranges::generate(stalled, [&] { return cluster.join(); });
+  const std::vector<Group*> pair = cluster.join({0, 1});
+  // With one slot each, all that the stalled groups borrow is needed by the others.
+  const bool starved = GENERATE(false, true);
+  for (const Rank rank : {0U, 1U, 2U}) cluster[rank].platform.out_of_shared_memory = starved;
+
+  std::vector<Sum*> sums;
+  const auto start_stalled = [&](Rank rank) {
+    for (std::uint32_t i = 0; i < stalled.size(); ++i)
+      sums.push_back(&cluster.start_sum(rank, *stalled[i][rank], i % 3 == 0 ? 2 : 3000, i));
+  };
+  start_stalled(0);
+  start_stalled(1);
+  const Sum& first = cluster.start_sum(0, *pair[0], 100000);
+  const Sum& second = cluster.start_sum(1, *pair[1], 100000);
+  cluster.await(first);
+  cluster.await(second);
+  CHECK(first.is_right(2));
+  CHECK(second.is_right(2));
+  CHECK(std::ranges::none_of(sums, &Sum::done));
+
+  start_stalled(2);
+  for (const Sum* sum : sums) {
+    cluster.await(*sum);
+    REQUIRE(sum->is_right(3));
+  }
+}
+
+TEST_CASE("a member that stops polling does not block groups that it is not in", "[engine]") {
+  Cluster cluster(3);
+  std::vector<std::vector<Group*>> stalled(300);
+  std::ranges::generate(stalled, [&] { return cluster.join({0, 2}); });
+  const std::vector<Group*> pair = cluster.join({0, 1});
+
+  cluster[2].stopped = true;
+  for (const std::vector<Group*>& groups : stalled) cluster.start_sum(0, *groups[0], 40000);
+  const Sum& sum = cluster.start_sum(0, *pair[0], 100000);
+  cluster.start_sum(1, *pair[1], 100000);
+  cluster.await(sum);
+  CHECK(sum.is_right(2));
+}
+
+struct Recorder : TransferHook {
+  void on_transfer(const Transfer& transfer) noexcept override { transfers.push_back(transfer); }
+  std::vector<Transfer> transfers;
+};
+
+TEST_CASE("the trace hook sees both ends of every transfer", "[engine]") {
+  Cluster cluster(4, forcing(*find_algorithm("ring"), 2));
+  const std::vector<Group*> groups = cluster.join();
+  Recorder recorder;
+  for (Rank rank = 0; rank < 4; ++rank) cluster[rank].engine->tracer().set_hook(&recorder);
+  REQUIRE(cluster.sum_is_right(groups, 4));
+  REQUIRE(cluster.sum_is_right(groups, 100000));
+
+  std::map<std::tuple<std::uint64_t, Rank, Rank, Direction>, std::size_t> bytes;
+  for (const Transfer& transfer : recorder.transfers) {
+    REQUIRE(transfer.group == recorder.transfers.front().group);
+    REQUIRE(transfer.algorithm == std::string("ring"));
+    REQUIRE(transfer.lane ==
+            (transfer.rank / 2 == transfer.peer / 2 ? LaneKind::shm : LaneKind::peer));
+    REQUIRE(transfer.tier == (transfer.sequence == 0 ? Tier::short_inline : Tier::bcopy));
+    bytes[{transfer.sequence, transfer.rank, transfer.peer, transfer.direction}] += transfer.bytes;
+  }
+  CHECK(bytes.size() == 16);
+  for (Rank rank = 0; rank < 4; ++rank) {
+    const Rank next = (rank + 1) % 4;
+    CHECK(bytes[{1, rank, next, Direction::send}] == 400000 * 3 / 2);
+    CHECK(bytes[{1, next, rank, Direction::receive}] == 400000 * 3 / 2);
+  }
+}
+
+TEST_CASE("ranks that disagree on the count all get an error, and so do later calls", "[engine]") {
+  const std::size_t odd_count = GENERATE(0U, 11U, 100000U);
+  Cluster cluster(6, [](Rank rank, Settings& settings, FakePlatform&) {
+    settings.host_id = std::to_string(rank / 4);
+  });
+  const std::vector<Group*> groups = cluster.join();
+  std::vector<Sum*> earlier;
+  std::vector<Sum*> failing;
+  for (Rank rank = 0; rank < 6; ++rank) {
+    earlier.push_back(&cluster.start_sum(rank, *groups[rank], 50000));
+    failing.push_back(&cluster.start_sum(rank, *groups[rank], rank == 3 ? odd_count : 10));
+    failing.push_back(&cluster.start_sum(rank, *groups[rank], 10));
+  }
+  for (const Sum* sum : failing) {
+    cluster.await(*sum);
+    CHECK(sum->status == Status::mismatch);
+    CHECK_THAT(sum->text, contains("collective 1 (allreduce of") && contains("other arguments"));
+  }
+  for (const Sum* sum : earlier) CHECK(sum->is_right(6));
+  CHECK(cluster.sum_is_right(cluster.join(), 10));
+}
+
+TEST_CASE("a late member earns one warning, and an error only with a timeout", "[engine]") {
+  const bool has_timeout = GENERATE(false, true);
+  Cluster cluster(3, [&](Rank, Settings& settings, FakePlatform&) {
+    if (has_timeout) settings.timeout = 90s;
+  });
+  const std::vector<Group*> groups = cluster.join();
+  const Sum& first = cluster.start_sum(0, *groups[0], 2);
+  const Sum& second = cluster.start_sum(1, *groups[1], 2);
+  const auto let_pass = [&](Duration time) {
+    cluster[0].platform.time += time;
+    cluster.progress(2000);
+  };
+
+  let_pass(0s);
+  let_pass(59s);
+  CHECK(cluster[0].platform.warnings.empty());
+  let_pass(1s);
+  let_pass(20s);
+  REQUIRE(cluster[0].platform.warnings.size() == 1);
+  CHECK_THAT(cluster[0].platform.warnings[0], contains("waiting for rank 2"));
+  CHECK_FALSE(first.done);
+
+  let_pass(1h);
+  const Sum& third = cluster.start_sum(2, *groups[2], 2);
+  for (const Sum* sum : {&first, &second, &third}) {
+    cluster.await(*sum);
+    CHECK(sum->status == (has_timeout ? Status::timed_out : Status::ok));
+    if (has_timeout)
+      CHECK_THAT(sum->text, contains("FI_SHARP_TIMEOUT") && contains("waiting for rank 2"));
+  }
+}
+
+}  // namespace
+}  // namespace sharp::test

@@ -1,0 +1,82 @@
+#include "engine/settings.hpp"
+
+#include "base/parse.hpp"
+#include "support/catch.hpp"
+#include "support/fake_platform.hpp"
+
+namespace sharp::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+Settings with(const std::string& variable, const std::string& value) {
+  FakePlatform platform;
+  platform.variables[variable] = value;
+  return read_settings(platform);
+}
+
+TEST_CASE("sizes take the usual spellings", "[settings]") {
+  for (const char* text : {"65536", "64k", "64K", " 64 KiB ", "64kb", "0.0625m"})
+    CHECK(parse_size(text) == 64 * KiB);
+  CHECK(parse_size("1MiB") == MiB);
+  CHECK(parse_size("5g") == 5120 * MiB);
+  for (const char* text : {"", "k", "-1", "1x", "1k2", "nan", "inf", "1e3", "99999999999999g"})
+    CHECK_FALSE(parse_size(text));
+}
+
+TEST_CASE("times take the usual spellings", "[settings]") {
+  CHECK(with("FI_SHARP_TIMEOUT", "500ms").timeout == 500ms);
+  CHECK(with("FI_SHARP_TIMEOUT", "30").timeout == 30s);
+  CHECK(with("FI_SHARP_TIMEOUT", " 1.5 S").timeout == 1500ms);
+  CHECK(with("FI_SHARP_TIMEOUT", "5m").timeout == 5min);
+  for (const char* text : {"", "0", "None"}) CHECK_FALSE(with("FI_SHARP_TIMEOUT", text).timeout);
+}
+
+TEST_CASE("lists ignore case and spaces, and keep their order", "[settings]") {
+  CHECK(with("FI_SHARP_LANES", " Peer , SHM,self,peer,").lanes ==
+        std::vector{LaneKind::peer, LaneKind::shm});
+  CHECK(with("FI_SHARP_PEER_PROVIDER", "TCP; ofi_rxm").peer_provider == "tcp;ofi_rxm");
+}
+
+TEST_CASE("algorithm rules cover a collective and a range of sizes", "[settings]") {
+  const auto rules =
+      with("FI_SHARP_ALGO", "Allreduce:0-4k:flat, 1m-:RING,barrier:tree,halving").algorithm_rules;
+  REQUIRE(rules.size() == 4);
+  CHECK(rules[0].algorithm == find_algorithm("flat"));
+  CHECK(rules[0].covers(Collective::allreduce, 4096));
+  CHECK_FALSE(rules[0].covers(Collective::allreduce, 4097));
+  CHECK_FALSE(rules[0].covers(Collective::barrier, 0));
+  CHECK(rules[1].covers(Collective::allreduce, SIZE_MAX));
+  CHECK_FALSE(rules[1].covers(Collective::allreduce, MiB - 1));
+  CHECK(rules[2].covers(Collective::barrier, 0));
+  CHECK_FALSE(rules[2].covers(Collective::allreduce, 0));
+  CHECK(rules[3].covers(Collective::allreduce, 77));
+}
+
+TEST_CASE("a bad value is refused with the variable and what it takes", "[settings]") {
+  const auto refused = [](const std::string& variable, const std::string& value,
+                          const std::string& hint) {
+    CHECK_THROWS_WITH(with(variable, value),
+                      contains(variable) && contains(value) && contains(hint));
+  };
+  for (const char* value : {"smh", ",", "self", "shm;peer"})
+    refused("FI_SHARP_LANES", value, "shm, verbs, ucx and peer");
+  for (const char* value : {"soon", "-1s", "5 days"}) refused("FI_SHARP_TIMEOUT", value, "30s");
+  for (const char* value : {"sharp", "tcp,shm", "tcp;", "^tcp"})
+    refused("FI_SHARP_PEER_PROVIDER", value, "tcp;ofi_rxm");
+  for (const char* value : {"rign", "gather:ring", "4k-1k:ring", "allreduce:", "allreduce::ring",
+                            "1-2-3:ring", "1:2:ring"}) {
+    refused("FI_SHARP_ALGO", value, "two-level-ring");
+  }
+}
+
+TEST_CASE("an unknown variable is reported with the nearest setting", "[settings]") {
+  FakePlatform platform;
+  platform.variables = {{"FI_SHARP_LANE", "shm"}, {"FI_SHARP_TIMEOUT", "1s"}};
+  const std::vector<std::string> messages = find_unknown_settings(platform);
+  REQUIRE(messages.size() == 1);
+  CHECK_THAT(messages[0], contains("FI_SHARP_LANE is") && contains("nearest is FI_SHARP_LANES"));
+}
+
+}  // namespace
+}  // namespace sharp::test

@@ -1,0 +1,122 @@
+#include "plan/verifier.hpp"
+
+#include <functional>
+
+#include "algo/algorithms.hpp"
+#include "plan/builder.hpp"
+#include "support/catch.hpp"
+
+namespace sharp::test {
+namespace {
+
+constexpr Blocks kAll{0, 1};
+
+// The verdict on the plans of two ranks.
+std::string verdict(const std::function<void(PlanBuilder&, Rank me, Rank other)>& write,
+                    Layout layout = {}) {
+  std::vector<Plan> plans;
+  for (const Rank rank : {0U, 1U}) {
+    PlanBuilder plan(layout);
+    write(plan, rank, 1 - rank);
+    plans.push_back(std::move(plan).finish());
+  }
+  return verify_allreduce(plans).value_or("sound");
+}
+
+void swap_and_reduce(PlanBuilder& plan, Rank position, Rank other) {
+  plan.borrow(other, kAll);
+  plan.send(other, kAll);
+  plan.wait();
+  plan.reduce(position, kAll);
+}
+
+TEST_CASE("the verifier accepts a sound plan", "[verifier]") {
+  CHECK(verdict(swap_and_reduce) == "sound");
+}
+
+TEST_CASE("the verifier finds wrong results", "[verifier]") {
+  CHECK_THAT(verdict([](PlanBuilder&, Rank, Rank) {}), contains("leaves rank 0 out"));
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank, Rank other) { swap_and_reduce(plan, 0, other); }),
+             contains("another order"));
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
+               swap_and_reduce(plan, me, other);
+               swap_and_reduce(plan, me, other);
+             }),
+             contains("twice"));
+  CHECK_THAT(verdict(swap_and_reduce, {.blocks = 2}), contains("out of block 1"));
+}
+
+TEST_CASE("the verifier finds plans that block", "[verifier]") {
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
+               plan.send(other, kAll);  // Fine only while the lane buffers it.
+               plan.borrow(other, kAll);
+               plan.wait();
+               plan.reduce(me, kAll);
+             }),
+             contains("blocks for ever"));
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank, Rank other) {
+               plan.receive(other, kAll);
+               plan.wait();
+             }),
+             contains("blocks for ever"));
+}
+
+TEST_CASE("the verifier finds hazards", "[verifier]") {
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
+               plan.borrow(other, kAll);
+               plan.send(other, kAll);
+               plan.reduce(me, kAll);
+             }),
+             contains("without waiting"));
+
+  // Rank 1 opens the receive for the result while it still sends its input.
+  CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
+               if (me == 0) {
+                 plan.borrow(other, kAll);
+                 plan.wait();
+                 plan.reduce(0, kAll);
+               } else {
+                 plan.receive(other, kAll);
+               }
+               plan.send(other, kAll);
+               plan.wait();
+             }),
+             contains("in place, rank 1 sends block 0 while receiving into it"));
+}
+
+// Changes one field of one step.
+void mutate(Plan& plan, Step& step, int how) {
+  if (step.action == Action::loop) {
+    plan.loops[step.index].times += how % 2 == 0 ? 1 : UINT32_MAX;
+  } else if (step.action == Action::wait || how == 0) {
+    step = step.action == Action::wait ? Step{.action = Action::reduce, .blocks = kAll} : Step{};
+  } else if (how == 1) {
+    ++step.blocks.first;
+  } else if (step.action == Action::reduce) {
+    step.position = UINT8_MAX;
+  } else {
+    ++(step.action == Action::send ? plan.peers[step.index] : step.index);
+  }
+}
+
+TEST_CASE("the verifier rejects every real plan with one step spoiled", "[verifier]") {
+  const Shape shape(std::vector<std::uint64_t>{0, 0, 1, 1, 1, 2, 2});
+  for (const Algorithm& algorithm : algorithms()) {
+    std::vector<Plan> sound;
+    sound.reserve(shape.size());
+    for (Rank rank = 0; rank < shape.size(); ++rank) sound.push_back(algorithm.plan(shape, rank));
+    REQUIRE_FALSE(verify_allreduce(sound));
+
+    for (Rank rank = 0; rank < shape.size(); ++rank) {
+      for (std::size_t mutation = 0; mutation < 3 * sound[rank].steps.size(); ++mutation) {
+        std::vector<Plan> plans = sound;
+        mutate(plans[rank], plans[rank].steps[mutation / 3], static_cast<int>(mutation % 3));
+        CAPTURE(algorithm.name, rank, mutation);
+        REQUIRE(verify_allreduce(plans));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sharp::test
