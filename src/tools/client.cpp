@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
+#include <strings.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
@@ -17,6 +19,12 @@ Open<Handle> open(std::string_view name, Call call) {
   return Open<Handle>(handle);
 }
 
+// The shm provider would take a host's address for the name of every endpoint.
+bool runs_on_shm(const ClientOptions& options) {
+  const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
+  return options.provider == "sharp" && inner != nullptr && ::strcasecmp(inner, "shm") == 0;
+}
+
 Open<fi_info> find_provider(const ClientOptions& options) {
   const Open<fi_info> hints(fi_allocinfo());
   hints->caps = options.caps;
@@ -25,7 +33,7 @@ Open<fi_info> find_provider(const ClientOptions& options) {
   hints->domain_attr->threading = options.threading;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
-  const char* node = options.node.empty() ? nullptr : options.node.c_str();
+  const char* node = options.node.empty() || runs_on_shm(options) ? nullptr : options.node.c_str();
   return open<fi_info>(fmt::format("fi_getinfo for collectives on \"{}\"", options.provider),
                        [&](auto out) {
                          return fi_getinfo(FI_VERSION(1, 17), node, nullptr,

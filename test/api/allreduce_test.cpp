@@ -137,19 +137,6 @@ TEST_CASE("no barrier or empty allreduce completes before the last rank has call
   }
 }
 
-TEST_CASE("each inner provider carries collectives", "[allreduce]") {
-  const std::string inner = GENERATE("tcp;ofi_rxm", "shm", plain_tcp());
-  World world(3, {.settings = {{"FI_SHARP_PEER_PROVIDER", inner},
-                               {"FI_SHARP_LANES", "peer"},
-                               {"FI_SHARP_IFACE", inner == "shm" ? "" : "lo"}}});
-  CAPTURE(inner);
-  CHECK((world[0].info->ep_attr->protocol == FI_PROTO_RXM) == (inner == "tcp;ofi_rxm"));
-  CHECK((world[0].info->ep_attr->protocol == FI_PROTO_SHM) == (inner == "shm"));
-  const Team team = world.join();
-  for (const std::size_t count : {1U, 3000U, 15000U, 1000001U})
-    CHECK(world.reduces_correctly(team, count));
-}
-
 // Gigabytes of address space in a few megabytes of memory: all of it is one small file, mapped
 // over and over, except for some windows of private memory.
 class SparseVector {

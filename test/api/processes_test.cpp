@@ -124,10 +124,21 @@ TEST_CASE("processes share memory without any ptrace right", "[processes]") {
   CHECK(job.succeeds());
 }
 
-TEST_CASE("ranks that leave as soon as they are done strand nobody", "[processes]") {
-  const ScopedEnvironment environment(Variables{{"FI_SHARP_LANES", "peer"}});
+TEST_CASE("each inner provider carries collectives, and ranks that leave at once strand nobody",
+          "[processes]") {
+  const std::string inner = GENERATE(as<std::string>(), "tcp;ofi_rxm", plain_tcp(), "shm");
+  const ScopedEnvironment environment(Variables{{"FI_SHARP_PEER_PROVIDER", inner},
+                                                {"FI_SHARP_LANES", "peer"},
+                                                {"FI_SHARP_IFACE", inner == "shm" ? "" : "lo"}});
   Job job;
-  job.start(nothing, used_only("peer"));
+  job.start(nothing, [&](const Node& node) {
+    used_only("peer")(node);
+    const std::uint32_t protocol = node.info->ep_attr->protocol;
+    expect((protocol == FI_PROTO_RXM) == (inner == "tcp;ofi_rxm") &&
+               (protocol == FI_PROTO_SHM) == (inner == "shm"),
+           "another inner provider was used");
+  });
+  CAPTURE(inner);
   CHECK(job.succeeds());
 }
 

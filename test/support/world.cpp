@@ -12,8 +12,7 @@ namespace {
 using tools::check;
 
 tools::ClientOptions on_loopback(tools::ClientOptions options) {
-  const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
-  if (inner == nullptr || std::string(inner) != "shm") options.node = "127.0.0.1";
+  options.node = "127.0.0.1";
   options.cq_format = FI_CQ_FORMAT_TAGGED;
   return options;
 }
