@@ -20,8 +20,9 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
     throw Declined(FI_ENOSYS,
                    "fi_av_open: shared and asynchronous address vectors are not supported");
   }
-  if (attr.type > FI_AV_TABLE)
+  if (attr.type > FI_AV_TABLE) {
     refuse(FI_EINVAL, "fi_av_open: the type is neither FI_AV_MAP nor FI_AV_TABLE");
+  }
   fi_av_attr inner_attr = attr;
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
   inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) {
@@ -54,8 +55,9 @@ int AddressVector::close() {
 template <class Insert>
 int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
                           Insert insert) {
-  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0)
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) {
     refuse(FI_EBADFLAGS, "fi_av_insert: flags {:#x} are not supported", flags);
+  }
   std::vector<fi_addr_t> assigned(count, FI_ADDR_NOTAVAIL);
   const int inserted = insert(assigned.data());
   check_inner(inserted, "fi_av_insert");
@@ -94,8 +96,9 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
   if (count > 0) require_argument(addresses, "fi_av_remove", "fi_addr");
   for (fi_addr_t address : std::span(addresses, count)) {
     const auto entry = insertions_.find(address);
-    if (entry == insertions_.end())
+    if (entry == insertions_.end()) {
       refuse(FI_EINVAL, "fi_av_remove: address {} is not in the AV", address);
+    }
     check_inner(fi_av_remove(inner_.get(), &address, 1, flags), "fi_av_remove");
     if (--entry->second > 0) continue;
     insertions_.erase(entry);

@@ -89,8 +89,9 @@ void AddressSet::remove_if(Predicate predicate) {
 }
 
 int AddressSet::unite(const fid_av_set* other) {
-  for (const fi_addr_t address : from_argument(other, *av_, "fi_av_set_union").members())
+  for (const fi_addr_t address : from_argument(other, *av_, "fi_av_set_union").members()) {
     append(address);
+  }
   return 0;
 }
 
@@ -107,22 +108,24 @@ int AddressSet::subtract(const fid_av_set* other) {
 }
 
 int AddressSet::insert(fi_addr_t address) {
-  if (!av_->contains(address))
+  if (!av_->contains(address)) {
     refuse(FI_EINVAL, "fi_av_set_insert: address {} is not in the AV", address);
-  if (!append(address))
+  }
+  if (!append(address)) {
     refuse(FI_EINVAL, "fi_av_set_insert: address {} is in the set already", address);
+  }
   return 0;
 }
 
 int AddressSet::remove(fi_addr_t address) {
-  if (index_.erase(address) == 0)
+  if (index_.erase(address) == 0) {
     refuse(FI_EINVAL, "fi_av_set_remove: address {} is not in the set", address);
+  }
   std::erase(members_, address);
   return 0;
 }
 
-int AddressSet::get_address(
-    fi_addr_t* coll_addr) {  // NOLINT(readability-make-member-function-const)
+int AddressSet::get_address(fi_addr_t* coll_addr) const {
   require_argument(coll_addr, "fi_av_set_addr", "coll_addr");
   *coll_addr = coll_addr_;
   return 0;

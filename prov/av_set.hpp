@@ -32,7 +32,7 @@ class AddressSet : public fid_av_set, Pinned {
   int subtract(const fid_av_set* other);
   int insert(fi_addr_t address);
   int remove(fi_addr_t address);
-  int get_address(fi_addr_t* coll_addr);
+  int get_address(fi_addr_t* coll_addr) const;
 
   std::span<const fi_addr_t> members() const { return members_; }
   Bytes key() const { return key_; }

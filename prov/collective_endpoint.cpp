@@ -40,8 +40,9 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
                                                              fi_peer_transfer_context* transfers,
                                                              Owner owner, Platform& platform,
                                                              const Settings& settings) {
-  if ((info.mode & FI_PEER_TRANSFER) == 0)
+  if ((info.mode & FI_PEER_TRANSFER) == 0) {
     refuse(FI_EINVAL, "fi_endpoint: the collective endpoint needs the mode FI_PEER_TRANSFER");
+  }
   if (transfers == nullptr || transfers->size < sizeof *transfers || transfers->ep == nullptr) {
     refuse(FI_EINVAL,
            "fi_endpoint: the context must be a fi_peer_transfer_context with the owner's endpoint");
@@ -134,26 +135,30 @@ void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexce
 
 fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq,
                                  void* context) {
-  if (members.size() > kMaxMembers)
+  if (members.size() > kMaxMembers) {
     refuse(FI_EMSGSIZE, "fi_join_collective: a group has at most {} members", kMaxMembers);
+  }
   std::vector<MemberAddress> named;
   std::unordered_set<std::uint64_t> names;
   for (const fi_addr_t address : members) {
     named.push_back({name_at(*owner_.av, address, addr_format_), address});
-    if (!names.insert(named.back().name).second)
+    if (!names.insert(named.back().name).second) {
       refuse(FI_EINVAL,
              "fi_join_collective: address {} names an endpoint that is in the set already",
              address);
+    }
   }
   const auto self = std::ranges::find(named, name_, &MemberAddress::name);
-  if (self == named.end())
+  if (self == named.end()) {
     refuse(FI_EINVAL,
            "fi_join_collective: this endpoint is not a member of the AV set, and only members may "
            "join");
+  }
 
   if (gaps_.empty()) {
-    if (groups_.size() == kMaxGroups)
+    if (groups_.size() == kMaxGroups) {
       refuse(FI_ENOSPC, "fi_join_collective: an endpoint has at most {} groups", kMaxGroups);
+    }
     groups_.push_back(nullptr);
     gaps_.reserve(groups_.capacity());
     gaps_.push_back(groups_.size() - 1);

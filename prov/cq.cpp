@@ -38,8 +38,9 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
       entry_size_(entry_size(attr.format)),
       entries_(kInitialEntries) {
   check_wait_object(attr.wait_obj, "fi_cq_open");
-  if ((attr.flags & ~FI_AFFINITY) != 0)
+  if ((attr.flags & ~FI_AFFINITY) != 0) {
     refuse(FI_EINVAL, "fi_cq_open: flags {:#x} are not supported", attr.flags);
+  }
 
   static constinit fi_ops_cq table = [] {
     auto t = sized_table<fi_ops_cq>();
@@ -139,8 +140,9 @@ ssize_t CompletionQueue::wait_and_read_from(void* buffer, std::size_t count, fi_
   for (Wait wait(timeout);;) {
     Polled polled;
     const ssize_t result = poll(buffer, count, sources, polled);
-    if (result != -FI_EAGAIN || signaled_.exchange(false) || !wait.go_on(polled.moved))
+    if (result != -FI_EAGAIN || signaled_.exchange(false) || !wait.go_on(polled.moved)) {
       return result;
+    }
   }
 }
 

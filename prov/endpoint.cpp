@@ -86,8 +86,9 @@ void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
     refuse(FI_EBADFLAGS,
            "fi_ep_bind: a CQ takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION");
   }
-  if ((flags & FI_RECV) != 0 && receive_cq_)
+  if ((flags & FI_RECV) != 0 && receive_cq_) {
     refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a receive CQ already");
+  }
   if ((flags & FI_TRANSMIT) != 0) {
     bind_once(transmit_cq_, cq, "a transmit CQ");
     transmit_flags_ = flags & FI_SELECTIVE_COMPLETION;
@@ -108,8 +109,9 @@ int Endpoint::control(int command, void* /*argument*/) {
 void Endpoint::enable() {
   const bool has_collectives = (info_->caps & FI_COLLECTIVE) != 0;
   if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
-  if (has_collectives && !transmit_cq_)
+  if (has_collectives && !transmit_cq_) {
     refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
+  }
   if (!transmit_cq_ && !receive_cq_) refuse(FI_ENOCQ, "fi_enable: bind a CQ first");
   inner_.enable(av_->inner(), transmit_flags_, receive_flags_);
   outlets_ = {transmit_cq_.get(), receive_cq_.get()};
@@ -141,12 +143,14 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
   constexpr const char* kCall = "fi_join_collective";
   if ((flags & FI_COLLECTIVE) == 0) return -FI_ENOSYS;  // Plain multicast.
   CollectiveEndpoint& peer = collectives(kCall);
-  if ((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) != 0)
+  if ((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) != 0) {
     refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", kCall, flags & ~FI_COLLECTIVE);
+  }
   require_argument(address, kCall, "addr");
   require_argument(mc, kCall, "mc");
-  if (!eq_)
+  if (!eq_) {
     refuse(FI_ENOEQ, "{}: bind an EQ to the endpoint first; the join completes there", kCall);
+  }
 
   // The parent takes no part in the join, but a stale one is a sign of a mistake.
   const auto& [set_handle, parent] = *static_cast<const fi_collective_addr*>(address);
@@ -159,8 +163,9 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
   }
   const AddressSet& set = AddressSet::from_argument(set_handle, *av_, kCall);
   for (const fi_addr_t member : set.members()) {
-    if (!av_->contains(member))
+    if (!av_->contains(member)) {
       refuse(FI_EINVAL, "{}: address {} has been removed from the AV", kCall, member);
+    }
   }
 
   *mc = &peer.join(set.members(), set.key(), *eq_, context);
@@ -182,10 +187,12 @@ Polled Endpoint::progress() {
   if (!peer_) return {.moved = completions};
 
   const Activity activity = peer_->engine().progress();
-  if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining())
+  if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining()) {
     joining_.store(false, std::memory_order_release);
-  if (activity == Activity::waiting && !completions)
+  }
+  if (activity == Activity::waiting && !completions) {
     return {.should_yield = backoff_.should_yield()};
+  }
   backoff_.reset();
   return {.moved = completions || activity == Activity::moved};
 }
@@ -209,8 +216,9 @@ std::uint64_t Endpoint::reserved_tag_bits() const {
 }
 
 void Endpoint::refuse_collective(const char* call) const {
-  if ((info_->caps & FI_COLLECTIVE) == 0)
+  if ((info_->caps & FI_COLLECTIVE) == 0) {
     refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
+  }
   refuse(FI_EOPBADSTATE, "{}: call fi_enable first", call);
 }
 

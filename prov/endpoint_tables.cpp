@@ -76,8 +76,9 @@ ssize_t with_tag(fid_ep* handle, std::uint64_t direction, std::uint64_t tag, std
                  Call call) noexcept {
   return on_endpoint(handle, [&](Endpoint& endpoint) -> ssize_t {
     const std::uint64_t reserved = endpoint.reserved_tag_bits();
-    if ((tag & ~ignore & reserved) != 0)
+    if ((tag & ~ignore & reserved) != 0) {
       refuse(FI_EINVAL, "tag {:#x} has bit 63, which an endpoint with FI_COLLECTIVE reserves", tag);
+    }
     return call(endpoint.begin_transfer(direction), tag & ~reserved, ignore & ~reserved);
   });
 }

@@ -40,14 +40,14 @@ bool is_a(const fid* handle) {
 
 // Method<&T::f>::call catches exceptions, and holds the lock that T::mutex() gives, if it has one.
 template <auto Pointer>
-struct Method;
+struct Method {
+  template <class Object, class Signature>
+  static Object* class_of(Signature Object::*);
 
-template <class Object, class Result, class... Args, Result (Object::*Pointer)(Args...)>
-struct Method<Pointer> {
-  template <class Handle>
+  template <class Result, class Handle, class... Args>
   static Result call(Handle* handle, Args... args) noexcept {
-    return guarded([&] {
-      auto& object = object_of<Object>(handle);
+    return guarded([&]() -> Result {
+      auto& object = object_of<std::remove_pointer_t<decltype(class_of(Pointer))>>(handle);
       if constexpr (requires { object.mutex(); }) {
         const std::scoped_lock lock(object.mutex());
         return (object.*Pointer)(args...);

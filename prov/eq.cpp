@@ -16,8 +16,9 @@ fi_ops* EventQueue::fid_ops() {
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
     : fid_eq{}, fabric_(fabric) {
   check_wait_object(attr.wait_obj, "fi_eq_open");
-  if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0)
+  if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
+  }
 
   static constinit fi_ops_eq table = [] {
     auto t = sized_table<fi_ops_eq>();
@@ -55,8 +56,9 @@ Polled EventQueue::progress() {
     for (Endpoint* endpoint : endpoints_) {
       if (!endpoint->is_joining()) continue;
       // Whoever holds the lock is making progress, or soon lets go.
-      if (const std::unique_lock domain(endpoint->mutex(), std::try_to_lock); domain)
+      if (const std::unique_lock domain(endpoint->mutex(), std::try_to_lock); domain) {
         polled.add(endpoint->progress());
+      }
     }
   }
   if (polled.should_yield) platform().yield();
@@ -86,8 +88,9 @@ ssize_t EventQueue::take(std::uint32_t* event, void* buffer, std::size_t size,
   if (next.error) return -FI_EAVAIL;
 
   const std::size_t length = buffer != nullptr ? next.data.size() : 0;
-  if (size < length)
+  if (size < length) {
     refuse(FI_ETOOSMALL, "fi_eq_read: the event needs {} bytes, not {}", length, size);
+  }
   if (event != nullptr) *event = next.type;
   copy_bytes(buffer, Bytes(next.data).first(length));
   if ((flags & FI_PEEK) == 0) events_.pop_front();

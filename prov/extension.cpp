@@ -9,8 +9,9 @@ namespace sharp::prov {
 namespace {
 
 Endpoint& endpoint_of(fid_ep* handle, const char* call) {
-  if (handle == nullptr || !is_a<Endpoint>(&handle->fid))
+  if (handle == nullptr || !is_a<Endpoint>(&handle->fid)) {
     refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
+  }
   return object_of<Endpoint>(handle);
 }
 

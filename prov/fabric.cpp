@@ -27,8 +27,9 @@ Fabric::Fabric(void* context) : fid_fabric{} {
 }
 
 int Fabric::open(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
-  if (const InnerProvider* inner = InnerProvider::current())
+  if (const InnerProvider* inner = InnerProvider::current()) {
     return inner->stand_in_fabric(*attr, fabric, context);
+  }
   require_argument(fabric, "fi_fabric", "fabric");
   *fabric = new Fabric(context);
   return 0;

@@ -27,8 +27,9 @@ constexpr std::array kDefaultProviders = {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm",
 
 bool same_host_address(const sockaddr& a, const void* b) {
   if (a.sa_family != load<sa_family_t>(b)) return false;
-  if (a.sa_family == AF_INET)
+  if (a.sa_family == AF_INET) {
     return load<sockaddr_in>(&a).sin_addr.s_addr == load<sockaddr_in>(b).sin_addr.s_addr;
+  }
   if (a.sa_family != AF_INET6) return false;
   const in6_addr first = load<sockaddr_in6>(&a).sin6_addr;
   const in6_addr second = load<sockaddr_in6>(b).sin6_addr;
@@ -43,8 +44,9 @@ bool is_on_interface(const fi_info& entry, const std::string& iface) {
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
   for (const ifaddrs* at = list; at != nullptr; at = at->ifa_next) {
     if (at->ifa_addr != nullptr && iface == at->ifa_name &&
-        same_host_address(*at->ifa_addr, entry.src_addr))
+        same_host_address(*at->ifa_addr, entry.src_addr)) {
       return true;
+    }
   }
   return false;
 }
@@ -127,8 +129,9 @@ InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, con
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
              const fi_info* hints, fi_info** info) {
   const Location where{node, service, flags};
-  if (const InnerProvider* inner = InnerProvider::current())
+  if (const InnerProvider* inner = InnerProvider::current()) {
     return inner->stand_in_get_info(version, where, hints, info);
+  }
   // Nothing is gained by layering a utility provider on this one, and it is no offload provider.
   if ((flags & (abi::kCoreProvidersOnly | abi::kOffloadProvidersOnly)) != 0) return -FI_ENODATA;
 

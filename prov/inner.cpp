@@ -30,15 +30,17 @@ std::vector<InfoPtr> query_hidden(const std::string& name, std::uint32_t version
   set_provider_name(hints, name.c_str());
   fi_info* list = nullptr;
   if (fi_getinfo(version, where.node, where.service, where.flags | abi::kIncludeHidden, &hints,
-                 &list) != 0)
+                 &list) != 0) {
     return {};
+  }
 
   std::vector<InfoPtr> entries;
   for (InfoPtr rest(list); rest;) {
     InfoPtr entry = std::exchange(rest, nullptr);
     rest.reset(std::exchange(entry->next, nullptr));
-    if (::strcasecmp(entry->fabric_attr->prov_name, name.c_str()) == 0)
+    if (::strcasecmp(entry->fabric_attr->prov_name, name.c_str()) == 0) {
       entries.push_back(std::move(entry));
+    }
   }
   return entries;
 }
@@ -99,10 +101,11 @@ InfoPtr duplicate(const fi_info* info) {
 
 fi_info* publish(std::vector<InfoPtr> entries) {
   fi_info* list = nullptr;
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    set_provider_name(**entry, nullptr);
-    (*entry)->next = list;
-    list = entry->release();
+  fi_info** end = &list;
+  for (InfoPtr& entry : entries) {
+    set_provider_name(*entry, nullptr);
+    *end = entry.release();
+    end = &(*end)->next;
   }
   return list;
 }

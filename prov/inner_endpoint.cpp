@@ -40,7 +40,13 @@ void InnerEndpoint::enable(fid_av& av, std::uint64_t transmit_flags, std::uint64
   check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | transmit_flags), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | receive_flags), "fi_ep_bind");
-  check_inner(fi_enable(get()), "fi_enable");
+  if (const int result = fi_enable(get()); result != 0) {
+    // On a device with small queues, such as Soft-RoCE, rxm's default asks for too large a CQ.
+    refuse(-result,
+           "the inner provider {} cannot enable its endpoint: {}; try a smaller FI_UNIVERSE_SIZE, "
+           "or another FI_SHARP_PEER_PROVIDER",
+           provider_.name(), fi_strerror(-result));
+  }
 }
 
 ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, std::uint64_t direction) {

@@ -19,8 +19,9 @@ std::uint64_t digest_of(Bytes name, std::uint32_t format) {
   if (format == FI_ADDR_STR) {
     std::string_view text(reinterpret_cast<const char*>(name.data()), name.size());
     text = text.substr(0, text.find('\0'));
-    if (const std::size_t scheme = text.find("://"); scheme != std::string_view::npos)
+    if (const std::size_t scheme = text.find("://"); scheme != std::string_view::npos) {
       text.remove_prefix(scheme + 3);
+    }
     return Digest().add(text).value();
   }
   const bool is_socket =

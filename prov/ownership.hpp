@@ -37,9 +37,10 @@ Owned<Handle> open_inner(const char* call, Open open) {
 class Shared : Pinned {
  protected:
   void require_unused(const char* what, const char* users) const {
-    if (users_ > 0)
+    if (users_ > 0) {
       refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what,
              users, users_.load());
+    }
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include "base/immortal.hpp"
 #include "prov/entry.hpp"
 #include "prov/fabric.hpp"
 #include "prov/info.hpp"
@@ -56,8 +57,7 @@ fi_provider& provider() {
 }
 
 Platform& platform() {
-  static LibfabricPlatform instance;
-  return instance;
+  return immortal<LibfabricPlatform>();
 }
 
 void warn_once(const std::string& text) {

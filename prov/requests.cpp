@@ -30,12 +30,14 @@ Kernel find_kernel(fi_datatype datatype, fi_op op) {
 }
 
 [[noreturn, gnu::cold]] void refuse_reduction(fi_datatype datatype, fi_op op) {
-  if (!is_known(datatype))
+  if (!is_known(datatype)) {
     refuse(FI_EOPNOTSUPP, "fi_allreduce: datatype {} cannot be reduced",
            static_cast<int>(datatype));
-  if (!is_known(op))
+  }
+  if (!is_known(op)) {
     refuse(FI_EOPNOTSUPP, "fi_allreduce: op {} is not a reduction; those are FI_MIN to FI_BXOR",
            static_cast<int>(op));
+  }
   refuse(FI_EOPNOTSUPP, "fi_allreduce: {} has no meaning for {}", name(static_cast<ReduceOp>(op)),
          info(static_cast<DataType>(datatype)).name);
 }
@@ -75,8 +77,9 @@ void check_collective_flags(std::uint64_t flags, const char* call) {
   constexpr std::uint64_t kAccepted = FI_COMPLETION | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
                                       FI_DELIVERY_COMPLETE | FI_MORE | FI_COLLECTIVE | FI_SEND |
                                       FI_RECV;
-  if ((flags & ~kAccepted) != 0)
+  if ((flags & ~kAccepted) != 0) {
     refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", call, flags & ~kAccepted);
+  }
 }
 
 int query_collective(fid_domain* /*domain*/, fi_collective_op coll, fi_collective_attr* attr,

@@ -1,5 +1,6 @@
 #include "algo/patterns.hpp"
 
+#include <ranges>
 #include <vector>
 
 namespace sharp {
@@ -39,11 +40,11 @@ void reduce_to_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blo
 
 void spread_from_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks) {
   const std::vector<Team> levels = families(team, radix);
-  for (auto family = levels.rbegin(); family != levels.rend(); ++family) {
-    if (family->me == 0) {
-      plan.send(family->others(), blocks);
+  for (const Team& family : std::views::reverse(levels)) {
+    if (family.me == 0) {
+      plan.send(family.others(), blocks);
     } else {
-      plan.receive((*family)[0], blocks);
+      plan.receive(family[0], blocks);
     }
     plan.wait();
   }

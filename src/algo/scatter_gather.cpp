@@ -4,6 +4,7 @@
 // rounds. Neighbours pair up first, while shares are large, since they are likeliest to share a
 // host.
 
+#include <ranges>
 #include <vector>
 
 #include "algo/patterns.hpp"
@@ -36,8 +37,8 @@ void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
       mine = level.shares.of(level.partners.me);
       stride *= radix;
     }
-    for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
-      allgather(plan, level->partners, level->shares);
+    for (const Level& level : std::views::reverse(levels)) {
+      allgather(plan, level.partners, level.shares);
     }
   });
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <memory>
 #include <numeric>
 
 namespace sharp {
@@ -42,8 +43,9 @@ constexpr auto kTimeUnits = std::to_array<Unit>({{"", 1e9},
 std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
   text = trim(text);
   double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  const char* end = std::to_address(text.end());
+  const auto [rest, error] =
+      std::from_chars(std::to_address(text.begin()), end, number, std::chars_format::fixed);
   if (error != std::errc()) return std::nullopt;
 
   const auto unit = std::ranges::find(units, to_lower(trim({rest, end})), &Unit::name);

@@ -85,8 +85,9 @@ LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, c
   }
 
   LaneChoice choice;
-  if (shape.has_shared_host())
+  if (shape.has_shared_host()) {
     choice.local = choice.remote = first_usable(services, cards, with_neighbours, false, failures);
+  }
   if (shape.hosts() > 1) choice.remote = first_usable(services, cards, everybody, true, failures);
   if (!shape.has_shared_host()) choice.local = choice.remote;
   return choice;

@@ -54,8 +54,9 @@ void Channel::deliver(Message& message) {
     return;
   }
 
-  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_))
+  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_)) {
     dissenter_ = source;
+  }
   Parcel& parcel = board_->parcels.take();
   parcel = {message, parcels_};
   parcels_ = &parcel;
@@ -69,8 +70,9 @@ void Channel::check_parcels() {
 }
 
 void Channel::detach_parcels() {
-  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next)
+  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) {
     parcel->message.detach();
+  }
 }
 
 bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
@@ -83,8 +85,9 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
     if (flow.credits == 0) return false;
     novelty = Payload::fresh;
   }
-  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to))
+  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to)) {
     return false;
+  }
   --flow.credits;
   ++flow.sent;
   record(to, Direction::send, eager_tier(payload.size()), payload.size());
@@ -93,8 +96,9 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
 
 bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
   Flow& flow = members_[from].flows[stream];
-  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message))
+  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message)) {
     return false;
+  }
   ++flow.received;
   // Where data flows both ways, credits ride on it and never pile up this far.
   if (++flow.owed >= kWindow / 2) [[unlikely]] {
@@ -124,8 +128,9 @@ bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket,
 
 bool Channel::take_ticket(Rank to, StreamIndex stream, Ticket& ticket) {
   Message message;
-  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message))
+  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message)) {
     return false;
+  }
   ticket = load<Ticket>(message.payload().data());
   message.release();
   return true;

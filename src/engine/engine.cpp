@@ -150,8 +150,9 @@ void Engine::end_join(PendingJoin& pending) {
   } else {
     entry.group->open(join.take_membership());
     // It was given up too late for a veto, so the others have a group and must hear otherwise.
-    if (!pending.awaited)
+    if (!pending.awaited) {
       entry.group->abandon(Error(Status::canceled, "rank {} gave up the join", join.rank()));
+    }
     report(pending, nullptr);
   }
   if (entry.left) groups_.erase(join.group());

@@ -55,8 +55,9 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
     const Bytes payload(fragment.data(), sizeof(FragmentHeader) + data.size());
     const Status status = link(to).send(envelope.header(), payload, Payload::fresh, sends_);
     if (status == Status::again) break;
-    if (status != Status::ok)
+    if (status != Status::ok) {
       throw Error(status, "cannot send to rank {}: {}", to, describe(status));
+    }
     sent_ += data.size();
   }
   sending_ = sent_ < outgoing.size();
@@ -71,8 +72,9 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
 }
 
 bool Exchange::flushed() const {
-  if (sends_.status != Status::ok)
+  if (sends_.status != Status::ok) {
     throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
+  }
   return sends_.pending == 0;
 }
 

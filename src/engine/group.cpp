@@ -70,8 +70,9 @@ bool Group::run_head() {
 
 void Group::finish_head(const Error* failure) {
   Operation& operation = *std::exchange(head_, head_->next);
-  if (failure != nullptr || operation.reports_success)
+  if (failure != nullptr || operation.reports_success) {
     services_->listener->on_finished(operation.context, failure);
+  }
   services_->operations.give_back(operation);
   --services_->in_flight;
   if (executor_ != nullptr) services_->executors.give_back(*std::exchange(executor_, nullptr));

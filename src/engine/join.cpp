@@ -10,8 +10,9 @@ namespace {
 std::vector<Link*> setup_links(Lane& lane, std::span<const MemberAddress> members) {
   std::vector<Link*> links;
   links.reserve(members.size());
-  for (const MemberAddress& member : members)
+  for (const MemberAddress& member : members) {
     links.push_back(&lane.link({member.name, member.fabric_address, 0}));
+  }
   return links;
 }
 
@@ -68,8 +69,9 @@ bool Join::gather_cards() {
     const Rank known = exchange_.distance();
     const Rank count = std::min(known, exchange_.size() - known);
     if (!exchange_.step(std::as_bytes(cards.first(count)),
-                        std::as_writable_bytes(cards.subspan(known, count))))
+                        std::as_writable_bytes(cards.subspan(known, count)))) {
       return false;
+    }
   }
   std::ranges::rotate(cards_, cards_.end() - rank_);
 
@@ -142,8 +144,9 @@ void Join::begin_vote() {
 
 bool Join::vote() {
   while (!exchange_.lap_done()) {
-    if (!exchange_.step(bytes_of(vote_), std::as_writable_bytes(std::span(&incoming_, 1))))
+    if (!exchange_.step(bytes_of(vote_), std::as_writable_bytes(std::span(&incoming_, 1)))) {
       return false;
+    }
     vote_.merge(incoming_);
   }
   return true;
@@ -155,8 +158,9 @@ void Join::act_on_vote() {
     if (!failure_) failure_ = Error(result.veto, "{}", result.reason.text());
     stage_ = Stage::flush;
   } else if (result.complainant != Vote::kNobody) {
-    if (index(result.failed_lane) >= kLaneKinds)
+    if (index(result.failed_lane) >= kLaneKinds) {
       throw Error(Status::invalid, "a member has sent a malformed vote");
+    }
     lane_failures_[index(result.failed_lane)] = result.reason.text();
     choose();
   } else {
@@ -170,8 +174,9 @@ void Join::act_on_vote() {
 }
 
 void Join::conclude() {
-  if (vote_.complainant != Vote::kNobody)
+  if (vote_.complainant != Vote::kNobody) {
     throw Error(Status::unreachable, "{}", vote_.reason.text());
+  }
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   membership_.plans = services_->plans.find(shape_, rank_, services_->settings->algorithm_rules);

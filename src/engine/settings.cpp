@@ -34,8 +34,9 @@ bool parse_lanes(std::string_view value, Settings& into) {
     const std::optional<LaneKind> kind = find_lane(item);
     if (!kind) return false;
     // The self lane is always on, but those used to UCX_TLS will list it.
-    if (kind != LaneKind::self && std::ranges::count(into.lanes, *kind) == 0)
+    if (kind != LaneKind::self && std::ranges::count(into.lanes, *kind) == 0) {
       into.lanes.push_back(*kind);
+    }
   }
   return !into.lanes.empty();
 }
@@ -66,8 +67,9 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     rule.algorithm = find_algorithm(parts.back());
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
     for (const Collective collective : {Collective::barrier, Collective::allreduce}) {
-      if (!qualifiers.empty() && qualifiers.front() == name(collective))
+      if (!qualifiers.empty() && qualifiers.front() == name(collective)) {
         rule.collective = collective;
+      }
     }
     if (rule.collective) qualifiers = qualifiers.subspan(1);
     if (rule.algorithm == nullptr || qualifiers.size() > 1) return false;
@@ -112,8 +114,9 @@ constexpr auto kSettings = std::to_array<Setting>({
 
 std::string Setting::variable() const {
   std::string variable(kPrefix);
-  for (const char c : std::string_view(name))
+  for (const char c : std::string_view(name)) {
     variable += c == '_' ? c : static_cast<char>(c - 'a' + 'A');
+  }
   return variable;
 }
 

@@ -87,8 +87,9 @@ bool Stream::open(const Step& step) {
   }
   if (receive.state == Receive::State::to_expose) {
     if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion,
-                        receive.ticket))
+                        receive.ticket)) {
       return false;
+    }
     receive.state = Receive::State::to_announce;
   }
   if (!channel.announce(receive.from, index_, receive.ticket, receive.completion)) return false;
@@ -109,8 +110,10 @@ bool Stream::send(const Step& step) {
     if (channel.is_eager(to, data.size())) {
       const bool repeats =
           peers_served_ > resumed_at && channel.same_lane(to, peers[peers_served_ - 1]);
-      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh, sends_))
+      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh,
+                        sends_)) {
         return false;
+      }
     } else if (!put(to, data)) {
       return false;
     }
@@ -207,8 +210,9 @@ bool Stream::drain() {
 
 std::optional<Rank> Stream::awaited() const {
   if (cursor_.done()) return std::nullopt;
-  if (cursor_.step().action == Action::send)
+  if (cursor_.step().action == Action::send) {
     return job_->plan->peers_of(cursor_.step())[peers_served_];
+  }
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }

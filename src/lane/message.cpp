@@ -1,5 +1,7 @@
 #include "lane/message.hpp"
 
+#include "base/immortal.hpp"
+
 namespace sharp {
 namespace {
 
@@ -8,19 +10,14 @@ class Heap final : public Lender {
   void take_back(const Message& message) noexcept override { delete[] message.loan; }
 };
 
-Heap& heap() {
-  static Heap instance;
-  return instance;
-}
-
 }  // namespace
 
 void Message::detach() {
-  if (lender == nullptr || lender == &heap()) return;
+  if (lender == nullptr || lender == &immortal<Heap>()) return;
   Storage copy = allocate_storage(size);
   copy_bytes(copy.get(), payload());
   lender->take_back(*this);
-  lender = &heap();
+  lender = &immortal<Heap>();
   loan = copy.release();
 }
 

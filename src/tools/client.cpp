@@ -44,8 +44,9 @@ Open<fi_info> find_provider(const ClientOptions& options) {
 }  // namespace
 
 ssize_t check(ssize_t result, std::string_view call) {
-  if (result < 0)
+  if (result < 0) {
     throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
+  }
   return result;
 }
 
@@ -103,8 +104,9 @@ Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::strin
   attr.comm_key = key.empty() ? nullptr : key_bytes.data();
   attr.comm_key_size = key.size();
   Open<fid_av_set> set = make_set(attr);
-  for (const fi_addr_t member : members)
+  for (const fi_addr_t member : members) {
     check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
+  }
   return set;
 }
 

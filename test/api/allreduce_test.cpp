@@ -53,11 +53,13 @@ TEST_CASE("every algorithm is right in place and out of place, across hosts", "[
       CAPTURE(algorithm, ranks);
       REQUIRE(algorithm_for(team[0], 16) == algorithm);
       REQUIRE(world.reduces_correctly(team, 2, DataType::float64, ReduceOp::sum, true));
-      if (ranks == 6 || ranks == 9)
+      if (ranks == 6 || ranks == 9) {
         REQUIRE(world.reduces_correctly(team, 400003, DataType::int64, ReduceOp::sum, ranks == 9));
+      }
     }
-    for (const char* lane : {"shm", "peer"})
+    for (const char* lane : {"shm", "peer"}) {
       CHECK(world[0].traffic(lane).sends + world[0].traffic(lane).receives > 0);
+    }
   }
 }
 
@@ -65,9 +67,9 @@ TEST_CASE("FI_SHARP_ALGO changes what goes on the wire, by size", "[allreduce]")
   World world(4, {.settings = {{"FI_SHARP_ALGO", "allreduce:0-4k:flat,allreduce:ring"}}});
   const Team team = world.join();
   REQUIRE(world.reduces_correctly(team, 1024));
-  CHECK(world[1].traffic("shm").sent_bytes == 3 * 4096);
+  CHECK(world[1].traffic("shm").sent_bytes == 3UL * 4096);
   REQUIRE(world.reduces_correctly(team, 2048));
-  CHECK(world[1].traffic("shm").sent_bytes == 3 * 4096 + 8192 * 3 / 2);
+  CHECK(world[1].traffic("shm").sent_bytes == 3UL * 4096 + 8192UL * 3 / 2);
 }
 
 TEST_CASE("every datatype is right with every op that has a meaning for it", "[allreduce]") {
@@ -183,8 +185,9 @@ TEST_CASE("more than 2^32 elements are right on both sides of each boundary", "[
   for (const std::size_t rank : {0U, 1U}) {
     std::uint8_t* data = vectors[rank].data();
     for (const std::size_t window : SparseVector::kWindows) {
-      for (std::size_t at = window; at < window + SparseVector::kTile; ++at)
+      for (std::size_t at = window; at < window + SparseVector::kTile; ++at) {
         data[at] = value(at, rank + 1);
+      }
     }
     REQUIRE(team[rank].allreduce(data, data, kCount, DataType::uint8, ReduceOp::sum, calls[rank]) ==
             0);

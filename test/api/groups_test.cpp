@@ -85,8 +85,9 @@ TEST_CASE("thousands of live groups are small, and all work at once", "[groups]"
   std::deque<Sum> sums;
   for (std::size_t rank = 0; rank < 3; ++rank) {
     std::ranges::shuffle(order, random);
-    for (const std::size_t i : order)
+    for (const std::size_t i : order) {
       sums.emplace_back(teams[i], rank, i % 100 == 0 ? 20000 : i % 9, i);
+    }
   }
   for (const Sum& sum : sums) REQUIRE(sum.is_right(world));
 }
@@ -98,8 +99,9 @@ TEST_CASE("many collectives are in flight on overlapping groups", "[groups]") {
   std::deque<Sum> sums;
   for (std::size_t rank = 0; rank < 4; ++rank) {
     for (const Team& team : teams) {
-      for (std::size_t i = 0; i < 300 && rank < team.size(); ++i)
+      for (std::size_t i = 0; i < 300 && rank < team.size(); ++i) {
         sums.emplace_back(team, rank, i % 50 == 0 ? 150000 : i, i);
+      }
     }
     world.progress(100);
   }
@@ -122,8 +124,9 @@ TEST_CASE("joining and closing again and again takes no more memory or descripto
     for (std::size_t i = 0; i < times; ++i) {
       std::vector<Call> calls(2);
       Team team;
-      for (const std::size_t rank : {0U, 1U})
+      for (const std::size_t rank : {0U, 1U}) {
         team.push_back(world.start_join(rank, {0, 1}, calls[rank], std::to_string(i + times)));
+      }
       world.await_all(calls);
       if (!world.reduces_correctly(team, 20)) FAIL("cycle " << i);
     }
@@ -178,8 +181,9 @@ TEST_CASE("a join that fails says why in the EQ of every member", "[groups]") {
   World world(3, {.settings = {{"FI_SHARP_LANES", "shm,verbs"}}, .hosts = {0, 0, 1}});
   std::vector<Call> calls(3);
   Team team;
-  for (const std::size_t rank : {0U, 1U, 2U})
+  for (const std::size_t rank : {0U, 1U, 2U}) {
     team.push_back(world.start_join(rank, {0, 1, 2}, calls[rank]));
+  }
   for (const Call& call : calls) {
     CHECK(world.await(call) == FI_EHOSTUNREACH);
     CHECK_THAT(call.text, contains("FI_SHARP_LANES") && contains("shm does not leave its host") &&

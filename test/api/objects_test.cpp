@@ -109,8 +109,9 @@ TEST_CASE("each CQ format gets entries of its own size, in order, however many",
   const tools::Client client({.node = "127.0.0.1", .cq_format = format});
   const tools::Open<fid_mc> group = join_alone(client);
   std::vector<char> contexts(5000);
-  for (char& context : contexts)
+  for (char& context : contexts) {
     REQUIRE(fi_barrier(client.ep.get(), fi_mc_addr(group.get()), &context) == 0);
+  }
 
   std::vector<std::uintptr_t> entries(contexts.size() * words + 1, 77);
   REQUIRE(fi_cq_read(client.cq.get(), entries.data(), contexts.size() + 1) == std::ssize(contexts));

@@ -82,8 +82,9 @@ TEST_CASE_METHOD(Talkers, "a wildcard receive never takes a collective's message
   REQUIRE(fi_trecv(receiver, &received, 8, nullptr, FI_ADDR_UNSPEC, UINT64_MAX, UINT64_MAX,
                    &receive_call) == 0);
   const Team team = world.join();
-  for (std::size_t count = 1; count < 1000000; count *= 2)
+  for (std::size_t count = 1; count < 1000000; count *= 2) {
     REQUIRE(world.reduces_correctly(team, count));
+  }
   CHECK(receive_call.completions == 0);
 
   insist([&] { return fi_tinject(sender, &sent, 8, to, kBit63 - 1); });

@@ -63,8 +63,9 @@ class Job {
         std::ranges::copy(name, board_->names[rank].begin());
         ++board_->arrivals;
         board_->await(kRanks);
-        for (const auto& other : board_->names)
+        for (const auto& other : board_->names) {
           node.address_of.push_back(node.insert({other.begin(), other.end()}));
+        }
 
         Call call;
         fid_mc* handle = nullptr;
@@ -93,9 +94,10 @@ void nothing(std::size_t /*rank*/) {}
 
 auto used_only(const char* lane) {
   return [lane](const Node& node) {
-    for (const std::string other : {"shm", "peer"})
+    for (const std::string other : {"shm", "peer"}) {
       expect((node.traffic(other.c_str()).sends > 0) == (other == lane),
              "the data took another lane");
+    }
   };
 }
 
@@ -179,12 +181,14 @@ TEST_CASE("under FI_THREAD_SAFE, threads drive different groups of one endpoint"
       std::vector<int> data(round % 10 == 0 ? 50000U : 3U, round);
       if (fi_allreduce(world[rank].ep.get(), data.data(), data.size(), nullptr, data.data(),
                        nullptr, teams[group][rank].address, FI_INT32, FI_SUM, 0,
-                       &done[rank][group]) != 0)
+                       &done[rank][group]) != 0) {
         ++wrong;
+      }
       const auto poll = [&] {  // Any thread may read any completion.
         fi_cq_tagged_entry entry{};
-        if (fi_cq_read(world[rank].cq.get(), &entry, 1) == 1)
+        if (fi_cq_read(world[rank].cq.get(), &entry, 1) == 1) {
           *static_cast<std::atomic<bool>*>(entry.op_context) = true;
+        }
       };
       poll_until(poll, [&] { return done[rank][group].exchange(false); });
       if (std::ranges::count(data, 2 * round) != std::ssize(data)) ++wrong;

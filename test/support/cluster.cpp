@@ -124,8 +124,9 @@ std::vector<Group*> Cluster::join(std::vector<Rank> members) {
   }
   std::vector<Outcome> outcomes(members.size());
   std::vector<Group*> groups;
-  for (std::size_t i = 0; i < members.size(); ++i)
+  for (std::size_t i = 0; i < members.size(); ++i) {
     groups.push_back(&start_join(members[i], members, outcomes[i]));
+  }
   std::string failures;
   for (const Outcome& outcome : outcomes) {
     await(outcome);
@@ -144,16 +145,18 @@ Sum& Cluster::start_sum(Rank node, Group& group, std::size_t count, std::uint32_
                         reinterpret_cast<const std::byte*>(sum.input.data()),
                         reinterpret_cast<std::byte*>(sum.output.data()),
                         kernels().find(DataType::uint32, ReduceOp::sum)};
-  if (!nodes_[node].engine->submit(group, request, static_cast<Outcome*>(&sum), true))
+  if (!nodes_[node].engine->submit(group, request, static_cast<Outcome*>(&sum), true)) {
     throw std::runtime_error("too many collectives");
+  }
   return sum;
 }
 
 bool Cluster::sum_is_right(const std::vector<Group*>& groups, std::size_t count) {
   const auto seed = static_cast<std::uint32_t>(random_());
   std::vector<Sum*> sums;
-  for (Rank rank = 0; rank < size(); ++rank)
+  for (Rank rank = 0; rank < size(); ++rank) {
     sums.push_back(&start_sum(rank, *groups[rank], count, seed));
+  }
   bool right = true;
   for (const Sum* sum : sums) {
     await(*sum);

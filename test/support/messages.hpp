@@ -10,8 +10,9 @@ namespace sharp::test {
 
 inline std::vector<std::byte> pattern(std::size_t size, std::uint64_t seed) {
   std::vector<std::byte> bytes(size);
-  for (std::size_t i = 0; i < size; ++i)
+  for (std::size_t i = 0; i < size; ++i) {
     bytes[i] = static_cast<std::byte>(seed * 131 + i * 7 + i / 251);
+  }
   return bytes;
 }
 

@@ -237,8 +237,9 @@ Data exact_values(DataType type, std::size_t count, std::mt19937_64& random) {
     // The sign of a zero in a complex product depends on the order, so complex parts avoid zero.
     const auto values =
         is_complex(type) ? std::array<float, 4>{3, 5, 7, 11} : std::array<float, 4>{0, 1, 2, -1};
-    for (std::size_t at = 0; at < data.size(); at += Format::kSize)
+    for (std::size_t at = 0; at < data.size(); at += Format::kSize) {
       Format::write(values[random() % 4], &data[at]);
+    }
   });
   return data;
 }

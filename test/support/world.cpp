@@ -43,8 +43,9 @@ void Node::progress() const {
   std::uint32_t event = 0;
   fi_eq_entry joined{};
   while ((result = fi_eq_read(eq.get(), &event, &joined, sizeof joined, 0)) > 0 &&
-         event == FI_JOIN_COMPLETE)
+         event == FI_JOIN_COMPLETE) {
     finish(joined.context);
+  }
   if (fi_eq_err_entry error{}; result == -FI_EAVAIL && fi_eq_readerr(eq.get(), &error, 0) > 0) {
     finish(error.context, error.err,
            fi_eq_strerror(eq.get(), error.prov_errno, error.err_data, nullptr, 0));
@@ -71,16 +72,18 @@ ssize_t Membership::allreduce(const void* input, void* result, std::size_t count
 World::World(std::size_t size, const WorldOptions& options) {
   for (std::size_t node = 0; node < size; ++node) {
     Variables settings = options.settings;
-    if (!options.hosts.empty())
+    if (!options.hosts.empty()) {
       settings["FI_SHARP_HOST_ID"] = std::to_string(options.hosts.at(node));
+    }
     const ScopedEnvironment environment(settings);
     nodes_.emplace_back(options.client).address_of.resize(size);
   }
   std::vector<std::size_t> order(size);
   std::iota(order.begin(), order.end(), 0);
   for (Node& node : nodes_) {
-    for (const std::size_t other : order)
+    for (const std::size_t other : order) {
       node.address_of[other] = node.insert(nodes_[other].name());
+    }
     std::ranges::rotate(order, order.end() - 1);
   }
 }
@@ -105,8 +108,9 @@ Team World::join(std::vector<std::size_t> members) {
   }
   std::vector<Call> calls(members.size());
   Team team;
-  for (std::size_t rank = 0; rank < members.size(); ++rank)
+  for (std::size_t rank = 0; rank < members.size(); ++rank) {
     team.push_back(start_join(members[rank], members, calls[rank]));
+  }
   await_all(calls);
   return team;
 }
@@ -125,8 +129,9 @@ int World::await(const Call& call) const {
 void World::await_all(const std::vector<Call>& calls) const {
   for (const Call& call : calls) await(call);
   for (const Call& call : calls) {
-    if (call.error != 0 || call.completions != 1)
+    if (call.error != 0 || call.completions != 1) {
       throw std::runtime_error("a call failed: " + call.text);
+    }
   }
 }
 
@@ -157,8 +162,9 @@ std::vector<Data> World::allreduce(const Team& team, DataType type, ReduceOp op,
   for (std::size_t rank = 0; rank < team.size(); ++rank) {
     Data result(&results[rank][start], &results[rank][start + size]);
     if (sources[rank] != framed(inputs[rank])) throw std::runtime_error("the input was changed");
-    if (results[rank] != framed(result))
+    if (results[rank] != framed(result)) {
       throw std::runtime_error("bytes beside the result were changed");
+    }
     results[rank] = std::move(result);
   }
   return results;

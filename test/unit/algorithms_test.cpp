@@ -83,8 +83,9 @@ TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms
   CHECK(work_of("flat", one_host, 5).rounds == 1);
   CHECK(work_of("tree", one_host, 5).sent == 1);
   CHECK(work_of("flat-split", one_host, 5).rounds == 2);
-  for (const char* algorithm : {"halving", "flat-split", "ring"})
+  for (const char* algorithm : {"halving", "flat-split", "ring"}) {
     CHECK(work_of(algorithm, one_host, 5).sent == 2 * 15 / 16.0);
+  }
 
   const Shape four_hosts = even_shape(16, 4);
   CHECK(work_of("two-level", four_hosts, 4).sent_to_other_hosts == 2);
@@ -96,8 +97,9 @@ TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms
 
 TEST_CASE("plans stay short for large groups", "[algorithms]") {
   const Shape shape = even_shape(4096, 8);
-  for (const Algorithm& algorithm : algorithms())
+  for (const Algorithm& algorithm : algorithms()) {
     CHECK(algorithm.plan(shape, 0).steps.size() < 200);
+  }
 }
 
 TEST_CASE("the cost model favours few rounds for short vectors and few bytes for long ones",

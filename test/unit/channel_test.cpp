@@ -27,8 +27,9 @@ struct End : MessageSink {
 
 struct Pair {
   Pair() {
-    for (const Rank rank : {0U, 1U})
+    for (const Rank rank : {0U, 1U}) {
       ends[rank].lane().offer({0, 0, ends[1 - rank].lane().address()});
+    }
     for (const Rank rank : {0U, 1U}) {
       std::array<Channel::Route, 2> routes{};
       routes[rank] = {&ends[rank].lanes[LaneKind::self].link({}), 1};

@@ -35,8 +35,9 @@ TEST_CASE("64 ranks on a host each commit under 16 MiB of shared memory", "[engi
   Cluster cluster(64);
   const std::vector<Group*> groups = cluster.join();
   for (const std::size_t count : {2U, 5000U, 600000U}) CHECK(cluster.sum_is_right(groups, count));
-  for (Rank rank = 0; rank < cluster.size(); ++rank)
+  for (Rank rank = 0; rank < cluster.size(); ++rank) {
     CHECK(cluster[rank].platform.committed < 16 * MiB);
+  }
 }
 
 TEST_CASE("groups that wait for a late member never block another", "[engine]") {
@@ -50,8 +51,9 @@ TEST_CASE("groups that wait for a late member never block another", "[engine]") 
 
   std::vector<Sum*> sums;
   const auto start_stalled = [&](Rank rank) {
-    for (std::uint32_t i = 0; i < stalled.size(); ++i)
+    for (std::uint32_t i = 0; i < stalled.size(); ++i) {
       sums.push_back(&cluster.start_sum(rank, *stalled[i][rank], i % 3 == 0 ? 2 : 3000, i));
+    }
   };
   start_stalled(0);
   start_stalled(1);
@@ -163,8 +165,9 @@ TEST_CASE("a late member earns one warning, and an error only with a timeout", "
   for (const Sum* sum : {&first, &second, &third}) {
     cluster.await(*sum);
     CHECK(sum->status == (has_timeout ? Status::timed_out : Status::ok));
-    if (has_timeout)
+    if (has_timeout) {
       CHECK_THAT(sum->text, contains("FI_SHARP_TIMEOUT") && contains("waiting for rank 2"));
+    }
   }
 }
 

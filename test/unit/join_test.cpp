@@ -83,8 +83,9 @@ TEST_CASE("settings that shape plans must be the same on all members", "[join]")
   const bool lanes = GENERATE(true, false);
   Cluster cluster(4, [&](Rank rank, Settings& settings, FakePlatform&) {
     if (rank == 2 && lanes) settings.lanes = {LaneKind::peer};
-    if (rank == 2 && !lanes)
+    if (rank == 2 && !lanes) {
       settings.algorithm_rules = {{.collective = {}, .algorithm = find_algorithm("ring")}};
+    }
   });
   require_failure(cluster, Status::mismatch,
                   std::string(lanes ? "FI_SHARP_LANES" : "FI_SHARP_ALGO") +
@@ -98,8 +99,9 @@ TEST_CASE("the nth join of a list matches the others' nth, and a failed one coun
   std::array<std::array<Outcome, 3>, kJoins> outcomes;
   std::array<std::vector<Group*>, kJoins> groups;
   for (const Rank rank : {0U, 1U, 2U}) {
-    for (std::size_t n = 0; n < kJoins; ++n)
+    for (std::size_t n = 0; n < kJoins; ++n) {
       groups[n].push_back(&cluster.start_join(rank, {0, 1, 2}, outcomes[n][rank]));
+    }
     if (rank == 1) cluster[1].engine->leave(*groups[kAbandoned][1]);
     cluster.progress(50);
   }

@@ -103,8 +103,9 @@ TEST_CASE("narrow floats round to nearest even over their whole range", "[kernel
     pairs[1].push_back(static_cast<std::byte>(bits >> 8));
   }
   for (const ReduceOp op : {ReduceOp::sum, ReduceOp::prod, ReduceOp::min, ReduceOp::max}) {
-    for (const DataType type : {float8_e4m3, float8_e5m2})
+    for (const DataType type : {float8_e4m3, float8_e5m2}) {
       check_all_tables(type, op, pairs, reference_reduce(type, op, pairs));
+    }
     for (const DataType type : {float16, bfloat16}) {
       const std::vector inputs{to_data(every), awkward_values(type, every.size(), random)};
       check_all_tables(type, op, inputs, reference_reduce(type, op, inputs));

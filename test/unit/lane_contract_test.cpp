@@ -228,8 +228,9 @@ ZCOPY_TEST("zcopy data lands in the buffer of its ticket") {
   CHECK(receives.pending == 2);
 
   const std::array data{pattern(sizes[0], 0), pattern(sizes[1], 1)};
-  for (const std::size_t i : {1U, 0U})
+  for (const std::size_t i : {1U, 0U}) {
     ends.insist([&] { return ends.to[1]->put(tickets[i], data[i], ends.sends); });
+  }
   ends.until([&] { return receives.pending == 0; });
   ends.await(0);
   CHECK(receives.status == Status::ok);

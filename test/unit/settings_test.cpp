@@ -16,12 +16,14 @@ Settings with(const std::string& variable, const std::string& value) {
 }
 
 TEST_CASE("sizes take the usual spellings", "[settings]") {
-  for (const char* text : {"65536", "64k", "64K", " 64 KiB ", "64kb", "0.0625m"})
+  for (const char* text : {"65536", "64k", "64K", " 64 KiB ", "64kb", "0.0625m"}) {
     CHECK(parse_size(text) == 64 * KiB);
+  }
   CHECK(parse_size("1MiB") == MiB);
   CHECK(parse_size("5g") == 5120 * MiB);
-  for (const char* text : {"", "k", "-1", "1x", "1k2", "nan", "inf", "1e3", "99999999999999g"})
+  for (const char* text : {"", "k", "-1", "1x", "1k2", "nan", "inf", "1e3", "99999999999999g"}) {
     CHECK_FALSE(parse_size(text));
+  }
 }
 
 TEST_CASE("times take the usual spellings", "[settings]") {
@@ -59,11 +61,13 @@ TEST_CASE("a bad value is refused with the variable and what it takes", "[settin
     CHECK_THROWS_WITH(with(variable, value),
                       contains(variable) && contains(value) && contains(hint));
   };
-  for (const char* value : {"smh", ",", "self", "shm;peer"})
+  for (const char* value : {"smh", ",", "self", "shm;peer"}) {
     refused("FI_SHARP_LANES", value, "shm, verbs, ucx and peer");
+  }
   for (const char* value : {"soon", "-1s", "5 days"}) refused("FI_SHARP_TIMEOUT", value, "30s");
-  for (const char* value : {"sharp", "tcp,shm", "tcp;", "^tcp"})
+  for (const char* value : {"sharp", "tcp,shm", "tcp;", "^tcp"}) {
     refused("FI_SHARP_PEER_PROVIDER", value, "tcp;ofi_rxm");
+  }
   for (const char* value : {"rign", "gather:ring", "4k-1k:ring", "allreduce:", "allreduce::ring",
                             "1-2-3:ring", "1:2:ring"}) {
     refused("FI_SHARP_ALGO", value, "two-level-ring");

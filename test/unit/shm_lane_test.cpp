@@ -55,6 +55,7 @@ TEST_CASE("slots are reused, and a reader cannot write to them", "[shm]") {
   }
   CHECK(platform.committed - committed <= 64 * KiB);
 
+  // NOLINTNEXTLINE(*-const-cast): to show that it cannot be done.
   void* slot = const_cast<std::byte*>(arrived.messages.at(0).payload().data());
   CHECK(::mprotect(slot, 4 * KiB, PROT_READ | PROT_WRITE) != 0);
   CHECK(errno == EACCES);

@@ -77,8 +77,9 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
     if (errno == EAGAIN || errno == EINTR) return false;
     throw system_error("cannot reach a process that should be on this host", errno);
   }
-  if (!is_same_user(socket))
+  if (!is_same_user(socket)) {
     throw Error(Status::unreachable, "memory is not shared with another user");
+  }
 
   Packet packet;
   packet.greeting = greeting;

@@ -55,8 +55,9 @@ Segment::Segment(Platform& platform, std::size_t size)
 int Segment::allocate(std::size_t size, std::size_t& offset) {
   size = (size + kPage - 1) / kPage * kPage;
   if (!mapping_.contains(used_, size)) return ENOSPC;
-  if (const int error = platform_->commit_shared_memory(file_.get(), used_, size); error != 0)
+  if (const int error = platform_->commit_shared_memory(file_.get(), used_, size); error != 0) {
     return error;
+  }
   offset = used_;
   used_ += size;
   return 0;

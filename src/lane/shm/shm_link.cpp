@@ -59,8 +59,8 @@ bool ShmLink::receive(Message& message) {
 
   if (message.size > kShortLimit) {
     const auto reference = load<SlotReference>(message.short_payload.data());
-    if (reference.slot >= kMaxSlots || !peer_segment_.contains(reference.offset, message.size))
-        [[unlikely]] {
+    if (reference.slot >= kMaxSlots || !peer_segment_.contains(reference.offset, message.size)) {
+      [[unlikely]] {}
       return false;
     }
     message.lender = this;

@@ -56,9 +56,10 @@ int launch(std::size_t ranks, bool bind, const std::function<int(std::size_t ran
     const auto ended = running.extract(::wait(&status));
     if (ended.empty() || status == 0 || failed) continue;
     failed = true;
-    if (WIFSIGNALED(status))
+    if (WIFSIGNALED(status)) {
       fmt::print(stderr, "sharp-bench: rank {} was killed by signal {}\n", ended.mapped(),
                  WTERMSIG(status));
+    }
     for (const auto& [child, rank] : running) ::kill(child, SIGKILL);
   }
   return failed ? 1 : 0;

@@ -43,8 +43,9 @@ int run(Options options) {
   // Providers are asked for by name, and a filter could only hide one.
   ::unsetenv("FI_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
 
-  if (!options.rendezvous.empty())
+  if (!options.rendezvous.empty()) {
     return run_rank(options, options.rank == 0 ? Socket::listen(options.rendezvous) : Socket());
+  }
 
   const Socket listener = Socket::listen("127.0.0.1:0");
   options.rendezvous = "127.0.0.1:" + listener.local_port();

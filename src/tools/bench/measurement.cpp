@@ -34,8 +34,9 @@ Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
   input_ = {static_cast<std::byte*>(std::align(kPage, size, start, space)), size};
   result_ = options.in_place ? input_ : std::span(input_.data() + size, size);
 
-  if (!options.against.empty())
+  if (!options.against.empty()) {
     theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
+  }
   rendezvous.while_waiting([this] {
     ours_.make_progress();
     if (theirs_) theirs_->make_progress();
@@ -82,8 +83,9 @@ std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes
     const Clock::time_point start = Clock::now();
     run_batch(contender, bytes, calls);
     const double share = std::ranges::max(rendezvous_->share((Clock::now() - start) / kBatchTime));
-    if (share > 0.25)
+    if (share > 0.25) {
       return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(calls) / share));
+    }
   }
 }
 
@@ -97,8 +99,9 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
     for (std::size_t call = 0; call < calls; ++call) contender.barrier();
     total = Clock::now() - start;
   } else {
-    for (std::size_t call = 0; call < calls; ++call)
+    for (std::size_t call = 0; call < calls; ++call) {
       total += time_allreduce(contender, bytes, correct);
+    }
   }
 
   const std::vector<double> means =
@@ -121,9 +124,10 @@ Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t by
   const Clock::duration time = Clock::now() - start;
 
   if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
-    if (&contender == &ours_)
+    if (&contender == &ours_) {
       throw std::runtime_error(
           fmt::format("WRONG RESULT at element {} of a {}-byte allreduce", *wrong, bytes));
+    }
     correct = false;
   }
   return time;

@@ -51,11 +51,13 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
     break;
   }
   if (options.rendezvous.empty()) return;
-  if (!has_rank || !has_size)
+  if (!has_rank || !has_size) {
     throw CLI::ValidationError(
         "--rendezvous needs --rank and -n, unless mpirun or srun starts the program");
-  if (options.rank >= options.ranks)
+  }
+  if (options.rank >= options.ranks) {
     throw CLI::ValidationError("--rank", fmt::format("must be less than {}", options.ranks));
+  }
 }
 
 void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
@@ -65,15 +67,18 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   }
   const std::size_t element = element_size(options.type);
   if (options.sizes.empty()) {
-    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= 2)
+    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= 2) {
       options.sizes.push_back(size);
-    if (options.sizes.empty())
+    }
+    if (options.sizes.empty()) {
       throw CLI::ValidationError("--max-size", "is less than --min-size or one element");
+    }
   }
   for (const std::size_t size : options.sizes) {
-    if (size % element != 0)
+    if (size % element != 0) {
       throw CLI::ValidationError(
           fmt::format("{} bytes is not a whole number of {} elements", size, options.type));
+    }
   }
 }
 
@@ -153,8 +158,9 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
-  if (against_max->count() == 0 && o.against.find("rxm") != std::string::npos)
+  if (against_max->count() == 0 && o.against.find("rxm") != std::string::npos) {
     o.against_max_size = kBuiltInLimit;
+  }
   return o;
 }
 

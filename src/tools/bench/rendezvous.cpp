@@ -19,8 +19,9 @@ Blob to_blob(std::span<const T> items) {
 template <class T>
 T from_blob(const Blob& blob) {
   T value{};
-  if (blob.size() != sizeof value)
+  if (blob.size() != sizeof value) {
     throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+  }
   std::memcpy(&value, blob.data(), sizeof value);
   return value;
 }
@@ -71,8 +72,9 @@ void Rendezvous::admit(const Socket& listener) {
 }
 
 Blob Rendezvous::receive(const Socket& from, std::size_t rank) const {
-  if (!from.wait(deadline(), idle_))
+  if (!from.wait(deadline(), idle_)) {
     throw std::runtime_error(fmt::format("rank {} does not answer", rank));
+  }
   return from.receive();
 }
 
@@ -92,8 +94,9 @@ std::vector<Blob> Rendezvous::share(const Blob& mine) {
 
 std::vector<double> Rendezvous::share(double mine) {
   std::vector<double> all;
-  for (const Blob& blob : share(to_blob<double>({&mine, 1})))
+  for (const Blob& blob : share(to_blob<double>({&mine, 1}))) {
     all.push_back(from_blob<double>(blob));
+  }
   return all;
 }
 

@@ -22,8 +22,9 @@ bool has_data(const Options& options) {
 void print_table_head(const Options& options) {
   fmt::print("# sharp {} on {} rank{}, libfabric {}", options.collective, options.ranks,
              options.ranks == 1 ? "" : "s", libfabric_version());
-  if (has_data(options))
+  if (has_data(options)) {
     fmt::print(": {} {}{}", options.type, options.op, options.in_place ? ", in place" : "");
+  }
   if (!options.against.empty()) fmt::print(", against {}", options.against);
   fmt::print("\n{:<10} {:>12} {:>13}  {:<18}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)",
              "Algorithm", "Lane");
@@ -45,8 +46,9 @@ void print_table_row(const Options& options, const Row& row) {
 }
 
 void print_table_foot(const Options& options) {
-  if (has_data(options))
+  if (has_data(options)) {
     fmt::print("# Every result of sharp was checked on every rank, and was right.\n");
+  }
 }
 
 void print_json(const Options& options, std::span<const Row> rows) {
@@ -54,8 +56,9 @@ void print_json(const Options& options, std::span<const Row> rows) {
   Json report{{"collective", options.collective},
               {"ranks", options.ranks},
               {"libfabric", libfabric_version()}};
-  if (has_data(options))
+  if (has_data(options)) {
     report.update({{"type", options.type}, {"op", options.op}, {"in_place", options.in_place}});
+  }
   if (!options.against.empty()) report["against"] = options.against;
 
   for (const Row& row : rows) {

@@ -131,8 +131,9 @@ void Socket::send(const Blob& message) const {
 Blob Socket::receive() const {
   std::uint32_t size = 0;
   receive_exactly(&size, sizeof size);
-  if (size > kLongestMessage)
+  if (size > kLongestMessage) {
     throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+  }
   Blob message(size);
   receive_exactly(message.data(), size);
   return message;
