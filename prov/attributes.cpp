@@ -1,8 +1,11 @@
 #include "prov/attributes.hpp"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 
 #include "base/bytes.hpp"
+#include "lane/peer/peer_lane.hpp"
 #include "prov/inner.hpp"
 
 namespace sharp::prov {
@@ -28,6 +31,10 @@ std::uint64_t granted_caps(const fi_info& hints) {
   if ((caps & kPrimaryCaps) == 0) caps |= kPrimaryCaps;
   if ((hints.caps & kDirections) == 0) caps |= kDirections;
   return caps;
+}
+
+std::size_t reserved_receives(const fi_info& hints) {
+  return (granted_caps(hints) & FI_COLLECTIVE) != 0 ? PeerLane::kPostedReceives : 0;
 }
 
 void offer_only_if(bool holds, const char* hint) {
@@ -63,8 +70,6 @@ void check_hints(const fi_info& hints) {
   offer_only_if(domain.max_err_data <= ErrorText::kMaxSize, "that much error data");
   offer_only_if(hints.tx_attr->comp_order == 0 && hints.rx_attr->comp_order == 0,
                 "ordered completions");
-  offer_only_if((caps & FI_COLLECTIVE) == 0 || (endpoint.mem_tag_format & kReservedTagBit) == 0,
-                "tag bit 63 together with FI_COLLECTIVE");
 }
 
 InfoPtr make_inner_hints(const fi_info& hints) {
@@ -75,6 +80,7 @@ InfoPtr make_inner_hints(const fi_info& hints) {
   inner->handle = nullptr;
   inner->tx_attr->caps = inner->rx_attr->caps = 0;
   inner->tx_attr->mode = inner->rx_attr->mode = 0;
+  if (inner->rx_attr->size > 0) inner->rx_attr->size += reserved_receives(hints);
   inner->ep_attr->type = FI_EP_RDM;
   inner->ep_attr->mem_tag_format = 0;
 
@@ -94,9 +100,17 @@ InfoPtr make_inner_hints(const fi_info& hints) {
   return inner;
 }
 
-bool suits_collectives(const fi_info& inner) {
-  // Providers that match all 64 bits of a tag report 0xaaaa... or, like 1.17's net, 0x5555...
-  return inner.ep_attr->mem_tag_format >> 62 != 0 && inner.ep_attr->max_msg_size >= MiB;
+std::uint64_t reserved_tag_bit(const fi_info& inner) {
+  return std::bit_floor(inner.ep_attr->mem_tag_format);
+}
+
+bool suits_collectives(const fi_info& inner, const fi_info& hints) {
+  constexpr std::uint64_t kFewestTags = std::uint64_t{1}
+                                        << 47;  // One for each long transfer, ever.
+  const std::uint64_t reserved = reserved_tag_bit(inner);
+  const bool shares_tags = (granted_caps(hints) & FI_COLLECTIVE) != 0;
+  const bool tags_fit = hints.ep_attr->mem_tag_format >> (shares_tags ? 0 : 1) < reserved;
+  return reserved >= kFewestTags && tags_fit && inner.ep_attr->max_msg_size >= MiB;
 }
 
 void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
@@ -105,14 +119,14 @@ void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
   entry.rx_attr->caps = entry.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_RECV | kReceiveCaps);
   entry.tx_attr->comp_order = entry.rx_attr->comp_order = 0;
   entry.tx_attr->rma_iov_limit = 0;
+  entry.rx_attr->size -= std::min(entry.rx_attr->size, reserved_receives(hints));
 
   fi_ep_attr& endpoint = *entry.ep_attr;
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = 0;
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
   if (hints.ep_attr->mem_tag_format != 0) {
     endpoint.mem_tag_format = hints.ep_attr->mem_tag_format;
-  } else if ((entry.caps & FI_COLLECTIVE) != 0 &&
-             (endpoint.mem_tag_format & kReservedTagBit) != 0) {
+  } else if ((entry.caps & FI_COLLECTIVE) != 0) {
     endpoint.mem_tag_format >>= 1;
   }
 

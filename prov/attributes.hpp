@@ -11,8 +11,9 @@
 // Every fi_info here has all five attribute structures.
 namespace sharp::prov {
 
-// On an endpoint with FI_COLLECTIVE, the tags with this bit are the collective endpoint's.
-inline constexpr std::uint64_t kReservedTagBit = std::uint64_t{1} << 63;
+// On an endpoint with FI_COLLECTIVE, the tags with this bit are the collective endpoint's. It is
+// the highest that the inner provider matches: 63, or 62 on 1.17's net, which keeps 63 for itself.
+std::uint64_t reserved_tag_bit(const fi_info& inner);
 
 inline constexpr std::size_t kMaxRegionIovs = 16;
 
@@ -21,8 +22,8 @@ void check_hints(const fi_info& hints);
 
 InfoPtr make_inner_hints(const fi_info& hints);
 
-// Whether an endpoint of the inner provider can carry collectives.
-bool suits_collectives(const fi_info& inner);
+// Whether an endpoint of the inner provider can carry collectives, beside the application's tags.
+bool suits_collectives(const fi_info& inner, const fi_info& hints);
 
 // Turns an entry of the inner provider into one of ours.
 void present(fi_info& entry, const fi_info& hints, std::uint32_t version);

@@ -92,8 +92,15 @@ CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::ui
 
 CollectiveEndpoint::~CollectiveEndpoint() {
   for (Multicast* multicast : groups_) {
-    if (multicast != nullptr) multicast->endpoint = nullptr;
+    if (multicast == nullptr) continue;
+    fi_control(&eq_->fid, kDiscardEventsOf, &multicast->fid);
+    multicast->endpoint = nullptr;
   }
+}
+
+bool CollectiveEndpoint::announce_closing() {
+  closing_ = true;
+  return engine_.announce_closing();
 }
 
 ssize_t CollectiveEndpoint::barrier(fi_addr_t coll_addr, void* context) {
@@ -122,6 +129,7 @@ ssize_t CollectiveEndpoint::submit(const Request& request, fi_addr_t coll_addr, 
 }
 
 void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexcept {
+  if (closing_) return;
   if (failure == nullptr) {
     owner_.cq->owner_ops->write(owner_.cq, context, FI_COLLECTIVE, 0, nullptr, 0, 0,
                                 FI_ADDR_NOTAVAIL);
@@ -189,6 +197,7 @@ void CollectiveEndpoint::on_joined(void* context, const Error* failure) noexcept
 
 void CollectiveEndpoint::leave(Multicast& multicast) {
   engine_.leave(*multicast.group);
+  fi_control(&eq_->fid, kDiscardEventsOf, &multicast.fid);
   groups_[index_of(multicast.fi_addr)] = nullptr;
   gaps_.push_back(index_of(multicast.fi_addr));
 }

@@ -40,7 +40,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   // The owner first calls announce_closing(), and then drops all of this endpoint's transfers.
   ~CollectiveEndpoint() override;
-  void announce_closing() { engine_.announce_closing(); }
+  bool announce_closing();  // As in Engine. No completion is written from then on.
 
   ssize_t barrier(fi_addr_t coll_addr, void* context);
   ssize_t barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context);
@@ -76,6 +76,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   std::uint32_t addr_format_;
   std::uint64_t name_;
   bool reports_every_success_;
+  bool closing_ = false;
   PeerLane* peer_lane_;  // The engine's.
   Engine engine_;
   std::vector<Multicast*> groups_;  // By index_of(coll_addr), with gaps.

@@ -63,6 +63,7 @@ int Domain::open_av(fi_av_attr* attr, fid_av** av, void* context) {
   require_argument(av, "fi_av_open", "av");
   const std::scoped_lock lock(*lock_);
   *av = new AddressVector(*this, *attr, context);
+  if (attr->type == FI_AV_UNSPEC) attr->type = FI_AV_TABLE;
   return 0;
 }
 

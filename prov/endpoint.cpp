@@ -3,8 +3,8 @@
 #include <rdma/fi_cm.h>
 
 #include <cstring>
+#include <utility>
 
-#include "prov/attributes.hpp"
 #include "prov/av_set.hpp"
 #include "prov/endpoint_tables.hpp"
 #include "prov/entry.hpp"
@@ -54,9 +54,16 @@ Endpoint::~Endpoint() {
 }
 
 int Endpoint::close() {
-  if (peer_) peer_->announce_closing();
+  if (peer_ && peer_->announce_closing()) linger();
   delete this;
   return 0;
+}
+
+// Closing a socket with unread data resets it, and may destroy the notices just sent. This gives
+// the members that are polling time to read them, and to stop sending.
+void Endpoint::linger() {
+  constexpr int kMilliseconds = 100;
+  for (Wait wait(kMilliseconds); wait.go_on(progress().moved);) platform().yield();
 }
 
 int Endpoint::bind(::fid* object, std::uint64_t flags) {
@@ -100,9 +107,20 @@ void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
   cq.add(*this);
 }
 
-int Endpoint::control(int command, void* /*argument*/) {
+int Endpoint::control(int command, void* argument) {
+  if (command == FI_GETOPSFLAG) return get_op_flags(static_cast<std::uint64_t*>(argument));
   if (command != FI_ENABLE) return -FI_ENOSYS;
   if (!enabled_) enable();
+  return 0;
+}
+
+int Endpoint::get_op_flags(std::uint64_t* flags) const {
+  require_argument(flags, "fi_control", "arg");
+  const std::uint64_t direction = *flags & (FI_TRANSMIT | FI_RECV);
+  if (direction != FI_TRANSMIT && direction != FI_RECV) {
+    refuse(FI_EINVAL, "fi_control: give one of FI_TRANSMIT and FI_RECV");
+  }
+  *flags = direction == FI_TRANSMIT ? info_->tx_attr->op_flags : info_->rx_attr->op_flags;
   return 0;
 }
 
@@ -181,12 +199,20 @@ bool Endpoint::should_poll_inner() {
   return ++polls_ % (has_point_to_point_ ? 32 : 256) == 0;
 }
 
+// Counting polls is not enough for an application that polls rarely.
+bool Endpoint::is_overdue() {
+  const std::uint64_t clock = platform().coarse_clock();
+  return std::exchange(clock_, clock) != clock;
+}
+
 Polled Endpoint::progress() {
   if (!enabled_) return {};
-  const bool completions = should_poll_inner() && inner_.poll(outlets_);
+  const bool overdue = waiting_ && is_overdue();
+  const bool completions = (overdue || should_poll_inner()) && inner_.poll(outlets_);
   if (!peer_) return {.moved = completions};
 
-  const Activity activity = peer_->engine().progress();
+  const Activity activity = peer_->engine().progress(overdue);
+  waiting_ = activity == Activity::waiting;
   if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining()) {
     joining_.store(false, std::memory_order_release);
   }
@@ -212,7 +238,7 @@ fid_ep* Endpoint::begin_transfer(std::uint64_t direction) {
 }
 
 std::uint64_t Endpoint::reserved_tag_bits() const {
-  return (info_->caps & FI_COLLECTIVE) != 0 ? kReservedTagBit : 0;
+  return (info_->caps & FI_COLLECTIVE) != 0 ? ~(inner_.peer_tag_bit() - 1) : 0;
 }
 
 void Endpoint::refuse_collective(const char* call) const {

@@ -54,7 +54,10 @@ class Endpoint : public fid_ep, Pinned {
  private:
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void enable();
+  int get_op_flags(std::uint64_t* flags) const;
+  void linger();
   bool should_poll_inner();
+  bool is_overdue();
   [[noreturn]] void refuse_collective(const char* call) const;
 
   Use<Domain> domain_;
@@ -74,6 +77,8 @@ class Endpoint : public fid_ep, Pinned {
 
   Backoff backoff_;
   std::uint32_t polls_ = 0;
+  std::uint64_t clock_ = 0;
+  bool waiting_ = false;             // The last poll was fruitless.
   bool has_point_to_point_ = false;  // The application has posted some.
   std::atomic<bool> joining_ = false;
 };

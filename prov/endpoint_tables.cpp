@@ -7,6 +7,8 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include <bit>
+
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
 
@@ -77,7 +79,8 @@ ssize_t with_tag(fid_ep* handle, std::uint64_t direction, std::uint64_t tag, std
   return on_endpoint(handle, [&](Endpoint& endpoint) -> ssize_t {
     const std::uint64_t reserved = endpoint.reserved_tag_bits();
     if ((tag & ~ignore & reserved) != 0) {
-      refuse(FI_EINVAL, "tag {:#x} has bit 63, which an endpoint with FI_COLLECTIVE reserves", tag);
+      refuse(FI_EINVAL, "tag {:#x} has bit {}, which an endpoint with FI_COLLECTIVE reserves", tag,
+             std::bit_width(tag & ~ignore) - 1);
     }
     return call(endpoint.begin_transfer(direction), tag & ~reserved, ignore & ~reserved);
   });

@@ -9,8 +9,12 @@
 namespace sharp::prov {
 
 fi_ops* EventQueue::fid_ops() {
-  static constinit fi_ops ops = closable<EventQueue>();
-  return &ops;
+  static constinit fi_ops table = [] {
+    fi_ops t = closable<EventQueue>();
+    t.control = Method<&EventQueue::control>::call;
+    return t;
+  }();
+  return &table;
 }
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
@@ -36,6 +40,16 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
 int EventQueue::close() {
   require_unused("EQ", "endpoints");
   delete this;
+  return 0;
+}
+
+int EventQueue::control(int command, void* argument) {
+  if (command != kDiscardEventsOf) return -FI_ENOSYS;
+  const std::scoped_lock lock(events_mutex_);
+  std::erase_if(events_, [&](const Event& event) {  // Both kinds of entry start with the fid.
+    return event.type == FI_JOIN_COMPLETE && event.data.size() >= sizeof(void*) &&
+           load<void*>(event.data.data()) == argument;
+  });
   return 0;
 }
 

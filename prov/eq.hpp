@@ -27,6 +27,7 @@ class EventQueue : public fid_eq, public Shared {
   static fi_ops* fid_ops();
 
   int close();
+  int control(int command, void* argument);
   ssize_t read(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags);
   ssize_t wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout,
                         std::uint64_t flags);

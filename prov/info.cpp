@@ -80,7 +80,7 @@ std::optional<InnerMatch> search(const Settings& settings, const Location& where
     std::vector<InfoPtr> entries = provider.query(where, *inner_hints);
     std::set<std::uint64_t> places;
     std::erase_if(entries, [&](const InfoPtr& entry) {
-      const bool usable = suits_collectives(*entry) && has_names(*entry, hints) &&
+      const bool usable = suits_collectives(*entry, hints) && has_names(*entry, hints) &&
                           (settings.iface.empty() || is_on_interface(*entry, settings.iface));
       return !usable || !places.insert(place_of(*entry)).second;
     });

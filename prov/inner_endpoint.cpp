@@ -21,6 +21,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info)
     : provider_(domain.settings().peer_provider) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
+  peer_tag_bit_ = reserved_tag_bit(inner_info);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
   peer_contexts_.reserve(kMaxPeerTransfers);
 
@@ -59,8 +60,8 @@ ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, std::uint64_t
   context.original = message.context;
 
   fi_msg_tagged inner = message;
-  inner.tag |= kReservedTagBit;
-  inner.ignore &= ~kReservedTagBit;
+  inner.tag |= peer_tag_bit_;
+  inner.ignore &= ~peer_tag_bit_;
   inner.context = &context;
   const ssize_t result = direction == FI_SEND ? fi_tsendmsg(get(), &inner, FI_COMPLETION)
                                               : fi_trecvmsg(get(), &inner, FI_COMPLETION);

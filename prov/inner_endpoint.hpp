@@ -34,6 +34,7 @@ class InnerEndpoint : Pinned {
   void close() { endpoint_.reset(); }
 
   fid_ep* get() const { return endpoint_.get(); }
+  std::uint64_t peer_tag_bit() const { return peer_tag_bit_; }
 
   // A tagged transfer flagged FI_PEER_TRANSFER. `direction` is FI_SEND or FI_RECV.
   ssize_t post_for_peer(const fi_msg_tagged& message, std::uint64_t direction);
@@ -57,6 +58,7 @@ class InnerEndpoint : Pinned {
   void forward_error(const Outlets& outlets);
 
   InnerProvider provider_;
+  std::uint64_t peer_tag_bit_ = 0;
   bool has_sources_ = false;
   std::vector<PeerContext> peer_contexts_;  // Never reallocated.
   PeerContext* first_free_ = nullptr;

@@ -11,6 +11,9 @@ namespace sharp::prov {
 
 class CollectiveEndpoint;
 
+// A command for fi_control on the owner's EQ: drop the unread events of this fid, which is closing.
+inline constexpr int kDiscardEventsOf = -0x5a50000;  // Negative ones are provider-specific.
+
 // The application's handle on a group. It may be closed before or after its endpoint.
 struct Multicast : fid_mc, Pinned {
   using Handle = fid_mc;

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cerrno>
+#include <ctime>
 #include <fstream>
 #include <random>
 #include <system_error>
@@ -16,6 +17,12 @@ namespace sharp {
 
 Time Platform::now() {
   return std::chrono::steady_clock::now();
+}
+
+std::uint64_t Platform::coarse_clock() {
+  timespec time{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return static_cast<std::uint64_t>(time.tv_sec ^ time.tv_nsec);
 }
 
 Environment Platform::environment(std::string_view prefix) {

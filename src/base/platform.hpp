@@ -27,6 +27,8 @@ class Platform : Pinned {
   virtual void inform(std::string_view text) = 0;
 
   virtual Time now();
+  // A number that changes every few milliseconds, and is several times cheaper to get.
+  virtual std::uint64_t coarse_clock();
   // The variables whose names start with `prefix`.
   virtual Environment environment(std::string_view prefix);
   virtual std::uint64_t random();

@@ -94,16 +94,23 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
   return true;
 }
 
+// Where data flows both ways, credits ride on it. Otherwise they go only when the sender is known
+// to be waiting for them. Sent any sooner, they could reach a rank that has finished and closed,
+// and the reset that TCP answers with would take that rank's last messages with it.
+bool Channel::expect(Rank from, StreamIndex stream, Completion& completion) {
+  if (members_[from].flows[stream].owed < kWindow) [[likely]] {
+    return true;
+  }
+  return accepted(post(from, stream, MessageKind::credit, {}, Payload::fresh, completion), from);
+}
+
 bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
   Flow& flow = members_[from].flows[stream];
   if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message)) {
     return false;
   }
   ++flow.received;
-  // Where data flows both ways, credits ride on it and never pile up this far.
-  if (++flow.owed >= kWindow / 2) [[unlikely]] {
-    return_credits(from, stream);
-  }
+  ++flow.owed;
   record(from, Direction::receive, eager_tier(size), size);
   return true;
 }
@@ -200,23 +207,6 @@ bool Channel::take(Rank from, std::uint32_t route, std::size_t size, Message& me
 void Channel::add_credits(const Envelope& envelope) {
   Flow& flow = members_[envelope.source()].flows[envelope.stream()];
   flow.credits = std::min(kWindow, static_cast<std::uint8_t>(flow.credits + envelope.credits()));
-}
-
-// A failure here is not this collective's: the member may have finished and gone.
-[[gnu::noinline]] void Channel::return_credits(Rank to, StreamIndex stream) {
-  if (post(to, stream, MessageKind::credit, {}, Payload::fresh, board_->unwatched) ==
-      Status::again) {
-    credits_refused_ = true;
-  }
-}
-
-void Channel::retry_credits() {
-  if (!std::exchange(credits_refused_, false)) return;
-  for (Rank rank = 0; rank < members_.size(); ++rank) {
-    for (StreamIndex stream = 0; stream < kStreams; ++stream) {
-      if (members_[rank].flows[stream].owed >= kWindow / 2) return_credits(rank, stream);
-    }
-  }
 }
 
 void Channel::record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status) {

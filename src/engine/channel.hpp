@@ -25,7 +25,6 @@ struct Switchboard {
   MessageSink* router;  // Takes what a channel reads from a link but was not looking for.
   Tracer tracer{};
   Pool<Parcel> parcels{256};
-  Completion unwatched{};  // Of sends that nobody waits for.
 };
 
 // Drops a message that nobody will take, freeing its sender from waiting for an answer.
@@ -66,8 +65,9 @@ class Channel : Pinned {
     return members_[a].link->kind() == members_[b].link->kind();
   }
 
-  // Eager transfers.
+  // Eager transfers. The receiver expects each message before it blocks on anything else.
   bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion);
+  bool expect(Rank from, StreamIndex stream, Completion& completion);
   bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message);
 
   // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
@@ -81,8 +81,6 @@ class Channel : Pinned {
 
   void cancel(Completion& completion);
 
-  // Sends the credits that a full lane has refused.
-  void retry_credits();
   // Gives lanes their slots back, keeping copies.
   void detach_parcels();
 
@@ -111,7 +109,6 @@ class Channel : Pinned {
   bool take(Rank from, std::uint32_t route, std::size_t size, Message& message);
   bool take_parcel(const Link& from, std::uint32_t route, Message& message);
   void add_credits(const Envelope& envelope);
-  void return_credits(Rank to, StreamIndex stream);
   void check_parcels();
   void record(Rank peer, Direction direction, Tier tier, std::size_t bytes,
               Status status = Status::ok);
@@ -125,7 +122,6 @@ class Channel : Pinned {
   Rank rank_ = 0;
   std::uint32_t activity_ = 0;
   bool closed_ = false;
-  bool credits_refused_ = false;
   std::optional<Rank> dissenter_;
 
   // For the records.

@@ -40,7 +40,9 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
   Entry& entry =
       groups_.emplace(last_group_, Entry{std::make_unique<Group>(services_, last_group_)})
           .first->second;
-  entry.pending = &joins_[identity].emplace_back(PendingJoin{std::move(join), context});
+  std::list<PendingJoin>& queue = joins_[identity].joins;
+  entry.pending = &queue.emplace_back(PendingJoin{std::move(join), context});
+  queue.front().join->resume();
   ++awaited_joins_;
   return *entry.group;
 }
@@ -49,9 +51,8 @@ void Engine::leave(Group& group) {
   Entry& entry = groups_.at(group.id());
   entry.left = true;
   if (PendingJoin* pending = entry.pending) {
-    pending->join->veto(
-        Error(Status::canceled, "rank {} closed the group while joining", pending->join->rank()));
-    if (std::exchange(pending->awaited, false)) --awaited_joins_;
+    give_up(*pending, Error(Status::canceled, "rank {} closed the group while joining",
+                            pending->join->rank()));
     advance_joins();
   } else if (group.has_work()) {
     group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
@@ -63,11 +64,20 @@ void Engine::leave(Group& group) {
   }
 }
 
-void Engine::announce_closing() {
-  for (Group* group : active_) {
-    group->abandon(Error(Status::canceled, "rank {} closed its endpoint with collectives in flight",
-                         group->plans().rank()));
+bool Engine::announce_closing() {
+  const auto reason = [](Rank rank) {
+    return Error(Status::canceled, "rank {} closed its endpoint with work in flight", rank);
+  };
+  for (Group* group : active_) group->abandon(reason(group->plans().rank()));
+  for (auto& [identity, queue] : joins_) {
+    for (PendingJoin& pending : queue.joins) give_up(pending, reason(pending.join->rank()));
   }
+  return !active_.empty() || !joins_.empty();
+}
+
+void Engine::give_up(PendingJoin& pending, const Error& reason) {
+  pending.join->veto(reason);
+  if (std::exchange(pending.awaited, false)) --awaited_joins_;
 }
 
 bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
@@ -84,9 +94,9 @@ bool Engine::submit(Group& group, const Request& request, void* context, bool re
   return true;
 }
 
-Activity Engine::progress() {
+Activity Engine::progress(bool overdue) {
   bool moved = lanes_.setup().poll(*this);
-  if (++polls_ % kPollsPerTick == 0) [[unlikely]] {
+  if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
     tick();
   }
   if (!joins_.empty() && (moved || is_joining())) moved |= advance_joins();
@@ -126,12 +136,18 @@ bool Engine::advance_groups() {
 bool Engine::advance_joins() {
   bool moved = false;
   for (auto entry = joins_.begin(); entry != joins_.end();) {
-    std::list<PendingJoin>& queue = entry->second;
+    auto& [queue, activity] = entry->second;
     while (!queue.empty()) {
       Join& join = *queue.front().join;
-      const std::uint32_t activity = join.activity();
+      const std::uint32_t steps = join.steps_done();
       const bool ended = join.advance();
-      moved |= ended || join.activity() != activity;
+      if (ended || join.steps_done() != steps) {
+        moved = true;
+        ++activity;
+      }
+      if (join.is_suspended()) {  // Those behind it would meet the same failure.
+        for (PendingJoin& pending : queue) fail_early(pending, *join.failure());
+      }
       if (!ended) break;
       end_join(queue.front());
       queue.pop_front();
@@ -158,6 +174,12 @@ void Engine::end_join(PendingJoin& pending) {
   if (entry.left) groups_.erase(join.group());
 }
 
+void Engine::fail_early(PendingJoin& pending, const Error& failure) {
+  if (!pending.awaited) return;
+  pending.join->veto(failure);
+  report(pending, &failure);
+}
+
 void Engine::report(PendingJoin& pending, const Error* failure) {
   if (!std::exchange(pending.awaited, false)) return;
   --awaited_joins_;
@@ -182,10 +204,10 @@ void Engine::report(PendingJoin& pending, const Error* failure) {
   services_.notices.retry(now);
   for (Group* group : active_) group->tick(now);
   for (auto& [identity, queue] : joins_) {
-    for (PendingJoin& pending : queue) {
-      if (const auto timeout = pending.awaited ? pending.join->check_clock(now) : std::nullopt) {
-        pending.join->veto(*timeout);
-        report(pending, &*timeout);
+    for (PendingJoin& pending : queue.joins) {
+      if (!pending.awaited) continue;
+      if (const auto timeout = pending.join->check_clock(now, queue.activity)) {
+        fail_early(pending, *timeout);
       }
     }
   }

@@ -35,13 +35,16 @@ class Engine final : MessageSink {
   Group& join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context);
   // Gives up a group. Its unfinished collectives end with Status::canceled, on all members.
   void leave(Group& group);
-  // Tells the other members that no unfinished collective will finish, before the endpoint goes.
-  void announce_closing();
+  // Fails all unfinished work, before the endpoint goes. Returns whether there was any, in which
+  // case the other members hear of it only if progress goes on for a while.
+  bool announce_closing();
 
   // For an open group and a valid request. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
 
-  Activity progress();
+  // Every so many calls it also does what is not urgent, such as looking at the clock. A caller
+  // that polls slowly should ask for that with `overdue`.
+  Activity progress(bool overdue = false);
 
   // Whether the work in hand waits on the set-up lane, whose owner should then be polled each
   // time. Otherwise once in a while is enough, which matters as that poll is a system call.
@@ -62,6 +65,12 @@ class Engine final : MessageSink {
     bool awaited = true;  // The listener has yet to hear of it.
   };
 
+  // Joins of the same members and key run one at a time, oldest first.
+  struct JoinQueue {
+    std::list<PendingJoin> joins;
+    std::uint64_t activity = 0;  // Those that wait their turn are not stalled while this changes.
+  };
+
   struct Entry {
     std::unique_ptr<Group> group;
     PendingJoin* pending = nullptr;
@@ -71,6 +80,8 @@ class Engine final : MessageSink {
   void deliver(Message& message) override;
   bool advance_groups();
   bool advance_joins();
+  void give_up(PendingJoin& pending, const Error& reason);
+  void fail_early(PendingJoin& pending, const Error& failure);
   void end_join(PendingJoin& pending);
   void report(PendingJoin& pending, const Error* failure);
   void tick();
@@ -81,7 +92,7 @@ class Engine final : MessageSink {
   Services services_;
   JoinMail mail_;
   std::unordered_map<GroupId, Entry> groups_;
-  std::unordered_map<std::uint64_t, std::list<PendingJoin>> joins_;  // By identity, oldest first.
+  std::unordered_map<std::uint64_t, JoinQueue> joins_;  // By identity.
 
   std::vector<Group*> active_;  // Those with work.
   std::size_t active_on_setup_lane_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace sharp {
 namespace {
@@ -55,13 +56,15 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
     const Bytes payload(fragment.data(), sizeof(FragmentHeader) + data.size());
     const Status status = link(to).send(envelope.header(), payload, Payload::fresh, sends_);
     if (status == Status::again) break;
-    if (status != Status::ok) {
-      throw Error(status, "cannot send to rank {}: {}", to, describe(status));
-    }
+    if (status != Status::ok) fail(status);
     sent_ += data.size();
   }
-  sending_ = sent_ < outgoing.size();
-  flushed();
+  if (sends_.status != Status::ok && sends_.pending == 0) {
+    sent_ = 0;
+    fail(std::exchange(sends_.status, Status::ok));
+  }
+  // Not done until it has left, because the caller may stop making progress once it has its answer.
+  sending_ = sent_ < outgoing.size() || sends_.pending > 0;
 
   received_ += mail_->collect(join_, step_, link((rank_ + distance_) % size()), incoming);
   if (sending_ || received_ < incoming.size()) return false;
@@ -71,11 +74,8 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
   return true;
 }
 
-bool Exchange::flushed() const {
-  if (sends_.status != Status::ok) {
-    throw Error(sends_.status, "a send failed: {}", describe(sends_.status));
-  }
-  return sends_.pending == 0;
+void Exchange::fail(Status status) const {
+  throw Error(status, "cannot send to rank {}: {}", before(distance_), describe(status));
 }
 
 }  // namespace sharp

@@ -46,11 +46,9 @@ class Exchange : Pinned {
   bool lap_done() const { return distance_ >= size(); }
   Rank distance() const { return distance_; }
 
-  // Works on the current step, and returns true once it is done. Throws Error.
+  // Works on the current step, and returns true once it is done. Throws Error if a send fails; the
+  // next call tries it again.
   bool step(Bytes outgoing, MutableBytes incoming);
-  // Whether all that was sent has left this process. Throws Error.
-  bool flushed() const;
-  void cancel(Lane& lane) { lane.cancel(sends_); }
 
   Rank size() const { return static_cast<Rank>(links_.size()); }
   Rank before(Rank distance) const { return (rank_ + size() - distance) % size(); }
@@ -60,6 +58,8 @@ class Exchange : Pinned {
   std::uint32_t steps_done() const { return step_; }
 
  private:
+  [[noreturn]] void fail(Status status) const;
+
   JoinMail* mail_;
   std::uint64_t join_;
   std::vector<Link*> links_;

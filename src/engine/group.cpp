@@ -80,7 +80,6 @@ void Group::finish_head(const Error* failure) {
 }
 
 void Group::tick(Time now) {
-  channel_.retry_credits();
   if (executor_ == nullptr || canceled_) return;
   const std::uint64_t activity = sequence_ << 32 | channel_.activity();
   const auto timeout =

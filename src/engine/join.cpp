@@ -36,29 +36,33 @@ Join::Join(Services& services, JoinMail& mail, std::uint64_t identity,
       cards_(members.size(), make_card(services, group)) {}
 
 bool Join::advance() {
+  if (suspended_) return false;
   try {
-    while (true) {
-      switch (stage_) {
-        case Stage::cards:
-          if (!gather_cards()) return false;
-          choose();
-          break;
-        case Stage::offer:
-          if (!offer()) return false;
-          begin_vote();
-          break;
-        case Stage::vote:
-          if (!vote()) return false;
-          act_on_vote();
-          break;
-        // The caller may stop making progress once it has its answer.
-        case Stage::flush: return exchange_.flushed();
-      }
-    }
+    return run_stages();
   } catch (const Error& error) {
-    exchange_.cancel(services_->board.lanes->setup());
-    failure_ = error;
-    return true;
+    failure_ = own_veto_ = error;
+    suspended_ = true;
+    return false;
+  }
+}
+
+bool Join::run_stages() {
+  while (true) {
+    switch (stage_) {
+      case Stage::cards:
+        if (!gather_cards()) return false;
+        choose();
+        break;
+      case Stage::offer:
+        if (!offer()) return false;
+        begin_vote();
+        break;
+      case Stage::vote:
+        if (!vote()) return false;
+        act_on_vote();
+        break;
+      case Stage::ended: return true;
+    }
   }
 }
 
@@ -156,12 +160,9 @@ void Join::act_on_vote() {
   const Vote result = std::exchange(vote_, {});
   if (result.veto != Status::ok) {
     if (!failure_) failure_ = Error(result.veto, "{}", result.reason.text());
-    stage_ = Stage::flush;
+    stage_ = Stage::ended;
   } else if (result.complainant != Vote::kNobody) {
-    if (index(result.failed_lane) >= kLaneKinds) {
-      throw Error(Status::invalid, "a member has sent a malformed vote");
-    }
-    lane_failures_[index(result.failed_lane)] = result.reason.text();
+    lane_failures_[index(result.failed_lane) % kLaneKinds] = result.reason.text();
     choose();
   } else {
     take_up_links();
@@ -174,9 +175,12 @@ void Join::act_on_vote() {
 }
 
 void Join::conclude() {
+  stage_ = Stage::ended;
   if (vote_.complainant != Vote::kNobody) {
-    throw Error(Status::unreachable, "{}", vote_.reason.text());
+    failure_ = Error(Status::unreachable, "{}", vote_.reason.text());
+    return;
   }
+  failure_.reset();  // A send has failed and then worked, too late for a veto.
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   membership_.plans = services_->plans.find(shape_, rank_, services_->settings->algorithm_rules);
@@ -185,7 +189,6 @@ void Join::conclude() {
     const Rank neighbour = exchange_.before(distance);
     membership_.neighbours.push_back({&exchange_.link(neighbour), cards_[neighbour].group});
   }
-  stage_ = Stage::flush;
 }
 
 Lane& Join::lane_to(Rank rank) const {
@@ -199,8 +202,8 @@ Contact Join::contact(Rank rank) const {
           cards_[rank].lane_addresses[index(lane_to(rank).kind())]};
 }
 
-std::optional<Error> Join::check_clock(Time now) {
-  return watch_.check(*services_->platform, now, services_->settings->timeout, activity(), [&] {
+std::optional<Error> Join::check_clock(Time now, std::uint64_t activity) {
+  return watch_.check(*services_->platform, now, services_->settings->timeout, activity, [&] {
     return fmt::format(
         "the join on rank {} of {} is still waiting for rank {}, which must list the same members "
         "in the same order",

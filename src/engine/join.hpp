@@ -38,6 +38,12 @@ class Join : Pinned {
 
   // Whether the join has ended. Then either failure() or take_membership() has the outcome.
   bool advance();
+
+  // When a send fails, the join has a failure() without having ended. It rests until resumed, and
+  // then runs on with a veto.
+  bool is_suspended() const { return suspended_; }
+  void resume() { suspended_ = false; }
+
   const std::optional<Error>& failure() const { return failure_; }
   Membership take_membership() { return std::move(membership_); }
 
@@ -45,13 +51,14 @@ class Join : Pinned {
   // next join of the same members is matched with their next.
   void veto(const Error& reason) { own_veto_ = reason; }
 
-  // Returns an error if it has waited too long.
-  std::optional<Error> check_clock(Time now);
-  std::uint32_t activity() const { return exchange_.steps_done(); }
+  // Returns an error if `activity` has stayed the same for too long.
+  std::optional<Error> check_clock(Time now, std::uint64_t activity);
+  std::uint32_t steps_done() const { return exchange_.steps_done(); }
 
  private:
-  enum class Stage : std::uint8_t { cards, offer, vote, flush };
+  enum class Stage : std::uint8_t { cards, offer, vote, ended };
 
+  bool run_stages();
   bool gather_cards();
   void choose();
   bool offer();
@@ -80,6 +87,7 @@ class Join : Pinned {
   Vote vote_;
   Vote incoming_;
   std::optional<Error> own_veto_;
+  bool suspended_ = false;
 
   Membership membership_;
   std::optional<Error> failure_;

@@ -64,6 +64,9 @@ bool Stream::open(const Step& step) {
   if (opening_) return open_bulk(receives().back());
 
   const Extent where = extent();
+  const bool is_eager = job_->channel->is_eager(step.index, where.size);
+  if (is_eager && !job_->channel->expect(step.index, index_, sends_)) return false;
+
   Receive& receive = receives_[receive_count_++];
   receive.borrowed = step.action == Action::borrow;
   receive.from = step.index;
@@ -73,7 +76,7 @@ bool Stream::open(const Step& step) {
   receive.completion = {};
   receive.message.lender = nullptr;
   receive.state = Receive::State::eager;
-  return job_->channel->is_eager(receive.from, receive.size) || open_bulk(receive);
+  return is_eager || open_bulk(receive);
 }
 
 [[gnu::noinline]] bool Stream::open_bulk(Receive& receive) {
@@ -213,6 +216,7 @@ std::optional<Rank> Stream::awaited() const {
   if (cursor_.step().action == Action::send) {
     return job_->plan->peers_of(cursor_.step())[peers_served_];
   }
+  if (cursor_.step().action != Action::wait) return cursor_.step().index;
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }

@@ -58,7 +58,7 @@ class ChunkCost {
 
   std::uint64_t message(Rank peer, std::uint64_t bytes, bool same_data_again) {
     const LaneCosts& lane = shape_->lane(0, peer);
-    const std::uint64_t messages = bytes > lane.eager_limit ? lane.bulk_trips : 1;
+    const std::uint64_t messages = bytes > lane.eager_limit ? 2 : 1;
     round_latency_ =
         std::max(round_latency_, messages * lane.latency_ns * kPicosecondsPerNanosecond);
     const std::uint64_t moved = same_data_again && lane.shares_writes ? 0 : bytes;

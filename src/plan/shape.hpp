@@ -19,8 +19,7 @@ struct LaneCosts {
   std::uint64_t message_ns = 0;  // Processor time at either end of a message.
   std::uint64_t byte_ps = 0;     // The same for each byte, in picoseconds.
   bool shares_writes = false;    // One write serves all the readers of a message.
-  std::size_t eager_limit = 0;   // A longer message waits for its receiver,
-  std::uint64_t bulk_trips = 2;  // and takes this many messages in a row.
+  std::size_t eager_limit = 0;   // A longer message waits for its receiver, a further latency.
   std::size_t best_transfer = 0;
   std::size_t max_transfer = 0;
 

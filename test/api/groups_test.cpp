@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <thread>
 
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
@@ -92,6 +93,19 @@ TEST_CASE("thousands of live groups are small, and all work at once", "[groups]"
   for (const Sum& sum : sums) REQUIRE(sum.is_right(world));
 }
 
+TEST_CASE("long collectives on thousands of groups do not use up the inner receives", "[groups]") {
+  const std::string inner = GENERATE(as<std::string>(), "tcp;ofi_rxm", plain_tcp());
+  World world(2, {.settings = {{"FI_SHARP_LANES", "peer"},
+                               {"FI_SHARP_PEER_PROVIDER", inner},
+                               {"FI_SHARP_ALGO", "doubling"}}});
+  std::vector<Team> teams(2200);
+  std::ranges::generate(teams, [&] { return world.join(); });
+  std::deque<Sum> sums;
+  for (std::size_t i = 0; i < teams.size(); ++i) sums.emplace_back(teams[i], 0, 8200, i);
+  for (std::size_t i = teams.size(); i-- > 0;) sums.emplace_back(teams[i], 1, 8200, i);
+  for (const Sum& sum : sums) REQUIRE(sum.is_right(world));
+}
+
 TEST_CASE("many collectives are in flight on overlapping groups", "[groups]") {
   World world(4, {.hosts = {0, 0, 1, 1}});
   const std::array teams{world.join(), world.join({3, 1}), world.join({0, 1}),
@@ -175,6 +189,55 @@ TEST_CASE("an endpoint closes with collectives and joins in flight", "[groups]")
   CHECK_THAT(staying.call.text, contains("rank 0"));
   CHECK(leaving.call.completions == 0);
   CHECK(world.reduces_correctly(world.join({1, 2}), 1000));
+}
+
+TEST_CASE("an endpoint closes at any point of a long transfer", "[groups]") {
+  for (std::size_t polls = 0; polls < 8; ++polls) {
+    World world(2, {.settings = {{"FI_SHARP_LANES", "peer"}, {"FI_SHARP_TIMEOUT", "2s"}}});
+    const Team team = world.join();
+    const Sum leaving(team, 0, 4000000, 1);
+    const Sum staying(team, 1, 4000000, 1);
+    world.progress(polls);
+    const std::jthread closer([&] { fi_close(&world[0].ep.release()->fid); });
+    CHECK(world[1].await(staying.call) != 0);
+  }
+}
+
+TEST_CASE("a join whose send fails still counts", "[groups]") {
+  World world(2);
+  std::vector<Call> failed(2);
+  const Membership first = world.start_join(0, {0, 1}, failed[0]);
+  REQUIRE(fi_av_remove(world[0].av.get(), &world[0].address_of[1], 1, 0) == 0);
+  CHECK(world.await(failed[0]) == FI_EHOSTUNREACH);
+
+  world[0].address_of[1] = world[0].insert(world[1].name());
+  const Membership second = world.start_join(1, {0, 1}, failed[1]);
+  CHECK(world.reduces_correctly(world.join(), 10));
+  CHECK(failed[1].error == FI_EHOSTUNREACH);
+}
+
+TEST_CASE("a closed group leaves no event behind", "[groups]") {
+  World world(1);
+  Call call;
+  {
+    const Membership member = world.start_join(0, {0}, call);
+    fi_cq_read(world[0].cq.get(), nullptr, 0);
+    REQUIRE(fi_eq_read(world[0].eq.get(), nullptr, nullptr, 0, FI_PEEK) == 0);
+  }
+  world.progress();
+  CHECK(call.completions == 0);
+}
+
+TEST_CASE("a time-out does not depend on how often the application polls", "[groups]") {
+  World world(2, {.settings = {{"FI_SHARP_TIMEOUT", "200ms"}}});
+  const Team team = world.join();
+  Call call;
+  REQUIRE(team[0].barrier(call) == 0);
+  for (int poll = 0; poll < 10 && call.completions == 0; ++poll) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    world[0].progress();
+  }
+  CHECK(call.error == FI_ETIMEDOUT);
 }
 
 TEST_CASE("a join that fails says why in the EQ of every member", "[groups]") {

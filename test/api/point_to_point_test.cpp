@@ -104,6 +104,16 @@ TEST_CASE_METHOD(Talkers, "collectives pass a message that nobody has asked for 
   CHECK(world.await(send_call) == 0);
 }
 
+TEST_CASE_METHOD(Talkers, "collectives go on with the application's receive queue full",
+                 "[point to point]") {
+  const Team team = world.join();
+  std::vector<Call> calls(world[1].info->rx_attr->size);
+  for (Call& call : calls) {
+    REQUIRE(fi_trecv(receiver, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 1, 0, &call) == 0);
+  }
+  CHECK(world.reduces_correctly(team, 500000));
+}
+
 TEST_CASE("transfers move while a collective waits on shared memory", "[point to point]") {
   World world(2, {.client = {.caps = FI_TAGGED | FI_COLLECTIVE}});
   const Team team = world.join();

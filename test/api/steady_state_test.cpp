@@ -21,9 +21,7 @@ TEST_CASE("the counter sees the provider's allocations", "[steady state]") {
 TEST_CASE("collectives allocate nothing once warm", "[steady state]") {
   const auto [ranks, lanes] = GENERATE(std::pair(1UL, "shm"), std::pair(2UL, "shm"),
                                        std::pair(5UL, "shm"), std::pair(3UL, "peer"));
-  // The whole process is counted, and rxm allocates for each message above 16 KiB.
-  World world(ranks,
-              {.settings = {{"FI_SHARP_LANES", lanes}, {"FI_SHARP_PEER_PROVIDER", plain_tcp()}}});
+  World world(ranks, {.settings = {{"FI_SHARP_LANES", lanes}}});
   const std::array teams{world.join(), world.join()};
   constexpr std::array kCounts{0UL, 2UL, 500UL, 30000UL, 700000UL};
   std::vector<std::vector<float>> buffers(2 * ranks, std::vector<float>(kCounts.back()));

@@ -6,15 +6,16 @@
 
 #include "client.hpp"
 #include "lane/peer/peer_lane.hpp"
+#include "support/providers.hpp"
 
 namespace sharp::test {
 
 // The least that an owner does for the peer lane, over a real TCP endpoint.
 class PlainOwner : public fid_ep {
  public:
-  explicit PlainOwner(std::uint64_t name)
+  PlainOwner(std::uint64_t name, bool on_rxm)
       : fid_ep{},
-        client_({.provider = fi_version() < FI_VERSION(1, 18) ? "tcp;ofi_rxm" : "tcp",
+        client_({.provider = on_rxm ? "tcp;ofi_rxm" : plain_tcp(),
                  .node = "127.0.0.1",
                  .caps = FI_TAGGED,
                  .cq_format = FI_CQ_FORMAT_TAGGED,

@@ -10,15 +10,11 @@
 
 #include "client.hpp"
 #include "support/process_state.hpp"
+#include "support/providers.hpp"
 #include "support/reference.hpp"
 
 // Drives the provider as an application does: loaded by libfabric, through the public API.
 namespace sharp::test {
-
-// The provider whose RDM endpoint runs straight on TCP.
-inline const char* plain_tcp() {
-  return fi_version() < FI_VERSION(1, 18) ? "net" : "tcp";
-}
 
 // The context of a join, a collective or a transfer, which records how it ended.
 struct Call : fi_context2 {

@@ -66,9 +66,11 @@ TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channe
   CHECK(pair.receive(1) == 99U);
 
   for (std::uint32_t expected = 0; expected < 1000; ++expected) {
-    REQUIRE(pair.receive(0) == expected);
+    REQUIRE(pair.ends[1].channel.expect(0, 0, pair.sends));
     while (pair.send(0, sent)) ++sent;
-    REQUIRE(sent <= expected + 1 + kWindow);
+    // No credit goes to a sender that might be done.
+    REQUIRE(sent == (expected / kWindow + 1) * kWindow);
+    REQUIRE(pair.receive(0) == expected);
   }
 }
 

@@ -115,6 +115,21 @@ TEST_CASE("the nth join of a list matches the others' nth, and a failed one coun
   }
 }
 
+TEST_CASE("joins that wait their turn do not time out while those before them move", "[join]") {
+  Cluster cluster(2, [](Rank, Settings& settings, FakePlatform&) { settings.timeout = 5s; });
+  std::array<Outcome, 10> first;
+  std::array<Outcome, 10> second;
+  for (Outcome& outcome : first) cluster.start_join(0, {0, 1}, outcome);
+  for (Outcome& outcome : second) {
+    cluster.progress(1000);
+    cluster[0].platform.time += 3s;
+    cluster.progress(1000);
+    cluster.start_join(1, {0, 1}, outcome);
+    cluster.await(outcome);
+    CHECK(outcome.status == Status::ok);
+  }
+}
+
 TEST_CASE("a join that times out names the member, and fails there too when it comes", "[join]") {
   Cluster cluster(2, [](Rank, Settings& settings, FakePlatform&) { settings.timeout = 5s; });
   std::array<Outcome, 2> outcomes;

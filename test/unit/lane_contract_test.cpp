@@ -36,7 +36,8 @@ struct ShmRig {
                                     shm::ShmLane(platform)};
 };
 
-struct PeerRig {
+template <bool kOnRxm>
+struct PeerRigOn {
   static constexpr LaneKind kKind = LaneKind::peer;
   Lane& lane(std::size_t end) { return owners[end].lane(); }
   Contact contact(std::size_t from, std::size_t to) {
@@ -44,8 +45,12 @@ struct PeerRig {
   }
   void progress(std::size_t end) { owners[end].progress(); }
 
-  std::array<PlainOwner, 3> owners{PlainOwner(0), PlainOwner(1), PlainOwner(2)};
+  std::array<PlainOwner, 3> owners{PlainOwner(0, kOnRxm), PlainOwner(1, kOnRxm),
+                                   PlainOwner(2, kOnRxm)};
 };
+
+using PeerRig = PeerRigOn<false>;
+using FramedPeerRig = PeerRigOn<true>;
 
 template <class Rig>
 struct Ends {
@@ -114,7 +119,7 @@ struct Ends {
   std::array<Link*, 3> from{};  // Back to it.
 };
 
-#define LANE_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, PeerRig)
+#define LANE_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, PeerRig, FramedPeerRig)
 
 LANE_TEST("a lane reports its kind and limits, and holds to them") {
   Ends<TestType> ends;
@@ -212,7 +217,7 @@ LANE_TEST("one payload reaches several readers") {
   CHECK((payload_of(last) == payload));
 }
 
-#define ZCOPY_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, PeerRig)
+#define ZCOPY_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, PeerRig, FramedPeerRig)
 
 ZCOPY_TEST("zcopy data lands in the buffer of its ticket") {
   Ends<TestType> ends;

@@ -13,8 +13,20 @@ constexpr std::uint64_t kFrameTag = 0;
 // Names the sender itself, because its first message may come before its address is known here.
 struct Frame {
   std::uint64_t sender;
+  std::uint64_t transfer;  // Zero for a message. Otherwise `header` is this piece's offset.
   Header header;
 };
+
+// The words of a ticket.
+constexpr std::size_t kId = 0;
+constexpr std::size_t kIsFramed = 1;
+
+// Groups that wait for a late member hold their receives, and must not use up the owner's.
+constexpr std::uint32_t kMaxDirectReceives = 128;
+
+// Beyond 16 KiB rxm has a rendezvous of its own. That takes three more trips, never ends if the
+// peer closes meanwhile, and in 1.17 crashes an endpoint that closes in the middle of it.
+constexpr std::size_t kRxmEagerLimit = 16 * KiB;
 
 // Those of TCP, the slowest that the owner is likely to use.
 LaneCosts costs_for(std::uint32_t protocol) {
@@ -25,10 +37,7 @@ LaneCosts costs_for(std::uint32_t protocol) {
       .eager_limit = 64 * KiB,  // About where copying twice costs more than asking first.
       .best_transfer = 512 * KiB,
       .max_transfer = 1 * MiB};
-  if (protocol == FI_PROTO_RXM) {  // Beyond 16 KiB it has a rendezvous of its own.
-    costs.eager_limit = 16 * KiB - sizeof(Frame);
-    costs.bulk_trips = 5;
-  }
+  if (protocol == FI_PROTO_RXM) costs.eager_limit = kRxmEagerLimit - sizeof(Frame);
   return costs;
 }
 
@@ -52,8 +61,9 @@ PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol)
     : Lane(LaneKind::peer, costs_for(protocol)),
       owner_(&owner),
       name_(name),
-      inbox_(sizeof(Frame) + costs().eager_limit, 3 * kPostedReceives),
-      requests_(4 * std::size_t{kPostedReceives}) {}
+      inbox_(sizeof(Frame) + costs().eager_limit, 2 * kPostedReceives + 2 * kMaxFramesOut),
+      requests_(8 * std::size_t{kPostedReceives}),
+      direct_receives_left_(protocol == FI_PROTO_RXM ? 0 : kMaxDirectReceives) {}
 
 Link& PeerLane::link(const Contact& peer) {
   PeerLink& link = link_named(peer.name);
@@ -70,27 +80,54 @@ void PeerLane::forget(fi_addr_t address) {
 Status PeerLane::PeerLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
                                 Completion& completion) {
   if (payload.size() > lane_->costs().eager_limit) return Status::exceeds_limit;
+  return send_frame(0, header, payload, &completion);
+}
+
+Status PeerLane::PeerLink::send_frame(std::uint64_t transfer, const Header& header, Bytes payload,
+                                      Completion* completion) {
   if (frames_out_ == kMaxFramesOut) return Status::again;
   const std::uint32_t slot = lane_->inbox_.take_slot();
   const MutableBytes frame = lane_->inbox_.memory(slot).first(sizeof(Frame) + payload.size());
-  copy_bytes(frame.data(), bytes_of(Frame{lane_->name_, header}));
+  copy_bytes(frame.data(), bytes_of(Frame{lane_->name_, transfer, header}));
   copy_bytes(frame.data() + sizeof(Frame), payload);
-  return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, &completion, this});
+  return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, completion, this});
 }
 
 Status PeerLane::PeerLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
-  ticket = {{++lane_->last_tag_}};
-  return lane_->post({Request::Kind::data_in, 0, ticket.words[0], buffer, &completion});
+  const std::uint64_t id = ++lane_->last_tag_;
+  const bool is_direct =
+      lane_->direct_receives_left_ > 0 &&
+      lane_->post({Request::Kind::data_in, 0, id, buffer, &completion}) == Status::ok;
+  if (!is_direct) lane_->framed_.expect(*this, id, buffer, completion);
+  ticket.words[kId] = id;
+  ticket.words[kIsFramed] = is_direct ? 0 : 1;
+  return Status::ok;
 }
 
 Status PeerLane::PeerLink::put(const Ticket& ticket, Bytes data, Completion& completion) {
-  return lane_->post(
-      {Request::Kind::data_out, 0, ticket.words[0], for_sending(data), &completion, this});
+  if (ticket.words[kIsFramed] == 0) {
+    return lane_->post(
+        {Request::Kind::data_out, 0, ticket.words[kId], for_sending(data), &completion, this});
+  }
+  lane_->framed_.queue(*this, ticket.words[kId], data, completion);
+  lane_->send_pieces();
+  return Status::ok;
 }
 
 void PeerLane::PeerLink::decline(const Ticket& ticket) {
-  lane_->post({Request::Kind::data_out, 0, ticket.words[0], {}, nullptr, this});
+  if (ticket.words[kIsFramed] == 0) {
+    lane_->post({Request::Kind::data_out, 0, ticket.words[kId], {}, nullptr, this});
+  } else {
+    send_frame(ticket.words[kId], {}, {}, nullptr);
+  }
+}
+
+void PeerLane::send_pieces() {
+  framed_.send_pieces(costs().eager_limit, [](Link& to, std::uint64_t id, std::size_t offset,
+                                              Bytes piece, Completion& completion) {
+    return static_cast<PeerLink&>(to).send_frame(id, {{offset}}, piece, &completion);
+  });
 }
 
 Status PeerLane::post(const Request& request) {
@@ -111,6 +148,7 @@ Status PeerLane::post(const Request& request) {
   if (status == Status::ok) {
     if (request.completion != nullptr) ++request.completion->pending;
     if (request.kind == frame_out) ++request.to->frames_out_;
+    if (request.kind == data_in) --direct_receives_left_;
   } else {
     if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
     posted = {};
@@ -129,6 +167,7 @@ void PeerLane::complete(void* context, std::size_t length, Status status) {
     request.completion->finish(status == Status::ok && declined ? Status::canceled : status);
   }
 
+  if (request.kind == Request::Kind::data_in) ++direct_receives_left_;
   if (request.kind == Request::Kind::frame_out) {
     --request.to->frames_out_;
     inbox_.free_slot(request.slot);
@@ -149,8 +188,13 @@ void PeerLane::open_frame(std::uint32_t slot, std::size_t length) {
     return;
   }
   const auto frame = load<Frame>(memory.data());
-  inbox_.push(link_named(frame.sender), frame.header, memory.first(length).subspan(sizeof(Frame)),
-              slot);
+  const Bytes payload = memory.first(length).subspan(sizeof(Frame));
+  if (frame.transfer == 0) {
+    inbox_.push(link_named(frame.sender), frame.header, payload, slot);
+  } else {
+    framed_.take_piece(link_named(frame.sender), frame.transfer, frame.header.words[0], payload);
+    inbox_.free_slot(slot);
+  }
 }
 
 void PeerLane::post_receives() {
@@ -165,10 +209,12 @@ void PeerLane::post_receives() {
 
 bool PeerLane::poll(MessageSink& sink) {
   post_receives();
+  if (framed_.has_pieces_to_send()) send_pieces();
   return inbox_.deliver_to(sink);
 }
 
 void PeerLane::cancel(Completion& completion) {
+  framed_.cancel(completion);
   requests_.for_each([&](Request& request) {
     if (request.completion != &completion) return;
     if (request.kind == Request::Kind::frame_out) {

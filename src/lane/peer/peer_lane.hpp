@@ -9,6 +9,7 @@
 #include "base/pool.hpp"
 #include "lane/inbox.hpp"
 #include "lane/lane.hpp"
+#include "lane/peer/framed_transfers.hpp"
 
 namespace sharp {
 
@@ -16,11 +17,16 @@ namespace sharp {
 // It reaches whatever the owner reaches, and so carries all set-up as well.
 //
 //   tag 0        a Frame and its payload, into one of the receives that are always posted
-//   tag 1, 2...  the data for one exposed buffer: the tag is the ticket
+//   tag 1, 2...  the data for one exposed buffer, straight into it: the tag is the ticket
+//
+// An exposed buffer that gets no receive of its own is filled from frames instead.
 //
 // The owner must have stopped, and dropped all transfers, before this is destroyed.
 class PeerLane final : public Lane {
  public:
+  // How many of the owner's receives this lane cannot do without.
+  static constexpr std::uint32_t kPostedReceives = 32;
+
   // `name` is the digest by which others know the owner's endpoint, and `protocol` is its FI_PROTO_
   // value, which all endpoints that can talk to each other share.
   PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol);
@@ -35,7 +41,6 @@ class PeerLane final : public Lane {
   void forget(fi_addr_t address);
 
  private:
-  static constexpr std::uint32_t kPostedReceives = 32;
   // Some providers queue without limit. Ours is for each link, so one deaf peer blocks no other.
   static constexpr std::uint32_t kMaxFramesOut = 64;
 
@@ -51,6 +56,9 @@ class PeerLane final : public Lane {
 
    private:
     friend class PeerLane;
+
+    Status send_frame(std::uint64_t transfer, const Header& header, Bytes payload,
+                      Completion* completion);
 
     PeerLane* lane_;
     fi_addr_t address_ = FI_ADDR_NOTAVAIL;
@@ -72,6 +80,7 @@ class PeerLane final : public Lane {
   // Hands a transfer to the owner. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
   void post_receives();
+  void send_pieces();
   void open_frame(std::uint32_t slot, std::size_t length);
   PeerLink& link_named(std::uint64_t name) { return links_.try_emplace(name, *this).first->second; }
 
@@ -80,8 +89,10 @@ class PeerLane final : public Lane {
   std::unordered_map<std::uint64_t, PeerLink> links_;
   Inbox inbox_;
   Pool<Request> requests_;
+  FramedTransfers framed_;
   ScratchBuffer drain_;  // Receives the data that comes for canceled transfers.
   std::uint32_t posted_ = 0;
+  std::uint32_t direct_receives_left_;
   std::uint64_t last_tag_ = 0;
 };
 
