@@ -5,7 +5,6 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -20,10 +19,15 @@
 namespace sharp::prov {
 namespace {
 
-// The order must not depend on the hints, or ranks that ask for different things could not talk.
-// 1.17's tcp has no RDM endpoint. Its net has, but stops reading a connection at a message that the
-// application has not yet asked for, and so at the collectives behind it.
-constexpr std::array kDefaultProviders = {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "net"};
+// 1.17's tcp has no RDM endpoint. Its net has, and is the faster there, but stops reading a
+// connection at a message that the application has not yet asked for, and so at the collectives
+// behind it.
+std::vector<std::string> default_providers(const fi_info& hints) {
+  const bool only_collectives =
+      (hints.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED)) == FI_COLLECTIVE;
+  if (only_collectives) return {"verbs;ofi_rxm", "tcp", "net", "tcp;ofi_rxm"};
+  return {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "net"};
+}
 
 bool same_host_address(const sockaddr& a, const void* b) {
   if (a.sa_family != load<sa_family_t>(b)) return false;
@@ -72,7 +76,7 @@ std::uint64_t place_of(const fi_info& entry) {
 std::optional<InnerMatch> search(const Settings& settings, const Location& where,
                                  const fi_info& hints) {
   const InfoPtr inner_hints = make_inner_hints(hints);
-  std::vector<std::string> names(kDefaultProviders.begin(), kDefaultProviders.end());
+  std::vector<std::string> names = default_providers(hints);
   if (!settings.peer_provider.empty()) names = {settings.peer_provider};
 
   for (const std::string& name : names) {

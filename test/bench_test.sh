@@ -23,6 +23,9 @@ expect_json() {
   expect 0 '^true$' jq "$filter" <(timeout -k 5 120 "$@" --json)
 }
 
+# 1.17's net leaks a fi_info for each endpoint.
+export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
+
 quick=(--batches 2 --iterations 3)
 
 expect 0 '^1048576 +[0-9.]+ +[0-9.]+ +[a-z-]+ +shm *$' "$bench" allreduce -n 4 --max-size 1m "${quick[@]}"

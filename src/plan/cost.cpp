@@ -7,8 +7,8 @@ namespace sharp {
 namespace {
 
 constexpr std::uint64_t kPicosecondsPerNanosecond = 1000;
-// Reading one byte of one operand, or writing one byte of a result, in this core's cache.
-constexpr std::uint64_t kLocalBytePs = 8;
+// For each byte of each operand of a reduction, some of which another core has just written.
+constexpr std::uint64_t kOperandBytePs = 40;
 
 struct Cost {
   std::uint64_t work = 0;     // Adds up over chunks.
@@ -49,7 +49,9 @@ class ChunkCost {
           }
           break;
         case Action::wait: cost.latency += std::exchange(round_latency_, 0); break;
-        case Action::reduce: cost.work += std::exchange(operands, 1) * bytes * kLocalBytePs; break;
+        case Action::reduce:
+          cost.work += std::exchange(operands, 1) * bytes * kOperandBytePs;
+          break;
         case Action::loop: break;
       }
     }

@@ -60,6 +60,12 @@ TEST_CASE("only the primary capabilities that were asked for are granted", "[inf
   CHECK((query_caps(FI_COLLECTIVE | FI_REMOTE_COMM)->caps & FI_REMOTE_COMM) != 0);
 }
 
+TEST_CASE("an endpoint for collectives alone runs straight on TCP", "[info]") {
+  CHECK(query_caps(FI_COLLECTIVE)->ep_attr->protocol != FI_PROTO_RXM);
+  CHECK((query_caps(FI_COLLECTIVE | FI_MSG)->ep_attr->protocol == FI_PROTO_RXM) ==
+        (fi_version() < FI_VERSION(1, 18)));
+}
+
 TEST_CASE("hints that can be met are", "[info]") {
   const Info info = query([](fi_info& hints) {
     hints.caps = FI_TAGGED | FI_COLLECTIVE;

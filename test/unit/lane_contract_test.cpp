@@ -45,6 +45,7 @@ struct PeerRigOn {
   }
   void progress(std::size_t end) { owners[end].progress(); }
 
+  IgnoreLeaks of_net;
   std::array<PlainOwner, 3> owners{PlainOwner(0, kOnRxm), PlainOwner(1, kOnRxm),
                                    PlainOwner(2, kOnRxm)};
 };

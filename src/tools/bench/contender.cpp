@@ -13,7 +13,9 @@ using tools::check;
 Contender::Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous)
     : provider_(provider),
       timeout_(options.timeout),
-      client_({.provider = provider, .node = rendezvous.loopback_address()}) {
+      client_({.provider = provider,
+               .node = rendezvous.loopback_address(),
+               .caps = provider == "sharp" ? FI_COLLECTIVE : FI_MSG | FI_COLLECTIVE}) {
   for (const tools::Name& name : rendezvous.share(client_.name())) client_.insert(name);
   // A range, because the built-in collectives of 1.17 cannot start from an empty set.
   fi_av_set_attr everybody{};
