@@ -40,6 +40,15 @@ fmt = dependency('fmt', version: '>=9', include_type: 'system')
 highway = dependency('libhwy', version: '>=1.0', include_type: 'system')
 threads = dependency('threads')
 
+# Both are loaded at run time, so only their headers are used.
+verbs = dependency('libibverbs', required: get_option('verbs'), include_type: 'system')
+ucx = dependency('ucx', version: '>=1.13', required: get_option('ucx'), include_type: 'system')
+add_project_arguments(
+  '-DSHARP_HAVE_VERBS=@0@'.format(verbs.found().to_int()),
+  '-DSHARP_HAVE_UCX=@0@'.format(ucx.found().to_int()),
+  language: 'cpp',
+)
+
 # GCC finds an overflow that is not there in {fmt} 9, at link time, when it no longer knows that the
 # code came from a system header.
 if cpp.get_id() == 'gcc' and fmt.version().version_compare('<10') and get_option('b_lto')
@@ -58,4 +67,4 @@ subdir('test')
 install_headers('include/sharp/ext.h', subdir: 'sharp')
 install_data('docs/fi_sharp.md', install_dir: get_option('datadir') / 'doc/sharp')
 
-summary({'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')
+summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

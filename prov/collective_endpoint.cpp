@@ -86,7 +86,8 @@ CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::ui
       reports_every_success_(!owner_.selective_completion ||
                              (info.tx_attr->op_flags & FI_COMPLETION) != 0),
       peer_lane_(peer_lane.get()),
-      engine_(platform, settings, Lanes(platform, settings, std::move(peer_lane)), *this) {
+      engine_(platform, settings,
+              Lanes(platform, settings, *owner_.stable_memory, std::move(peer_lane)), *this) {
   fid.fclass = FI_CLASS_EP;
 }
 

@@ -31,6 +31,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
     fid_peer_cq* cq;
     std::shared_ptr<DomainLock> lock;
     bool selective_completion;
+    StableMemory* stable_memory;
   };
 
   // `info` must have the mode FI_PEER_TRANSFER. Throws Refusal.

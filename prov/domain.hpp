@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "engine/settings.hpp"
+#include "lane/stable_memory.hpp"
 #include "prov/fabric.hpp"
 #include "prov/ownership.hpp"
 
@@ -33,6 +34,7 @@ class Domain : public fid_domain, public Shared {
   const std::shared_ptr<DomainLock>& lock() const { return lock_; }
   // Those of the open memory regions.
   std::unordered_set<std::uint64_t>& keys() { return keys_; }
+  StableMemory& stable_memory() { return stable_memory_; }
 
  private:
   Use<Fabric> fabric_;
@@ -41,6 +43,7 @@ class Domain : public fid_domain, public Shared {
   Owned<fid_fabric> inner_fabric_;
   Owned<fid_domain> inner_domain_;
   std::unordered_set<std::uint64_t> keys_;
+  StableMemory stable_memory_;
 };
 
 }  // namespace sharp::prov

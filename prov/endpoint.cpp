@@ -55,6 +55,7 @@ Endpoint::~Endpoint() {
 
 int Endpoint::close() {
   if (peer_ && peer_->announce_closing()) linger();
+  if (peer_) peer_->engine().close_lanes();
   delete this;
   return 0;
 }
@@ -139,7 +140,7 @@ void Endpoint::enable() {
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
     const CollectiveEndpoint::Owner owner{av_.get(), &transmit_cq_->as_peer(), domain_->lock(),
-                                          transmit_flags_ != 0};
+                                          transmit_flags_ != 0, &domain_->stable_memory()};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     outlets_.peer = peer_.get();

@@ -15,6 +15,13 @@ Endpoint& endpoint_of(fid_ep* handle, const char* call) {
   return object_of<Endpoint>(handle);
 }
 
+LaneKind lane_named(const char* lane, const char* call) {
+  require_argument(lane, call, "lane");
+  const std::optional<LaneKind> kind = find_lane(lane);
+  if (!kind) refuse(FI_EINVAL, "{}: there is no lane \"{}\"", call, lane);
+  return *kind;
+}
+
 int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes,
                sharp_choice* choice) {
   constexpr const char* kCall = "sharp_ops_ep.choice";
@@ -33,16 +40,33 @@ int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::
 int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
   constexpr const char* kCall = "sharp_ops_ep.traffic";
   Endpoint& endpoint = endpoint_of(handle, kCall);
-  require_argument(lane, kCall, "lane");
   require_argument(traffic, kCall, "traffic");
-  const std::optional<LaneKind> kind = find_lane(lane);
-  if (!kind) refuse(FI_EINVAL, "{}: there is no lane \"{}\"", kCall, lane);
+  const LaneKind kind = lane_named(lane, kCall);
 
   const std::scoped_lock lock(endpoint.mutex());
   const Tracer& tracer = endpoint.collectives(kCall).engine().tracer();
-  const Traffic sent = tracer.traffic(*kind, Direction::send);
-  const Traffic received = tracer.traffic(*kind, Direction::receive);
+  const Traffic sent = tracer.traffic(kind, Direction::send);
+  const Traffic received = tracer.traffic(kind, Direction::receive);
   *traffic = {sent.transfers, sent.bytes, received.transfers, received.bytes};
+  return 0;
+}
+
+int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
+  constexpr const char* kCall = "sharp_ops_ep.lane_state";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(state, kCall, "state");
+  const LaneKind kind = lane_named(lane, kCall);
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
+  const bool is_on = lanes.find(kind) != nullptr;
+  const LaneCounters counts = is_on ? lanes[kind].counters() : LaneCounters{};
+  *state = {is_on ? nullptr : lanes.why_off(kind).c_str(),
+            counts.connections,
+            counts.evictions,
+            counts.failures,
+            counts.registrations,
+            counts.copied_bytes};
   return 0;
 }
 
@@ -50,7 +74,7 @@ int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
 
 sharp_ops_ep* extension_ops() {
   static constinit sharp_ops_ep table{sizeof(sharp_ops_ep), Function<get_choice>::call,
-                                      Function<get_traffic>::call};
+                                      Function<get_traffic>::call, Function<get_lane_state>::call};
   return &table;
 }
 

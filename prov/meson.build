@@ -38,7 +38,8 @@ provider = shared_library(
   'sharp-fi',
   link_whole: prov_objects,
   dependencies: core_dep,
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  # It is never unloaded, since UCX's memory hooks may point into it.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
   link_depends: 'exports.map',
   install: true,
   install_dir: provider_dir,

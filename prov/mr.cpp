@@ -66,6 +66,8 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
   }
   for (const iovec& buffer : std::span(attr.mr_iov, attr.iov_count)) {
     if (buffer.iov_len > 0) require_argument(buffer.iov_base, "fi_mr_reg", "the buffer");
+    promises_.emplace_back(domain.stable_memory(),
+                           Bytes(static_cast<const std::byte*>(buffer.iov_base), buffer.iov_len));
   }
   if (holds_key_ && !domain.keys().insert(attr.requested_key).second) {
     refuse(FI_ENOKEY, "fi_mr_reg: key {:#x} is in use", attr.requested_key);

@@ -3,13 +3,14 @@
 #include <rdma/fi_domain.h>
 
 #include <cstdint>
+#include <list>
 
 #include "prov/domain.hpp"
 
 namespace sharp::prov {
 
-// No lane needs buffers registered and nothing offers remote access, so a region pins nothing and
-// is not passed to the inner provider. It is checked, holds its key and keeps its domain open.
+// A promise that some memory stays mapped, which lets the verbs lane register it on first use and
+// keep it so. Nothing offers the application remote access, so the inner provider is not told.
 class MemoryRegion : public fid_mr, Pinned {
  public:
   using Handle = fid_mr;
@@ -25,6 +26,7 @@ class MemoryRegion : public fid_mr, Pinned {
  private:
   Use<Domain> domain_;
   bool holds_key_;
+  std::list<StableMemory::Promise> promises_;
 };
 
 }  // namespace sharp::prov

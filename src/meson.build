@@ -1,5 +1,27 @@
 core_includes = include_directories('.')
-core_dependencies = [libfabric, fmt, highway, threads]
+core_dependencies = [libfabric, fmt, highway, threads, dependency('dl')]
+
+optional_lanes = []
+if verbs.found()
+  core_dependencies += verbs.partial_dependency(compile_args: true, includes: true)
+  optional_lanes += files(
+    'lane/verbs/connection.cpp',
+    'lane/verbs/connection_pool.cpp',
+    'lane/verbs/exposures.cpp',
+    'lane/verbs/ports.cpp',
+    'lane/verbs/rail.cpp',
+    'lane/verbs/registry.cpp',
+    'lane/verbs/send_queue.cpp',
+    'lane/verbs/system_verbs.cpp',
+    'lane/verbs/unmap_log.cpp',
+    'lane/verbs/verbs_lane.cpp',
+    'lane/verbs/verbs_link.cpp',
+  )
+endif
+if ucx.found()
+  core_dependencies += ucx.partial_dependency(compile_args: true, includes: true)
+  optional_lanes += files('lane/ucx/ucx_lane.cpp')
+endif
 
 core = static_library(
   'sharp-core',
@@ -32,9 +54,11 @@ core = static_library(
   'lane/shm/shm_lane.cpp',
   'lane/shm/shm_link.cpp',
   'lane/shm/slot_pool.cpp',
+  'lane/tagged/tagged_lane.cpp',
   'plan/cost.cpp',
   'plan/shape.cpp',
   'plan/verifier.cpp',
+  optional_lanes,
   cpp_args: strict_warnings,
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',

@@ -40,6 +40,10 @@ expect_json '.ranks == 3 and (.results | map([.size, .algorithm, .lane, .calls])
 expect_json '.results[0].against.correct and .results[0].against.speedup > 0 and .results[1].against == null' \
   "$bench" allreduce -s 4k,32k --against 'tcp;ofi_rxm' "${quick[@]}"
 
+if [[ -v SHARP_TEST_UCX ]]; then
+  expect 0 "uses UCX $SHARP_TEST_UCX" env FI_SHARP_LANES=ucx FI_LOG_LEVEL=info "$bench" allreduce -s 1m "${quick[@]}"
+fi
+
 # A wrong result must not go unnoticed.
 expect 1 'WRONG RESULT at element 249 of a 1000-byte' \
   env LD_PRELOAD="$corrupter" ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0" "$bench" allreduce -s 1000
@@ -63,4 +67,4 @@ expect 1 'HOST:PORT' "$bench" allreduce --rendezvous 127.0.0.1 --rank 0 -n 2
 expect 1 'rank 1 has not come' "$bench" allreduce --rendezvous 127.0.0.1:0 --rank 0 -n 2 --timeout 0.1
 expect 1 'collectives on "nonesuch"' "$bench" allreduce --against nonesuch
 expect 1 'FI_SHARP_LANES="smh" is not valid' env FI_SHARP_LANES=smh "$bench" allreduce
-expect 1 'verbs is off' env FI_SHARP_LANES=verbs "$bench" allreduce
+expect 1 'verbs is off' env FI_SHARP_LANES=verbs FI_SHARP_VERBS_PORTS=nonesuch "$bench" allreduce

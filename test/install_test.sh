@@ -10,6 +10,7 @@ header=$(find "$root" -path '*/sharp/ext.h')
 
 set -x
 [[ $(nm --dynamic --defined-only --format=just-symbols "$provider") == fi_prov_ini ]]
+[[ $(readelf --dynamic "$provider") != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
 read -ra flags <<<"$(pkg-config --cflags libfabric)"
 cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
 env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'

@@ -36,6 +36,7 @@ unit_tests = executable(
   'unit/settings_test.cpp',
   'unit/shm_lane_test.cpp',
   'unit/verifier_test.cpp',
+  verbs.found() ? ['support/fake_verbs.cpp', 'unit/verbs_test.cpp'] : [],
   dependencies: [support_dep, prov_dep],
   override_options: test_options,
 )
@@ -51,6 +52,7 @@ api_tests = executable(
   'api/objects_test.cpp',
   'api/point_to_point_test.cpp',
   'api/processes_test.cpp',
+  'api/rdma_test.cpp',
   'api/steady_state_test.cpp',
   'support/allocations.cpp',
   'support/world.cpp',
@@ -74,14 +76,21 @@ foreach other : get_option('test_libfabrics')
   suites += {'libfabric-' + release: {'SHARP_TEST_LIBFABRIC': release, 'LD_LIBRARY_PATH': other.split('=')[1]}}
 endforeach
 
+foreach other : get_option('test_ucx')
+  release = other.split('=')[0]
+  suites += {'ucx-' + release: suites['system'] + {'SHARP_TEST_UCX': release, 'LD_LIBRARY_PATH': other.split('=')[1]}}
+endforeach
+on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
+selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
+
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': provider}
-  provided = library + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir, 'FI_SHARP_IFACE': 'lo'}
+  provided = library + selected
 
   foreach tag : ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state']
     test(tag, api_tests, args: '[' + tag + ']', env: provided, kwargs: common)
   endforeach
-  test('lanes', unit_tests, args: '[lanes]', env: library, kwargs: common)
+  test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
   if have_tools and jq.found()
     test('sharp-bench', files('bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
   endif
@@ -94,4 +103,16 @@ if run_command('id', '-u', check: true).stdout().strip() == '0'
 endif
 if have_tools
   test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, bench], kwargs: common)
+endif
+
+# On this machine's RDMA devices if it has any, and on emulated ones.
+if verbs.found() and ucx.found() and have_tools and jq.found()
+  rdma_test = find_program('rdma_test.sh')
+  common = {'suite': 'rdma', 'timeout': 600, 'env': selected, 'depends': provider, 'is_parallel': false}
+  if run_command('sh', '-c', 'ls /sys/class/infiniband/*/ports', check: false).returncode() == 0
+    test('devices', rdma_test, args: [unit_tests, api_tests, bench], kwargs: common)
+  endif
+  if find_program('qemu-system-x86_64', required: get_option('guest')).found()
+    test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, '--guest'], kwargs: common)
+  endif
 endif

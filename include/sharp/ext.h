@@ -36,6 +36,16 @@ struct sharp_traffic {
   uint64_t received_bytes;
 };
 
+/* The counters are those of the verbs lane, and zero for the others. */
+struct sharp_lane_state {
+  const char* why_off; /* Null if the lane is on. It lasts as long as the endpoint. */
+  uint64_t connections;
+  uint64_t evictions;
+  uint64_t failures;
+  uint64_t registrations;
+  uint64_t copied_bytes; /* Payload that the processor has copied, but for the shortest messages. */
+};
+
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
   size_t size;
@@ -46,6 +56,7 @@ struct sharp_ops_ep {
 
   /* `lane` is "self" or a name that FI_SHARP_LANES takes. */
   int (*traffic)(struct fid_ep* ep, const char* lane, struct sharp_traffic* traffic);
+  int (*lane_state)(struct fid_ep* ep, const char* lane, struct sharp_lane_state* state);
 };
 
 #ifdef __cplusplus

@@ -4,8 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/bytes.hpp"
-
 namespace sharp {
 
 // Recycles objects, which keep their address and whatever state they were returned in. It
@@ -45,22 +43,6 @@ class Pool {
 
   std::vector<std::unique_ptr<T>> all_;
   std::vector<T*> free_;
-};
-
-// A buffer to keep in a Pool: it grows to the largest size asked of it, and stays there.
-class ScratchBuffer {
- public:
-  MutableBytes reserve(std::size_t size) {
-    if (size > capacity_) {
-      storage_ = allocate_storage(size);
-      capacity_ = size;
-    }
-    return {storage_.get(), size};
-  }
-
- private:
-  Storage storage_;
-  std::size_t capacity_ = 0;
 };
 
 }  // namespace sharp

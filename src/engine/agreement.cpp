@@ -49,7 +49,8 @@ LaneKind first_usable(const Services& services, std::span<const Card> cards,
 }  // namespace
 
 Card make_card(const Services& services, GroupId group) {
-  Card card{.group = group, .host = services.host};
+  Card card{
+      .group = group, .host = services.host, .verbs_threshold = services.settings->verbs_threshold};
 
   Digest lanes;
   for (const LaneKind kind : services.settings->lanes) lanes.add(index(kind));
@@ -73,6 +74,7 @@ void check_cards(std::span<const Card> cards) {
   require_same(cards, &Card::wire_version, "the release of sharp");
   require_same(cards, &Card::lanes_setting, "FI_SHARP_LANES");
   require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO");
+  require_same(cards, &Card::verbs_threshold, "FI_SHARP_VERBS_THRESHOLD");
 }
 
 LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape,

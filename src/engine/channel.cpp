@@ -15,6 +15,13 @@ Tier eager_tier(std::size_t size) {
   throw Error(status, "the {} lane to rank {} reports: {}", name(lane), peer, describe(status));
 }
 
+bool accepted(Status status, const Link& via, Rank peer) {
+  if (status != Status::ok && status != Status::again) [[unlikely]] {
+    throw_lane_failure(status, peer, via.kind());
+  }
+  return status == Status::ok;
+}
+
 }  // namespace
 
 [[gnu::noinline]] void discard(Message& message) {
@@ -29,8 +36,8 @@ void Channel::open(std::uint64_t identity, Rank rank, std::span<const Route> rou
   rank_ = rank;
   members_.reserve(routes.size());
   for (const Route& route : routes) {
-    const std::size_t eager_limit = (*board_->lanes)[route.link->kind()].costs().eager_limit;
-    members_.push_back({route.link, route.group, static_cast<std::uint32_t>(eager_limit)});
+    members_.push_back(
+        {route.link, route.short_link, route.group, static_cast<std::uint32_t>(route.short_below)});
   }
 }
 
@@ -47,7 +54,9 @@ void Channel::deliver(Message& message) {
   const Envelope envelope = Envelope::of(message);
   const Rank source = envelope.source();
   const bool is_open = !members_.empty();
-  const bool from_member = source < members_.size() && members_[source].link == message.from;
+  const bool from_member =
+      source < members_.size() &&
+      (members_[source].link == message.from || members_[source].short_link == message.from);
   if (from_member) add_credits(envelope);
   if (closed_ || (is_open && !from_member) || envelope.kind() == MessageKind::credit) {
     discard(message);
@@ -85,7 +94,8 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
     if (flow.credits == 0) return false;
     novelty = Payload::fresh;
   }
-  if (!accepted(post(to, stream, MessageKind::data, payload, novelty, completion), to)) {
+  if (!post(link(to, payload.size()), to, stream, MessageKind::data, payload, novelty,
+            completion)) {
     return false;
   }
   --flow.credits;
@@ -101,12 +111,13 @@ bool Channel::expect(Rank from, StreamIndex stream, Completion& completion) {
   if (members_[from].flows[stream].owed < kWindow) [[likely]] {
     return true;
   }
-  return accepted(post(from, stream, MessageKind::credit, {}, Payload::fresh, completion), from);
+  return post(link(from, 0), from, stream, MessageKind::credit, {}, Payload::fresh, completion);
 }
 
 bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
   Flow& flow = members_[from].flows[stream];
-  if (!take(from, Envelope::route(from, stream, MessageKind::data, flow.received), size, message)) {
+  if (!take(link(from, size), from, Envelope::route(from, stream, MessageKind::data, flow.received),
+            size, message)) {
     return false;
   }
   ++flow.received;
@@ -116,26 +127,28 @@ bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& 
 }
 
 bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket) {
-  return accepted(members_[from].link->expose(buffer, completion, ticket), from);
+  Link& via = link(from, buffer.size());
+  return accepted(via.expose(buffer, completion, ticket), via, from);
 }
 
 // A ticket needs no credit: a flow has one receive open at most.
-bool Channel::announce(Rank from, StreamIndex stream, const Ticket& ticket,
+bool Channel::announce(Rank from, StreamIndex stream, std::size_t size, const Ticket& ticket,
                        Completion& completion) {
-  return accepted(
-      post(from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh, completion), from);
+  return post(link(from, size), from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh,
+              completion);
 }
 
 [[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size,
                                            const Completion& completion) {
   if (completion.pending > 0 && completion.status == Status::ok) return false;
   record(from, Direction::receive, Tier::zcopy, size, completion.status);
-  return accepted(completion.status, from);
+  return accepted(completion.status, link(from, size), from);
 }
 
-bool Channel::take_ticket(Rank to, StreamIndex stream, Ticket& ticket) {
+bool Channel::take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket& ticket) {
   Message message;
-  if (!take(to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket, message)) {
+  if (!take(link(to, size), to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket,
+            message)) {
     return false;
   }
   ticket = load<Ticket>(message.payload().data());
@@ -144,7 +157,8 @@ bool Channel::take_ticket(Rank to, StreamIndex stream, Ticket& ticket) {
 }
 
 bool Channel::put(Rank to, const Ticket& ticket, Bytes data, Completion& completion) {
-  if (!accepted(members_[to].link->put(ticket, data, completion), to)) return false;
+  Link& via = link(to, data.size());
+  if (!accepted(via.put(ticket, data, completion), via, to)) return false;
   record(to, Direction::send, Tier::zcopy, data.size());
   return true;
 }
@@ -153,24 +167,23 @@ void Channel::cancel(Completion& completion) {
   if (completion.pending > 0) board_->lanes->for_each([&](Lane& lane) { lane.cancel(completion); });
 }
 
-Status Channel::post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty,
-                     Completion& completion) {
+bool Channel::post(Link& via, Rank to, StreamIndex stream, MessageKind kind, Bytes payload,
+                   Payload novelty, Completion& completion) {
   Member& member = members_[to];
   Flow& flow = member.flows[stream];
   const std::uint32_t route =
       Envelope::route(rank_, stream, kind, kind == MessageKind::data ? flow.sent : 0);
   const Envelope envelope{signature_, member.group, Envelope::with_credits(route, flow.owed)};
-  const Status status = member.link->send(envelope.header(), payload, novelty, completion);
-  if (status == Status::ok) flow.owed = 0;
-  return status;
+  if (!accepted(via.send(envelope.header(), payload, novelty, completion), via, to)) return false;
+  flow.owed = 0;
+  return true;
 }
 
 // On success `message` has to be released; otherwise it holds nothing.
-bool Channel::take(Rank from, std::uint32_t route, std::size_t size, Message& message) {
-  Link& link = *members_[from].link;
-  if (parcels_ == nullptr || !take_parcel(link, route, message)) {
+bool Channel::take(Link& via, Rank from, std::uint32_t route, std::size_t size, Message& message) {
+  if (parcels_ == nullptr || !take_parcel(via, route, message)) {
     while (true) {
-      if (!link.receive(message)) return false;
+      if (!via.receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
       if (envelope.group == id_ && envelope.route() == route) [[likely]] {
         add_credits(envelope);
@@ -211,18 +224,11 @@ void Channel::add_credits(const Envelope& envelope) {
 
 void Channel::record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status) {
   ++activity_;
-  const LaneKind lane = members_[peer].link->kind();
+  const LaneKind lane = link(peer, bytes).kind();
   board_->tracer.record(lane, direction, bytes, [&] {
     return Transfer{identity_, sequence_, algorithm_, bytes,     rank_,
                     peer,      lane,      tier,       direction, status};
   });
-}
-
-bool Channel::accepted(Status status, Rank peer) const {
-  if (status != Status::ok && status != Status::again) [[unlikely]] {
-    throw_lane_failure(status, peer, members_[peer].link->kind());
-  }
-  return status == Status::ok;
 }
 
 }  // namespace sharp

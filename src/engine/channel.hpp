@@ -40,6 +40,9 @@ class Channel : Pinned {
   struct Route {
     Link* link;
     GroupId group;  // The member's own number for this group.
+    // Carries the messages below `short_below` bytes, if they take another lane than the rest.
+    Link* short_link = nullptr;
+    std::size_t short_below = 0;
   };
 
   Channel(Switchboard& board, GroupId id) : board_(&board), id_(id) {}
@@ -60,9 +63,11 @@ class Channel : Pinned {
     if (parcels_ != nullptr) check_parcels();
   }
 
-  bool is_eager(Rank peer, std::size_t size) const { return size <= members_[peer].eager_limit; }
-  bool same_lane(Rank a, Rank b) const {
-    return members_[a].link->kind() == members_[b].link->kind();
+  bool is_eager(Rank peer, std::size_t size) const {
+    return size <= (*board_->lanes)[link(peer, size).kind()].costs().eager_limit;
+  }
+  bool same_lane(Rank a, Rank b, std::size_t size) const {
+    return link(a, size).kind() == link(b, size).kind();
   }
 
   // Eager transfers. The receiver expects each message before it blocks on anything else.
@@ -73,11 +78,13 @@ class Channel : Pinned {
   // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
   // ticket and puts the data.
   bool expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket);
-  bool announce(Rank from, StreamIndex stream, const Ticket& ticket, Completion& completion);
+  bool announce(Rank from, StreamIndex stream, std::size_t size, const Ticket& ticket,
+                Completion& completion);
   bool has_landed(Rank from, std::size_t size, const Completion& completion);
-  bool take_ticket(Rank to, StreamIndex stream, Ticket& ticket);
+  bool take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket& ticket);
   bool put(Rank to, const Ticket& ticket, Bytes data, Completion& completion);
-  void decline(Rank to, const Ticket& ticket) { members_[to].link->decline(ticket); }
+  void decline(Rank to, std::size_t size, const Ticket& ticket) { link(to, size).decline(ticket); }
+  StableMemory& stable_memory() const { return board_->lanes->stable_memory(); }
 
   void cancel(Completion& completion);
 
@@ -99,20 +106,26 @@ class Channel : Pinned {
 
   struct Member {
     Link* link;
+    Link* short_link;
     GroupId group;
-    std::uint32_t eager_limit;
+    std::uint32_t short_below;
     std::array<Flow, kStreams> flows{};
   };
 
-  Status post(Rank to, StreamIndex stream, MessageKind kind, Bytes payload, Payload novelty,
-              Completion& completion);
-  bool take(Rank from, std::uint32_t route, std::size_t size, Message& message);
+  // A ticket takes the link of the data that it is for.
+  Link& link(Rank peer, std::size_t size) const {
+    const Member& member = members_[peer];
+    return *(size < member.short_below ? member.short_link : member.link);
+  }
+
+  bool post(Link& via, Rank to, StreamIndex stream, MessageKind kind, Bytes payload,
+            Payload novelty, Completion& completion);
+  bool take(Link& via, Rank from, std::uint32_t route, std::size_t size, Message& message);
   bool take_parcel(const Link& from, std::uint32_t route, Message& message);
   void add_credits(const Envelope& envelope);
   void check_parcels();
   void record(Rank peer, Direction direction, Tier tier, std::size_t bytes,
               Status status = Status::ok);
-  bool accepted(Status status, Rank peer) const;
 
   Switchboard* board_;
   std::vector<Member> members_;

@@ -14,8 +14,9 @@ std::uint64_t host_of(Platform& platform, const Settings& settings) {
       .value();
 }
 
+// The other network lanes make their connections over it.
 std::size_t uses_setup_lane(const Group& group) {
-  return group.lanes().local == LaneKind::peer || group.lanes().remote == LaneKind::peer ? 1 : 0;
+  return is_network(group.lanes().local) || is_network(group.lanes().remote) ? 1 : 0;
 }
 
 }  // namespace
@@ -26,7 +27,7 @@ Engine::Engine(Platform& platform, Settings settings, Lanes lanes, Listener& lis
       services_{&platform, &settings_, &listener, host_of(platform, settings_), {&lanes_, this}},
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())) {
-  lanes_.setup().poll(*this);  // Posts its receives.
+  lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
 }
 
 Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context) {
@@ -95,7 +96,12 @@ bool Engine::submit(Group& group, const Request& request, void* context, bool re
 }
 
 Activity Engine::progress(bool overdue) {
-  bool moved = lanes_.setup().poll(*this);
+  bool moved = false;
+  if (waits_on_setup_lane()) {
+    for (const LaneKind kind : {LaneKind::peer, LaneKind::verbs, LaneKind::ucx}) {
+      if (Lane* lane = lanes_.find(kind)) moved |= lane->poll(*this);
+    }
+  }
   if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
     tick();
   }
@@ -107,7 +113,12 @@ Activity Engine::progress(bool overdue) {
 
 [[gnu::noinline]] void Engine::deliver(Message& message) {
   const Envelope envelope = Envelope::of(message);
-  if (envelope.group == kNoGroup) {
+  if (envelope.is_for_lane()) {
+    if (Lane* lane = lanes_.find(static_cast<LaneKind>(envelope.source()))) {
+      lane->on_control(*message.from, message.payload());
+    }
+    message.release();
+  } else if (envelope.group == kNoGroup) {
     mail_.deliver(message);
   } else if (const auto entry = groups_.find(envelope.group); entry != groups_.end()) {
     entry->second.group->deliver(message);

@@ -39,6 +39,11 @@ class Engine final : MessageSink {
   // case the other members hear of it only if progress goes on for a while.
   bool announce_closing();
 
+  // The last call before the set-up lane goes.
+  void close_lanes() {
+    lanes_.for_each([](Lane& lane) { lane.announce_closing(); });
+  }
+
   // For an open group and a valid request. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
 

@@ -5,6 +5,7 @@
 
 #include "lane/message.hpp"
 #include "plan/shape.hpp"
+#include "trace/transfer.hpp"
 
 namespace sharp {
 
@@ -25,7 +26,7 @@ enum class MessageKind : std::uint8_t {
   data,     // A step's payload.
   ready,    // The Ticket for a step's payload that is too long for that.
   credit,   // Nothing but the envelope's credits.
-  control,  // Part of a join if it is for kNoGroup; otherwise a FailureNotice.
+  control,  // A FailureNotice; or for kNoGroup, part of a join or a lane's own set-up.
 };
 
 // The collective that a message belongs to:
@@ -69,6 +70,12 @@ struct Envelope {
   StreamIndex stream() const { return bits >> 20 & 3; }
   MessageKind kind() const { return static_cast<MessageKind>(bits >> 22 & 3); }
   std::uint8_t credits() const { return static_cast<std::uint8_t>(bits >> 28); }
+
+  // A lane's own messages have the lane in place of the rank, and a stream that joins do not use.
+  static Envelope for_lane(LaneKind lane) {
+    return {0, kNoGroup, route(static_cast<Rank>(lane), 1, MessageKind::control)};
+  }
+  bool is_for_lane() const { return group == kNoGroup && stream() == 1 && source() < kLaneKinds; }
 
   static Envelope of(const Message& message) { return std::bit_cast<Envelope>(message.header); }
   Header header() const { return std::bit_cast<Header>(*this); }

@@ -122,7 +122,14 @@ void Join::take_up_links() {
   for (Rank rank = 0; rank < exchange_.size(); ++rank) {
     Lane& lane = lane_to(rank);
     try {
-      membership_.routes.push_back({&lane.link(contact(rank)), cards_[rank].group});
+      Channel::Route route{&lane.link(contact(rank)), cards_[rank].group};
+      const Settings& settings = *services_->settings;
+      if (lane.kind() == LaneKind::verbs &&
+          std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
+        route.short_link = &exchange_.link(rank);
+        route.short_below = settings.verbs_threshold;
+      }
+      membership_.routes.push_back(route);
     } catch (const Error& error) {
       complain_of(lane.kind(), error);
       return;
@@ -199,7 +206,7 @@ Lane& Join::lane_to(Rank rank) const {
 
 Contact Join::contact(Rank rank) const {
   return {members_[rank].name, members_[rank].fabric_address,
-          cards_[rank].lane_addresses[index(lane_to(rank).kind())]};
+          cards_[rank].lane_addresses[index(lane_to(rank).kind())], &exchange_.link(rank)};
 }
 
 std::optional<Error> Join::check_clock(Time now, std::uint64_t activity) {

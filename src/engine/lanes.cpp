@@ -1,21 +1,67 @@
 #include "engine/lanes.hpp"
 
+#include "engine/envelope.hpp"
 #include "lane/self/self_lane.hpp"
 #include "lane/shm/shm_lane.hpp"
 
-namespace sharp {
+#if SHARP_HAVE_UCX
+#include "lane/ucx/ucx_lane.hpp"
+#endif
+#if SHARP_HAVE_VERBS
+#include "lane/verbs/verbs_lane.hpp"
+#endif
 
-Lanes::Lanes(Platform& platform, const Settings& settings, std::unique_ptr<Lane> setup) {
+namespace sharp {
+namespace {
+
+#if SHARP_HAVE_VERBS
+std::unique_ptr<Lane> open_verbs(Platform& platform, const Settings& settings,
+                                 StableMemory& stable) {
+  const auto find_log = [&platform]() -> const verbs::UnmapLog* {
+    try {
+      return &verbs::process_unmap_log();
+    } catch (const Error& error) {
+      platform.inform(fmt::format("the registration cache is off: {}", error.what()));
+      return nullptr;
+    }
+  };
+  const verbs::VerbsLane::Surroundings surroundings{&platform, &stable, find_log,
+                                                    Envelope::for_lane(LaneKind::verbs).header()};
+  return std::make_unique<verbs::VerbsLane>(verbs::load_verbs(), settings.verbs, surroundings);
+}
+#endif
+
+std::unique_ptr<Lane> open(LaneKind kind, Platform& platform,
+                           [[maybe_unused]] const Settings& settings,
+                           [[maybe_unused]] StableMemory& stable) {
+  if (kind == LaneKind::shm) return std::make_unique<shm::ShmLane>(platform);
+#if SHARP_HAVE_VERBS
+  if (kind == LaneKind::verbs) return open_verbs(platform, settings, stable);
+#endif
+#if SHARP_HAVE_UCX
+  if (kind == LaneKind::ucx) return make_ucx_lane(platform, Envelope::for_lane(kind).header());
+#endif
+  throw Error(Status::unsupported, "this build does not have it");
+}
+
+}  // namespace
+
+Lanes::Lanes(Platform& platform, const Settings& settings, StableMemory& stable,
+             std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given)
+    : stable_(&stable) {
   install(std::move(setup));
   install(make_self_lane());
-  why_off_.fill("this build does not have it");
+  if (given) install(std::move(given));
+  why_off_.fill("FI_SHARP_LANES does not list it");
 
   for (const LaneKind kind : settings.lanes) {
     try {
-      if (kind == LaneKind::shm) install(std::make_unique<shm::ShmLane>(platform));
+      if (find(kind) == nullptr) install(open(kind, platform, settings, stable));
     } catch (const Error& failure) {
       why_off_[index(kind)] = failure.what();
-      platform.warn(fmt::format("the {} lane is off: {}", name(kind), failure.what()));
+      const std::string text = fmt::format("the {} lane is off: {}", name(kind), failure.what());
+      // Most machines have no RDMA device, and need not be told so.
+      failure.status() == Status::unsupported ? platform.inform(text) : platform.warn(text);
     }
   }
 }

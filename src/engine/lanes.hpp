@@ -8,17 +8,19 @@
 #include "base/platform.hpp"
 #include "engine/settings.hpp"
 #include "lane/lane.hpp"
+#include "lane/stable_memory.hpp"
 
 namespace sharp {
 
 // The lanes of one endpoint, and why the missing ones are missing.
 class Lanes {
  public:
-  // `setup` takes the place of the peer lane. Opens the others that the settings list.
-  Lanes(Platform& platform, const Settings& settings, std::unique_ptr<Lane> setup);
+  // `setup` takes the place of the peer lane. Opens the others that the settings list, unless one
+  // is `given`.
+  Lanes(Platform& platform, const Settings& settings, StableMemory& stable,
+        std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given = nullptr);
 
-  // Replaces a lane before any group has used it.
-  void install(std::unique_ptr<Lane> lane) { lanes_[index(lane->kind())] = std::move(lane); }
+  StableMemory& stable_memory() const { return *stable_; }
 
   Lane* find(LaneKind kind) const { return lanes_[index(kind)].get(); }
   Lane& operator[](LaneKind kind) const { return *lanes_[index(kind)]; }
@@ -35,6 +37,9 @@ class Lanes {
   }
 
  private:
+  void install(std::unique_ptr<Lane> lane) { lanes_[index(lane->kind())] = std::move(lane); }
+
+  StableMemory* stable_;
   std::array<std::unique_ptr<Lane>, kLaneKinds> lanes_;
   std::array<std::string, kLaneKinds> why_off_;
 };

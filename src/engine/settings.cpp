@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <memory>
 
 #include "base/parse.hpp"
 
@@ -46,6 +48,32 @@ bool parse_timeout(std::string_view value, Settings& into) {
   const std::optional<Duration> timeout = parse_duration(value);
   if (timeout > Duration::zero()) into.timeout = timeout;
   return timeout.has_value();
+}
+
+template <class Number>
+bool parse_number(std::string_view text, Number min, Number max, Number& into) {
+  const char* end = std::to_address(text.end());
+  const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, into);
+  return error == std::errc() && rest == end && into >= min && into <= max;
+}
+
+bool parse_bytes(std::string_view value, std::size_t max, std::size_t& into) {
+  into = parse_size(value).value_or(SIZE_MAX);
+  return into <= max;
+}
+
+bool parse_ports(std::string_view value, Settings& into) {
+  for (const std::string& item : split(value, ',')) {
+    if (item.empty()) continue;
+    const std::vector<std::string> parts = split(item, ':');
+    verbs::PortName& name = into.verbs.ports.emplace_back(verbs::PortName{parts.front(), {}});
+    if (name.device.empty() || parts.size() > 2) return false;
+    if (parts.size() == 2 &&
+        !parse_number<std::uint8_t>(parts.back(), 1, UINT8_MAX, name.port.emplace())) {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool parse_range(std::string_view text, AlgorithmRule& rule) {
@@ -98,7 +126,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Network interface of the inner endpoint (default: the inner provider's first choice)",
      []() -> std::string { return "an interface or domain name, such as ib0 or lo"; },
      parse_text<&Settings::iface>},
-    {"lanes", "Lanes that may carry data between ranks, best first (default: shm,verbs,ucx,peer)",
+    {"lanes", "Lanes that may carry data between ranks, best first (default: shm,verbs,peer)",
      []() -> std::string { return "a list of shm, verbs, ucx and peer"; }, parse_lanes},
     {"host_id", "Overrides which ranks count as being on one host (default: detected)",
      []() -> std::string { return "any text"; }, parse_text<&Settings::host_id>},
@@ -108,6 +136,34 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"algo",
      "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
      algorithm_syntax, parse_algorithms},
+    {"max_connections", "Peers to which the verbs lane keeps a connection (default: 32)",
+     []() -> std::string { return "a number from 2 to 4096"; },
+     [](std::string_view value, Settings& into) {
+       return parse_number<std::size_t>(value, 2, 4096, into.verbs.max_connections);
+     }},
+    {"verbs_ports", "RDMA ports to use, four at most (default: the fastest active ones)",
+     []() -> std::string { return "a list of DEVICE[:PORT], such as mlx5_0:1,mlx5_1"; },
+     parse_ports},
+    {"verbs_gid", "GID index of those ports (default: RoCE v2 on IPv4, then on IPv6)",
+     []() -> std::string { return "a number from 0 to 255"; },
+     [](std::string_view value, Settings& into) {
+       return parse_number<std::uint8_t>(value, 0, UINT8_MAX, into.verbs.gid_index.emplace());
+     }},
+    {"verbs_threshold",
+     "Messages shorter than this stay on the peer lane, if that is listed (default: those up to "
+     "8k)",
+     []() -> std::string { return "a size up to 1g, such as 0 or 64k"; },
+     [](std::string_view value, Settings& into) {
+       return parse_bytes(value, 1024 * MiB, into.verbs_threshold);
+     }},
+    {"verbs_cache",
+     "Memory that stays registered although fi_mr_reg has not been called on it (default: 1g)",
+     []() -> std::string {
+       return "a size such as 256m, or 0 to stage such memory and install no memory hooks";
+     },
+     [](std::string_view value, Settings& into) {
+       return parse_bytes(value, SIZE_MAX - 1, into.verbs.cache_bytes);
+     }},
 });
 
 }  // namespace

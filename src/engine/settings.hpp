@@ -11,6 +11,7 @@
 #include "algo/algorithms.hpp"
 #include "base/platform.hpp"
 #include "engine/request.hpp"
+#include "lane/verbs/options.hpp"
 #include "trace/transfer.hpp"
 
 namespace sharp {
@@ -30,10 +31,15 @@ struct AlgorithmRule {
 struct Settings {
   std::string peer_provider;
   std::string iface;
-  std::vector<LaneKind> lanes{LaneKind::shm, LaneKind::verbs, LaneKind::ucx, LaneKind::peer};
+  // Not UCX, which installs memory hooks and takes long to start, unless it is asked for.
+  std::vector<LaneKind> lanes{LaneKind::shm, LaneKind::verbs, LaneKind::peer};
   std::string host_id;
   std::optional<Duration> timeout;
   std::vector<AlgorithmRule> algorithm_rules;
+  verbs::Options verbs;
+  // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in
+  // the pool only to save a little latency. Beyond it, RDMA saves the copies.
+  std::size_t verbs_threshold = 8 * KiB + 1;
 };
 
 struct Setting {

@@ -85,7 +85,7 @@ bool Stream::open(const Step& step) {
     receive.state = Receive::State::to_expose;
     if (receive.borrowed) {
       receive.scratch = &job_->scratch->take();
-      receive.target = receive.scratch->reserve(receive.size).data();
+      receive.target = receive.scratch->reserve(receive.size, channel.stable_memory()).data();
     }
   }
   if (receive.state == Receive::State::to_expose) {
@@ -95,7 +95,9 @@ bool Stream::open(const Step& step) {
     }
     receive.state = Receive::State::to_announce;
   }
-  if (!channel.announce(receive.from, index_, receive.ticket, receive.completion)) return false;
+  if (!channel.announce(receive.from, index_, receive.size, receive.ticket, receive.completion)) {
+    return false;
+  }
   receive.state = Receive::State::exposed;
   opening_ = false;
   return true;
@@ -111,8 +113,8 @@ bool Stream::send(const Step& step) {
        ++peers_served_) {
     const Rank to = peers[peers_served_];
     if (channel.is_eager(to, data.size())) {
-      const bool repeats =
-          peers_served_ > resumed_at && channel.same_lane(to, peers[peers_served_ - 1]);
+      const bool repeats = peers_served_ > resumed_at &&
+                           channel.same_lane(to, peers[peers_served_ - 1], data.size());
       if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh,
                         sends_)) {
         return false;
@@ -128,7 +130,7 @@ bool Stream::send(const Step& step) {
 [[gnu::noinline]] bool Stream::put(Rank to, Bytes data) {
   if (!ticket_) {
     Ticket ticket;
-    if (!job_->channel->take_ticket(to, index_, ticket)) return false;
+    if (!job_->channel->take_ticket(to, index_, data.size(), ticket)) return false;
     ticket_ = ticket;
   }
   if (!job_->channel->put(to, *ticket_, data, sends_)) return false;
@@ -192,7 +194,9 @@ void Stream::let_go(Receive& receive) const {
 
 void Stream::cancel() {
   Channel& channel = *job_->channel;
-  if (ticket_) channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], *ticket_);
+  if (ticket_) {
+    channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], extent().size, *ticket_);
+  }
   ticket_.reset();
   channel.cancel(sends_);
   for (Receive& receive : receives()) {

@@ -34,7 +34,7 @@ struct Completion {
 
 // The right to write once into a buffer that a receiver has exposed.
 struct Ticket {
-  std::array<std::uint64_t, 3> words;
+  std::array<std::uint64_t, 4> words;
 };
 
 // Tells a lane that the payload is that of the send just before, which it accepted, with no other
@@ -46,6 +46,7 @@ struct Contact {
   std::uint64_t name;            // Digest of its fabric name.
   std::uint64_t fabric_address;  // Its fi_addr_t in this endpoint's address vector.
   std::uint64_t lane_address;    // What its lane of the same kind gives as address().
+  Link* setup = nullptr;         // To it, on the set-up lane.
 };
 
 // Both directions between this endpoint and one other. It lives as long as its lane.
@@ -78,6 +79,15 @@ class Link : Pinned {
   LaneKind kind_;
 };
 
+// What a lane that has connections and registered memory has done.
+struct LaneCounters {
+  std::uint64_t connections = 0;
+  std::uint64_t evictions = 0;
+  std::uint64_t failures = 0;
+  std::uint64_t registrations = 0;
+  std::uint64_t copied_bytes = 0;  // Of payload beyond the short tier, by the processor.
+};
+
 class MessageSink : Pinned {
  public:
   virtual ~MessageSink() = default;
@@ -105,6 +115,12 @@ class Lane : Pinned {
   virtual Link& link(const Contact& peer) = 0;
   // Takes in offers. Keep calling it while a join is under way, or others may run out of room.
   virtual void accept_offers() {}
+
+  // A message from the same lane of another endpoint: see Courier.
+  virtual void on_control(Link& /*from*/, Bytes /*message*/) {}
+  // The last chance to send one.
+  virtual void announce_closing() {}
+  virtual LaneCounters counters() const { return {}; }
 
   // Hands over the messages that have arrived on any link. Returns whether there were any.
   virtual bool poll(MessageSink& sink) = 0;

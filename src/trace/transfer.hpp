@@ -24,6 +24,10 @@ constexpr const char* name(LaneKind kind) {
   return kLaneNames[index(kind)];
 }
 
+constexpr bool is_network(LaneKind kind) {
+  return kind != LaneKind::self && kind != LaneKind::shm;
+}
+
 constexpr std::optional<LaneKind> find_lane(std::string_view name) {
   for (std::size_t i = 0; i < kLaneKinds; ++i) {
     if (name == kLaneNames[i]) return static_cast<LaneKind>(i);

@@ -28,8 +28,8 @@ std::string algorithm_for(const Membership& member, std::size_t bytes) {
 }
 
 TEST_CASE("allreduce is right for any rank count and size, on the lane that was asked for",
-          "[allreduce]") {
-  const std::string lane = GENERATE("shm", "peer");
+          "[allreduce][each lane]") {
+  const std::string lane = GENERATE(from_range(lanes_under_test()));
   World world(9, {.settings = {{"FI_SHARP_LANES", lane}}});
   for (std::size_t ranks = 1; ranks <= 9; ++ranks) {
     const Team team = world.join(first_nodes(ranks));
@@ -44,20 +44,24 @@ TEST_CASE("allreduce is right for any rank count and size, on the lane that was 
   CHECK(world[8].traffic(lane == "shm" ? "peer" : "shm").sends == 0);
 }
 
-TEST_CASE("every algorithm is right in place and out of place, across hosts", "[allreduce]") {
+TEST_CASE("every algorithm is right in place and out of place, across hosts",
+          "[allreduce][each lane]") {
+  const std::string network = GENERATE(from_range(lanes_under_test(true)));
   for (const char* algorithm : kAlgorithms) {
     World world(9,
-                {.settings = {{"FI_SHARP_ALGO", algorithm}}, .hosts = {0, 1, 0, 1, 0, 2, 2, 1, 0}});
+                {.settings = {{"FI_SHARP_ALGO", algorithm}, {"FI_SHARP_LANES", "shm," + network}},
+                 .hosts = {0, 1, 0, 1, 0, 2, 2, 1, 0}});
     for (std::size_t ranks = 4; ranks <= 9; ++ranks) {
       const Team team = world.join(first_nodes(ranks));
       CAPTURE(algorithm, ranks);
       REQUIRE(algorithm_for(team[0], 16) == algorithm);
       REQUIRE(world.reduces_correctly(team, 2, DataType::float64, ReduceOp::sum, true));
       if (ranks == 6 || ranks == 9) {
-        REQUIRE(world.reduces_correctly(team, 400003, DataType::int64, ReduceOp::sum, ranks == 9));
+        const std::size_t count = network == "peer" ? 400003 : 20003;
+        REQUIRE(world.reduces_correctly(team, count, DataType::int64, ReduceOp::sum, ranks == 9));
       }
     }
-    for (const char* lane : {"shm", "peer"}) {
+    for (const char* lane : {"shm", network.c_str()}) {
       CHECK(world[0].traffic(lane).sends + world[0].traffic(lane).receives > 0);
     }
   }
@@ -72,8 +76,10 @@ TEST_CASE("FI_SHARP_ALGO changes what goes on the wire, by size", "[allreduce]")
   CHECK(world[1].traffic("shm").sent_bytes == 3UL * 4096 + 8192UL * 3 / 2);
 }
 
-TEST_CASE("every datatype is right with every op that has a meaning for it", "[allreduce]") {
-  World world(3, {.hosts = {0, 0, 1}});
+TEST_CASE("every datatype is right with every op that has a meaning for it",
+          "[allreduce][each lane]") {
+  const std::string network = GENERATE(from_range(lanes_under_test(true)));
+  World world(3, {.settings = {{"FI_SHARP_LANES", "shm," + network}}, .hosts = {0, 0, 1}});
   const Team team = world.join();
   for (std::size_t pair = 0; pair < kDataTypes * kReduceOps; ++pair) {
     const auto type = static_cast<DataType>(pair / kReduceOps);

@@ -71,7 +71,7 @@ TEST_CASE("keyed joins match by key, in whatever order they are made", "[groups]
 }
 
 TEST_CASE("thousands of live groups are small, and all work at once", "[groups]") {
-  const std::string lane = GENERATE("shm", "peer");
+  const std::string lane = GENERATE(from_range(lanes_under_test()));
   World world(3, {.settings = {{"FI_SHARP_LANES", lane}}});
   std::vector<Team> teams(3000);
   teams[0] = world.join();
@@ -154,8 +154,9 @@ TEST_CASE("joining and closing again and again takes no more memory or descripto
   CHECK(count_entries("/proc/self/fd") == descriptors);
 }
 
-TEST_CASE("closing a group cancels its work on all members, and frees their buffers", "[groups]") {
-  const std::string lane = GENERATE("shm", "peer");
+TEST_CASE("closing a group cancels its work on all members, and frees their buffers",
+          "[groups][each lane]") {
+  const std::string lane = GENERATE(from_range(lanes_under_test()));
   World world(3, {.settings = {{"FI_SHARP_LANES", lane}}});
   const Team other = world.join();
   for (const std::size_t polls : {0U, 1U, 2U, 3U, 5U, 8U}) {
@@ -242,7 +243,9 @@ TEST_CASE("a time-out does not depend on how often the application polls", "[gro
 }
 
 TEST_CASE("a join that fails says why in the EQ of every member", "[groups]") {
-  World world(3, {.settings = {{"FI_SHARP_LANES", "shm,verbs"}}, .hosts = {0, 0, 1}});
+  World world(3,
+              {.settings = {{"FI_SHARP_LANES", "shm,verbs"}, {"FI_SHARP_VERBS_PORTS", "nonesuch"}},
+               .hosts = {0, 0, 1}});
   std::vector<Call> calls(3);
   Team team;
   for (const std::size_t rank : {0U, 1U, 2U}) {
@@ -253,6 +256,8 @@ TEST_CASE("a join that fails says why in the EQ of every member", "[groups]") {
     CHECK_THAT(call.text, contains("FI_SHARP_LANES") && contains("shm does not leave its host") &&
                               contains("verbs is off"));
   }
+  CHECK_THAT(calls[0].text, contains(world[0].lane_state("verbs").why_off));
+  CHECK(world[0].lane_state("shm").why_off == nullptr);
   CHECK(team[0].barrier(calls[0]) == -FI_EOPBADSTATE);
   CHECK(world.reduces_correctly(world.join({0, 1}), 10));
 }

@@ -1,6 +1,7 @@
 // Queues, memory regions, and the order in which objects close.
 
 #include <array>
+#include <csignal>
 #include <thread>
 
 #include "support/catch.hpp"
@@ -41,6 +42,15 @@ TEST_CASE("objects close once their dependants have, and leave no descriptor", "
   }
   CHECK(count_entries("/proc/self/fd") == descriptors);
 }
+
+#if SHARP_HAVE_UCX
+TEST_CASE("loading UCX leaves the program's signals alone", "[objects]") {
+  const auto before = std::signal(SIGHUP, SIG_DFL);
+  World world(1, {.settings = {{"FI_SHARP_LANES", "ucx"}}});
+  CHECK(world[0].lane_state("ucx").why_off == nullptr);
+  CHECK(std::signal(SIGHUP, before) == SIG_DFL);
+}
+#endif
 
 TEST_CASE("memory can be registered, and its descriptor used", "[objects]") {
   World world(1);

@@ -67,13 +67,7 @@ class Job {
           node.address_of.push_back(node.insert({other.begin(), other.end()}));
         }
 
-        Call call;
-        fid_mc* handle = nullptr;
-        tools::check(fi_join_collective(node.ep.get(), FI_ADDR_NOTAVAIL,
-                                        node.make_set(node.address_of).get(), 0, &handle, &call),
-                     "join");
-        const Membership member{&node, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
-        expect(node.await(call) == 0, call.text.c_str());
+        const Membership member = node.join_all();
         check_sums(member, rank, kRanks, 200);
         ++board_->arrivals;
         after(node);

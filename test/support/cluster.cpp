@@ -89,7 +89,7 @@ class Cluster::Wire final : public Lane, Lender {
   std::map<Rank, WireLink> links_;
 };
 
-Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed)
+Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed, const Equip& equip)
     : random_(seed), nodes_(size) {
   for (Rank rank = 0; rank < size; ++rank) {
     Node& node = nodes_[rank];
@@ -97,9 +97,10 @@ Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed)
     if (prepare) prepare(rank, settings, node.platform);
     auto wire = std::make_unique<Wire>(*this, rank);
     wires_.push_back(wire.get());
-    node.engine = std::make_unique<Engine>(node.platform, settings,
-                                           Lanes(node.platform, settings, std::move(wire)),
-                                           static_cast<Listener&>(*this));
+    node.engine = std::make_unique<Engine>(
+        node.platform, settings,
+        Lanes(node.platform, settings, node.stable, std::move(wire), equip ? equip(node) : nullptr),
+        static_cast<Listener&>(*this));
   }
 }
 

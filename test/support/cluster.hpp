@@ -37,6 +37,7 @@ class Cluster : Listener {
  public:
   struct Node {
     FakePlatform platform;
+    StableMemory stable;
     std::unique_ptr<Engine> engine;
     bool stopped = false;
     std::size_t wire_sends = 0;
@@ -45,7 +46,10 @@ class Cluster : Listener {
 
   // `prepare` may change a node's settings, or spoil its platform, before its engine starts.
   using Prepare = std::function<void(Rank, Settings&, FakePlatform&)>;
-  explicit Cluster(Rank size, const Prepare& prepare = {}, std::uint64_t seed = 1);
+  // `equip` makes one of its lanes.
+  using Equip = std::function<std::unique_ptr<Lane>(Node&)>;
+  explicit Cluster(Rank size, const Prepare& prepare = {}, std::uint64_t seed = 1,
+                   const Equip& equip = {});
   ~Cluster() override;
 
   Node& operator[](Rank rank) { return nodes_[rank]; }

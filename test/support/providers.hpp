@@ -2,6 +2,10 @@
 
 #include <rdma/fabric.h>
 
+#include <cstdlib>
+#include <string>
+#include <vector>
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 #endif
@@ -11,6 +15,16 @@ namespace sharp::test {
 // The provider whose RDM endpoint runs straight on TCP.
 inline const char* plain_tcp() {
   return fi_version() < FI_VERSION(1, 18) ? "net" : "tcp";
+}
+
+// The lanes to run the collective tests on: verbs if SHARP_TEST_RDMA is set, and otherwise those
+// that need no hardware.
+inline std::vector<std::string> lanes_under_test(bool across_hosts = false) {
+  if (std::getenv("SHARP_TEST_RDMA") != nullptr) return {"verbs"};  // NOLINT(*-mt-unsafe)
+  std::vector<std::string> lanes{"peer"};
+  if (!across_hosts) lanes.emplace_back("shm");
+  if (SHARP_HAVE_UCX != 0) lanes.emplace_back("ucx");
+  return lanes;
 }
 
 // 1.17's net leaks a fi_info for each endpoint. Keep one of these alive in the tests that use it.

@@ -63,6 +63,23 @@ sharp_traffic Node::traffic(const char* lane) const {
   return traffic;
 }
 
+sharp_lane_state Node::lane_state(const char* lane) const {
+  sharp_lane_state state{};
+  check(extension()->lane_state(ep.get(), lane, &state), "lane_state");
+  return state;
+}
+
+Membership Node::join_all() {
+  Call call;
+  fid_mc* handle = nullptr;
+  check(
+      fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, make_set(address_of).get(), 0, &handle, &call),
+      "fi_join_collective");
+  Membership member{this, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
+  if (await(call) != 0) throw std::runtime_error(call.text);
+  return member;
+}
+
 ssize_t Membership::allreduce(const void* input, void* result, std::size_t count, DataType type,
                               ReduceOp op, Call& call) const {
   return fi_allreduce(node->ep.get(), input, count, nullptr, result, nullptr, address,
@@ -75,6 +92,7 @@ World::World(std::size_t size, const WorldOptions& options) {
     if (!options.hosts.empty()) {
       settings["FI_SHARP_HOST_ID"] = std::to_string(options.hosts.at(node));
     }
+    if (!options.by_node.empty()) settings.merge(Variables(options.by_node.at(node)));
     const ScopedEnvironment environment(settings);
     nodes_.emplace_back(options.client).address_of.resize(size);
   }

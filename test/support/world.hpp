@@ -26,6 +26,8 @@ struct Call : fi_context2 {
   fi_cq_tagged_entry entry{};
 };
 
+struct Membership;
+
 // One endpoint on loopback.
 struct Node : tools::Client {
   explicit Node(tools::ClientOptions options = {});
@@ -35,6 +37,9 @@ struct Node : tools::Client {
   // Polls until the call has ended, and returns its error.
   int await(const Call& call) const;
   sharp_traffic traffic(const char* lane) const;
+  sharp_lane_state lane_state(const char* lane) const;
+  // For a node in a process of its own. Throws if it fails.
+  Membership join_all();
 
   std::vector<fi_addr_t> address_of;  // By node.
 };
@@ -55,6 +60,7 @@ struct WorldOptions {
   Variables settings{};
   std::vector<int> hosts{};  // By node. Empty for one host.
   tools::ClientOptions client{};
+  std::vector<Variables> by_node{};  // Further settings.
 };
 
 // Several nodes in one thread. Each inserts the others into its AV in a different order.

@@ -12,7 +12,7 @@ namespace {
 // One end of a channel of two ranks on shared memory.
 struct End : MessageSink {
   End()
-      : lanes(platform, {}, std::make_unique<shm::ShmLane>(platform)),
+      : lanes(platform, {}, stable, std::make_unique<shm::ShmLane>(platform)),
         board{&lanes, this},
         channel(board, 1) {}
 
@@ -20,6 +20,7 @@ struct End : MessageSink {
   Lane& lane() const { return lanes[LaneKind::shm]; }
 
   FakePlatform platform;
+  StableMemory stable;
   Lanes lanes;
   Switchboard board;
   Channel channel;

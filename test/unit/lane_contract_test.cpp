@@ -6,11 +6,19 @@
 
 #include "lane/self/self_lane.hpp"
 #include "lane/shm/shm_lane.hpp"
+#include "lane/stable_memory.hpp"
+#include "lane/ucx/ucx_lane.hpp"
 #include "support/catch.hpp"
+#include "support/control_wire.hpp"
 #include "support/deadline.hpp"
 #include "support/fake_platform.hpp"
 #include "support/messages.hpp"
 #include "support/plain_owner.hpp"
+
+#if SHARP_HAVE_VERBS
+#include "lane/verbs/verbs_lane.hpp"
+#include "support/fake_verbs.hpp"
+#endif
 
 namespace sharp::test {
 namespace {
@@ -52,6 +60,53 @@ struct PeerRigOn {
 
 using PeerRig = PeerRigOn<false>;
 using FramedPeerRig = PeerRigOn<true>;
+
+// For lanes that make their own connections.
+struct ConnectingRig {
+  Lane& lane(std::size_t end) { return *lanes[end]; }
+  Contact contact(std::size_t from, std::size_t to) {
+    return {0, 0, lanes[to]->address(), &wire.link(from, to)};
+  }
+  void progress(std::size_t end) { wire.deliver(end, *lanes[end]); }
+
+  FakePlatform platform;
+  ControlWire wire;
+  StableMemory stable;
+#if SHARP_HAVE_VERBS
+  FakeFabric fabric;
+#endif
+  std::array<std::unique_ptr<Lane>, 3> lanes;
+};
+
+#if SHARP_HAVE_VERBS
+// On fake devices, unless SHARP_TEST_RDMA asks for the real ones.
+struct VerbsRig : ConnectingRig {
+  static constexpr LaneKind kKind = LaneKind::verbs;
+  VerbsRig() {
+    const bool is_real = std::getenv("SHARP_TEST_RDMA") != nullptr;  // NOLINT(*-mt-unsafe)
+    for (std::unique_ptr<Lane>& made : lanes) {
+      made = std::make_unique<verbs::VerbsLane>(
+          is_real ? verbs::load_verbs() : fabric.make_verbs({{}}), verbs::Options{},
+          verbs::VerbsLane::Surroundings{&platform, &stable, [] { return nullptr; }, {}});
+    }
+  }
+};
+#define VERBS_RIG , VerbsRig
+#else
+#define VERBS_RIG
+#endif
+
+#if SHARP_HAVE_UCX
+struct UcxRig : ConnectingRig {
+  static constexpr LaneKind kKind = LaneKind::ucx;
+  UcxRig() {
+    for (std::unique_ptr<Lane>& made : lanes) made = make_ucx_lane(platform, {});
+  }
+};
+#define UCX_RIG , UcxRig
+#else
+#define UCX_RIG
+#endif
 
 template <class Rig>
 struct Ends {
@@ -120,7 +175,8 @@ struct Ends {
   std::array<Link*, 3> from{};  // Back to it.
 };
 
-#define LANE_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, PeerRig, FramedPeerRig)
+#define LANE_TEST(name) \
+  TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, PeerRig, FramedPeerRig VERBS_RIG UCX_RIG)
 
 LANE_TEST("a lane reports its kind and limits, and holds to them") {
   Ends<TestType> ends;
@@ -218,7 +274,8 @@ LANE_TEST("one payload reaches several readers") {
   CHECK((payload_of(last) == payload));
 }
 
-#define ZCOPY_TEST(name) TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, PeerRig, FramedPeerRig)
+#define ZCOPY_TEST(name) \
+  TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, PeerRig, FramedPeerRig VERBS_RIG UCX_RIG)
 
 ZCOPY_TEST("zcopy data lands in the buffer of its ticket") {
   Ends<TestType> ends;
@@ -264,7 +321,9 @@ ZCOPY_TEST("a zcopy receive that is declined or canceled fails, and its buffer i
   CHECK(receive.status == Status::canceled);
 
   if (!declines) ends.insist([&] { return ends.to[1]->put(ticket, late, ends.sends); });
-  ends.send(*ends.to[1], 1, 100);  // The link goes on working.
+  ends.until([&] { return ends.sends.pending == 0; });
+  ends.sends = {};                 // That put may fail,
+  ends.send(*ends.to[1], 1, 100);  // but the link goes on working.
   ends.await(2);
   CHECK((buffer == untouched));
 }

@@ -64,6 +64,15 @@ TEST_CASE("a bad value is refused with the variable and what it takes", "[settin
   for (const char* value : {"smh", ",", "self", "shm;peer"}) {
     refused("FI_SHARP_LANES", value, "shm, verbs, ucx and peer");
   }
+  for (const char* value : {"1", "4097", "two", "8k"}) {
+    refused("FI_SHARP_MAX_CONNECTIONS", value, "2 to 4096");
+  }
+  for (const char* value : {":1", "mlx5_0:0", "mlx5_0:1:2"}) {
+    refused("FI_SHARP_VERBS_PORTS", value, "DEVICE[:PORT]");
+  }
+  refused("FI_SHARP_VERBS_GID", "256", "0 to 255");
+  refused("FI_SHARP_VERBS_THRESHOLD", "2g", "up to 1g");
+  refused("FI_SHARP_VERBS_CACHE", "lots", "256m");
   for (const char* value : {"soon", "-1s", "5 days"}) refused("FI_SHARP_TIMEOUT", value, "30s");
   for (const char* value : {"sharp", "tcp,shm", "tcp;", "^tcp"}) {
     refused("FI_SHARP_PEER_PROVIDER", value, "tcp;ofi_rxm");

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -9,6 +10,8 @@
 namespace sharp::bench {
 
 using tools::check;
+
+constexpr std::array kLanes{"self", "shm", "verbs", "ucx", "peer"};
 
 Contender::Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous)
     : provider_(provider),
@@ -93,8 +96,8 @@ void Contender::allreduce(const Workload& workload, std::span<const std::byte> i
                           std::span<std::byte> result) {
   const std::size_t count = workload.elements(input.size());
   run("fi_allreduce", [&] {
-    return fi_allreduce(client_.ep.get(), input.data(), count, nullptr, result.data(), nullptr,
-                        address_, workload.datatype(), workload.op(), 0, &context_);
+    return fi_allreduce(client_.ep.get(), input.data(), count, descriptor_, result.data(),
+                        descriptor_, address_, workload.datatype(), workload.op(), 0, &context_);
   });
 }
 
@@ -109,12 +112,34 @@ std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes)
   return choice.algorithm;
 }
 
+void Contender::register_memory(std::span<std::byte> memory) {
+  fid_mr* region = nullptr;
+  check(fi_mr_reg(client_.domain.get(), memory.data(), memory.size(), FI_COLLECTIVE, 0, 0, 0,
+                  &region, nullptr),
+        "fi_mr_reg");
+  region_.reset(region);
+  descriptor_ = fi_mr_desc(region);
+}
+
+sharp_traffic Contender::traffic(const char* lane) const {
+  sharp_traffic traffic{};
+  check(client_.extension()->traffic(client_.ep.get(), lane, &traffic), "sharp_ops_ep.traffic");
+  return traffic;
+}
+
+Counts Contender::counts() const {
+  sharp_lane_state verbs{};
+  check(client_.extension()->lane_state(client_.ep.get(), "verbs", &verbs),
+        "sharp_ops_ep.lane_state");
+  Counts counts{0, verbs.copied_bytes, verbs.registrations, verbs.connections};
+  for (const char* lane : kLanes) counts.sent_bytes += traffic(lane).sent_bytes;
+  return counts;
+}
+
 std::string Contender::lanes_used() const {
   std::vector<const char*> used;
-  for (const char* lane : {"self", "shm", "verbs", "ucx", "peer"}) {
-    sharp_traffic traffic{};
-    check(client_.extension()->traffic(client_.ep.get(), lane, &traffic), "sharp_ops_ep.traffic");
-    if (traffic.sends + traffic.receives > 0) used.push_back(lane);
+  for (const char* lane : kLanes) {
+    if (traffic(lane).sends + traffic(lane).receives > 0) used.push_back(lane);
   }
   return fmt::format("{}", fmt::join(used, "+"));
 }

@@ -11,6 +11,14 @@
 
 namespace sharp::bench {
 
+// Running totals of one rank.
+struct Counts {
+  std::uint64_t sent_bytes = 0;  // On all lanes. The others are the verbs lane's.
+  std::uint64_t copied_bytes = 0;
+  std::uint64_t registrations = 0;
+  std::uint64_t connections = 0;
+};
+
 // One provider, with a group of all the ranks. Calls block, and throw if they fail or time out.
 class Contender {
  public:
@@ -25,6 +33,8 @@ class Contender {
   std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
   // The lanes that have carried this rank's messages so far, such as "shm+peer".
   std::string lanes_used() const;
+  Counts counts() const;
+  void register_memory(std::span<std::byte> memory);
 
  private:
   template <class Call>
@@ -32,10 +42,13 @@ class Contender {
   template <class Poll>
   void poll_until(const char* name, Poll poll) const;
   void join();
+  sharp_traffic traffic(const char* lane) const;
 
   std::string provider_;
   std::chrono::duration<double> timeout_;
   tools::Client client_;
+  tools::Open<fid_mr> region_;
+  void* descriptor_ = nullptr;
   tools::Open<fid_av_set> set_;
   tools::Open<fid_mc> group_;
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;

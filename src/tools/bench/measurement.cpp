@@ -34,6 +34,7 @@ Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
   input_ = {static_cast<std::byte*>(std::align(kPage, size, start, space)), size};
   result_ = options.in_place ? input_ : std::span(input_.data() + size, size);
 
+  if (options.registers) ours_.register_memory(memory_);
   if (!options.against.empty()) {
     theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
   }
@@ -48,6 +49,7 @@ Row Measurement::measure(std::size_t bytes) {
   const std::size_t our_calls = calls_per_batch(ours_, bytes);
   const std::size_t their_calls = compare ? calls_per_batch(*theirs_, bytes) : 0;
 
+  const Counts before = ours_.counts();
   std::vector<double> our_times;
   std::vector<double> their_times;
   std::vector<double> ratios;
@@ -71,6 +73,12 @@ Row Measurement::measure(std::size_t bytes) {
   row.algorithm =
       ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
   row.lanes = ours_.lanes_used();
+  const Counts after = ours_.counts();
+  for (const auto count :
+       {&Counts::sent_bytes, &Counts::copied_bytes, &Counts::registrations, &Counts::connections}) {
+    const auto mine = static_cast<double>(after.*count - before.*count);
+    row.counts.*count = static_cast<std::uint64_t>(std::ranges::max(rendezvous_->share(mine)));
+  }
   if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
   return row;
 }

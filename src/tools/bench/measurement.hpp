@@ -27,6 +27,7 @@ struct Row {
   double bus_gb_per_s = 0;
   std::string algorithm;
   std::string lanes;
+  Counts counts;  // Over the timed calls, on the rank that had most.
   std::optional<Comparison> against;
 };
 

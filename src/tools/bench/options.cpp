@@ -128,6 +128,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       ->check(CLI::IsMember({"sum", "min", "max"}))
       ->capture_default_str();
   app.add_flag("--in-place", o.in_place, "Use one buffer for input and result");
+  app.add_flag("--register", o.registers, "Register the buffers with fi_mr_reg");
   app.add_option("--batches", o.batches, "Batches for each size; the median is reported")
       ->check(count)
       ->capture_default_str();

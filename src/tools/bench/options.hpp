@@ -21,6 +21,7 @@ struct Options {
   std::string type = "float";
   std::string op = "sum";
   bool in_place = false;
+  bool registers = false;
   std::size_t batches = 9;
   std::size_t iterations = 0;  // Calls in a batch. Zero picks them by time.
   std::string against;

@@ -67,7 +67,13 @@ void print_json(const Options& options, std::span<const Row> rows) {
                 {"bus_bandwidth_gb_s", row.bus_gb_per_s},
                 {"algorithm", row.algorithm},
                 {"lane", row.lanes},
-                {"calls", row.calls}};
+                {"calls", row.calls},
+                {"sent_bytes_per_call", row.counts.sent_bytes / row.calls}};
+    if (row.lanes.find("verbs") != std::string::npos) {
+      result["verbs"] = {{"copied_bytes", row.counts.copied_bytes},
+                         {"registrations", row.counts.registrations},
+                         {"connections", row.counts.connections}};
+    }
     if (row.against) {
       result["against"] = {{"latency_us", row.against->latency_us},
                            {"speedup", row.against->speedup},

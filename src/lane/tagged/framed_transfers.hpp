@@ -11,7 +11,7 @@
 namespace sharp {
 
 // Both ends of the long transfers that travel as eager pieces. They cost two more copies, but hold
-// no receive of the owner's, and can be canceled at any moment.
+// no receive of the transport's, and can be canceled at any moment.
 class FramedTransfers {
  public:
   FramedTransfers() {

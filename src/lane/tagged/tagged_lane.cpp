@@ -1,0 +1,188 @@
+#include "lane/tagged/tagged_lane.hpp"
+
+#include <utility>
+
+namespace sharp {
+namespace {
+
+constexpr std::uint64_t kFrameTag = 0;
+
+// The words of a ticket.
+constexpr std::size_t kId = 0;
+constexpr std::size_t kIsFramed = 1;
+
+// A Request has one kind of span for both directions.
+MutableBytes for_sending(Bytes data) {
+  return {const_cast<std::byte*>(data.data()), data.size()};  // NOLINT(*-const-cast)
+}
+
+}  // namespace
+
+TaggedLane::TaggedLane(LaneKind kind, const LaneCosts& costs, std::uint64_t name,
+                       std::uint32_t direct_receives)
+    : Lane(kind, costs),
+      name_(name),
+      inbox_(sizeof(Frame) + costs.eager_limit, 2 * kPostedReceives + 2 * kMaxFramesOut),
+      requests_(8 * std::size_t{kPostedReceives}),
+      direct_receives_left_(direct_receives) {}
+
+Link& TaggedLane::link_to(std::uint64_t name, std::uint64_t address) {
+  TaggedLink& link = link_named(name);
+  link.address_ = address;
+  return link;
+}
+
+void TaggedLane::forget(std::uint64_t address) {
+  for (auto& [name, link] : links_) {
+    if (link.address_ == address) link.address_.reset();
+  }
+}
+
+Status TaggedLane::TaggedLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
+                                    Completion& completion) {
+  if (payload.size() > lane_->costs().eager_limit) return Status::exceeds_limit;
+  return send_frame(0, header, payload, &completion);
+}
+
+Status TaggedLane::TaggedLink::send_frame(std::uint64_t transfer, const Header& header,
+                                          Bytes payload, Completion* completion) {
+  if (frames_out_ == kMaxFramesOut) return Status::again;
+  const std::uint32_t slot = lane_->inbox_.take_slot();
+  const MutableBytes frame = lane_->inbox_.memory(slot).first(sizeof(Frame) + payload.size());
+  copy_bytes(frame.data(), bytes_of(Frame{lane_->name_, transfer, header}));
+  copy_bytes(frame.data() + sizeof(Frame), payload);
+  return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, completion, this});
+}
+
+Status TaggedLane::TaggedLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
+  if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
+  const std::uint64_t id = ++lane_->last_tag_;
+  const bool is_direct =
+      lane_->direct_receives_left_ > 0 &&
+      lane_->post({Request::Kind::data_in, 0, id, buffer, &completion}) == Status::ok;
+  if (!is_direct) lane_->framed_.expect(*this, id, buffer, completion);
+  ticket.words[kId] = id;
+  ticket.words[kIsFramed] = is_direct ? 0 : 1;
+  return Status::ok;
+}
+
+Status TaggedLane::TaggedLink::put(const Ticket& ticket, Bytes data, Completion& completion) {
+  if (ticket.words[kIsFramed] == 0) {
+    return lane_->post(
+        {Request::Kind::data_out, 0, ticket.words[kId], for_sending(data), &completion, this});
+  }
+  lane_->framed_.queue(*this, ticket.words[kId], data, completion);
+  lane_->send_pieces();
+  return Status::ok;
+}
+
+void TaggedLane::TaggedLink::decline(const Ticket& ticket) {
+  if (ticket.words[kIsFramed] == 0) {
+    lane_->post({Request::Kind::data_out, 0, ticket.words[kId], {}, nullptr, this});
+  } else {
+    send_frame(ticket.words[kId], {}, {}, nullptr);
+  }
+}
+
+void TaggedLane::send_pieces() {
+  framed_.send_pieces(costs().eager_limit, [](Link& to, std::uint64_t id, std::size_t offset,
+                                              Bytes piece, Completion& completion) {
+    return static_cast<TaggedLink&>(to).send_frame(id, {{offset}}, piece, &completion);
+  });
+}
+
+Status TaggedLane::post(const Request& request) {
+  using enum Request::Kind;
+  Request& posted = requests_.take();
+  posted = request;
+
+  Status status = Status::unreachable;
+  if (request.to == nullptr) {
+    status = start_receive(request.tag, request.memory, &posted);
+  } else if (request.to->address_) {
+    status = start_send(*request.to->address_, request.tag, request.memory, &posted);
+  }
+
+  if (status == Status::ok) {
+    if (request.completion != nullptr) ++request.completion->pending;
+    if (request.kind == frame_out) ++request.to->frames_out_;
+    if (request.kind == data_in) --direct_receives_left_;
+  } else {
+    if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
+    posted = {};
+    requests_.give_back(posted);
+  }
+  return status;
+}
+
+void TaggedLane::complete(void* context, std::size_t length, Status status) {
+  auto& posted = *static_cast<Request*>(context);
+  const Request request = std::exchange(posted, {});
+  requests_.give_back(posted);
+
+  if (request.completion != nullptr) {
+    const bool declined = request.kind == Request::Kind::data_in && length != request.memory.size();
+    request.completion->finish(status == Status::ok && declined ? Status::canceled : status);
+  }
+
+  if (request.kind == Request::Kind::data_in) ++direct_receives_left_;
+  if (request.kind == Request::Kind::frame_out) {
+    --request.to->frames_out_;
+    inbox_.free_slot(request.slot);
+  } else if (request.kind == Request::Kind::frame_in) {
+    --posted_;
+    open_frame(request.slot, status == Status::ok ? length : 0);
+  } else if (request.kind == Request::Kind::data_in && status == Status::canceled) {
+    // The ticket is out, so its data may still come. With no receive to match it, some providers
+    // would keep it for ever, and others would stop reading that connection.
+    if (!drain_) drain_ = allocate_storage(costs().max_transfer);
+    post({Request::Kind::draining, 0, request.tag, {drain_.get(), costs().max_transfer}, nullptr});
+  }
+}
+
+void TaggedLane::open_frame(std::uint32_t slot, std::size_t length) {
+  const Bytes memory = inbox_.memory(slot);
+  if (length < sizeof(Frame) || length > memory.size()) {
+    inbox_.free_slot(slot);
+    return;
+  }
+  const auto frame = load<Frame>(memory.data());
+  const Bytes payload = memory.first(length).subspan(sizeof(Frame));
+  if (frame.transfer == 0) {
+    inbox_.push(link_named(frame.sender), frame.header, payload, slot);
+  } else {
+    framed_.take_piece(link_named(frame.sender), frame.transfer, frame.header.words[0], payload);
+    inbox_.free_slot(slot);
+  }
+}
+
+void TaggedLane::post_receives() {
+  for (; posted_ < kPostedReceives; ++posted_) {
+    const std::uint32_t slot = inbox_.take_slot();
+    if (post({Request::Kind::frame_in, slot, kFrameTag, inbox_.memory(slot), nullptr}) !=
+        Status::ok) {
+      return;  // The next poll tries again.
+    }
+  }
+}
+
+bool TaggedLane::poll(MessageSink& sink) {
+  post_receives();
+  if (framed_.has_pieces_to_send()) send_pieces();
+  return inbox_.deliver_to(sink);
+}
+
+void TaggedLane::cancel(Completion& completion) {
+  framed_.cancel(completion);
+  requests_.for_each([&](Request& request) {
+    if (request.completion != &completion) return;
+    if (request.kind == Request::Kind::frame_out) {
+      request.completion = nullptr;  // It has its own copy of the data.
+      completion.finish(Status::canceled);
+    } else if (request.kind == Request::Kind::data_in) {
+      cancel_receive(&request);
+    }
+  });
+}
+
+}  // namespace sharp

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+
+#include "base/pool.hpp"
+#include "lane/inbox.hpp"
+#include "lane/lane.hpp"
+#include "lane/tagged/framed_transfers.hpp"
+
+namespace sharp {
+
+// A lane over any transport of tagged messages, which a subclass supplies.
+//
+//   tag 0        a Frame and its payload, into one of the receives that are always posted
+//   tag 1, 2...  the data for one exposed buffer, straight into it: the tag is the ticket
+//
+// An exposed buffer that gets no receive of its own is filled from frames instead.
+class TaggedLane : public Lane {
+ public:
+  // How many of the transport's receives this lane cannot do without.
+  static constexpr std::uint32_t kPostedReceives = 32;
+  // Groups that wait for a late member hold their receives, and must not use up the rest.
+  static constexpr std::uint32_t kDirectReceives = 128;
+
+  // Names the sender itself, because its first message may come before its address is known here.
+  struct Frame {
+    std::uint64_t sender;
+    std::uint64_t transfer;  // Zero for a message. Otherwise `header` is this piece's offset.
+    Header header;
+  };
+
+  // Up to `direct_receives` exposed buffers at a time get a receive of their own.
+  TaggedLane(LaneKind kind, const LaneCosts& costs, std::uint64_t name,
+             std::uint32_t direct_receives);
+
+  bool poll(MessageSink& sink) override;
+  void cancel(Completion& completion) override;
+
+  // The transport's word on the transfer that was started with `context`.
+  void complete(void* context, std::size_t length, Status status);
+  // Sends to this address fail from now on, until a join names it again.
+  void forget(std::uint64_t address);
+
+ protected:
+  Link& link_to(std::uint64_t name, std::uint64_t address);
+
+  // None of these may call complete() before it returns.
+  virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
+  virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
+  virtual void cancel_receive(void* context) = 0;
+
+ private:
+  // Some providers queue without limit. Ours is for each link, so one deaf peer blocks no other.
+  static constexpr std::uint32_t kMaxFramesOut = 64;
+
+  class TaggedLink final : public Link {
+   public:
+    explicit TaggedLink(TaggedLane& lane) : Link(lane.kind()), lane_(&lane) {}
+
+    Status send(const Header& header, Bytes payload, Payload novelty,
+                Completion& completion) override;
+    Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
+    Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
+    void decline(const Ticket& ticket) override;
+
+   private:
+    friend class TaggedLane;
+
+    Status send_frame(std::uint64_t transfer, const Header& header, Bytes payload,
+                      Completion* completion);
+
+    TaggedLane* lane_;
+    std::optional<std::uint64_t> address_;
+    std::uint32_t frames_out_ = 0;
+  };
+
+  // One transfer that the transport has.
+  struct Request {
+    enum class Kind : std::uint8_t { unused, frame_out, frame_in, data_out, data_in, draining };
+
+    Kind kind = Kind::unused;
+    std::uint32_t slot = 0;  // Of a frame.
+    std::uint64_t tag = 0;
+    MutableBytes memory{};
+    Completion* completion = nullptr;  // Null if nobody is waiting.
+    TaggedLink* to = nullptr;          // Null for a receive.
+  };
+
+  // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
+  Status post(const Request& request);
+  void post_receives();
+  void send_pieces();
+  void open_frame(std::uint32_t slot, std::size_t length);
+  TaggedLink& link_named(std::uint64_t name) {
+    return links_.try_emplace(name, *this).first->second;
+  }
+
+  std::uint64_t name_;
+  std::unordered_map<std::uint64_t, TaggedLink> links_;
+  Inbox inbox_;
+  Pool<Request> requests_;
+  FramedTransfers framed_;
+  Storage drain_;  // Receives the data that comes for canceled transfers.
+  std::uint32_t posted_ = 0;
+  std::uint32_t direct_receives_left_;
+  std::uint64_t last_tag_ = 0;
+};
+
+}  // namespace sharp

@@ -1,0 +1,251 @@
+#include "lane/ucx/ucx_lane.hpp"
+
+#include <ucp/api/ucp.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "lane/courier.hpp"
+#include "lane/tagged/tagged_lane.hpp"
+#include "lane/ucx/library.hpp"
+
+namespace sharp {
+namespace {
+
+// Those of an RDMA network, which is where UCX is chosen.
+constexpr LaneCosts kCosts{.latency_ns = 2000,
+                           .message_ns = 300,
+                           .byte_ps = 40,
+                           .eager_limit = 8 * KiB,
+                           .best_transfer = 512 * KiB,
+                           .max_transfer = 1 * MiB};
+
+// Only calls that 1.13 has. UCP keeps its ABI, so later releases serve as they are.
+struct Imports {
+  SharedLibrary library = ucx::load_library("libucp.so.0");
+  SHARP_IMPORT(ucp_init_version);
+  SHARP_IMPORT(ucp_cleanup);
+  SHARP_IMPORT(ucp_get_version_string);
+  SHARP_IMPORT(ucp_worker_create);
+  SHARP_IMPORT(ucp_worker_destroy);
+  SHARP_IMPORT(ucp_worker_get_address);
+  SHARP_IMPORT(ucp_worker_release_address);
+  SHARP_IMPORT(ucp_worker_progress);
+  SHARP_IMPORT(ucp_ep_create);
+  SHARP_IMPORT(ucp_ep_close_nbx);
+  SHARP_IMPORT(ucp_tag_send_nbx);
+  SHARP_IMPORT(ucp_tag_recv_nbx);
+  SHARP_IMPORT(ucp_request_cancel);
+  SHARP_IMPORT(ucp_request_free);
+  SHARP_IMPORT(ucs_status_string);
+};
+
+Status status_of(ucs_status_t status) {
+  switch (status) {
+    case UCS_OK: return Status::ok;
+    case UCS_ERR_CANCELED: return Status::canceled;
+    case UCS_ERR_NO_MEMORY: return Status::no_memory;
+    case UCS_ERR_UNREACHABLE:
+    case UCS_ERR_CONNECTION_RESET:
+    case UCS_ERR_ENDPOINT_TIMEOUT: return Status::unreachable;
+    default: return Status::io_error;
+  }
+}
+
+// Goes before a worker's address.
+struct Introduction {
+  std::uint64_t sender;  // Its lane's address.
+};
+
+class UcxLane final : public TaggedLane {
+ public:
+  UcxLane(Platform& platform, const Header& control_header, std::uint64_t address)
+      : TaggedLane(LaneKind::ucx, kCosts, address, kDirectReceives),
+        address_(address),
+        courier_(control_header) {
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = UCP_FEATURE_TAG;
+    ucp_context_h context = nullptr;
+    check(lib_.ucp_init_version(1, 13, &params, nullptr, &context), "ucp_init");
+    context_.reset(context);
+
+    ucp_worker_params_t worker_params{};
+    worker_params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    worker_params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    ucp_worker_h worker = nullptr;
+    check(lib_.ucp_worker_create(context, &worker_params, &worker), "ucp_worker_create");
+    worker_.reset(worker);
+
+    ucp_address_t* worker_address = nullptr;
+    std::size_t size = 0;
+    check(lib_.ucp_worker_get_address(worker, &worker_address, &size), "ucp_worker_get_address");
+    introduction_.resize(sizeof(Introduction) + size);
+    copy_bytes(introduction_.data(), bytes_of(Introduction{address_}));
+    copy_bytes(&introduction_[sizeof(Introduction)],
+               {reinterpret_cast<const std::byte*>(worker_address), size});
+    lib_.ucp_worker_release_address(worker, worker_address);
+    platform.inform(fmt::format("the ucx lane uses UCX {}", lib_.ucp_get_version_string()));
+  }
+
+  // UCX complains of requests that are still out when their worker goes.
+  ~UcxLane() override {
+    for (auto& [address, peer] : peers_) {
+      ucp_request_param_t params{};
+      params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+      params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+      void* closing = peer.ep != nullptr ? lib_.ucp_ep_close_nbx(peer.ep, &params) : nullptr;
+      if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
+    }
+    for (const Operation* operation : out_) {
+      lib_.ucp_request_cancel(worker_.get(), operation->request);
+    }
+    while (lib_.ucp_worker_progress(worker_.get()) > 0) {
+    }
+    for (const Operation* operation : out_) lib_.ucp_request_free(operation->request);
+    worker_.reset();
+  }
+
+  std::uint64_t address() const override { return address_; }
+
+  Link& link(const Contact& peer) override {
+    peers_[peer.lane_address].setup = peer.setup;
+    return link_to(peer.lane_address, peer.lane_address);
+  }
+
+  void on_control(Link& from, Bytes message) override {
+    if (message.size() <= sizeof(Introduction)) return;
+    Peer& peer = peers_[load<Introduction>(message.data()).sender];
+    peer.setup = &from;
+    introduce_to(peer);
+    if (peer.ep != nullptr) return;
+
+    // With an error handler, a peer that dies fails its requests instead of the process.
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.address = reinterpret_cast<const ucp_address_t*>(&message[sizeof(Introduction)]);
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {
+        [](void* failed, ucp_ep_h, ucs_status_t) { *static_cast<bool*>(failed) = true; },
+        &peer.failed};
+    peer.failed = lib_.ucp_ep_create(worker_.get(), &params, &peer.ep) != UCS_OK;
+  }
+
+  bool poll(MessageSink& sink) override {
+    courier_.retry();
+    const bool moved = lib_.ucp_worker_progress(worker_.get()) > 0;
+    // UCX may call back from inside any call, so the callbacks only take notes.
+    while (!ended_.empty()) {
+      Operation& operation = *ended_.front();
+      ended_.pop();
+      const Operation result = operation;
+      lib_.ucp_request_free(operation.request);
+      std::erase(out_, &operation);
+      operations_.give_back(operation);
+      complete(result.context, result.length, status_of(result.status));
+    }
+    return TaggedLane::poll(sink) || moved;
+  }
+
+ private:
+  struct Peer {
+    Link* setup = nullptr;
+    ucp_ep_h ep = nullptr;
+    bool introduced = false;
+    bool failed = false;
+  };
+
+  struct Operation {
+    UcxLane* lane;
+    void* context;
+    void* request;
+    std::size_t length;
+    ucs_status_t status;
+
+    static void end(void* self, ucs_status_t how, std::size_t received) {
+      auto& operation = *static_cast<Operation*>(self);
+      operation.status = how;
+      operation.length = received;
+      operation.lane->ended_.push(&operation);
+    }
+  };
+
+  Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override {
+    Peer& peer = peers_.at(to);
+    if (peer.failed) return Status::unreachable;
+    introduce_to(peer);
+    if (peer.ep == nullptr) return Status::again;
+    return start(context, [&](ucp_request_param_t& params) {
+      params.cb.send = [](void*, ucs_status_t status, void* operation) {
+        Operation::end(operation, status, 0);
+      };
+      return lib_.ucp_tag_send_nbx(peer.ep, data.data(), data.size(), tag, &params);
+    });
+  }
+
+  Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) override {
+    return start(context, [&](ucp_request_param_t& params) {
+      params.cb.recv = [](void*, ucs_status_t status, const ucp_tag_recv_info_t* info,
+                          void* operation) {
+        Operation::end(operation, status, status == UCS_OK ? info->length : 0);
+      };
+      return lib_.ucp_tag_recv_nbx(worker_.get(), buffer.data(), buffer.size(), tag, UINT64_MAX,
+                                   &params);
+    });
+  }
+
+  void cancel_receive(void* context) override {
+    const auto operation = std::ranges::find(out_, context, &Operation::context);
+    if (operation != out_.end()) lib_.ucp_request_cancel(worker_.get(), (*operation)->request);
+  }
+
+  template <class Call>
+  Status start(void* context, Call call) {
+    Operation& operation = operations_.take();
+    operation = {this, context, nullptr, 0, UCS_INPROGRESS};
+    ucp_request_param_t params{};
+    params.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    params.user_data = &operation;
+    operation.request = call(params);
+    if (UCS_PTR_IS_ERR(operation.request)) {
+      operations_.give_back(operation);
+      return status_of(UCS_PTR_RAW_STATUS(operation.request));
+    }
+    out_.push_back(&operation);
+    return Status::ok;
+  }
+
+  void introduce_to(Peer& peer) {
+    if (!std::exchange(peer.introduced, true)) courier_.send(*peer.setup, introduction_);
+  }
+
+  void check(ucs_status_t status, const char* call) const {
+    if (status != UCS_OK) {
+      throw Error(status_of(status), "{}: {}", call, lib_.ucs_status_string(status));
+    }
+  }
+
+  Imports lib_;
+  std::uint64_t address_;
+  Courier courier_;
+  std::vector<std::byte> introduction_;
+  std::unordered_map<std::uint64_t, Peer> peers_;
+  Pool<Operation> operations_{256};
+  std::vector<Operation*> out_;
+  Queue<Operation*> ended_{256};
+  std::unique_ptr<ucp_context, decltype(lib_.ucp_cleanup)> context_{nullptr, lib_.ucp_cleanup};
+  std::unique_ptr<ucp_worker, decltype(lib_.ucp_worker_destroy)> worker_{nullptr,
+                                                                         lib_.ucp_worker_destroy};
+};
+
+}  // namespace
+
+std::unique_ptr<Lane> make_ucx_lane(Platform& platform, const Header& control_header) {
+  return std::make_unique<UcxLane>(platform, control_header, platform.random() >> 1 | 1);
+}
+
+}  // namespace sharp

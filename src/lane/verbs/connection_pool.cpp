@@ -1,0 +1,72 @@
+#include "lane/verbs/connection_pool.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "lane/verbs/verbs_link.hpp"
+
+namespace sharp::verbs {
+
+void ConnectionPool::request(VerbsLink& link) {
+  if (std::ranges::count(waiting_, &link) == 0) waiting_.push_back(&link);
+}
+
+void ConnectionPool::serve() {
+  for (VerbsLink*& link : waiting_) {
+    if (link->wants_connection()) {
+      Connection* connection = find_unheld();
+      if (connection == nullptr) {
+        connection = find_victim(*link);
+        if (connection == nullptr) continue;
+        connection->holder->close_connection();
+        ++counters_->evictions;
+      }
+      link->take_connection(*connection);
+    }
+    link = nullptr;
+  }
+  std::erase(waiting_, nullptr);
+}
+
+Connection* ConnectionPool::find_unheld() {
+  const auto unheld = std::ranges::find(connections_, nullptr, &Connection::holder);
+  if (unheld != connections_.end()) return &*unheld;
+  return connections_.size() < size_ ? &connections_.emplace_back(*rails_) : nullptr;
+}
+
+Connection* ConnectionPool::find_victim(const VerbsLink& claimant) {
+  Connection* victim = nullptr;
+  const auto keenness = [&](const Connection& connection) {  // To keep it.
+    return std::pair(exposures_->expects(*connection.holder), connection.holder->last_used());
+  };
+  for (Connection& connection : connections_) {
+    if (connection.holder->is_idle() &&
+        (victim == nullptr || keenness(connection) < keenness(*victim))) {
+      victim = &connection;
+    }
+  }
+  if (victim != nullptr) return victim;
+
+  const Time now = platform_->now();
+  for (Connection& connection : connections_) {
+    VerbsLink& holder = *connection.holder;
+    const bool outranked = claimant.is_answering() && holder.is_unanswered() &&
+                           holder.priority() < claimant.priority();
+    if (outranked || holder.is_stalled(now)) return &connection;
+  }
+  return nullptr;
+}
+
+Connection* ConnectionPool::find(std::size_t rail, std::uint32_t queue_pair) {
+  const auto found = std::ranges::find_if(
+      connections_, [&](const Connection& c) { return c.owns(rail, queue_pair); });
+  return found == connections_.end() ? nullptr : &*found;
+}
+
+void ConnectionPool::close_all() {
+  for (const Connection& connection : connections_) {
+    if (connection.holder != nullptr) connection.holder->close_connection();
+  }
+}
+
+}  // namespace sharp::verbs

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "base/platform.hpp"
+#include "lane/lane.hpp"
+#include "lane/verbs/connection.hpp"
+#include "lane/verbs/exposures.hpp"
+
+namespace sharp::verbs {
+
+// A bounded number of connections, made on first use and kept for the next. When all are held, a
+// link that needs one takes, in this order:
+//
+//  1. The idle one that was used longest ago.
+//  2. If it is answering a peer: one whose own offer is unanswered and has a lower priority. This
+//     breaks the cycles in which every rank has filled its pool with offers.
+//  3. One that has stalled, so that a peer which is not polling blocks no other.
+//
+// Taking one is safe in any state: see SendQueue.
+class ConnectionPool : Pinned {
+ public:
+  ConnectionPool(Platform& platform, const Rails& rails, const Exposures& exposures,
+                 std::size_t size, LaneCounters& counters)
+      : platform_(&platform),
+        rails_(&rails),
+        exposures_(&exposures),
+        size_(size),
+        counters_(&counters) {}
+
+  // The link gets a connection from a later serve(), if it still wants one.
+  void request(VerbsLink& link);
+  void serve();
+
+  Connection* find(std::size_t rail, std::uint32_t queue_pair);
+  bool is_empty() const { return connections_.empty(); }
+  void close_all();
+
+ private:
+  Connection* find_unheld();
+  Connection* find_victim(const VerbsLink& claimant);
+
+  Platform* platform_;
+  const Rails* rails_;
+  const Exposures* exposures_;
+  std::size_t size_;
+  LaneCounters* counters_;
+  std::deque<Connection> connections_;
+  std::vector<VerbsLink*> waiting_;  // Oldest first.
+};
+
+}  // namespace sharp::verbs

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "lane/verbs/ports.hpp"
+
+// What two ends tell each other over the set-up lane.
+//
+// Each end makes its own half of a connection, and numbers its halves from 1. An end offers its
+// half, binds it to the other's offer, and then offers it again to say so. It may send once the
+// other has said the same. Both ends starting at once is no special case.
+//
+// Either end may close its half at any time, and the other then closes its own. Each says how many
+// requests it has received, so both know exactly which of theirs to post again.
+namespace sharp::verbs {
+
+struct QueuePairAddress {
+  std::array<std::uint8_t, 16> gid;
+  std::uint32_t number;  // Zero where the rail is missing or down.
+  std::uint32_t psn;
+  std::uint16_t lid;
+  std::uint16_t mtu;
+};
+
+using HalfAddress = std::array<QueuePairAddress, kMaxRails>;
+using RailCounts = std::array<std::uint64_t, kMaxRails>;
+
+struct Handshake {
+  enum class Kind : std::uint32_t {
+    offer,
+    close,
+    refuse,  // The sender keeps failing to make a half for the one that it names in `bound_to`.
+  };
+
+  Kind kind;
+  std::uint32_t has_work;  // offer: the sender is about to use the connection.
+  std::uint64_t sender;    // Its lane's address.
+  std::uint64_t half;
+  std::uint64_t bound_to;  // The receiver's half, or zero.
+  HalfAddress address;     // offer
+  RailCounts received;     // close
+};
+
+}  // namespace sharp::verbs

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace sharp::verbs {
+
+struct PortName {
+  std::string device;  // In lower case.
+  std::optional<std::uint8_t> port;
+};
+
+struct Options {
+  // In peers. Twice the fan-in of the widest algorithm, and few enough to stay in a device's cache.
+  std::size_t max_connections = 32;
+  std::vector<PortName> ports{};  // Empty for all that are active.
+  std::optional<std::uint8_t> gid_index{};
+  // Of memory that stays pinned without a promise. Zero for none.
+  std::size_t cache_bytes = 1024 * MiB;
+};
+
+}  // namespace sharp::verbs

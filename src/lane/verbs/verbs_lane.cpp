@@ -1,0 +1,153 @@
+#include "lane/verbs/verbs_lane.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <span>
+#include <utility>
+
+namespace sharp::verbs {
+namespace {
+
+// Those of a 100 Gb/s network, from data sheets.
+constexpr LaneCosts kCosts{.latency_ns = 2000,
+                           .message_ns = 200,
+                           .byte_ps = 40,
+                           .eager_limit = kEagerLimit,
+                           .best_transfer = 512 * KiB,
+                           .max_transfer = 1 * MiB};
+
+// A lane's address is random, but for its link layer.
+constexpr std::uint64_t kLinkLayerBits = 3;
+
+}  // namespace
+
+VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
+                     const Surroundings& surroundings)
+    : Lane(LaneKind::verbs, kCosts),
+      verbs_(std::move(verbs)),
+      platform_(surroundings.platform),
+      address_((platform_->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits),
+      courier_(surroundings.control_header),
+      inbox_(kEagerLimit, Rail::kReceiveSlots),
+      registry_(rails_, *surroundings.stable, surroundings.find_log, options.cache_bytes,
+                counters_),
+      exposures_(registry_, counters_),
+      pool_(*platform_, rails_, exposures_, options.max_connections, counters_) {
+  for (Port& port : choose_ports(*verbs_, options)) {
+    platform_->inform(fmt::format("the verbs lane uses {}, GID {}", port.name, port.gid.gid_index));
+    longest_request_ = std::min<std::size_t>(longest_request_, port.attr.max_msg_sz);
+    rails_.emplace_back(*verbs_, std::move(port), options.max_connections);
+  }
+
+  // Slots for the usual number of short messages in flight. More are registered if needed.
+  std::array<Lease, 16> slots;
+  for (Lease& slot : slots) slot = registry_.staging(sizeof(Header), Role::source);
+  address_ |= rails_.front().port().attr.link_layer & kLinkLayerBits;
+}
+
+Lane::Offer VerbsLane::offer(const Contact& peer) {
+  if (((peer.lane_address ^ address_) & kLinkLayerBits) != 0) {
+    throw Error(Status::unreachable, "InfiniBand cannot reach RoCE");
+  }
+  return Offer::already_linked;
+}
+
+void VerbsLane::on_control(Link& from, Bytes message) {
+  if (message.size() != sizeof(Handshake)) return;
+  const auto handshake = load<Handshake>(message.data());
+  link_at(handshake.sender, from).on_handshake(handshake);
+  pool_.serve();
+}
+
+bool VerbsLane::poll(MessageSink& sink) {
+  const bool moved = !pool_.is_empty() && read_completions();
+  // Advancing one link may add it, or another, to the list.
+  for (std::size_t i = 0; i < watched_.size();) {
+    if (watched_[i]->advance()) {
+      ++i;
+    } else {
+      watched_.erase(watched_.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+  pool_.serve();
+  courier_.retry();
+  return inbox_.deliver_to(sink) || moved;
+}
+
+void VerbsLane::cancel(Completion& completion) {
+  exposures_.cancel(completion);
+  for (std::size_t i = 0; i < watched_.size(); ++i) {
+    watched_[i]->cancel(completion);  // NOLINT(*-loop-convert): as in poll().
+  }
+}
+
+void VerbsLane::watch(VerbsLink& link) {
+  if (std::ranges::count(watched_, &link) == 0) watched_.push_back(&link);
+}
+
+// This waits for the local device only, which takes microseconds. The count of what was received
+// has to be final before the peer is told.
+void VerbsLane::drain(Connection& connection) {
+  connection.stop();
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  while (!connection.is_drained()) {
+    if (!read_completions() && std::chrono::steady_clock::now() > deadline) {
+      connection.destroy_queue_pairs();
+    }
+  }
+  while (read_completions()) {
+  }
+  for (const Rail& rail : rails_) verbs_->discard_events(rail.port().device.get());
+}
+
+bool VerbsLane::read_completions() {
+  bool any = false;
+  for (std::size_t rail = 0; rail < rails_.size(); ++rail) {
+    std::array<ibv_wc, 16> batch;
+    const int count = verbs_->poll_cq(rails_[rail].cq(), batch.size(), batch.data());
+    for (const ibv_wc& completion :
+         std::span(batch).first(static_cast<std::size_t>(std::max(count, 0)))) {
+      any = true;
+      Connection* connection = pool_.find(rail, completion.qp_num);
+      VerbsLink* link = connection != nullptr ? connection->holder : nullptr;
+      if ((completion.wr_id & Rail::kReceiveBit) != 0) {
+        on_receive(rail, completion, link);
+      } else if (link != nullptr && completion.wr_id == Connection::kMarker) {
+        connection->marker_arrived();
+      } else if (link != nullptr) {
+        link->on_sent(rail, completion);
+        if (completion.status != IBV_WC_SUCCESS) watch(*link);
+      }
+    }
+    rails_[rail].replenish();
+  }
+  return any;
+}
+
+// A receive that fails needs no action: its sender sees an error too.
+void VerbsLane::on_receive(std::size_t rail, const ibv_wc& completion, VerbsLink* from) {
+  rails_[rail].mark_consumed(completion.wr_id);
+  if (from == nullptr || completion.status != IBV_WC_SUCCESS) return;
+  from->on_received(rail);
+
+  if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+    exposures_.count(*from, completion.imm_data, completion.byte_len);
+  } else if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    exposures_.decline(*from, completion.imm_data);
+  } else if (completion.byte_len >= sizeof(Header) && completion.byte_len <= kSlotSize) {
+    // A copy, so that messages which come early never starve the shared queue.
+    const Bytes frame = rails_[rail].slot(completion.wr_id).first(completion.byte_len);
+    const std::uint32_t slot = inbox_.take_slot();
+    const MutableBytes payload = inbox_.memory(slot).first(frame.size() - sizeof(Header));
+    copy_bytes(payload.data(), frame.subspan(sizeof(Header)));
+    if (payload.size() > kShortLimit) counters_.copied_bytes += payload.size();
+    inbox_.push(*from, load<Header>(frame.data()), payload, slot);
+  }
+}
+
+void VerbsLane::warn(const std::string& text) {
+  if (std::exchange(last_warning_, text) != text) platform_->warn("verbs lane: " + text);
+}
+
+}  // namespace sharp::verbs

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "lane/courier.hpp"
+#include "lane/inbox.hpp"
+#include "lane/lane.hpp"
+#include "lane/verbs/connection_pool.hpp"
+#include "lane/verbs/options.hpp"
+#include "lane/verbs/verbs_link.hpp"
+
+namespace sharp::verbs {
+
+// RDMA over a pool of reliable connections. Eager messages are sends into a shared receive queue.
+// Longer ones are RDMA writes into the receiver's buffer, striped over the rails, whose immediate
+// data names the ticket.
+class VerbsLane final : public Lane {
+ public:
+  struct Surroundings {
+    Platform* platform;
+    StableMemory* stable;
+    Registry::FindLog find_log;
+    Header control_header;  // For the Courier.
+  };
+
+  // Throws Error.
+  VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options, const Surroundings& surroundings);
+
+  std::uint64_t address() const override { return address_; }
+  Offer offer(const Contact& peer) override;
+  Link& link(const Contact& peer) override { return link_at(peer.lane_address, *peer.setup); }
+  void on_control(Link& from, Bytes message) override;
+  bool poll(MessageSink& sink) override;
+  void cancel(Completion& completion) override;
+  void announce_closing() override { pool_.close_all(); }
+  LaneCounters counters() const override { return counters_; }
+
+  // Says each thing once in a row.
+  void warn(const std::string& text);
+
+ private:
+  friend class VerbsLink;
+
+  VerbsLink& link_at(std::uint64_t address, Link& setup) {
+    return links_.try_emplace(address, *this, address, setup).first->second;
+  }
+  // Has poll() advance the link for as long as it asks.
+  void watch(VerbsLink& link);
+  void drain(Connection& connection);
+  bool read_completions();
+  void on_receive(std::size_t rail, const ibv_wc& completion, VerbsLink* from);
+
+  // Destroyed from the bottom up: queue pairs, then registrations, then the rails that they are on.
+  std::unique_ptr<Verbs> verbs_;
+  Platform* platform_;
+  LaneCounters counters_;
+  Rails rails_;
+  std::size_t longest_request_ = SIZE_MAX;
+  std::uint64_t address_;
+  Courier courier_;
+  Inbox inbox_;
+  Registry registry_;
+  Exposures exposures_;
+  SendQueue::List spare_work_;
+  std::unordered_map<std::uint64_t, VerbsLink> links_;
+  ConnectionPool pool_;
+
+  std::vector<VerbsLink*> watched_;
+  std::uint64_t uses_ = 0;  // The clock by which connections are least recently used.
+  std::string last_warning_;
+};
+
+}  // namespace sharp::verbs

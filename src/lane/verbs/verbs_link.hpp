@@ -1,0 +1,95 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/platform.hpp"
+#include "lane/lane.hpp"
+#include "lane/verbs/connection.hpp"
+#include "lane/verbs/send_queue.hpp"
+
+namespace sharp::verbs {
+
+class VerbsLane;
+
+// All that concerns one peer. It holds a connection of the pool only while it needs one, and runs
+// the protocol of handshake.hpp.
+class VerbsLink final : public Link {
+ public:
+  VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup);
+
+  Status send(const Header& header, Bytes payload, Payload novelty,
+              Completion& completion) override;
+  Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
+  Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
+  void decline(const Ticket& ticket) override;
+  void cancel(Completion& completion);
+
+  void on_handshake(const Handshake& message);
+  // These two only take notes, so that they are safe while a connection drains.
+  void on_sent(std::size_t rail, const ibv_wc& completion);
+  void on_received(std::size_t rail);
+
+  // Acts on the notes, and posts what it can. Returns whether it needs calling again.
+  bool advance();
+
+  // For the pool.
+  bool wants_connection() const {
+    return connection_ == nullptr && (queue_.has_waiting() || peer_offer_);
+  }
+  void take_connection(Connection& connection);
+  void close_connection();
+  // The connection has nothing to do, as far as this end knows.
+  bool is_idle() const {
+    return established_ && !queue_.has_waiting() && !queue_.has_posted() && !peer_has_work_;
+  }
+  bool is_unanswered() const { return connection_ != nullptr && bound_to_ == 0; }
+  bool is_answering() const { return peer_offer_.has_value(); }
+  // It has not moved for a while, as when the peer is not polling.
+  bool is_stalled(Time now);
+  std::uint64_t last_used() const { return last_used_; }
+  // The same at both ends, so that all agree on which connection goes first.
+  std::uint64_t priority() const;
+
+ private:
+  static constexpr std::size_t kMaxQueued = 64;
+  static constexpr Duration kFirstPatience = std::chrono::milliseconds(250);
+
+  void submit();
+  void on_offer(const Handshake& offer);
+  void on_close(const Handshake& close);
+  void bind();
+  void tell(Handshake::Kind kind);
+  void touch();
+  void fail(const Error& cause);
+  void forget_failures();
+  void give_up();
+
+  VerbsLane* lane_;
+  std::uint64_t peer_;
+  Link* setup_;
+  SendQueue queue_;
+
+  Connection* connection_ = nullptr;
+  std::uint64_t half_ = 0;      // The latest of this end.
+  HalfAddress address_{};       // Its address.
+  std::uint64_t bound_to_ = 0;  // The peer's half.
+  bool established_ = false;    // That is bound to ours too.
+  bool peer_has_work_ = false;  // It said so, and none has come yet.
+  RailCounts received_{};
+
+  std::optional<Handshake> peer_offer_;  // Waiting for a connection.
+  std::uint64_t oldest_live_half_ = 1;   // Of the peer's.
+
+  std::optional<Error> trouble_;  // Noted, and not yet acted on.
+  std::uint32_t failures_ = 0;    // In a row.
+  std::optional<Time> give_up_at_;
+
+  std::uint64_t last_used_ = 0;
+  std::optional<Time> still_since_;
+  Duration patience_ = kFirstPatience;
+};
+
+}  // namespace sharp::verbs

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# The verbs lane on real devices. Usage: rdma_test.sh UNIT_TESTS API_TESTS SHARP_BENCH [--guest]
+# With --guest it also runs the tests that break the guest's cable.
+set -euo pipefail
+export SHARP_TEST_RDMA=1
+status=0
+"$1" '*VerbsRig*' || status=1
+"$2" --durations yes "[each lane],[rdma]$([[ ${4:-} != --guest ]] || echo ',[cable]')" || status=1
+
+# 4 MiB on 4 hosts, from registered buffers.
+bench=(env FI_SHARP_LANES="verbs,peer" "$3" allreduce -n 4 -s 4m --register --batches 1 -i 1 --json
+  --timeout 200 --rendezvous "127.0.0.1:$((20000 + $$ % 10000))")
+for rank in 1 2 3; do FI_SHARP_HOST_ID=$rank "${bench[@]}" --rank "$rank" & done
+FI_SHARP_HOST_ID=0 "${bench[@]}" --rank 0 | jq --exit-status '.results[0] | debug |
+  (.lane | contains("verbs")) and .sent_bytes_per_call <= 1.05 * 1.5 * .size and
+  .verbs == {copied_bytes: 0, registrations: 0, connections: 0}' || status=1
+wait
+exit "$status"
