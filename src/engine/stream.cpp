@@ -34,10 +34,10 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
     switch (step.action) {
       case Action::receive:
       case Action::borrow:
-        if (!open(step)) return false;
+        if (!open(step)) return blocked();
         break;
       case Action::send:
-        if (!send(step)) return false;
+        if (!send(step)) return blocked();
         break;
       case Action::wait:
         if (!wait()) return false;
@@ -47,6 +47,17 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
     }
   }
   return true;
+}
+
+// What a step waits for may never come if an earlier transfer of the round has failed.
+[[gnu::noinline]] bool Stream::blocked() {
+  if (sends_.status != Status::ok) throw_send_failure(sends_.status);
+  for (Receive& receive : receives()) {
+    if (receive.completion.status != Status::ok) {
+      job_->channel->has_landed(receive.from, receive.size, receive.completion);  // Throws.
+    }
+  }
+  return false;
 }
 
 Stream::Extent Stream::extent() const {

@@ -62,6 +62,7 @@ class Stream {
     Message message;
   };
 
+  bool blocked();
   bool open(const Step& step);
   bool open_bulk(Receive& receive);
   bool send(const Step& step);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "lane/lane.hpp"
@@ -23,6 +25,11 @@ class Courier {
                   [&](const Letter& letter) { return try_to_send(*letter.to, letter.message); });
   }
 
+  // Whether a message to it has been lost since the last call.
+  bool take_failure(const Link& to) {
+    return std::exchange(sends_[&to].status, Status::ok) != Status::ok;
+  }
+
   // A provider may answer "again" for ever about a peer that is gone.
   void give_up_on(const Link& to) {
     std::erase_if(waiting_, [&](const Letter& letter) { return letter.to == &to; });
@@ -35,12 +42,15 @@ class Courier {
   };
 
   bool try_to_send(Link& to, Bytes message) {
-    return to.send(header_, message, Payload::fresh, unwatched_) != Status::again;
+    Completion& sends = sends_[&to];
+    const Status status = to.send(header_, message, Payload::fresh, sends);
+    if (status != Status::ok && status != Status::again) sends.status = status;
+    return status != Status::again;
   }
 
   Header header_;
   std::vector<Letter> waiting_;
-  Completion unwatched_;
+  std::unordered_map<const Link*, Completion> sends_;
 };
 
 }  // namespace sharp

@@ -118,7 +118,7 @@ class Lane : Pinned {
 
   // A message from the same lane of another endpoint: see Courier.
   virtual void on_control(Link& /*from*/, Bytes /*message*/) {}
-  // The last chance to send one.
+  // The last chance to send one. Only cancel() and decline() may follow.
   virtual void announce_closing() {}
   virtual LaneCounters counters() const { return {}; }
 

@@ -32,6 +32,7 @@ class FakeFabric::Library final : public verbs::Verbs {
   int query_device(ibv_context* /*device*/, ibv_device_attr& attr) override {
     attr.max_srq = attr.phys_port_cnt = 1;
     attr.max_cqe = 32767;
+    attr.vendor_id = 0x02c9;
     return fails();
   }
   int query_port(ibv_context* device, std::uint8_t /*port*/, ibv_port_attr& attr) override {
@@ -51,7 +52,15 @@ class FakeFabric::Library final : public verbs::Verbs {
     ::inet_pton(AF_INET6, gids.at(index).second.c_str(), &entry.gid);
     return fails();
   }
-  void discard_events(ibv_context* /*device*/) override {}
+  std::vector<std::uint32_t> read_events(ibv_context* device) override {
+    std::vector<std::uint32_t> finished;
+    for (auto& [number, pair] : f_.queue_pairs_) {
+      const bool is_due = pair.qp.state == IBV_QPS_ERR &&
+                          f_.objects_.at(pair.qp.pd).parent == device && f_.random_() % 4 == 0;
+      if (is_due && !std::exchange(pair.finished, true)) finished.push_back(number);
+    }
+    return finished;
+  }
 
   ibv_pd* alloc_pd(ibv_context* device) override {
     return make<ibv_pd>(device, device_of(device).name);
@@ -86,6 +95,10 @@ class FakeFabric::Library final : public verbs::Verbs {
   int modify_qp(ibv_qp* qp, ibv_qp_attr& attr, int /*mask*/) override {
     if (const int error = fails()) return error;
     QueuePair& pair = f_.queue_pairs_.at(qp->qp_num);
+    if (attr.qp_state == IBV_QPS_RESET && qp->state == IBV_QPS_ERR &&
+        !std::exchange(pair.finished, false)) {
+      f_.misuses.emplace_back("a reset comes before the last receive");
+    }
     qp->state = attr.qp_state;
     if (qp->state == IBV_QPS_RESET) pair.requests.clear();
     if (qp->state == IBV_QPS_RTR) {
@@ -201,7 +214,7 @@ void FakeFabric::run(QueuePair& from) {
   const bool answers = to != queue_pairs_.end() && to->second.qp.state == IBV_QPS_RTS &&
                        to->second.attr.dest_qp_num == from.qp.qp_num &&
                        to->second.attr.rq_psn == from.attr.sq_psn;
-  if (!answers) {
+  if (!answers || drops_everything) {
     if (++request.tries == kTries) complete(from, IBV_WC_RETRY_EXC_ERR);
   } else if (!objects_.at(to->second.qp.srq).receives.empty()) {
     const ibv_wc_status status = deliver(from, to->second, request);

@@ -36,6 +36,7 @@ class FakeFabric {
   std::size_t calls = 0;
   std::size_t failing_call = 0;  // The call with this number fails.
   bool refuses_registration = false;
+  bool drops_everything = false;
   unsigned lost_ack_odds = 0;  // One request in so many arrives, but its sender sees a failure.
 
   std::vector<std::string> misuses;
@@ -57,6 +58,7 @@ class FakeFabric {
     ibv_qp qp{};
     ibv_qp_attr attr{};
     std::deque<Request> requests;
+    bool finished = false;  // Its last receive has been reported.
   };
   struct Region {
     ibv_mr mr{};

@@ -147,6 +147,21 @@ TEST_CASE_METHOD(Fabric, "a request whose acknowledgement is lost is not carried
   check_clean();
 }
 
+TEST_CASE_METHOD(Fabric, "a network that carries nothing gives errors, and can recover",
+                 "[verbs]") {
+  Cluster ranks = cluster(2);
+  const std::vector<Group*> groups = ranks.join();
+  const std::size_t count = GENERATE(1U, 100000U);
+  drops_everything = true;
+  for (const Sum* sum :
+       {&ranks.start_sum(0, *groups[0], count), &ranks.start_sum(1, *groups[1], count)}) {
+    ranks.await(*sum);
+    CHECK(sum->status == Status::unreachable);
+  }
+  drops_everything = false;
+  CHECK(ranks.sum_is_right(ranks.join(), count));
+}
+
 TEST_CASE_METHOD(Fabric, "canceling revokes remote access, and spares other groups", "[verbs]") {
   {
     Cluster ranks = cluster(2);

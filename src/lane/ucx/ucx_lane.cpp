@@ -3,6 +3,7 @@
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
+#include <chrono>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -22,6 +23,8 @@ constexpr LaneCosts kCosts{.latency_ns = 2000,
                            .best_transfer = 512 * KiB,
                            .max_transfer = 1 * MiB};
 
+constexpr std::chrono::milliseconds kLongestFlush{100};  // The peer may have gone.
+
 // Only calls that 1.13 has. UCP keeps its ABI, so later releases serve as they are.
 struct Imports {
   SharedLibrary library = ucx::load_library("libucp.so.0");
@@ -37,6 +40,8 @@ struct Imports {
   SHARP_IMPORT(ucp_ep_close_nbx);
   SHARP_IMPORT(ucp_tag_send_nbx);
   SHARP_IMPORT(ucp_tag_recv_nbx);
+  SHARP_IMPORT(ucp_worker_flush_nbx);
+  SHARP_IMPORT(ucp_request_check_status);
   SHARP_IMPORT(ucp_request_cancel);
   SHARP_IMPORT(ucp_request_free);
   SHARP_IMPORT(ucs_status_string);
@@ -90,22 +95,21 @@ class UcxLane final : public TaggedLane {
     platform.inform(fmt::format("the ucx lane uses UCX {}", lib_.ucp_get_version_string()));
   }
 
-  // UCX complains of requests that are still out when their worker goes.
-  ~UcxLane() override {
-    for (auto& [address, peer] : peers_) {
-      ucp_request_param_t params{};
-      params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-      params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-      void* closing = peer.ep != nullptr ? lib_.ucp_ep_close_nbx(peer.ep, &params) : nullptr;
-      if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
+  ~UcxLane() override { shut_down(); }
+
+  // A send completes when its buffer is free, which on an RDMA network is before it has arrived.
+  void announce_closing() override {
+    const ucp_request_param_t params{};
+    void* flush = lib_.ucp_worker_flush_nbx(worker_.get(), &params);
+    if (UCS_PTR_IS_PTR(flush)) {
+      const auto deadline = std::chrono::steady_clock::now() + kLongestFlush;
+      while (lib_.ucp_request_check_status(flush) == UCS_INPROGRESS &&
+             std::chrono::steady_clock::now() < deadline) {
+        lib_.ucp_worker_progress(worker_.get());
+      }
+      lib_.ucp_request_free(flush);
     }
-    for (const Operation* operation : out_) {
-      lib_.ucp_request_cancel(worker_.get(), operation->request);
-    }
-    while (lib_.ucp_worker_progress(worker_.get()) > 0) {
-    }
-    for (const Operation* operation : out_) lib_.ucp_request_free(operation->request);
-    worker_.reset();
+    shut_down();
   }
 
   std::uint64_t address() const override { return address_; }
@@ -173,11 +177,36 @@ class UcxLane final : public TaggedLane {
     }
   };
 
+  // Nothing touches a buffer after this. UCX complains of requests that are out when their worker
+  // goes.
+  void shut_down() {
+    if (!worker_) return;
+    for (auto& [address, peer] : peers_) {
+      ucp_request_param_t params{};
+      params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+      params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+      void* closing = peer.ep != nullptr ? lib_.ucp_ep_close_nbx(peer.ep, &params) : nullptr;
+      if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
+      peer.failed = true;
+    }
+    for (const Operation* operation : out_) {
+      lib_.ucp_request_cancel(worker_.get(), operation->request);
+    }
+    while (lib_.ucp_worker_progress(worker_.get()) > 0) {
+    }
+    for (const Operation* operation : out_) lib_.ucp_request_free(operation->request);
+    out_.clear();
+    worker_.reset();
+  }
+
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override {
     Peer& peer = peers_.at(to);
     if (peer.failed) return Status::unreachable;
     introduce_to(peer);
-    if (peer.ep == nullptr) return Status::again;
+    if (peer.ep == nullptr) {
+      peer.introduced = !courier_.take_failure(*peer.setup);
+      return peer.introduced ? Status::again : Status::unreachable;
+    }
     return start(context, [&](ucp_request_param_t& params) {
       params.cb.send = [](void*, ucs_status_t status, void* operation) {
         Operation::end(operation, status, 0);

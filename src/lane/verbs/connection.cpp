@@ -12,6 +12,9 @@ constexpr std::uint8_t kRetries = 6;
 constexpr std::uint8_t kNotReadyTimer = 12;
 constexpr std::uint8_t kNotReadyForEver = 7;
 
+// Its devices are known to report a queue pair's last receive. Soft-RoCE on Linux 6.1 does not.
+constexpr std::uint32_t kMellanox = 0x02c9;
+
 constexpr std::uint32_t kInline = sizeof(Header) + kShortLimit;
 
 }  // namespace
@@ -94,14 +97,14 @@ void Connection::bind(const HalfAddress& peer) {
            IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                IBV_QP_MAX_QP_RD_ATOMIC);
     pairs_[rail].bound = true;
+    pairs_[rail].owes_last_receive = port.limits.vendor_id == kMellanox;
   }
   if (std::ranges::none_of(pairs_, &QueuePair::bound)) {
     throw Error(Status::unreachable, "no port is active at both ends");
   }
 }
 
-// A request posted after the stop is flushed behind all else. That shows the end of the completions
-// even where the event meant for this never comes, as on Soft-RoCE.
+// A request posted after the stop is flushed behind all others, and so marks the end of them.
 void Connection::stop() {
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
     if (!pairs_[rail].bound) continue;
@@ -117,6 +120,10 @@ void Connection::stop() {
     }
     pairs_[rail].bound = false;
   }
+}
+
+bool Connection::is_drained() const {
+  return markers_out_ == 0 && std::ranges::none_of(pairs_, &QueuePair::owes_last_receive);
 }
 
 void Connection::destroy_queue_pairs() {

@@ -27,7 +27,8 @@ class Connection : Pinned {
 
   // Stops the queue pairs. The device is done with their requests once is_drained().
   void stop();
-  bool is_drained() const { return markers_out_ == 0; }
+  bool is_drained() const;
+  void last_receive_arrived(std::size_t rail) { pairs_[rail].owes_last_receive = false; }
   void marker_arrived() { --markers_out_; }
   // For when they will not drain.
   void destroy_queue_pairs();
@@ -46,6 +47,7 @@ class Connection : Pinned {
     Owned<ibv_qp> qp{};
     std::uint32_t max_inline = 0;
     bool bound = false;
+    bool owes_last_receive = false;  // The device will report it with an event, once stopped.
   };
 
   void create(std::size_t rail);

@@ -1,10 +1,23 @@
 #include "lane/verbs/registry.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <utility>
 
 namespace sharp::verbs {
+namespace {
+
+// A fork can part a process from its pinned pages: see DevicePages.
+std::uint64_t forks_so_far() {
+  static std::atomic<std::uint64_t> forks = 0;
+  [[maybe_unused]] static const int installed = ::pthread_atfork(nullptr, [] { ++forks; }, nullptr);
+  return forks;
+}
+
+}  // namespace
 
 Registry::Registry(const Rails& rails, StableMemory& stable, FindLog find_log,
                    std::size_t cache_bytes, LaneCounters& counters)
@@ -17,6 +30,9 @@ Registry::Registry(const Rails& rails, StableMemory& stable, FindLog find_log,
 
 Lease Registry::in_place(Bytes memory, Role role) {
   const AddressRange range = AddressRange::of(memory);
+  if (const std::uint64_t forks = forks_so_far(); std::exchange(forks_, forks) != forks) {
+    cache_.clear();
+  }
   if (log_ != nullptr) {
     log_->read(log_place_, [&](AddressRange unmapped) { forget(unmapped); });
     if (!log_->is_sound()) {

@@ -73,6 +73,7 @@ class Registry : Pinned {
 
   const UnmapLog* log_ = nullptr;
   std::uint64_t log_place_ = 0;
+  std::uint64_t forks_ = 0;
   std::vector<Entry> cache_;
   std::size_t last_hit_ = 0;
   std::uint64_t uses_ = 0;

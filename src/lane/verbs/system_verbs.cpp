@@ -73,10 +73,15 @@ class SystemVerbs final : public Verbs {
     return lib_._ibv_query_gid_ex(device, port, index, &entry, 0, sizeof entry);
   }
 
-  void discard_events(ibv_context* device) override {
+  std::vector<std::uint32_t> read_events(ibv_context* device) override {
+    std::vector<std::uint32_t> finished;
     for (ibv_async_event event{}; lib_.ibv_get_async_event(device, &event) == 0;) {
+      const bool is_last = event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED;
+      const std::uint32_t number = is_last ? event.element.qp->qp_num : 0;
       lib_.ibv_ack_async_event(&event);
+      if (is_last) finished.push_back(number);
     }
+    return finished;
   }
 
   ibv_pd* alloc_pd(ibv_context* device) override { return lib_.ibv_alloc_pd(device); }

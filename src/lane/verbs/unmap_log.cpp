@@ -3,7 +3,6 @@
 #include "base/status.hpp"
 
 #if SHARP_HAVE_UCX
-#include <pthread.h>
 #include <sys/mman.h>
 #include <ucm/api/ucm.h>
 
@@ -60,8 +59,6 @@ class HookedLog final : public UnmapLog {
       throw Error(Status::unsupported, "UCX's memory hooks do not work in this process");
     }
     prologue_ = prologue_of_munmap();
-    // See DevicePages.
-    ::pthread_atfork(nullptr, [] { immortal<HookedLog>().add(kEverything); }, nullptr);
   }
 
   // Both a direct unmap, and one that the allocator makes.

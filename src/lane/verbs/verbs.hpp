@@ -25,8 +25,8 @@ class Verbs : Pinned {
   virtual int query_port(ibv_context* device, std::uint8_t port, ibv_port_attr& attr) = 0;
   virtual int query_gid(ibv_context* device, std::uint8_t port, std::uint32_t index,
                         ibv_gid_entry& entry) = 0;
-  // The kernel keeps asynchronous events until they are read.
-  virtual void discard_events(ibv_context* device) = 0;
+  // Reads all asynchronous events, and gives the queue pairs that have had their last receive.
+  virtual std::vector<std::uint32_t> read_events(ibv_context* device) = 0;
 
   virtual ibv_pd* alloc_pd(ibv_context* device) = 0;
   virtual ibv_cq* create_cq(ibv_context* device, int entries) = 0;

@@ -92,13 +92,17 @@ void VerbsLane::drain(Connection& connection) {
   connection.stop();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
   while (!connection.is_drained()) {
+    for (std::size_t rail = 0; rail < rails_.size(); ++rail) {
+      for (const std::uint32_t number : verbs_->read_events(rails_[rail].port().device.get())) {
+        if (Connection* owner = pool_.find(rail, number)) owner->last_receive_arrived(rail);
+      }
+    }
     if (!read_completions() && std::chrono::steady_clock::now() > deadline) {
       connection.destroy_queue_pairs();
     }
   }
   while (read_completions()) {
   }
-  for (const Rail& rail : rails_) verbs_->discard_events(rail.port().device.get());
 }
 
 bool VerbsLane::read_completions() {

@@ -97,6 +97,8 @@ void VerbsLink::submit() {
 void VerbsLink::cancel(Completion& completion) {
   if (queue_.is_writing_for(completion)) close_connection();
   queue_.cancel(completion);
+  // An offer that has not been answered by now may never be. The next transfer makes a new one.
+  if (queue_.size() == 0 && is_unanswered()) close_connection();
 }
 
 bool VerbsLink::advance() {
@@ -105,6 +107,9 @@ bool VerbsLink::advance() {
       trouble_ = system_error("ibv_post_send", error);
     }
     last_used_ = ++lane_->uses_;
+  }
+  if (!established_ && lane_->courier_.take_failure(*setup_)) {
+    trouble_ = Error(Status::unreachable, "the inner provider cannot reach a peer");
   }
   if (trouble_) fail(Error(*trouble_));
   if (queue_.size() == 0 && !peer_offer_) forget_failures();
@@ -127,6 +132,7 @@ void VerbsLink::on_sent(std::size_t rail, const ibv_wc& completion) {
   if (completion.status == IBV_WC_REM_ACCESS_ERR || completion.status == IBV_WC_LOC_PROT_ERR ||
       completion.status == IBV_WC_LOC_LEN_ERR) {
     queue_.reject(rail, completion.wr_id);
+    forget_failures();  // They say nothing about the path.
   }
   if (!trouble_) {
     trouble_ = Error(Status::unreachable, "a request on {} ended with work completion status {}",
