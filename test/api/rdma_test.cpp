@@ -211,8 +211,7 @@ TEST_CASE("long transfers are striped over both devices", "[.][cable]") {
 }
 
 TEST_CASE("RoCE v2 works over IPv6", "[.][cable]") {
-  run("ip address add 2001:db8::1/64 dev veth0 && ip address add 2001:db8::2/64 dev veth1 && sleep "
-      "1");
+  run("ip address add 2001:db8::1/64 dev veth0 && sleep 1");
   REQUIRE_THAT(lines_of("/sys/class/infiniband/rxe0/ports/1/gids/2").at(0), contains("2001:0db8"));
   // On one device: within one kernel, Soft-RoCE carries no IPv6 between two.
   World world(2, on_verbs({{"FI_SHARP_VERBS_PORTS", "rxe0"}, {"FI_SHARP_VERBS_GID", "2"}}));
