@@ -112,7 +112,11 @@ if verbs.found() and ucx.found() and have_tools and jq.found()
   if run_command('sh', '-c', 'ls /sys/class/infiniband/*/ports', check: false).returncode() == 0
     test('devices', rdma_test, args: [unit_tests, api_tests, bench], kwargs: common)
   endif
-  if find_program('qemu-system-x86_64', required: get_option('guest')).found()
+  have_guest = true
+  foreach program : ['qemu-system-x86_64', '/bin/busybox', 'cpio', 'kmod', 'apt-get']
+    have_guest = find_program(program, required: get_option('guest')).found() and have_guest
+  endforeach
+  if have_guest
     test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, '--guest'], kwargs: common)
   endif
 endif
