@@ -83,11 +83,12 @@ endforeach
 on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
 selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
 
+api_tags = ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': provider}
   provided = library + selected
 
-  foreach tag : ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state']
+  foreach tag : 'SHARP_TEST_UCX' in library ? ['each lane'] : api_tags
     test(tag, api_tests, args: '[' + tag + ']', env: provided, kwargs: common)
   endforeach
   test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
