@@ -185,6 +185,23 @@ TEST_CASE_METHOD(Fabric, "canceling revokes remote access, and spares other grou
   check_clean();
 }
 
+TEST_CASE("canceling at any point of a handshake leaves the links usable", "[verbs]") {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    Fabric fabric;
+    Cluster ranks = fabric.cluster(3, "flat-split", seed);
+    const std::vector<Group*> doomed = ranks.join();
+    const std::vector<Group*> spared = ranks.join();
+    std::vector<const Sum*> sums;
+    for (const Rank rank : {0U, 1U, 2U})
+      sums.push_back(&ranks.start_sum(rank, *doomed[rank], 9000));
+    ranks.progress(seed % 16);
+    ranks[1].engine->leave(*doomed[1]);
+    for (const Sum* sum : sums) ranks.await(*sum);
+    CAPTURE(seed);
+    REQUIRE(ranks.sum_is_right(spared, 9000));
+  }
+}
+
 TEST_CASE("whichever verbs call fails, the result is right or an error, and nothing leaks",
           "[verbs]") {
   std::size_t errors = 0;
