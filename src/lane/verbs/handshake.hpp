@@ -9,7 +9,8 @@
 //
 // Each end makes its own half of a connection, and numbers its halves from 1. An end offers its
 // half, binds it to the other's offer, and then offers it again to say so. It may send once the
-// other has said the same. Both ends starting at once is no special case.
+// other has said the same. When offers cross, the end with the lower address binds first. If
+// both did, each could go on for ever binding to a half that the other has just closed.
 //
 // Either end may close its half at any time, and the other then closes its own. Each says how many
 // requests it has received, so both know exactly which of theirs to post again.

@@ -255,7 +255,8 @@ void VerbsLink::on_offer(const Handshake& offer) {
     return;
   }
   peer_offer_ = offer;
-  if (connection_ == nullptr) return;
+  const bool peer_goes_first = offer.bound_to == 0 && peer_ < lane_->address();
+  if (connection_ == nullptr || peer_goes_first) return;
   try {
     bind();
     tell(Handshake::Kind::offer);
