@@ -38,6 +38,7 @@ class SharedLibrary {
 }  // namespace sharp
 
 // Declares a member that points to `function` in the SharedLibrary member `library`.
-#define SHARP_IMPORT(function)     \
-  decltype(&::function) function = \
-      library.find<decltype(&::function)>(#function)  // NOLINT(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define SHARP_IMPORT(function) \
+  decltype(&::function) function = library.find<decltype(&::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
