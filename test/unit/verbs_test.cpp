@@ -192,8 +192,9 @@ TEST_CASE("canceling at any point of a handshake leaves the links usable", "[ver
     const std::vector<Group*> doomed = ranks.join();
     const std::vector<Group*> spared = ranks.join();
     std::vector<const Sum*> sums;
-    for (const Rank rank : {0U, 1U, 2U})
+    for (const Rank rank : {0U, 1U, 2U}) {
       sums.push_back(&ranks.start_sum(rank, *doomed[rank], 9000));
+    }
     ranks.progress(seed % 16);
     ranks[1].engine->leave(*doomed[1]);
     for (const Sum* sum : sums) ranks.await(*sum);

@@ -62,7 +62,7 @@ class HookedLog final : public UnmapLog {
   }
 
   // Both a direct unmap, and one that the allocator makes.
-  bool sees_unmaps() const {
+  bool sees_unmaps() const {                 // NOLINT(*-to-static): its lambda reads the log.
     constexpr std::size_t kSize = 64 * MiB;  // Beyond this, glibc always maps a block of its own.
     const auto sees = [&](void* memory, auto release) {
       const auto middle = reinterpret_cast<std::uintptr_t>(memory) + kSize / 2;

@@ -77,9 +77,8 @@ bool VerbsLane::poll(MessageSink& sink) {
 
 void VerbsLane::cancel(Completion& completion) {
   exposures_.cancel(completion);
-  for (std::size_t i = 0; i < watched_.size(); ++i) {
-    watched_[i]->cancel(completion);  // NOLINT(*-loop-convert): as in poll().
-  }
+  // A link adds only itself to the list, and is in it already.
+  for (VerbsLink* link : watched_) link->cancel(completion);
 }
 
 void VerbsLane::watch(VerbsLink& link) {

@@ -102,7 +102,7 @@ void VerbsLink::cancel(Completion& completion) {
 }
 
 bool VerbsLink::advance() {
-  if (established_ && !trouble_ && queue_.has_waiting()) {
+  if (connection_ != nullptr && established_ && !trouble_ && queue_.has_waiting()) {
     if (const int error = queue_.post(*connection_, half_); error != 0) {
       trouble_ = system_error("ibv_post_send", error);
     }
