@@ -49,9 +49,9 @@ add_project_arguments(
   language: 'cpp',
 )
 
-# GCC finds an overflow that is not there in {fmt} 9, at link time, when it no longer knows that the
+# GCC finds an overflow that is not there in {fmt} 9, once inlining has made it forget that the
 # code came from a system header.
-if cpp.get_id() == 'gcc' and fmt.version().version_compare('<10') and get_option('b_lto')
+if cpp.get_id() == 'gcc' and fmt.version().version_compare('<10')
   add_project_arguments('-Wno-stringop-overflow', language: 'cpp')
   add_project_link_arguments('-Wno-stringop-overflow', language: 'cpp')
 endif
@@ -62,9 +62,10 @@ provider_dir = get_option('libdir') / 'libfabric'
 subdir('src')
 subdir('prov')
 subdir('src/tools')
+subdir('examples')
 subdir('test')
 
-install_headers('include/sharp/ext.h', subdir: 'sharp')
+install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')
 install_data('docs/fi_sharp.md', install_dir: get_option('datadir') / 'doc/sharp')
 
 summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

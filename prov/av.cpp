@@ -6,6 +6,7 @@
 #include "prov/av_set.hpp"
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
+#include "prov/names.hpp"
 
 namespace sharp::prov {
 
@@ -62,7 +63,7 @@ int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t
   const int inserted = insert(assigned.data());
   check_inner(inserted, "fi_av_insert");
   for (const fi_addr_t address : assigned) {
-    if (address != FI_ADDR_NOTAVAIL) ++insertions_[address];
+    if (address != FI_ADDR_NOTAVAIL) ++entries_[address].insertions;
   }
   if (addresses != nullptr) std::ranges::copy(assigned, addresses);
   return inserted;
@@ -95,13 +96,13 @@ int AddressVector::insert_symmetric(const char* node, std::size_t nodes, const c
 int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags) {
   if (count > 0) require_argument(addresses, "fi_av_remove", "fi_addr");
   for (fi_addr_t address : std::span(addresses, count)) {
-    const auto entry = insertions_.find(address);
-    if (entry == insertions_.end()) {
+    const auto entry = entries_.find(address);
+    if (entry == entries_.end()) {
       refuse(FI_EINVAL, "fi_av_remove: address {} is not in the AV", address);
     }
     check_inner(fi_av_remove(inner_.get(), &address, 1, flags), "fi_av_remove");
-    if (--entry->second > 0) continue;
-    insertions_.erase(entry);
+    if (--entry->second.insertions > 0) continue;
+    entries_.erase(entry);
     for (Endpoint* endpoint : endpoints_) endpoint->forget(address);
   }
   return 0;
@@ -120,10 +121,18 @@ int AddressVector::open_set(fi_av_set_attr* attr, fid_av_set** set, void* contex
   return 0;
 }
 
+std::uint64_t AddressVector::name_of(fi_addr_t address) {
+  const auto entry = entries_.find(address);
+  if (entry == entries_.end()) return 0;
+  std::uint64_t& name = entry->second.name;
+  if (name == 0) name = name_at(*inner_, address, domain_->addr_format());
+  return name;
+}
+
 std::vector<fi_addr_t> AddressVector::addresses_between(fi_addr_t first, fi_addr_t last) const {
   std::vector<fi_addr_t> addresses;
-  for (auto entry = insertions_.lower_bound(first);
-       entry != insertions_.end() && entry->first <= last; ++entry) {
+  for (auto entry = entries_.lower_bound(first); entry != entries_.end() && entry->first <= last;
+       ++entry) {
     addresses.push_back(entry->first);
   }
   return addresses;

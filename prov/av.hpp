@@ -40,7 +40,9 @@ class AddressVector : public fid_av, public Shared {
   Domain& domain() const { return *domain_; }
   fid_av& inner() const { return *inner_; }
 
-  bool contains(fi_addr_t address) const { return insertions_.contains(address); }
+  bool contains(fi_addr_t address) const { return entries_.contains(address); }
+  // The digest of the name at an address, or 0 if there is none.
+  std::uint64_t name_of(fi_addr_t address);
   // Those from `first` to `last` inclusive, in order.
   std::vector<fi_addr_t> addresses_between(fi_addr_t first, fi_addr_t last) const;
 
@@ -50,13 +52,18 @@ class AddressVector : public fid_av, public Shared {
   std::vector<Endpoint*>& endpoints() { return endpoints_; }
 
  private:
+  struct Entry {
+    // A name that is inserted twice has one address, and stays until it is removed twice.
+    std::size_t insertions = 0;
+    std::uint64_t name = 0;  // Once it has been asked for.
+  };
+
   template <class Insert>
   int record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, Insert insert);
 
   Use<Domain> domain_;
   Owned<fid_av> inner_;
-  // A name that is inserted twice has one address, and stays until it is removed twice.
-  std::map<fi_addr_t, std::size_t> insertions_;
+  std::map<fi_addr_t, Entry> entries_;
   std::unordered_set<fi_addr_t> set_addresses_;
   std::vector<Endpoint*> endpoints_;
 };

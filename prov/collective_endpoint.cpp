@@ -13,17 +13,6 @@
 namespace sharp::prov {
 namespace {
 
-Status status_of_transfer(int code) {
-  switch (code) {
-    case FI_ECANCELED: return Status::canceled;
-    case FI_ECONNREFUSED:
-    case FI_ECONNRESET:
-    case FI_EHOSTUNREACH:
-    case FI_ENOTCONN: return Status::unreachable;
-    default: return Status::io_error;
-  }
-}
-
 // The fields that the error entries of a CQ and an EQ have in common.
 template <class Entry>
 Entry error_entry(const Error& failure) {
@@ -61,7 +50,7 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
     t.comperr = [](fid_ep* peer, fi_cq_err_entry* entry) {
       return guarded([&]() -> ssize_t {
         object_of<CollectiveEndpoint>(peer).peer_lane_->complete(entry->op_context, 0,
-                                                                 status_of_transfer(entry->err));
+                                                                 status_of_code(entry->err));
         return 0;
       });
     };
@@ -83,11 +72,11 @@ CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::ui
       owner_(std::move(owner)),
       addr_format_(info.addr_format),
       name_(name),
-      reports_every_success_(!owner_.selective_completion ||
-                             (info.tx_attr->op_flags & FI_COMPLETION) != 0),
       peer_lane_(peer_lane.get()),
-      engine_(platform, settings,
-              Lanes(platform, settings, *owner_.stable_memory, std::move(peer_lane)), *this) {
+      engine_(
+          platform, settings,
+          Lanes(platform, settings, *owner_.stable_memory, *owner_.tracer, std::move(peer_lane)),
+          *this) {
   fid.fclass = FI_CLASS_EP;
 }
 

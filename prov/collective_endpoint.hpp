@@ -30,8 +30,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
     fid_av* av;
     fid_peer_cq* cq;
     std::shared_ptr<DomainLock> lock;
-    bool selective_completion;
     StableMemory* stable_memory;
+    Tracer* tracer;
   };
 
   // `info` must have the mode FI_PEER_TRANSFER. Throws Refusal.
@@ -42,6 +42,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // The owner first calls announce_closing(), and then drops all of this endpoint's transfers.
   ~CollectiveEndpoint() override;
   bool announce_closing();  // As in Engine. No completion is written from then on.
+
+  // Whether collectives without FI_COMPLETION write a completion when they succeed.
+  void report_successes(bool all) { reports_every_success_ = all; }
 
   ssize_t barrier(fi_addr_t coll_addr, void* context);
   ssize_t barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context);
@@ -76,7 +79,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   fid_eq* eq_ = nullptr;
   std::uint32_t addr_format_;
   std::uint64_t name_;
-  bool reports_every_success_;
+  bool reports_every_success_ = true;
   bool closing_ = false;
   PeerLane* peer_lane_;  // The engine's.
   Engine engine_;

@@ -1,6 +1,7 @@
 #include "prov/domain.hpp"
 
 #include "prov/av.hpp"
+#include "prov/cntr.hpp"
 #include "prov/cq.hpp"
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
@@ -17,7 +18,10 @@ fi_ops* Domain::fid_ops() {
 }
 
 Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
-    : fid_domain{}, fabric_(fabric), settings_(current_settings()) {
+    : fid_domain{},
+      fabric_(fabric),
+      settings_(current_settings()),
+      tracer_(platform(), settings_.trace) {
   static constinit fi_ops_domain table = [] {
     auto t = sized_table<fi_ops_domain>();
     t.av_open = Method<&Domain::open_av>::call;
@@ -25,7 +29,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.endpoint = Method<&Domain::open_endpoint>::call;
     t.query_collective = Function<query_collective>::call;
     t.scalable_ep = unsupported;
-    t.cntr_open = unsupported;
+    t.cntr_open = Method<&Domain::open_counter>::call;
     t.poll_open = unsupported;
     t.stx_ctx = unsupported;
     t.srx_ctx = unsupported;
@@ -42,6 +46,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
                                        info->domain_attr->threading != FI_THREAD_DOMAIN);
 
   fi_info& inner_info = *match.entries.front();
+  addr_format_ = inner_info.addr_format;
   const InnerProvider::Scope scope(match.provider);
   inner_fabric_ = open_inner<fid_fabric>(
       "fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
@@ -53,7 +58,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
 }
 
 int Domain::close() {
-  require_unused("domain", "endpoints, AVs, CQs and memory regions");
+  require_unused("domain", "endpoints, AVs, CQs, counters and memory regions");
   delete this;
   return 0;
 }
@@ -71,6 +76,13 @@ int Domain::open_cq(fi_cq_attr* attr, fid_cq** cq, void* context) {
   require_argument(attr, "fi_cq_open", "attr");
   require_argument(cq, "fi_cq_open", "cq");
   *cq = new CompletionQueue(*this, *attr, context);
+  return 0;
+}
+
+int Domain::open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context) {
+  require_argument(attr, "fi_cntr_open", "attr");
+  require_argument(counter, "fi_cntr_open", "cntr");
+  *counter = new Counter(*this, *attr, context);
   return 0;
 }
 

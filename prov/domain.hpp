@@ -11,6 +11,7 @@
 #include "lane/stable_memory.hpp"
 #include "prov/fabric.hpp"
 #include "prov/ownership.hpp"
+#include "trace/tracer.hpp"
 
 namespace sharp::prov {
 
@@ -24,10 +25,12 @@ class Domain : public fid_domain, public Shared {
   int close();
   int open_av(fi_av_attr* attr, fid_av** av, void* context);
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
+  int open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context);
   int open_endpoint(fi_info* info, fid_ep** ep, void* context);
 
   Fabric& fabric() const { return *fabric_; }
   fid_domain& inner() const { return *inner_domain_; }
+  std::uint32_t addr_format() const { return addr_format_; }
   // As they were when the domain was opened, with the inner provider filled in.
   const Settings& settings() const { return settings_; }
   // Shared, since a group may be closed after its endpoint and domain.
@@ -35,10 +38,14 @@ class Domain : public fid_domain, public Shared {
   // Those of the open memory regions.
   std::unordered_set<std::uint64_t>& keys() { return keys_; }
   StableMemory& stable_memory() { return stable_memory_; }
+  // For memory regions. Each endpoint has its own.
+  Tracer& tracer() { return tracer_; }
 
  private:
   Use<Fabric> fabric_;
   Settings settings_;
+  Tracer tracer_;
+  std::uint32_t addr_format_ = FI_FORMAT_UNSPEC;
   std::shared_ptr<DomainLock> lock_;
   Owned<fid_fabric> inner_fabric_;
   Owned<fid_domain> inner_domain_;

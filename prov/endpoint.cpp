@@ -9,6 +9,7 @@
 #include "prov/endpoint_tables.hpp"
 #include "prov/entry.hpp"
 #include "prov/extension.hpp"
+#include "prov/names.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
@@ -18,6 +19,13 @@ template <class Object>
 void bind_once(Use<Object>& slot, Object& object, const char* what) {
   if (slot) refuse(FI_EINVAL, "fi_ep_bind: the endpoint has {} already", what);
   slot.acquire(object);
+}
+
+// Null unless `object` is an Object of this domain.
+template <class Object>
+Object* in_domain(fid* object, const Domain& domain) {
+  if (!is_a<Object>(object) || &object_of<Object>(object).domain() != &domain) return nullptr;
+  return &object_of<Object>(object);
 }
 
 }  // namespace
@@ -38,16 +46,21 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
       domain_(domain),
       lock_(domain.lock().get()),
       info_(duplicate(info)),
-      inner_(domain, info),
+      tracer_(platform(), domain.settings().trace),
+      transfers_(tracer_, watches_),
+      inner_(domain, info, watches_),
       backoff_(platform()) {
   fid = {FI_CLASS_EP, context, fid_ops()};
   install_tables(*this);
+  if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
+  if (info->rx_attr != nullptr) receive().op_flags = info->rx_attr->op_flags;
 }
 
 Endpoint::~Endpoint() {
   if (eq_) eq_->remove(*this);
-  if (transmit_cq_) transmit_cq_->remove(*this);
-  if (receive_cq_) receive_cq_->remove(*this);
+  if (transmit().cq) transmit().cq->remove(*this);
+  if (receive().cq) receive().cq->remove(*this);
+  for (const Use<Counter>& counter : counters_) counter->detach(*this);
   if (av_) std::erase(av_->endpoints(), this);
   inner_.close();  // Before the peer, whose buffers it may be using.
   peer_.reset();
@@ -74,16 +87,18 @@ int Endpoint::bind(::fid* object, std::uint64_t flags) {
     return 0;
   }
   if (enabled_) refuse(FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
-  if (is_a<AddressVector>(object) && &object_of<AddressVector>(object).domain() == domain_.get()) {
-    bind_once(av_, object_of<AddressVector>(object), "an AV");
+  if (auto* av = in_domain<AddressVector>(object, *domain_)) {
+    bind_once(av_, *av, "an AV");
     av_->endpoints().push_back(this);
-  } else if (is_a<CompletionQueue>(object) &&
-             &object_of<CompletionQueue>(object).domain() == domain_.get()) {
-    bind_cq(object_of<CompletionQueue>(object), flags);
+    transfers_.set_addresses(*av_);
+  } else if (auto* cq = in_domain<CompletionQueue>(object, *domain_)) {
+    bind_cq(*cq, flags);
+  } else if (auto* counter = in_domain<Counter>(object, *domain_)) {
+    bind_counter(*counter, flags);
   } else {
-    refuse(
-        FI_EINVAL,
-        "fi_ep_bind: only an EQ of this provider, or an AV or CQ of the same domain, can be bound");
+    refuse(FI_EINVAL,
+           "fi_ep_bind: only an EQ of this provider, or an AV, CQ or counter of the same domain, "
+           "can be bound");
   }
   return 0;
 }
@@ -94,66 +109,106 @@ void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
     refuse(FI_EBADFLAGS,
            "fi_ep_bind: a CQ takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION");
   }
-  if ((flags & FI_RECV) != 0 && receive_cq_) {
+  if ((flags & FI_RECV) != 0 && receive().cq) {
     refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a receive CQ already");
   }
   if ((flags & FI_TRANSMIT) != 0) {
-    bind_once(transmit_cq_, cq, "a transmit CQ");
-    transmit_flags_ = flags & FI_SELECTIVE_COMPLETION;
+    bind_once(transmit().cq, cq, "a transmit CQ");
+    transmit().selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
   }
   if ((flags & FI_RECV) != 0) {
-    receive_cq_.acquire(cq);
-    receive_flags_ = flags & FI_SELECTIVE_COMPLETION;
+    receive().cq.acquire(cq);
+    receive().selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
   }
   cq.add(*this);
 }
 
-int Endpoint::control(int command, void* argument) {
-  if (command == FI_GETOPSFLAG) return get_op_flags(static_cast<std::uint64_t*>(argument));
-  if (command != FI_ENABLE) return -FI_ENOSYS;
-  if (!enabled_) enable();
-  return 0;
+void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
+  constexpr std::uint64_t kAccesses = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  if ((flags & ~(FI_SEND | FI_RECV | kAccesses)) != 0) {
+    refuse(FI_EBADFLAGS,
+           "fi_ep_bind: a counter takes FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ and "
+           "FI_REMOTE_WRITE");
+  }
+  if ((flags & counted_) != 0) {
+    refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a counter for these operations already");
+  }
+  if ((flags & kAccesses) != 0) inner_.bind(counter.inner(), flags & kAccesses);
+  if ((flags & FI_SEND) != 0) transmit().counter = &counter;
+  if ((flags & FI_RECV) != 0) receive().counter = &counter;
+  counted_ |= flags;
+  counters_.emplace_back(counter);
+  counter.attach(*this);
 }
 
-int Endpoint::get_op_flags(std::uint64_t* flags) const {
+int Endpoint::control(int command, void* argument) {
+  auto* flags = static_cast<std::uint64_t*>(argument);
+  switch (command) {
+    case FI_GETOPSFLAG: *flags = side_named_by(flags).op_flags; return 0;
+    case FI_SETOPSFLAG: {
+      Side& side = side_named_by(flags);
+      side.op_flags = *flags & ~(FI_TRANSMIT | FI_RECV);
+      if (peer_) peer_->report_successes(transmit().reports_success(transmit().op_flags));
+      return 0;
+    }
+    case FI_ENABLE:
+      if (!enabled_) enable();
+      return 0;
+    default: return -FI_ENOSYS;
+  }
+}
+
+Side& Endpoint::side_named_by(const std::uint64_t* flags) {
   require_argument(flags, "fi_control", "arg");
   const std::uint64_t direction = *flags & (FI_TRANSMIT | FI_RECV);
   if (direction != FI_TRANSMIT && direction != FI_RECV) {
     refuse(FI_EINVAL, "fi_control: give one of FI_TRANSMIT and FI_RECV");
   }
-  *flags = direction == FI_TRANSMIT ? info_->tx_attr->op_flags : info_->rx_attr->op_flags;
-  return 0;
+  return direction == FI_TRANSMIT ? transmit() : receive();
 }
 
 void Endpoint::enable() {
   const bool has_collectives = (info_->caps & FI_COLLECTIVE) != 0;
   if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
-  if (has_collectives && !transmit_cq_) {
+  if (has_collectives && !transmit().cq) {
     refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
   }
-  if (!transmit_cq_ && !receive_cq_) refuse(FI_ENOCQ, "fi_enable: bind a CQ first");
-  inner_.enable(av_->inner(), transmit_flags_, receive_flags_);
-  outlets_ = {transmit_cq_.get(), receive_cq_.get()};
+  if (!transmit().cq && !receive().cq && counters_.empty()) {
+    refuse(FI_ENOCQ, "fi_enable: bind a CQ or a counter first");
+  }
+  inner_.enable(av_->inner(), transmit(), receive());
+  outlets_ = {&transfers_};
+  record_opening();
 
   if (has_collectives) {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
-    const CollectiveEndpoint::Owner owner{av_.get(), &transmit_cq_->as_peer(), domain_->lock(),
-                                          transmit_flags_ != 0, &domain_->stable_memory()};
+    const CollectiveEndpoint::Owner owner{av_.get(), &transmit().cq->as_peer(), domain_->lock(),
+                                          &domain_->stable_memory(), &tracer_};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
+    peer_->report_successes(transmit().reports_success(transmit().op_flags));
     outlets_.peer = peer_.get();
     outlets_.peer_ops = transfers.peer_ops;
   }
   enabled_ = true;
 }
 
+void Endpoint::record_opening() {
+  const TextId text = tracer_.text(
+      fmt::format("{} {}", inner_.provider().name(), printed_name(*inner_.get(), av_->inner())));
+  const std::uint64_t name = own_name(*inner_.get(), domain_->addr_format());
+  record_ = tracer_.begin(SHARP_TRACE_ENDPOINT, tracer_.now(), [&](Record& record) {
+    record.text = text;
+    record.as.endpoint = {name, info_->caps};
+  });
+}
+
 int Endpoint::open_ops(const char* name, std::uint64_t flags, void** table, void* /*context*/) {
   if (name == nullptr || std::strcmp(name, SHARP_OPS_EP) != 0) return -FI_ENOSYS;
   if (flags != 0) refuse(FI_EBADFLAGS, "fi_open_ops: flags must be 0");
   require_argument(table, "fi_open_ops", "ops");
-  collectives("fi_open_ops");
   *table = extension_ops();
   return 0;
 }
@@ -210,7 +265,10 @@ Polled Endpoint::progress() {
   if (!enabled_) return {};
   const bool overdue = waiting_ && is_overdue();
   const bool completions = (overdue || should_poll_inner()) && inner_.poll(outlets_);
-  if (!peer_) return {.moved = completions};
+  if (!peer_) {
+    if (tracer_.has_file() && is_overdue()) tracer_.note_poll();
+    return {.moved = completions};
+  }
 
   const Activity activity = peer_->engine().progress(overdue);
   waiting_ = activity == Activity::waiting;
@@ -228,14 +286,15 @@ void Endpoint::forget(fi_addr_t address) {
   if (peer_) peer_->forget(address);
 }
 
-fid_ep* Endpoint::begin_transfer(std::uint64_t direction) {
+PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {
   if (!enabled_) refuse(FI_EOPBADSTATE, "a transfer needs fi_enable first");
-  if (!(direction == FI_SEND ? transmit_cq_ : receive_cq_)) {
-    refuse(FI_ENOCQ, "a transfer needs a CQ bound with {}",
-           direction == FI_SEND ? "FI_TRANSMIT" : "FI_RECV");
+  const bool has_counter = !transfer.is_message() && (counted_ & (FI_READ | FI_WRITE)) != 0;
+  if (!transfers_.side(transfer.direction).is_bound() && !has_counter) {
+    refuse(FI_ENOCQ, "a transfer needs a CQ or a counter bound with {}",
+           transfer.direction == Direction::send ? "FI_TRANSMIT" : "FI_RECV");
   }
   has_point_to_point_ = true;
-  return inner_.get();
+  return transfers_;
 }
 
 std::uint64_t Endpoint::reserved_tag_bits() const {

@@ -5,19 +5,22 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <memory>
 
 #include "base/backoff.hpp"
 #include "prov/av.hpp"
+#include "prov/cntr.hpp"
 #include "prov/collective_endpoint.hpp"
 #include "prov/cq.hpp"
+#include "prov/entry.hpp"
 #include "prov/eq.hpp"
 #include "prov/inner_endpoint.hpp"
 
 namespace sharp::prov {
 
 // The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
-// the inner provider (endpoint_tables.cpp), and collective ones to the peer.
+// the inner provider (transfer_tables.cpp), and collective ones to the peer.
 class Endpoint : public fid_ep, Pinned {
  public:
   using Handle = fid_ep;
@@ -41,8 +44,9 @@ class Endpoint : public fid_ep, Pinned {
   void forget(fi_addr_t address);
 
   InnerEndpoint& inner() { return inner_; }
-  // For a transfer of the application's in this direction. Throws Refusal.
-  fid_ep* begin_transfer(std::uint64_t direction);
+  Tracer& tracer() { return tracer_; }
+  // For a transfer of the application's. Throws Refusal.
+  PointToPoint& begin_transfer(const Transfer& transfer);
   // The tag bits that the application may not use.
   std::uint64_t reserved_tag_bits() const;
   // Throws Refusal.
@@ -53,8 +57,12 @@ class Endpoint : public fid_ep, Pinned {
 
  private:
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
+  void bind_counter(Counter& counter, std::uint64_t flags);
   void enable();
-  int get_op_flags(std::uint64_t* flags) const;
+  void record_opening();
+  Side& transmit() { return transfers_.side(Direction::send); }
+  Side& receive() { return transfers_.side(Direction::receive); }
+  Side& side_named_by(const std::uint64_t* flags);
   void linger();
   bool should_poll_inner();
   bool is_overdue();
@@ -64,12 +72,14 @@ class Endpoint : public fid_ep, Pinned {
   DomainLock* lock_;
   InfoPtr info_;
   Use<AddressVector> av_;
-  Use<CompletionQueue> transmit_cq_;
-  Use<CompletionQueue> receive_cq_;
   Use<EventQueue> eq_;
-  std::uint64_t transmit_flags_ = 0;
-  std::uint64_t receive_flags_ = 0;
+  std::list<Use<Counter>> counters_;
+  std::uint64_t counted_ = 0;  // The operations that have a counter.
 
+  Tracer tracer_;  // Before all that keeps records.
+  Span record_;
+  Watches watches_;
+  PointToPoint transfers_;
   InnerEndpoint inner_;
   InnerEndpoint::Outlets outlets_;
   std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
@@ -82,5 +92,15 @@ class Endpoint : public fid_ep, Pinned {
   bool has_point_to_point_ = false;  // The application has posted some.
   std::atomic<bool> joining_ = false;
 };
+
+// Runs `body` on the Endpoint behind a handle, under its lock.
+template <class Handle, class Body>
+auto on_endpoint(Handle* handle, Body body) noexcept {
+  return guarded([&] {
+    auto& endpoint = object_of<Endpoint>(handle);
+    const std::scoped_lock lock(endpoint.mutex());
+    return body(endpoint);
+  });
+}
 
 }  // namespace sharp::prov

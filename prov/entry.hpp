@@ -18,7 +18,7 @@ auto guarded(Body body) noexcept -> decltype(body()) {
   try {
     return body();
   } catch (const std::exception&) {
-    return report_exception();
+    return static_cast<decltype(body())>(report_exception());
   }
 }
 
@@ -81,6 +81,13 @@ constexpr Table sized_table() {
   Table table{};
   table.size = sizeof table;
   return table;
+}
+
+// The one table that `Make` describes. libfabric's pointers to tables are not const.
+template <auto Make>
+auto* table_instance() {
+  static constinit auto table = Make();
+  return &table;
 }
 
 // The table of an object that can only be closed.

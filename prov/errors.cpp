@@ -24,18 +24,33 @@ void check_inner(int result, std::string_view call) {
 int fabric_code(Status status) {
   switch (status) {
     case Status::ok: return 0;
+    case Status::no_message: return FI_ENOMSG;
     case Status::again: return FI_EAGAIN;
     case Status::io_error: return FI_EIO;
     case Status::no_memory: return FI_ENOMEM;
     case Status::invalid:
     case Status::mismatch: return FI_EINVAL;
     case Status::unreachable: return FI_EHOSTUNREACH;
+    case Status::truncated: return FI_ETRUNC;
     case Status::canceled: return FI_ECANCELED;
     case Status::timed_out: return FI_ETIMEDOUT;
     case Status::exceeds_limit: return FI_EMSGSIZE;
     case Status::unsupported: return FI_EOPNOTSUPP;
   }
   return FI_EOTHER;
+}
+
+Status status_of_code(int code) {
+  switch (code) {
+    case FI_ECANCELED: return Status::canceled;
+    case FI_ENOMSG: return Status::no_message;
+    case FI_ETRUNC: return Status::truncated;
+    case FI_ECONNREFUSED:
+    case FI_ECONNRESET:
+    case FI_EHOSTUNREACH:
+    case FI_ENOTCONN: return Status::unreachable;
+    default: return Status::io_error;
+  }
 }
 
 int report_exception() noexcept {

@@ -43,6 +43,8 @@ void check_inner(int result, std::string_view call);
 
 // A positive FI_ code.
 int fabric_code(Status status);
+// What a transfer has ended with, from the positive code of its error entry.
+Status status_of_code(int code);
 
 // Logs the exception being handled, and returns the negative FI_ code for it.
 int report_exception() noexcept;

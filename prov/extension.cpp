@@ -70,11 +70,31 @@ int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
   return 0;
 }
 
+int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
+  constexpr const char* kCall = "sharp_ops_ep.subscribe";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(callback, kCall, "callback");
+  const std::scoped_lock lock(endpoint.mutex());
+  endpoint.tracer().subscribe(callback, context);
+  return 0;
+}
+
+int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
+  constexpr const char* kCall = "sharp_ops_ep.unsubscribe";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  if (!endpoint.tracer().unsubscribe(callback, context)) {
+    refuse(FI_ENOENT, "{}: this callback and context have not subscribed", kCall);
+  }
+  return 0;
+}
+
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
-  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep), Function<get_choice>::call,
-                                      Function<get_traffic>::call, Function<get_lane_state>::call};
+  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep),        Function<get_choice>::call,
+                                      Function<get_traffic>::call, Function<get_lane_state>::call,
+                                      Function<subscribe>::call,   Function<unsubscribe>::call};
   return &table;
 }
 

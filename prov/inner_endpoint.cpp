@@ -1,8 +1,6 @@
 #include "prov/inner_endpoint.hpp"
 
-#include <algorithm>
 #include <array>
-#include <functional>
 #include <utility>
 
 #include "prov/attributes.hpp"
@@ -11,19 +9,23 @@
 namespace sharp::prov {
 namespace {
 
-CompletionQueue* queue_for(std::uint64_t flags, const InnerEndpoint::Outlets& outlets) {
-  return (flags & (FI_RECV | FI_MULTI_RECV)) != 0 ? outlets.receive : outlets.transmit;
+bool is_peers(const Watch* watch) {
+  return watch != nullptr && (watch->flags & FI_PEER_TRANSFER) != 0;
+}
+
+// A side without a CQ wants no completions, but for those that are watched.
+std::uint64_t selectivity(const Side& side) {
+  return side.selective || !side.cq ? FI_SELECTIVE_COMPLETION : 0;
 }
 
 }  // namespace
 
-InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info)
-    : provider_(domain.settings().peer_provider) {
+InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watches)
+    : provider_(domain.settings().peer_provider), watches_(&watches) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   peer_tag_bit_ = reserved_tag_bit(inner_info);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
-  peer_contexts_.reserve(kMaxPeerTransfers);
 
   fi_cq_attr cq_attr{};
   cq_attr.format = FI_CQ_FORMAT_TAGGED;
@@ -36,11 +38,15 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info)
   });
 }
 
-void InnerEndpoint::enable(fid_av& av, std::uint64_t transmit_flags, std::uint64_t receive_flags) {
+void InnerEndpoint::bind(fid_cntr& counter, std::uint64_t flags) {
+  check_inner(fi_ep_bind(get(), &counter.fid, flags), "fi_ep_bind");
+}
+
+void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive) {
   const InnerProvider::Scope scope(provider_);
   check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
-  check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | transmit_flags), "fi_ep_bind");
-  check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | receive_flags), "fi_ep_bind");
+  check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
+  check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");
   if (const int result = fi_enable(get()); result != 0) {
     // On a device with small queues, such as Soft-RoCE, rxm's default asks for too large a CQ.
     refuse(-result,
@@ -50,42 +56,25 @@ void InnerEndpoint::enable(fid_av& av, std::uint64_t transmit_flags, std::uint64
   }
 }
 
-ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, std::uint64_t direction) {
+ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction) {
   if (!endpoint_) return -FI_EOPBADSTATE;
-  if (first_free_ == nullptr) {
-    if (peer_contexts_.size() == kMaxPeerTransfers) return -FI_EAGAIN;
-    first_free_ = &peer_contexts_.emplace_back();
-  }
-  PeerContext& context = *std::exchange(first_free_, first_free_->next_free);
-  context.original = message.context;
+  Watch* watch = watches_->take(message.context, FI_PEER_TRANSFER, 0);
+  if (watch == nullptr) return -FI_EAGAIN;
 
   fi_msg_tagged inner = message;
   inner.tag |= peer_tag_bit_;
   inner.ignore &= ~peer_tag_bit_;
-  inner.context = &context;
-  const ssize_t result = direction == FI_SEND ? fi_tsendmsg(get(), &inner, FI_COMPLETION)
-                                              : fi_trecvmsg(get(), &inner, FI_COMPLETION);
-  if (result != 0) retire(context);
+  inner.context = watch;
+  const ssize_t result = direction == Direction::send ? fi_tsendmsg(get(), &inner, FI_COMPLETION)
+                                                      : fi_trecvmsg(get(), &inner, FI_COMPLETION);
+  if (result != 0) watches_->retire(*watch);
   return result;
 }
 
 ssize_t InnerEndpoint::cancel(void* context) {
   if (!endpoint_) return -FI_EOPBADSTATE;
-  const auto of_peer = std::ranges::find(peer_contexts_, context, &PeerContext::original);
-  return fi_cancel(&endpoint_->fid,
-                   context != nullptr && of_peer != peer_contexts_.end() ? &*of_peer : context);
-}
-
-InnerEndpoint::PeerContext* InnerEndpoint::as_peer_context(void* context) {
-  constexpr std::less<const void*> kBefore;
-  const bool inside = !kBefore(context, peer_contexts_.data()) &&
-                      kBefore(context, peer_contexts_.data() + peer_contexts_.size());
-  return inside ? static_cast<PeerContext*>(context) : nullptr;
-}
-
-void* InnerEndpoint::retire(PeerContext& context) {
-  context.next_free = std::exchange(first_free_, &context);
-  return std::exchange(context.original, nullptr);
+  Watch* watch = watches_->find(context);
+  return fi_cancel(&endpoint_->fid, watch != nullptr ? watch : context);
 }
 
 bool InnerEndpoint::poll(const Outlets& outlets) {
@@ -104,11 +93,11 @@ bool InnerEndpoint::poll(const Outlets& outlets) {
 
   for (std::size_t i = 0; std::cmp_less(i, count); ++i) {
     fi_cq_tagged_entry& entry = entries[i];
-    if (PeerContext* context = as_peer_context(entry.op_context)) {
-      entry.op_context = retire(*context);
+    if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
+      entry.op_context = watches_->retire(*watch);
       outlets.peer_ops->complete(outlets.peer, &entry, {});
-    } else if (CompletionQueue* queue = queue_for(entry.flags, outlets)) {
-      queue->write(entry, has_sources_ ? sources[i] : FI_ADDR_NOTAVAIL);
+    } else {
+      outlets.application->complete(entry, has_sources_ ? sources[i] : FI_ADDR_NOTAVAIL, watch);
     }
   }
   return count > 0;
@@ -119,10 +108,10 @@ void InnerEndpoint::forward_error(const Outlets& outlets) {
   fi_cq_err_entry& entry = space.entry;
   if (fi_cq_readerr(cq_.get(), &entry, 0) <= 0) return;
 
-  if (PeerContext* context = as_peer_context(entry.op_context)) {
-    entry.op_context = retire(*context);
+  if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
+    entry.op_context = watches_->retire(*watch);
     outlets.peer_ops->comperr(outlets.peer, &entry);
-  } else if (CompletionQueue* queue = queue_for(entry.flags, outlets)) {
+  } else {
     // The inner provider's own code would mean nothing to our fi_cq_strerror.
     std::array<char, ErrorText::kMaxSize> buffer{};
     const char* detail = entry.prov_errno == 0
@@ -130,7 +119,7 @@ void InnerEndpoint::forward_error(const Outlets& outlets) {
                              : fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data,
                                               buffer.data(), buffer.size());
     entry.prov_errno = entry.err;
-    queue->write_error(entry, detail != nullptr ? detail : fi_strerror(entry.err));
+    outlets.application->fail(entry, detail != nullptr ? detail : fi_strerror(entry.err), watch);
   }
 }
 

@@ -77,6 +77,15 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
   fid = {FI_CLASS_MR, attr.context, &table};
   mem_desc = this;
   key = attr.requested_key;
+
+  Tracer& tracer = domain.tracer();
+  if (!tracer.is_on()) return;
+  for (const iovec& buffer : std::span(attr.mr_iov, attr.iov_count)) {
+    records_.push_back(tracer.begin(SHARP_TRACE_REGISTRATION, tracer.now(), [&](Record& record) {
+      record.as.registration = {reinterpret_cast<std::uintptr_t>(buffer.iov_base), buffer.iov_len,
+                                key, SHARP_LANE_PEER, code(holds_key_)};
+    }));
+  }
 }
 
 int MemoryRegion::close() {

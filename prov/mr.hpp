@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <list>
+#include <vector>
 
 #include "prov/domain.hpp"
 
@@ -27,6 +28,7 @@ class MemoryRegion : public fid_mr, Pinned {
   Use<Domain> domain_;
   bool holds_key_;
   std::list<StableMemory::Promise> promises_;
+  std::vector<Span> records_;
 };
 
 }  // namespace sharp::prov

@@ -61,4 +61,14 @@ std::uint64_t name_at(fid_av& av, fi_addr_t address, std::uint32_t addr_format) 
   });
 }
 
+std::string printed_name(fid_ep& endpoint, fid_av& av) {
+  std::array<std::byte, 512> name{};
+  std::size_t size = name.size();
+  check_inner(fi_getname(&endpoint.fid, name.data(), &size), "fi_getname");
+  std::array<char, 256> text{};
+  size = text.size() - 1;
+  fi_av_straddr(&av, name.data(), text.data(), &size);
+  return text.data();
+}
+
 }  // namespace sharp::prov

@@ -48,10 +48,10 @@ Request make_allreduce(const void* input, void* output, std::size_t count, fi_da
                        fi_op op) {
   const Kernel kernel = find_kernel(datatype, op);
   if (kernel == nullptr) refuse_reduction(datatype, op);
-  const Request request{Collective::allreduce,
-                        static_cast<DataType>(datatype),
-                        static_cast<ReduceOp>(op),
-                        count,
+  const Request request{{.collective = Collective::allreduce,
+                         .type = static_cast<DataType>(datatype),
+                         .op = static_cast<ReduceOp>(op),
+                         .count = count},
                         static_cast<const std::byte*>(input),
                         static_cast<std::byte*>(output),
                         kernel};

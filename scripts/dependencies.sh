@@ -5,7 +5,7 @@ CLANG=19
 BUILD_PACKAGES=(
   g++ meson ninja-build pkg-config libfabric-dev libfabric-bin libfmt-dev libhwy-dev # The provider.
   libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
-  libcli11-dev nlohmann-json3-dev                                                    # The tools.
+  libcli11-dev nlohmann-json3-dev libdw-dev                                          # The tools.
   catch2 iproute2 jq                                                                 # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)

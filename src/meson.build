@@ -1,4 +1,4 @@
-core_includes = include_directories('.')
+core_includes = [include_directories('.'), public_includes]
 core_dependencies = [libfabric, fmt, highway, threads, dependency('dl')]
 
 optional_lanes = []
@@ -58,8 +58,13 @@ core = static_library(
   'plan/cost.cpp',
   'plan/shape.cpp',
   'plan/verifier.cpp',
+  'trace/launcher.cpp',
+  'trace/stack.cpp',
+  'trace/trace_file.cpp',
+  'trace/tracer.cpp',
   optional_lanes,
   cpp_args: strict_warnings,
+  include_directories: public_includes,
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -4,24 +4,8 @@ set -euo pipefail
 bench=$1
 corrupter=$2
 unset FI_PROVIDER_PATH # It must find the provider by itself.
-
-# expect STATUS PATTERN COMMAND...
-expect() {
-  local want=$1 pattern=$2 status=0 output
-  shift 2
-  output=$(timeout -k 5 120 "$@" 2>&1) || status=$?
-  if [[ $status != "$want" ]] || ! grep -qE -- "$pattern" <<<"$output"; then
-    printf 'FAILED: %s\nwanted status %s and /%s/, got %s and:\n%s\n' "$*" "$want" "$pattern" "$status" "$output"
-    exit 1
-  fi
-}
-
-# expect_json FILTER COMMAND...
-expect_json() {
-  local filter=$1
-  shift
-  expect 0 '^true$' jq "$filter" <(timeout -k 5 120 "$@" --json)
-}
+# shellcheck source=test/expect.sh
+source "$(dirname "$0")/expect.sh"
 
 # 1.17's net leaks a fi_info for each endpoint.
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0

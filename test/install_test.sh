@@ -6,6 +6,7 @@ trap 'rm -rf "$root"' EXIT
 "$1" install -C "$2" --no-rebuild --quiet --destdir "$root"
 provider=$(find "$root" -path '*/libfabric/libsharp-fi.so')
 bench=$(find "$root" -name sharp-bench)
+trace=$(find "$root" -name sharp-trace)
 header=$(find "$root" -path '*/sharp/ext.h')
 
 set -x
@@ -13,4 +14,5 @@ set -x
 [[ $(readelf --dynamic "$provider") != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
 read -ra flags <<<"$(pkg-config --cflags libfabric)"
 cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
-env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
+FI_SHARP_TRACE=$root/traces env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
+"$trace" summary "$root/traces" | grep -E '^ +allreduce'

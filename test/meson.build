@@ -35,10 +35,21 @@ unit_tests = executable(
   'unit/lane_contract_test.cpp',
   'unit/settings_test.cpp',
   'unit/shm_lane_test.cpp',
+  'unit/trace_file_test.cpp',
   'unit/verifier_test.cpp',
   verbs.found() ? ['support/fake_verbs.cpp', 'unit/verbs_test.cpp'] : [],
   dependencies: [support_dep, prov_dep],
   override_options: test_options,
+)
+
+world_dep = declare_dependency(
+  link_with: static_library(
+    'sharp-test-world',
+    'support/world.cpp',
+    include_directories: test_includes,
+    dependencies: client_dep,
+    override_options: test_options,
+  ),
 )
 
 # Linked with libfabric only, which loads the provider.
@@ -54,12 +65,34 @@ api_tests = executable(
   'api/processes_test.cpp',
   'api/rdma_test.cpp',
   'api/steady_state_test.cpp',
+  'api/subscriber_test.cpp',
   'support/allocations.cpp',
-  'support/world.cpp',
-  dependencies: support_dep,
+  dependencies: [support_dep, world_dep],
   override_options: test_options,
   export_dynamic: true,
 )
+
+if have_tools
+  # With debugging information, for the test of stacks.
+  trace_tests = executable(
+    'trace-tests',
+    'trace/damage_test.cpp',
+    'trace/diagnose_test.cpp',
+    'trace/outputs_test.cpp',
+    'trace/recording_test.cpp',
+    cpp_args: ['-g1', '-DSHARP_FIXTURES="@0@"'.format(meson.current_source_dir() / 'trace/fixtures')],
+    dependencies: [support_dep, world_dep, reader_dep],
+    override_options: test_options,
+  )
+  static_library(
+    'trace-fuzzer',
+    'trace/fuzzer.cpp',
+    include_directories: [test_includes, client_includes],
+    dependencies: reader_dep,
+    override_options: test_options,
+    build_by_default: false,
+  )
+endif
 
 corrupter = shared_module(
   'corrupter',
@@ -83,7 +116,7 @@ endforeach
 on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
 selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
 
-api_tags = ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state']
+api_tags = ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': provider}
   provided = library + selected
@@ -103,7 +136,11 @@ if run_command('id', '-u', check: true).stdout().strip() == '0'
   test('another user', unit_tests, args: '[root]', kwargs: common)
 endif
 if have_tools
-  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, bench], kwargs: common)
+  test('traces', trace_tests, env: suites['system'] + selected, depends: provider, kwargs: common)
+  if jq.found()
+    test('sharp-trace', files('trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
+  endif
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, bench, trace_tool], kwargs: common)
 endif
 
 # On this machine's RDMA devices if it has any, and on emulated ones.

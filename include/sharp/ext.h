@@ -4,8 +4,9 @@
  *     struct sharp_ops_ep *ops;
  *     int ret = fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, (void **)&ops, NULL);
  *
- * The endpoint must have FI_COLLECTIVE and be enabled. The calls return 0 or a negative FI_ code,
- * and follow the domain's threading model. Strings last as long as the provider is loaded.
+ * But for subscribing, the endpoint must have FI_COLLECTIVE and be enabled. The calls return 0 or a
+ * negative FI_ code, and follow the domain's threading model. Strings last as long as the provider
+ * is loaded.
  */
 #ifndef SHARP_EXT_H
 #define SHARP_EXT_H
@@ -14,6 +15,8 @@
 #include <rdma/fi_domain.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "trace.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -46,6 +49,14 @@ struct sharp_lane_state {
   uint64_t copied_bytes; /* Payload that the processor has copied, but for the shortest messages. */
 };
 
+/*
+ * Sees a record when it begins, with the status SHARP_UCS_INPROGRESS, and again when it ends.
+ * `text` is the record's, or empty. Both last only for the call, which runs on the data path, in
+ * whichever thread is making progress, and must not call into libfabric.
+ */
+typedef void (*sharp_trace_callback)(const struct sharp_trace_record* record, const char* text,
+                                     void* context);
+
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
   size_t size;
@@ -57,6 +68,13 @@ struct sharp_ops_ep {
   /* `lane` is "self" or a name that FI_SHARP_LANES takes. */
   int (*traffic)(struct fid_ep* ep, const char* lane, struct sharp_traffic* traffic);
   int (*lane_state)(struct fid_ep* ep, const char* lane, struct sharp_lane_state* state);
+
+  /*
+   * An endpoint may have any number of subscribers, with or without FI_SHARP_TRACE. One that comes
+   * before fi_enable misses nothing. It is called until it unsubscribes, or fi_close returns.
+   */
+  int (*subscribe)(struct fid_ep* ep, sharp_trace_callback callback, void* context);
+  int (*unsubscribe)(struct fid_ep* ep, sharp_trace_callback callback, void* context);
 };
 
 #ifdef __cplusplus

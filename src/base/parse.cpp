@@ -97,14 +97,22 @@ std::vector<std::string> split(std::string_view text, char separator) {
   }
 }
 
+bool parse_boolean(std::string_view text, bool& into) {
+  constexpr auto kYes = std::to_array<std::string_view>({"1", "y", "yes", "t", "true", "on"});
+  constexpr auto kNo = std::to_array<std::string_view>({"0", "n", "no", "f", "false", "off"});
+  const std::string word = to_lower(trim(text));
+  into = std::ranges::count(kYes, word) > 0;
+  return into || std::ranges::count(kNo, word) > 0;
+}
+
 std::optional<std::size_t> parse_size(std::string_view text) {
   const auto bytes = parse_quantity(text, kSizeUnits);
   return bytes ? std::optional(static_cast<std::size_t>(*bytes)) : std::nullopt;
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
-  const auto nanoseconds = parse_quantity(text, kTimeUnits);
-  return nanoseconds ? std::optional(Duration(*nanoseconds)) : std::nullopt;
+  const auto count = parse_quantity(text, kTimeUnits);
+  return count ? std::optional(Duration(*count)) : std::nullopt;
 }
 
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {

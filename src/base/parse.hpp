@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +19,17 @@ std::string to_lower(std::string_view text);
 
 // Lower-cased, trimmed items. Empty ones are kept.
 std::vector<std::string> split(std::string_view text, char separator);
+
+// A whole number from `min` to `max`. The text must be trimmed.
+template <class Number>
+bool parse_number(std::string_view text, Number min, Number max, Number& into) {
+  const char* end = std::to_address(text.end());
+  const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, into);
+  return error == std::errc() && rest == end && into >= min && into <= max;
+}
+
+// "1", "yes", "true", "on", and their opposites.
+bool parse_boolean(std::string_view text, bool& into);
 
 // "512", "64k", "64KB", "1.5MiB". All units are powers of 1024.
 std::optional<std::size_t> parse_size(std::string_view text);

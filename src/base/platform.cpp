@@ -13,7 +13,24 @@
 #include <random>
 #include <system_error>
 
+#include "base/digest.hpp"
+
 namespace sharp {
+namespace {
+
+std::string contents_of(const char* path) {
+  std::string text;
+  std::getline(std::ifstream(path), text, '\0');
+  return text;
+}
+
+// Host names repeat among containers and cloned images, so the name serves only without /proc.
+std::string machine_identity(Platform& platform) {
+  const std::string boot = contents_of("/proc/sys/kernel/random/boot_id");
+  return boot.empty() ? platform.host_name() : boot;
+}
+
+}  // namespace
 
 Time Platform::now() {
   return std::chrono::steady_clock::now();
@@ -23,6 +40,19 @@ std::uint64_t Platform::coarse_clock() {
   timespec time{};
   ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   return static_cast<std::uint64_t>(time.tv_sec ^ time.tv_nsec);
+}
+
+std::uint64_t Platform::clock_identity() {
+  return Digest()
+      .add(machine_identity(*this))
+      .add(contents_of("/proc/self/timens_offsets"))
+      .value();
+}
+
+bool Platform::has_steady_cycles() {
+  static const bool trusted =
+      contents_of("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc\n";
+  return trusted;
 }
 
 Environment Platform::environment(std::string_view prefix) {
@@ -43,19 +73,17 @@ std::uint64_t Platform::random() {
 }
 
 std::string Platform::host_identity() {
-  // Host names repeat among containers and cloned images, so the name serves only without /proc.
-  std::string machine;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> machine;
-  if (machine.empty()) {
-    std::array<char, 256> name{};
-    ::gethostname(name.data(), name.size() - 1);
-    machine = name.data();
-  }
   // Descriptors travel over abstract sockets, which reach one network namespace, and are given to
   // the same user only.
   struct stat network{};
   ::stat("/proc/thread-self/ns/net", &network);
-  return fmt::format("{}/{}/{}", machine, network.st_ino, ::geteuid());
+  return fmt::format("{}/{}/{}", machine_identity(*this), network.st_ino, ::geteuid());
+}
+
+std::string Platform::host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 void Platform::yield() {
@@ -71,6 +99,19 @@ std::uint64_t Platform::preemptions() {
 int Platform::commit_shared_memory(int fd, std::size_t offset, std::size_t size) {
   while (::fallocate(fd, 0, static_cast<off_t>(offset), static_cast<off_t>(size)) != 0) {
     if (errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+int Platform::write_zeros(int fd, std::size_t offset, std::size_t size) {
+  static std::array<std::byte, 512 * KiB> zeros;  // Not const, so that it takes no room on disk.
+  while (size > 0) {
+    const ssize_t written =
+        ::pwrite(fd, zeros.data(), std::min(size, zeros.size()), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return written < 0 ? errno : ENOSPC;
+    offset += static_cast<std::size_t>(written);
+    size -= static_cast<std::size_t>(written);
   }
   return 0;
 }

@@ -16,6 +16,10 @@ using Duration = std::chrono::nanoseconds;
 using Time = std::chrono::steady_clock::time_point;
 using Environment = std::map<std::string, std::string, std::less<>>;
 
+constexpr std::uint64_t nanoseconds(auto time) {
+  return static_cast<std::uint64_t>(Duration(time.time_since_epoch()).count());
+}
+
 // The outside world. The defaults are the running system's; tests override what they need to stop
 // the clock, read the log or inject a fault. It must outlive everything that it is given to.
 class Platform : Pinned {
@@ -29,12 +33,17 @@ class Platform : Pinned {
   virtual Time now();
   // A number that changes every few milliseconds, and is several times cheaper to get.
   virtual std::uint64_t coarse_clock();
+  // Equal for two processes exactly when now() is the same clock in both.
+  virtual std::uint64_t clock_identity();
+  // Whether the processor's cycle counter runs evenly, and alike on all cores.
+  virtual bool has_steady_cycles();
   // The variables whose names start with `prefix`.
   virtual Environment environment(std::string_view prefix);
   virtual std::uint64_t random();
 
   // Equal for two processes exactly when they can pass descriptors and so share memory.
   virtual std::string host_identity();
+  virtual std::string host_name();
 
   virtual void yield();
   // How often the calling thread has lost its core to another while it could have run.
@@ -43,6 +52,8 @@ class Platform : Pinned {
   // Backs a range of a shared-memory file with pages, so that touching it cannot raise SIGBUS.
   // Returns 0 or an errno value.
   virtual int commit_shared_memory(int fd, std::size_t offset, std::size_t size);
+  // The same for a file on a disk.
+  virtual int write_zeros(int fd, std::size_t offset, std::size_t size);
 };
 
 // The Error for a system call that has failed with `number`, an errno value.

@@ -12,11 +12,13 @@ namespace sharp {
 // The values are those of UCX's ucs_status_t, so that records of transfers read the same in both.
 enum class Status : std::int8_t {
   ok = 0,
+  no_message = -1,
   again = -2,  // Pushed back. Nothing happened, and the same call may be made later.
   io_error = -3,
   no_memory = -4,
   invalid = -5,
   unreachable = -6,
+  truncated = -9,
   canceled = -16,
   timed_out = -20,
   exceeds_limit = -21,
@@ -27,11 +29,13 @@ enum class Status : std::int8_t {
 constexpr const char* describe(Status status) {
   switch (status) {
     case Status::ok: return "success";
+    case Status::no_message: return "no message";
     case Status::again: return "no room for now";
     case Status::io_error: return "transfer failed";
     case Status::no_memory: return "out of memory";
     case Status::invalid: return "invalid argument";
     case Status::unreachable: return "member unreachable";
+    case Status::truncated: return "message truncated";
     case Status::canceled: return "canceled";
     case Status::timed_out: return "timed out";
     case Status::exceeds_limit: return "limit exceeded";

@@ -52,6 +52,8 @@ Card make_card(const Services& services, GroupId group) {
   Card card{
       .group = group, .host = services.host, .verbs_threshold = services.settings->verbs_threshold};
 
+  if (services.board.tracer->has_file()) card.clock = services.clock;
+
   Digest lanes;
   for (const LaneKind kind : services.settings->lanes) lanes.add(index(kind));
   card.lanes_setting = lanes.value();
@@ -75,6 +77,12 @@ void check_cards(std::span<const Card> cards) {
   require_same(cards, &Card::lanes_setting, "FI_SHARP_LANES");
   require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO");
   require_same(cards, &Card::verbs_threshold, "FI_SHARP_VERBS_THRESHOLD");
+}
+
+bool have_clocks_to_align(std::span<const Card> cards) {
+  const std::uint64_t one = std::ranges::max(cards, {}, &Card::clock).clock;
+  return std::ranges::any_of(
+      cards, [&](const Card& card) { return card.clock != 0 && card.clock != one; });
 }
 
 LaneChoice choose_lanes(const Services& services, std::span<const Card> cards, const Shape& shape,

@@ -14,11 +14,12 @@ namespace sharp {
 
 // Who a member is and what it can do.
 struct Card {
-  static constexpr std::uint32_t kWireVersion = 1;
+  static constexpr std::uint32_t kWireVersion = 2;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;
   std::uint64_t host = 0;
+  std::uint64_t clock = 0;  // Its identity, if the member writes a trace file.
   // Digests of the settings that shape plans.
   std::uint64_t lanes_setting = 0;
   std::uint64_t algo_setting = 0;
@@ -30,6 +31,9 @@ Card make_card(const Services& services, GroupId group);
 
 // Throws Error if the members cannot work together.
 void check_cards(std::span<const Card> cards);
+
+// Whether any two write traces by different clocks.
+bool have_clocks_to_align(std::span<const Card> cards);
 
 // For each lane that has been tried and has failed on some member, why.
 using LaneFailures = std::array<std::string, kLaneKinds>;

@@ -6,8 +6,10 @@
 namespace sharp {
 namespace {
 
-Tier eager_tier(std::size_t size) {
-  return size <= kShortLimit ? Tier::short_inline : Tier::bcopy;
+Passage eager_passage(const Link& via, std::size_t size, StreamIndex stream, std::uint16_t number) {
+  const bool is_tagged = via.kind() == LaneKind::peer || via.kind() == LaneKind::ucx;
+  return {size <= kShortLimit ? Tier::short_inline : Tier::bcopy,
+          is_tagged ? Kind::tagged : Kind::active_message, stream << 16 | number};
 }
 
 [[noreturn, gnu::cold, gnu::noinline]] void throw_lane_failure(Status status, Rank peer,
@@ -84,8 +86,7 @@ void Channel::detach_parcels() {
   }
 }
 
-bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
-                   Completion& completion) {
+bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends) {
   Flow& flow = members_[to].flows[stream];
   if (flow.credits == 0) [[unlikely]] {
     for (Message message; flow.credits == 0 && members_[to].link->receive(message);) {
@@ -94,41 +95,60 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty,
     if (flow.credits == 0) return false;
     novelty = Payload::fresh;
   }
-  if (!post(link(to, payload.size()), to, stream, MessageKind::data, payload, novelty,
-            completion)) {
-    return false;
+  Link& via = link(to, payload.size());
+  const std::uint64_t time = tracer().is_on() ? tracer().recent() : 0;
+  const std::uint32_t pending = sends.pending;
+  if (!post(via, to, stream, MessageKind::data, payload, novelty, sends)) return false;
+  if (tracer().is_on()) [[unlikely]] {
+    record_send(to, payload.size(), time, eager_passage(via, payload.size(), stream, flow.sent),
+                sends.pending == pending, sends);
   }
   --flow.credits;
   ++flow.sent;
-  record(to, Direction::send, eager_tier(payload.size()), payload.size());
+  count(via, Direction::send, payload.size());
   return true;
 }
 
 // Where data flows both ways, credits ride on it. Otherwise they go only when the sender is known
 // to be waiting for them. Sent any sooner, they could reach a rank that has finished and closed,
 // and the reset that TCP answers with would take that rank's last messages with it.
-bool Channel::expect(Rank from, StreamIndex stream, Completion& completion) {
-  if (members_[from].flows[stream].owed < kWindow) [[likely]] {
-    return true;
+bool Channel::expect(Rank from, StreamIndex stream, std::size_t size, Sends& sends, Span& record) {
+  const Flow& flow = members_[from].flows[stream];
+  if (flow.owed >= kWindow && !post(link(from, 0), from, stream, MessageKind::credit, {},
+                                    Payload::fresh, sends)) [[unlikely]] {
+    return false;
   }
-  return post(link(from, 0), from, stream, MessageKind::credit, {}, Payload::fresh, completion);
+  if (tracer().is_on()) [[unlikely]] {
+    record = begin_record(from, Direction::receive, size, tracer().recent(),
+                          eager_passage(link(from, size), size, stream, flow.received));
+  }
+  return true;
 }
 
-bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message) {
+bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& message,
+                      Span& record) {
   Flow& flow = members_[from].flows[stream];
-  if (!take(link(from, size), from, Envelope::route(from, stream, MessageKind::data, flow.received),
-            size, message)) {
+  Link& via = link(from, size);
+  if (!take(via, from, Envelope::route(from, stream, MessageKind::data, flow.received), size,
+            message)) {
     return false;
   }
   ++flow.received;
   ++flow.owed;
-  record(from, Direction::receive, eager_tier(size), size);
+  count(via, Direction::receive, size);
+  record.end(Status::ok);
   return true;
 }
 
-bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket) {
+bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket,
+                     Span& record) {
   Link& via = link(from, buffer.size());
-  return accepted(via.expose(buffer, completion, ticket), via, from);
+  const std::uint64_t time = tracer().is_on() ? tracer().now() : 0;
+  if (!accepted(via.expose(buffer, completion, ticket), via, from)) return false;
+  if (tracer().is_on()) {
+    record = begin_record(from, Direction::receive, buffer.size(), time, via.passage(ticket));
+  }
+  return true;
 }
 
 // A ticket needs no credit: a flow has one receive open at most.
@@ -139,10 +159,12 @@ bool Channel::announce(Rank from, StreamIndex stream, std::size_t size, const Ti
 }
 
 [[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size,
-                                           const Completion& completion) {
+                                           const Completion& completion, Span& record) {
   if (completion.pending > 0 && completion.status == Status::ok) return false;
-  record(from, Direction::receive, Tier::zcopy, size, completion.status);
-  return accepted(completion.status, link(from, size), from);
+  record.end(completion.status);
+  if (!accepted(completion.status, link(from, size), from)) return false;
+  count(link(from, size), Direction::receive, size);
+  return true;
 }
 
 bool Channel::take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket& ticket) {
@@ -156,10 +178,15 @@ bool Channel::take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket&
   return true;
 }
 
-bool Channel::put(Rank to, const Ticket& ticket, Bytes data, Completion& completion) {
+bool Channel::put(Rank to, const Ticket& ticket, Bytes data, Sends& sends) {
   Link& via = link(to, data.size());
-  if (!accepted(via.put(ticket, data, completion), via, to)) return false;
-  record(to, Direction::send, Tier::zcopy, data.size());
+  const std::uint64_t time = tracer().is_on() ? tracer().now() : 0;
+  const std::uint32_t pending = sends.pending;
+  if (!accepted(via.put(ticket, data, sends), via, to)) return false;
+  if (tracer().is_on()) {
+    record_send(to, data.size(), time, via.passage(ticket), sends.pending == pending, sends);
+  }
+  count(via, Direction::send, data.size());
   return true;
 }
 
@@ -222,13 +249,41 @@ void Channel::add_credits(const Envelope& envelope) {
   flow.credits = std::min(kWindow, static_cast<std::uint8_t>(flow.credits + envelope.credits()));
 }
 
-void Channel::record(Rank peer, Direction direction, Tier tier, std::size_t bytes, Status status) {
+void Channel::count(const Link& via, Direction direction, std::size_t bytes) {
   ++activity_;
-  const LaneKind lane = link(peer, bytes).kind();
-  board_->tracer.record(lane, direction, bytes, [&] {
-    return Transfer{identity_, sequence_, algorithm_, bytes,     rank_,
-                    peer,      lane,      tier,       direction, status};
+  tracer().count(via.kind(), direction, bytes);
+}
+
+[[gnu::noinline]] Span Channel::begin_record(Rank peer, Direction direction, std::size_t bytes,
+                                             std::uint64_t time, const Passage& passage) {
+  const TextId algorithm = tracer().label(algorithm_);
+  return tracer().begin(SHARP_TRACE_TRANSFER, time, [&](Record& record) {
+    record.text = algorithm;
+    record.as.transfer = {.group = identity_,
+                          .sequence = sequence_,
+                          .remote_address = passage.remote_address,
+                          .key = passage.key,
+                          .bytes = static_cast<std::uint32_t>(bytes),
+                          .message = passage.message,
+                          .rank = rank_,
+                          .peer = peer,
+                          .collective = code(collective_),
+                          .lane = code(link(peer, bytes).kind()),
+                          .tier = code(passage.tier),
+                          .kind = code(passage.kind),
+                          .direction = code(direction)};
   });
+}
+
+[[gnu::noinline]] void Channel::record_send(Rank to, std::size_t bytes, std::uint64_t time,
+                                            const Passage& passage, bool is_done, Sends& sends) {
+  Span record = begin_record(to, Direction::send, bytes, time, passage);
+  if (is_done) {
+    record.end(Status::ok);
+  } else {
+    sends.records.push_back(std::move(record));
+    tracer().lapse();
+  }
 }
 
 }  // namespace sharp

@@ -9,6 +9,7 @@
 #include "engine/envelope.hpp"
 #include "engine/lanes.hpp"
 #include "lane/lane.hpp"
+#include "plan/collective.hpp"
 #include "trace/tracer.hpp"
 
 namespace sharp {
@@ -23,8 +24,21 @@ struct Parcel {
 struct Switchboard {
   const Lanes* lanes;
   MessageSink* router;  // Takes what a channel reads from a link but was not looking for.
-  Tracer tracer{};
+  Tracer* tracer = &lanes->tracer();
   Pool<Parcel> parcels{256};
+};
+
+// The sends of one round, and the records of those that the lanes have yet to finish.
+struct Sends : Completion {
+  std::vector<Span> records;
+
+  void end_records(Status result) {
+    if (records.empty()) [[likely]] {
+      return;
+    }
+    for (Span& record : records) record.end(result);
+    records.clear();
+  }
 };
 
 // Drops a message that nobody will take, freeing its sender from waiting for an answer.
@@ -56,9 +70,11 @@ class Channel : Pinned {
   void deliver(Message& message);
 
   // The collective that the following calls are for.
-  void begin(std::uint64_t digest, std::uint64_t sequence, const char* algorithm) {
+  void begin(std::uint64_t digest, std::uint64_t sequence, Collective collective,
+             const char* algorithm) {
     signature_ = Signature::make(digest, sequence);
     sequence_ = sequence;
+    collective_ = collective;
     algorithm_ = algorithm;
     if (parcels_ != nullptr) check_parcels();
   }
@@ -71,20 +87,21 @@ class Channel : Pinned {
   }
 
   // Eager transfers. The receiver expects each message before it blocks on anything else.
-  bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Completion& completion);
-  bool expect(Rank from, StreamIndex stream, Completion& completion);
-  bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message);
+  bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends);
+  bool expect(Rank from, StreamIndex stream, std::size_t size, Sends& sends, Span& record);
+  bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message, Span& record);
 
   // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
   // ticket and puts the data.
-  bool expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket);
+  bool expose(Rank from, MutableBytes buffer, Completion& completion, Ticket& ticket, Span& record);
   bool announce(Rank from, StreamIndex stream, std::size_t size, const Ticket& ticket,
                 Completion& completion);
-  bool has_landed(Rank from, std::size_t size, const Completion& completion);
+  bool has_landed(Rank from, std::size_t size, const Completion& completion, Span& record);
   bool take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket& ticket);
-  bool put(Rank to, const Ticket& ticket, Bytes data, Completion& completion);
+  bool put(Rank to, const Ticket& ticket, Bytes data, Sends& sends);
   void decline(Rank to, std::size_t size, const Ticket& ticket) { link(to, size).decline(ticket); }
   StableMemory& stable_memory() const { return board_->lanes->stable_memory(); }
+  Tracer& tracer() const { return *board_->tracer; }
 
   void cancel(Completion& completion);
 
@@ -100,8 +117,8 @@ class Channel : Pinned {
   struct Flow {
     std::uint8_t credits = kWindow;  // Data messages that may still be sent.
     std::uint8_t owed = 0;           // Consumed here, and not yet credited.
-    std::uint8_t sent = 0;
-    std::uint8_t received = 0;
+    std::uint16_t sent = 0;
+    std::uint16_t received = 0;
   };
 
   struct Member {
@@ -124,8 +141,11 @@ class Channel : Pinned {
   bool take_parcel(const Link& from, std::uint32_t route, Message& message);
   void add_credits(const Envelope& envelope);
   void check_parcels();
-  void record(Rank peer, Direction direction, Tier tier, std::size_t bytes,
-              Status status = Status::ok);
+  void count(const Link& via, Direction direction, std::size_t bytes);
+  Span begin_record(Rank peer, Direction direction, std::size_t bytes, std::uint64_t time,
+                    const Passage& passage);
+  void record_send(Rank to, std::size_t bytes, std::uint64_t time, const Passage& passage,
+                   bool is_done, Sends& sends);
 
   Switchboard* board_;
   std::vector<Member> members_;
@@ -135,6 +155,7 @@ class Channel : Pinned {
   Rank rank_ = 0;
   std::uint32_t activity_ = 0;
   bool closed_ = false;
+  Collective collective_{};
   std::optional<Rank> dissenter_;
 
   // For the records.

@@ -24,7 +24,12 @@ std::size_t uses_setup_lane(const Group& group) {
 Engine::Engine(Platform& platform, Settings settings, Lanes lanes, Listener& listener)
     : settings_(std::move(settings)),
       lanes_(std::move(lanes)),
-      services_{&platform, &settings_, &listener, host_of(platform, settings_), {&lanes_, this}},
+      services_{&platform,
+                &settings_,
+                &listener,
+                host_of(platform, settings_),
+                platform.clock_identity(),
+                {&lanes_, this}},
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())) {
   lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
@@ -78,6 +83,7 @@ bool Engine::announce_closing() {
 
 void Engine::give_up(PendingJoin& pending, const Error& reason) {
   pending.join->veto(reason);
+  pending.join->record_failure(reason);
   if (std::exchange(pending.awaited, false)) --awaited_joins_;
 }
 
@@ -106,6 +112,7 @@ Activity Engine::progress(bool overdue) {
     tick();
   }
   if (!joins_.empty() && (moved || is_joining())) moved |= advance_joins();
+  tracer().lapse();
   moved |= advance_groups();
   if (moved) return Activity::moved;
   return active_.empty() && !is_joining() ? Activity::none : Activity::waiting;
@@ -175,7 +182,7 @@ void Engine::end_join(PendingJoin& pending) {
   if (const std::optional<Error>& failure = join.failure()) {
     report(pending, &*failure);
   } else {
-    entry.group->open(join.take_membership());
+    join.open(*entry.group);
     // It was given up too late for a veto, so the others have a group and must hear otherwise.
     if (!pending.awaited) {
       entry.group->abandon(Error(Status::canceled, "rank {} gave up the join", join.rank()));
@@ -194,7 +201,10 @@ void Engine::fail_early(PendingJoin& pending, const Error& failure) {
 void Engine::report(PendingJoin& pending, const Error* failure) {
   if (!std::exchange(pending.awaited, false)) return;
   --awaited_joins_;
-  if (failure != nullptr) services_.platform->warn(fmt::format("join failed: {}", failure->what()));
+  if (failure != nullptr) {
+    services_.platform->warn(fmt::format("join failed: {}", failure->what()));
+    pending.join->record_failure(*failure);
+  }
   services_.listener->on_joined(pending.context, failure);
 }
 
@@ -212,6 +222,7 @@ void Engine::report(PendingJoin& pending, const Error* failure) {
   }
 
   const Time now = services_.platform->now();
+  tracer().note_poll();
   services_.notices.retry(now);
   for (Group* group : active_) group->tick(now);
   for (auto& [identity, queue] : joins_) {

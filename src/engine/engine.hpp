@@ -58,7 +58,7 @@ class Engine final : MessageSink {
   }
   bool is_joining() const { return awaited_joins_ > 0; }
 
-  Tracer& tracer() { return services_.board.tracer; }
+  Tracer& tracer() const { return *services_.board.tracer; }
   const Lanes& lanes() const { return lanes_; }
 
  private:

@@ -46,7 +46,7 @@ std::size_t JoinMail::collect(std::uint64_t join, std::uint32_t step, const Link
 }
 
 bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
-  const Rank to = before(distance_);
+  const Rank to = target();
   const Envelope envelope{join_, kNoGroup, Envelope::route(rank_, 0, MessageKind::control)};
   while (sent_ < outgoing.size()) {
     const Bytes data = outgoing.subspan(sent_, std::min(kFragment, outgoing.size() - sent_));
@@ -66,7 +66,7 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
   // Not done until it has left, because the caller may stop making progress once it has its answer.
   sending_ = sent_ < outgoing.size() || sends_.pending > 0;
 
-  received_ += mail_->collect(join_, step_, link((rank_ + distance_) % size()), incoming);
+  received_ += mail_->collect(join_, step_, link(source()), incoming);
   if (sending_ || received_ < incoming.size()) return false;
   sent_ = received_ = 0;
   ++step_;
@@ -75,7 +75,7 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
 }
 
 void Exchange::fail(Status status) const {
-  throw Error(status, "cannot send to rank {}: {}", before(distance_), describe(status));
+  throw Error(status, "cannot send to rank {}: {}", target(), describe(status));
 }
 
 }  // namespace sharp

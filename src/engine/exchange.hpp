@@ -42,7 +42,10 @@ class Exchange : Pinned {
   Exchange(JoinMail& mail, std::uint64_t join, std::vector<Link*> links, Rank rank)
       : mail_(&mail), join_(join), links_(std::move(links)), rank_(rank) {}
 
-  void begin_lap() { distance_ = 1; }
+  void begin_lap(bool backwards = false) {
+    distance_ = 1;
+    backwards_ = backwards;
+  }
   bool lap_done() const { return distance_ >= size(); }
   Rank distance() const { return distance_; }
 
@@ -54,7 +57,10 @@ class Exchange : Pinned {
   Rank before(Rank distance) const { return (rank_ + size() - distance) % size(); }
   Link& link(Rank rank) const { return *links_[rank]; }
 
-  Rank awaited() const { return sending_ ? before(distance_) : (rank_ + distance_) % size(); }
+  // The members of the current step.
+  Rank source() const { return before(backwards_ ? distance_ : size() - distance_); }
+  Rank target() const { return before(backwards_ ? size() - distance_ : distance_); }
+  Rank awaited() const { return sending_ ? target() : source(); }
   std::uint32_t steps_done() const { return step_; }
 
  private:
@@ -68,6 +74,7 @@ class Exchange : Pinned {
   std::uint32_t step_ = 0;
   std::size_t sent_ = 0;
   std::size_t received_ = 0;
+  bool backwards_ = false;
   bool sending_ = false;
   Completion sends_;
 };

@@ -5,7 +5,8 @@
 
 namespace sharp {
 
-void Group::open(Membership membership) {
+void Group::open(Membership membership, Span record) {
+  record_ = std::move(record);
   channel_.open(membership.identity, membership.plans->rank(), membership.routes);
   identity_ = membership.identity;
   lanes_ = membership.lanes;
@@ -16,10 +17,41 @@ void Group::open(Membership membership) {
 
 void Group::submit(const Request& request, void* context, bool reports_success) {
   Operation& operation = services_->operations.take();
-  operation = {request, context, reports_success, nullptr};
+  operation.request = request;
+  operation.context = context;
+  operation.reports_success = reports_success;
+  operation.next = nullptr;
+  if (channel_.tracer().is_on()) [[unlikely]] {
+    begin_record(operation);
+  }
+  ++submitted_;
   (head_ == nullptr ? head_ : tail_->next) = &operation;
   tail_ = &operation;
   ++services_->in_flight;
+}
+
+[[gnu::noinline]] void Group::begin_record(Operation& operation) {
+  Tracer& tracer = channel_.tracer();
+  const Request& request = operation.request;
+  const TextId stack = tracer.caller();
+  const TextId algorithm =
+      tracer.label(plans_->find(request.collective, request.bytes()).algorithm->name);
+  operation.record = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
+    record.text = algorithm;
+    record.as.collective = {
+        .group = identity_,
+        .sequence = submitted_,
+        .count = request.count,
+        .bytes = request.bytes(),
+        .rank = plans_->rank(),
+        .size = plans_->shape().size(),
+        .root = has_root(request.collective) ? request.root : SHARP_TRACE_NO_RANK,
+        .awaited = SHARP_TRACE_NO_RANK,
+        .stack = stack,
+        .collective = code(request.collective),
+        .datatype = code(request.type),
+        .op = code(request.op)};
+  });
 }
 
 bool Group::advance() {
@@ -39,7 +71,9 @@ bool Group::run_head() {
       const Request& request = head_->request;
       const PlanBook::Entry& entry = plans_->find(request.collective, request.bytes());
       executor_ = &services_->executors.take();
-      channel_.begin(request.digest(identity_), sequence_, entry.algorithm->name);
+      services_->history.add(id_, sequence_, request);
+      channel_.begin(request.digest(identity_), sequence_, request.collective,
+                     entry.algorithm->name);
       executor_->begin(channel_, services_->scratch, request, entry.plan, plans_->transfer_size());
     }
     if (executor_->run()) {
@@ -70,6 +104,7 @@ bool Group::run_head() {
 
 void Group::finish_head(const Error* failure) {
   Operation& operation = *std::exchange(head_, head_->next);
+  operation.record.end(failure != nullptr ? failure->status() : Status::ok);
   if (failure != nullptr || operation.reports_success) {
     services_->listener->on_finished(operation.context, failure);
   }
@@ -81,15 +116,19 @@ void Group::finish_head(const Error* failure) {
 
 void Group::tick(Time now) {
   if (executor_ == nullptr || canceled_) return;
+  const std::optional<Rank> awaited = executor_->awaited();
+  if (head_->record) head_->record->as.collective.awaited = awaited.value_or(SHARP_TRACE_NO_RANK);
+
   const std::uint64_t activity = sequence_ << 32 | channel_.activity();
-  const auto timeout =
-      watch_.check(*services_->platform, now, services_->settings->timeout, activity, [&] {
-        const std::optional<Rank> awaited = executor_->awaited();
+  const auto timeout = watch_.check(
+      *services_->platform, now, services_->settings->timeout, activity,
+      [&] {
         return fmt::format("{} is still waiting for {}", describe_head(),
                            awaited ? fmt::format("rank {}", *awaited) : "its sends to be taken");
-      });
+      },
+      [&] { return describe_past(); });
   if (timeout) {
-    services_->platform->warn(timeout->what());
+    services_->platform->warn(timeout->what() + describe_past());
     fail_from(sequence_, *timeout);
   }
 }
@@ -121,7 +160,7 @@ void Group::abandon(const Error& reason) {
 
 [[gnu::cold]] void Group::fail_here(Status status, std::string_view what) {
   const Error error(status, "{} failed: {}", describe_head(), what);
-  services_->platform->warn(error.what());
+  services_->platform->warn(error.what() + describe_past());
   fail_from(sequence_, error);
 }
 
@@ -146,6 +185,10 @@ void Group::tell_neighbours() {
 std::string Group::describe_head() const {
   return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->request.describe(),
                      plans_->rank(), plans_->shape().size());
+}
+
+std::string Group::describe_past() const {
+  return services_->history.describe(id_, sequence_, channel_.tracer());
 }
 
 }  // namespace sharp

@@ -39,7 +39,8 @@ class Group : Pinned {
 
   GroupId id() const { return id_; }
 
-  void open(Membership membership);
+  // `record` is the group's.
+  void open(Membership membership, Span record);
   bool is_open() const { return plans_ != nullptr; }
   // These two need it open.
   const PlanBook& plans() const { return *plans_; }
@@ -71,13 +72,16 @@ class Group : Pinned {
   void fail_here(Status status, std::string_view what);
   void fail_from(std::uint64_t sequence, const Error& error);
   void tell_neighbours();
+  void begin_record(Operation& operation);
   std::string describe_head() const;
+  std::string describe_past() const;
 
   Services* services_;
   Operation* head_ = nullptr;
   Operation* tail_ = nullptr;
   Executor* executor_ = nullptr;  // Leased while the head runs.
   std::uint64_t sequence_ = 0;    // The head's.
+  std::uint64_t submitted_ = 0;
   std::uint64_t identity_ = 0;
   std::unique_ptr<Failure> failure_;
   std::shared_ptr<const PlanBook> plans_;
@@ -88,6 +92,7 @@ class Group : Pinned {
   bool canceled_ = false;  // The executor has been.
   std::vector<Channel::Route> neighbours_;
   StallWatch watch_;
+  Span record_;
 };
 
 }  // namespace sharp

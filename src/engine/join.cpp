@@ -33,7 +33,12 @@ Join::Join(Services& services, JoinMail& mail, std::uint64_t identity,
       rank_(rank),
       group_(group),
       exchange_(mail, identity, setup_links(services.board.lanes->setup(), members), rank),
-      cards_(members.size(), make_card(services, group)) {}
+      cards_(members.size(), make_card(services, group)) {
+  Tracer& tracer = *services.board.tracer;
+  record_ = tracer.begin(SHARP_TRACE_JOIN, tracer.now(), [&](Record& record) {
+    record.as.group = {0, identity, rank, exchange_.size(), SHARP_TRACE_NO_RANK, 0, 0};
+  });
+}
 
 bool Join::advance() {
   if (suspended_) return false;
@@ -51,6 +56,10 @@ bool Join::run_stages() {
     switch (stage_) {
       case Stage::cards:
         if (!gather_cards()) return false;
+        stage_ = Stage::clocks;
+        break;
+      case Stage::clocks:
+        if (!survey_clocks()) return false;
         choose();
         break;
       case Stage::offer:
@@ -82,6 +91,17 @@ bool Join::gather_cards() {
   std::vector<std::uint64_t> hosts(cards_.size());
   std::ranges::transform(cards_, hosts.begin(), &Card::host);
   shape_ = Shape(hosts);
+  return true;
+}
+
+bool Join::survey_clocks() {
+  if (!have_clocks_to_align(cards_)) return true;
+  if (!clocks_.advance(exchange_, *services_->platform)) return false;
+  for (const auto& [rank, delay] : clocks_.least_delays()) {
+    if (cards_[rank].clock != cards_[rank_].clock) {
+      services_->topology.note_clock(members_[rank].name, delay);
+    }
+  }
   return true;
 }
 
@@ -128,6 +148,9 @@ void Join::take_up_links() {
           std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
         route.short_link = &exchange_.link(rank);
         route.short_below = settings.verbs_threshold;
+      }
+      if (lane.kind() == LaneKind::shm || lane.kind() == LaneKind::ucx) {
+        services_->topology.note_connection(lane.kind(), members_[rank].name);
       }
       membership_.routes.push_back(route);
     } catch (const Error& error) {
@@ -198,6 +221,21 @@ void Join::conclude() {
   }
 }
 
+void Join::open(Group& group) {
+  const sharp_trace_group body{membership_.identity,
+                               identity_,
+                               rank_,
+                               exchange_.size(),
+                               SHARP_TRACE_NO_RANK,
+                               code(membership_.lanes.local),
+                               code(membership_.lanes.remote)};
+  if (record_) record_->as.group = body;
+  record_.end(Status::ok);
+  Tracer& tracer = *services_->board.tracer;
+  group.open(std::move(membership_), tracer.begin(SHARP_TRACE_GROUP, tracer.now(),
+                                                  [&](Record& record) { record.as.group = body; }));
+}
+
 Lane& Join::lane_to(Rank rank) const {
   const bool local = shape_.host_of(rank) == shape_.host_of(rank_);
   const LaneKind other = local ? membership_.lanes.local : membership_.lanes.remote;
@@ -210,12 +248,17 @@ Contact Join::contact(Rank rank) const {
 }
 
 std::optional<Error> Join::check_clock(Time now, std::uint64_t activity) {
-  return watch_.check(*services_->platform, now, services_->settings->timeout, activity, [&] {
-    return fmt::format(
-        "the join on rank {} of {} is still waiting for rank {}, which must list the same members "
-        "in the same order",
-        rank_, exchange_.size(), exchange_.awaited());
-  });
+  if (record_) record_->as.group.awaited = exchange_.awaited();
+  return watch_.check(
+      *services_->platform, now, services_->settings->timeout, activity,
+      [&] {
+        return fmt::format(
+            "the join on rank {} of {} is still waiting for rank {}, which must list the same "
+            "members "
+            "in the same order",
+            rank_, exchange_.size(), exchange_.awaited());
+      },
+      [] { return ""; });
 }
 
 }  // namespace sharp

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/agreement.hpp"
+#include "engine/clock_survey.hpp"
 #include "engine/exchange.hpp"
 #include "engine/group.hpp"
 #include "engine/stall_watch.hpp"
@@ -23,9 +24,9 @@ std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key);
 
 // Makes a group, in O(log p) steps:
 //
-//   cards ──> choose lanes ──> offer links ──> vote ──> [take up new links ──> vote] ──> done
-//                  ^                            │                               │
-//                  └──── a lane has failed on some member ──────────────────────┘
+//   cards ──> [clocks] ──> choose lanes ──> offer links ──> vote ──> [take up new links ──> vote]
+//                               ^                            │                               │
+//                               └──── a lane has failed on some member ──────────────────────┘
 //
 // Every choice follows from the cards and votes, which all members see, so none falls back alone.
 class Join : Pinned {
@@ -36,7 +37,7 @@ class Join : Pinned {
   GroupId group() const { return group_; }
   Rank rank() const { return rank_; }
 
-  // Whether the join has ended. Then either failure() or take_membership() has the outcome.
+  // Whether the join has ended. Then either it has a failure(), or it can open() its group.
   bool advance();
 
   // When a send fails, the join has a failure() without having ended. It rests until resumed, and
@@ -45,7 +46,7 @@ class Join : Pinned {
   void resume() { suspended_ = false; }
 
   const std::optional<Error>& failure() const { return failure_; }
-  Membership take_membership() { return std::move(membership_); }
+  void open(Group& group);
 
   // Makes the join fail on all members, if it still can. It runs on, to tell them, and so that the
   // next join of the same members is matched with their next.
@@ -53,13 +54,16 @@ class Join : Pinned {
 
   // Returns an error if `activity` has stayed the same for too long.
   std::optional<Error> check_clock(Time now, std::uint64_t activity);
+  // Ends its record, if it has not ended.
+  void record_failure(const Error& failure) { record_.fail(failure); }
   std::uint32_t steps_done() const { return exchange_.steps_done(); }
 
  private:
-  enum class Stage : std::uint8_t { cards, offer, vote, ended };
+  enum class Stage : std::uint8_t { cards, clocks, offer, vote, ended };
 
   bool run_stages();
   bool gather_cards();
+  bool survey_clocks();
   void choose();
   bool offer();
   void take_up_links();
@@ -82,6 +86,7 @@ class Join : Pinned {
   Stage stage_ = Stage::cards;
   std::vector<Card> cards_;
   Shape shape_{{}};
+  ClockSurvey clocks_;
   LaneFailures lane_failures_;
   Rank offers_made_ = 0;
   Vote vote_;
@@ -92,6 +97,7 @@ class Join : Pinned {
   Membership membership_;
   std::optional<Error> failure_;
   StallWatch watch_;
+  Span record_;
 };
 
 }  // namespace sharp

@@ -15,8 +15,8 @@ namespace sharp {
 namespace {
 
 #if SHARP_HAVE_VERBS
-std::unique_ptr<Lane> open_verbs(Platform& platform, const Settings& settings,
-                                 StableMemory& stable) {
+std::unique_ptr<Lane> open_verbs(Platform& platform, const Settings& settings, StableMemory& stable,
+                                 Tracer& tracer) {
   const auto find_log = [&platform]() -> const verbs::UnmapLog* {
     try {
       return &verbs::process_unmap_log();
@@ -25,7 +25,7 @@ std::unique_ptr<Lane> open_verbs(Platform& platform, const Settings& settings,
       return nullptr;
     }
   };
-  const verbs::VerbsLane::Surroundings surroundings{&platform, &stable, find_log,
+  const verbs::VerbsLane::Surroundings surroundings{&platform, &tracer, &stable, find_log,
                                                     Envelope::for_lane(LaneKind::verbs).header()};
   return std::make_unique<verbs::VerbsLane>(verbs::load_verbs(), settings.verbs, surroundings);
 }
@@ -33,10 +33,10 @@ std::unique_ptr<Lane> open_verbs(Platform& platform, const Settings& settings,
 
 std::unique_ptr<Lane> open(LaneKind kind, Platform& platform,
                            [[maybe_unused]] const Settings& settings,
-                           [[maybe_unused]] StableMemory& stable) {
+                           [[maybe_unused]] StableMemory& stable, [[maybe_unused]] Tracer& tracer) {
   if (kind == LaneKind::shm) return std::make_unique<shm::ShmLane>(platform);
 #if SHARP_HAVE_VERBS
-  if (kind == LaneKind::verbs) return open_verbs(platform, settings, stable);
+  if (kind == LaneKind::verbs) return open_verbs(platform, settings, stable, tracer);
 #endif
 #if SHARP_HAVE_UCX
   if (kind == LaneKind::ucx) return make_ucx_lane(platform, Envelope::for_lane(kind).header());
@@ -46,9 +46,9 @@ std::unique_ptr<Lane> open(LaneKind kind, Platform& platform,
 
 }  // namespace
 
-Lanes::Lanes(Platform& platform, const Settings& settings, StableMemory& stable,
+Lanes::Lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
              std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given)
-    : stable_(&stable) {
+    : stable_(&stable), tracer_(&tracer) {
   install(std::move(setup));
   install(make_self_lane());
   if (given) install(std::move(given));
@@ -56,14 +56,30 @@ Lanes::Lanes(Platform& platform, const Settings& settings, StableMemory& stable,
 
   for (const LaneKind kind : settings.lanes) {
     try {
-      if (find(kind) == nullptr) install(open(kind, platform, settings, stable));
+      if (find(kind) == nullptr) install(open(kind, platform, settings, stable, tracer));
     } catch (const Error& failure) {
       why_off_[index(kind)] = failure.what();
+      begin_record(kind, {}, {});
+      records_[index(kind)].fail(failure);
       const std::string text = fmt::format("the {} lane is off: {}", name(kind), failure.what());
       // Most machines have no RDMA device, and need not be told so.
       failure.status() == Status::unsupported ? platform.inform(text) : platform.warn(text);
     }
   }
+}
+
+void Lanes::install(std::unique_ptr<Lane> lane) {
+  begin_record(lane->kind(), lane->devices(), lane->costs());
+  lanes_[index(lane->kind())] = std::move(lane);
+}
+
+void Lanes::begin_record(LaneKind kind, std::string_view devices, const LaneCosts& costs) {
+  const TextId text = tracer_->text(devices);
+  records_[index(kind)] =
+      tracer_->begin(SHARP_TRACE_INTERFACE, tracer_->now(), [&](Record& record) {
+        record.text = text;
+        record.as.interface = {costs.eager_limit, costs.max_transfer, code(kind)};
+      });
 }
 
 }  // namespace sharp

@@ -9,6 +9,7 @@
 #include "engine/settings.hpp"
 #include "lane/lane.hpp"
 #include "lane/stable_memory.hpp"
+#include "trace/tracer.hpp"
 
 namespace sharp {
 
@@ -17,10 +18,11 @@ class Lanes {
  public:
   // `setup` takes the place of the peer lane. Opens the others that the settings list, unless one
   // is `given`.
-  Lanes(Platform& platform, const Settings& settings, StableMemory& stable,
+  Lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
         std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given = nullptr);
 
   StableMemory& stable_memory() const { return *stable_; }
+  Tracer& tracer() const { return *tracer_; }
 
   Lane* find(LaneKind kind) const { return lanes_[index(kind)].get(); }
   Lane& operator[](LaneKind kind) const { return *lanes_[index(kind)]; }
@@ -37,9 +39,12 @@ class Lanes {
   }
 
  private:
-  void install(std::unique_ptr<Lane> lane) { lanes_[index(lane->kind())] = std::move(lane); }
+  void install(std::unique_ptr<Lane> lane);
+  void begin_record(LaneKind kind, std::string_view devices, const LaneCosts& costs);
 
   StableMemory* stable_;
+  Tracer* tracer_;
+  std::array<Span, kLaneKinds> records_;
   std::array<std::unique_ptr<Lane>, kLaneKinds> lanes_;
   std::array<std::string, kLaneKinds> why_off_;
 };

@@ -8,39 +8,41 @@
 #include <string_view>
 
 #include "base/digest.hpp"
+#include "plan/collective.hpp"
 #include "reduce/kernels.hpp"
 
 namespace sharp {
 
-enum class Collective : std::uint8_t { barrier, allreduce };
-
-constexpr std::string_view name(Collective collective) {
-  return collective == Collective::barrier ? "barrier" : "allreduce";
-}
-
-// One call of a collective. A barrier leaves the rest at its defaults.
-struct Request {
+// What all the members of a group must agree on in one call. A barrier leaves it at its defaults.
+struct Arguments {
   Collective collective = Collective::barrier;
   DataType type = DataType::uint8;
   ReduceOp op = ReduceOp::bor;
+  Rank root = 0;
   std::size_t count = 0;
-  const std::byte* input = nullptr;
-  std::byte* output = nullptr;
-  Kernel kernel = nullptr;  // For the type and op.
 
   std::size_t bytes() const { return count * info(type).size; }
 
-  // Of what all members must agree on.
   std::uint64_t digest(std::uint64_t group) const {
-    const auto kind = static_cast<std::uint64_t>(collective) << 16 |
+    const auto kind = std::uint64_t{root} << 24 | static_cast<std::uint64_t>(collective) << 16 |
                       static_cast<std::uint64_t>(type) << 8 | static_cast<std::uint64_t>(op);
     return Digest().add(group ^ kind).add(count).value();
   }
 
   std::string describe() const {
-    if (collective == Collective::barrier) return "barrier";
-    return fmt::format("{} of {} {} with {}", name(collective), count, info(type).name, name(op));
+    std::string text(name(collective));
+    if (collective != Collective::barrier) text += fmt::format(" of {} {}", count, info(type).name);
+    if (reduces(collective)) text += fmt::format(" with {}", name(op));
+    if (has_root(collective)) text += fmt::format(", root {}", root);
+    return text;
   }
+};
+
+// One call of a collective.
+struct Request : Arguments {
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  Kernel kernel = nullptr;  // For the type and op.
 };
 
 }  // namespace sharp

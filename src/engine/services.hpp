@@ -6,10 +6,12 @@
 #include "base/pool.hpp"
 #include "engine/channel.hpp"
 #include "engine/executor.hpp"
+#include "engine/history.hpp"
 #include "engine/notices.hpp"
 #include "engine/plan_book.hpp"
 #include "engine/request.hpp"
 #include "engine/settings.hpp"
+#include "trace/topology.hpp"
 
 namespace sharp {
 
@@ -29,6 +31,7 @@ struct Operation {
   void* context = nullptr;
   bool reports_success = true;
   Operation* next = nullptr;
+  Span record{};
 };
 
 // What the groups and joins of one endpoint share. Pooling these is what keeps an idle group
@@ -37,8 +40,11 @@ struct Services {
   Platform* platform;
   const Settings* settings;
   Listener* listener;
-  std::uint64_t host;  // Equal for endpoints on one host.
+  std::uint64_t host;   // Equal for endpoints on one host.
+  std::uint64_t clock;  // And for those that read one clock.
   Switchboard board;
+  Topology topology{*board.tracer};
+  History history{};
   Notices notices{};
   PlanCache plans{};
   Pool<Operation> operations{256};

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <memory>
 
 #include "base/parse.hpp"
 
@@ -48,13 +46,6 @@ bool parse_timeout(std::string_view value, Settings& into) {
   const std::optional<Duration> timeout = parse_duration(value);
   if (timeout > Duration::zero()) into.timeout = timeout;
   return timeout.has_value();
-}
-
-template <class Number>
-bool parse_number(std::string_view text, Number min, Number max, Number& into) {
-  const char* end = std::to_address(text.end());
-  const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, into);
-  return error == std::errc() && rest == end && into >= min && into <= max;
 }
 
 bool parse_bytes(std::string_view value, std::size_t max, std::size_t& into) {
@@ -116,6 +107,10 @@ std::string algorithm_syntax() {
       fmt::join(names, ", "));
 }
 
+std::string boolean_syntax() {
+  return "1, yes, true or on, or 0, no, false or off";
+}
+
 constexpr auto kSettings = std::to_array<Setting>({
     {"peer_provider",
      "Provider of the inner endpoint (default: the first of verbs;ofi_rxm, tcp, tcp;ofi_rxm and "
@@ -136,6 +131,23 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"algo",
      "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
      algorithm_syntax, parse_algorithms},
+    {"trace", "Folder, made if missing, that receives one trace file per process (default: none)",
+     []() -> std::string { return "a path"; },
+     [](std::string_view value, Settings& into) {
+       into.trace.folder = value;
+       return true;
+     }},
+    {"trace_size", "Bounds each trace file, which then keeps the latest records (default: 256m)",
+     []() -> std::string { return "a size from 64k to 64g"; },
+     [](std::string_view value, Settings& into) {
+       return parse_bytes(value, 65536 * MiB, into.trace.size) &&
+              into.trace.size >= TraceFile::kLeastSize;
+     }},
+    {"trace_stacks", "Records the caller's stack with each traced collective (default: no)",
+     boolean_syntax,
+     [](std::string_view value, Settings& into) {
+       return parse_boolean(value, into.trace.stacks);
+     }},
     {"max_connections", "Peers to which the verbs lane keeps a connection (default: 32)",
      []() -> std::string { return "a number from 2 to 4096"; },
      [](std::string_view value, Settings& into) {

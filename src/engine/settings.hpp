@@ -12,6 +12,7 @@
 #include "base/platform.hpp"
 #include "engine/request.hpp"
 #include "lane/verbs/options.hpp"
+#include "trace/trace_file.hpp"
 #include "trace/transfer.hpp"
 
 namespace sharp {
@@ -36,6 +37,7 @@ struct Settings {
   std::string host_id;
   std::optional<Duration> timeout;
   std::vector<AlgorithmRule> algorithm_rules;
+  TraceOptions trace;
   verbs::Options verbs;
   // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in
   // the pool only to save a little latency. Beyond it, RDMA saves the copies.

@@ -19,10 +19,10 @@ class StallWatch {
   static constexpr std::chrono::seconds kWarnAfter{60};
 
   // `activity` is any number that changes with progress, and `awaited` says who waits for what.
-  // Returns the error once the timeout has passed.
-  template <class Describe>
+  // The warning ends with what `background` gives. Returns the error once the timeout has passed.
+  template <class Describe, class Background>
   std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
-                             std::uint64_t activity, Describe awaited) {
+                             std::uint64_t activity, Describe awaited, Background background) {
     if (activity != activity_) {
       activity_ = activity;
       since_ = now;
@@ -35,7 +35,7 @@ class StallWatch {
     }
     if (!warned_ && waited >= kWarnAfter) {
       warned_ = true;
-      platform.warn(fmt::format("after {:.0f} s, {}", waited.count(), awaited()));
+      platform.warn(fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
     }
     return std::nullopt;
   }

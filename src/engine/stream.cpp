@@ -54,7 +54,8 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
   if (sends_.status != Status::ok) throw_send_failure(sends_.status);
   for (Receive& receive : receives()) {
     if (receive.completion.status != Status::ok) {
-      job_->channel->has_landed(receive.from, receive.size, receive.completion);  // Throws.
+      job_->channel->has_landed(receive.from, receive.size, receive.completion,
+                                receive.record);  // Throws.
     }
   }
   return false;
@@ -76,9 +77,12 @@ bool Stream::open(const Step& step) {
 
   const Extent where = extent();
   const bool is_eager = job_->channel->is_eager(step.index, where.size);
-  if (is_eager && !job_->channel->expect(step.index, index_, sends_)) return false;
+  Receive& receive = receives_[receive_count_];
+  if (is_eager && !job_->channel->expect(step.index, index_, where.size, sends_, receive.record)) {
+    return false;
+  }
 
-  Receive& receive = receives_[receive_count_++];
+  ++receive_count_;
   receive.borrowed = step.action == Action::borrow;
   receive.from = step.index;
   receive.size = where.size;
@@ -101,7 +105,7 @@ bool Stream::open(const Step& step) {
   }
   if (receive.state == Receive::State::to_expose) {
     if (!channel.expose(receive.from, {receive.target, receive.size}, receive.completion,
-                        receive.ticket)) {
+                        receive.ticket, receive.record)) {
       return false;
     }
     receive.state = Receive::State::to_announce;
@@ -159,7 +163,10 @@ bool Stream::wait() {
   if (sends_.status != Status::ok) [[unlikely]] {
     throw_send_failure(sends_.status);
   }
-  if (!finished || sends_.pending > 0) return false;
+  if (sends_.pending > 0) return false;
+  sends_.end_records(Status::ok);
+  if (!finished) return false;
+  job_->channel->tracer().lapse();  // A copy or a reduction comes between this and the next step.
   if (!any_borrowed) receive_count_ = 0;
   return true;
 }
@@ -167,13 +174,15 @@ bool Stream::wait() {
 bool Stream::has_arrived(Receive& receive) {
   Channel& channel = *job_->channel;
   if (receive.state == Receive::State::eager) {
-    if (!channel.receive(receive.from, index_, receive.size, receive.message)) return false;
+    if (!channel.receive(receive.from, index_, receive.size, receive.message, receive.record))
+      return false;
     if (!receive.borrowed) {
       copy_bytes(receive.target, receive.message.payload());
       receive.message.release();
     }
   } else if (receive.state == Receive::State::exposed) {
-    if (!channel.has_landed(receive.from, receive.size, receive.completion)) return false;
+    if (!channel.has_landed(receive.from, receive.size, receive.completion, receive.record))
+      return false;
   }
   receive.state = Receive::State::arrived;
   return true;
@@ -209,9 +218,12 @@ void Stream::cancel() {
     channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], extent().size, *ticket_);
   }
   ticket_.reset();
+  sends_.end_records(sends_.status == Status::ok && sends_.pending > 0 ? Status::canceled
+                                                                       : sends_.status);
   channel.cancel(sends_);
   for (Receive& receive : receives()) {
     receive.message.release();
+    receive.record.end(Status::canceled);
     channel.cancel(receive.completion);
   }
 }
@@ -222,7 +234,7 @@ bool Stream::drain() {
   for (Receive& receive : receives()) let_go(receive);
   receive_count_ = peers_served_ = 0;
   opening_ = false;
-  sends_ = {};
+  sends_.status = Status::ok;
   return true;
 }
 

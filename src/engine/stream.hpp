@@ -60,6 +60,7 @@ class Stream {
     Completion completion;
     Ticket ticket;
     Message message;
+    Span record;
   };
 
   bool blocked();
@@ -90,7 +91,7 @@ class Stream {
   bool opening_ = false;             // The last of them is not yet fully open.
   std::uint32_t peers_served_ = 0;   // By the current send.
   std::optional<Ticket> ticket_;     // For the next of its peers.
-  Completion sends_;
+  Sends sends_;
   std::array<Receive, kMaxFanIn> receives_;
 };
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "base/bytes.hpp"
 #include "base/pinned.hpp"
@@ -74,6 +75,10 @@ class Link : Pinned {
     return Status::unsupported;
   }
   virtual void decline(const Ticket& /*ticket*/) {}
+  // For the records: how the transfer that expose() or put() has just accepted will travel.
+  virtual Passage passage(const Ticket& ticket) const {
+    return {Tier::zcopy, Kind::put, static_cast<std::uint32_t>(ticket.words[0])};
+  }
 
  private:
   LaneKind kind_;
@@ -121,6 +126,8 @@ class Lane : Pinned {
   // The last chance to send one. Only cancel() and decline() may follow.
   virtual void announce_closing() {}
   virtual LaneCounters counters() const { return {}; }
+  // What it runs on, if there is any choice.
+  virtual std::string devices() const { return {}; }
 
   // Hands over the messages that have arrived on any link. Returns whether there were any.
   virtual bool poll(MessageSink& sink) = 0;

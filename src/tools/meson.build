@@ -15,7 +15,8 @@ client_dep = declare_dependency(
 
 cli11 = dependency('CLI11', required: get_option('tools'), include_type: 'system')
 json = dependency('nlohmann_json', required: get_option('tools'), include_type: 'system')
-have_tools = cli11.found() and json.found()
+libdw = dependency('libdw', required: get_option('tools'), include_type: 'system')
+have_tools = cli11.found() and json.found() and libdw.found()
 if not have_tools
   subdir_done()
 endif
@@ -43,5 +44,15 @@ bench = executable(
   ],
   dependencies: [client_dep, cli11, json],
   override_options: ['b_lto=false'],
+  install: true,
+)
+
+subdir('trace')
+trace_tool = executable(
+  'sharp-trace',
+  'trace/main.cpp',
+  cpp_args: strict_warnings,
+  dependencies: [reader_dep, cli11],
+  override_options: ['b_lto=false', 'optimization=1'],
   install: true,
 )

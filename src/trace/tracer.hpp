@@ -1,18 +1,65 @@
 #pragma once
 
+#include <sharp/ext.h>
+
 #include <array>
+#include <atomic>
+#include <bit>
 #include <cstdint>
+#include <cstring>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "base/pinned.hpp"
+#include "base/pool.hpp"
+#include "trace/clock.hpp"
+#include "trace/trace_file.hpp"
 #include "trace/transfer.hpp"
 
 namespace sharp {
 
-class TransferHook : Pinned {
+class Tracer;
+using TextId = std::uint16_t;
+
+// A record that has begun, or nothing. If nobody ends it, work counts as canceled, and something
+// that merely exists, such as a group, as closed.
+class Span {
  public:
-  virtual ~TransferHook() = default;
-  // Runs on the data path, and must not call back into the endpoint.
-  virtual void on_transfer(const Transfer& transfer) noexcept = 0;
+  Span() = default;
+  Span(Tracer& tracer, Record& record) : tracer_(&tracer), record_(&record) {}
+  Span(Span&& other) noexcept
+      : tracer_(other.tracer_), record_(std::exchange(other.record_, nullptr)) {}
+  Span& operator=(Span&& other) noexcept {
+    std::swap(tracer_, other.tracer_);
+    std::swap(record_, other.record_);
+    return *this;
+  }
+  ~Span() {
+    if (record_ != nullptr) abandon();
+  }
+
+  explicit operator bool() const { return record_ != nullptr; }
+  // For what is learnt on the way.
+  Record* operator->() const { return record_; }
+
+  void end(Status status) noexcept {
+    if (record_ != nullptr) [[unlikely]] {
+      finish(status);
+    }
+  }
+  // With the failure's words as its text.
+  void fail(const Error& failure) noexcept;
+
+ private:
+  void finish(Status status) noexcept;
+  void abandon() noexcept;
+
+  Tracer* tracer_ = nullptr;
+  Record* record_ = nullptr;
 };
 
 struct Traffic {
@@ -20,30 +67,103 @@ struct Traffic {
   std::uint64_t bytes = 0;
 };
 
-// Sees every transfer of one endpoint. It always counts them, and shows them to a hook if one is
-// set.
-class Tracer {
+// Sees all that one endpoint does. It always counts transfers. Its records go to the process's
+// trace file, if there is one, and to the endpoint's subscribers. It must outlive its spans.
+class Tracer : Pinned {
  public:
-  void set_hook(TransferHook* hook) { hook_ = hook; }
+  explicit Tracer(Platform& platform, TraceFile* file = nullptr, bool stacks = false);
+  Tracer(Platform& platform, const TraceOptions& options)
+      : Tracer(platform, TraceFile::of_process(platform, options), options.stacks) {}
+  ~Tracer();
 
-  // `describe` makes the Transfer, and is called only if somebody is listening.
-  template <class Describe>
-  void record(LaneKind lane, Direction direction, std::size_t bytes, Describe describe) {
+  // Collectives and transfers are recorded only while it is on. What is rare always is, so that a
+  // subscriber sees the end of what began before it came.
+  bool is_on() const { return on_; }
+  bool has_file() const { return file_ != nullptr; }
+
+  void subscribe(sharp_trace_callback callback, void* context);
+  // False if there is no such subscriber.
+  bool unsubscribe(sharp_trace_callback callback, void* context);
+
+  std::uint64_t now() { return recent_ = clock_.now(); }
+  // Reading the clock is most of what a record costs. This gives the last reading again, unless
+  // lapse() has said that time may have passed since.
+  std::uint64_t recent() { return recent_ != 0 ? recent_ : now(); }
+  void lapse() { recent_ = 0; }
+
+  // `fill` gets a zeroed Record, and sets its text and its body.
+  template <class Fill>
+  Span begin(sharp_trace_type type, std::uint64_t time, Fill fill) {
+    Record& record = take();
+    std::memset(&record, 0, sizeof record);
+    record.status = SHARP_UCS_INPROGRESS;
+    record.endpoint = number_;
+    record.begin = time;
+    fill(record);
+    // Last, so that a reader never takes half a record for a whole one.
+    std::atomic_ref(record.type).store(static_cast<std::uint8_t>(type), std::memory_order_release);
+    if (!subscribers_.empty()) announce(record);
+    return {*this, record};
+  }
+
+  // The number of a text, which is recorded when first seen. 0 once there are too many.
+  TextId text(std::string_view text);
+  // The same, more quickly, for a text that stays at its address.
+  TextId label(const char* text) {
+    if (text != last_label_.first) last_label_ = {text, find_label(text)};
+    return last_label_.second;
+  }
+  // The text for the calling thread's stack, or 0 if stacks are not wanted.
+  TextId caller() { return stacks_ ? find_stack() : 0; }
+
+  // Shows a reader of the file that the process is alive.
+  void note_poll() {
+    if (file_ != nullptr) file_->note_poll(now());
+  }
+
+  void count(LaneKind lane, Direction direction, std::size_t bytes) {
     Traffic& traffic = traffic_[index(lane)][static_cast<std::size_t>(direction)];
     ++traffic.transfers;
     traffic.bytes += bytes;
-    if (hook_ != nullptr) [[unlikely]] {
-      hook_->on_transfer(describe());
-    }
   }
-
   Traffic traffic(LaneKind lane, Direction direction) const {
     return traffic_[index(lane)][static_cast<std::size_t>(direction)];
   }
 
  private:
+  friend class Span;
+
+  Record& take() {
+    if (block_.free == 0) [[unlikely]] {
+      return take_slowly();
+    }
+    Record& record = block_.records[std::countr_zero(block_.free)];
+    block_.free &= block_.free - 1;
+    return record;
+  }
+  Record& take_slowly();
+  void end(Record& record, Status status) noexcept;
+  void announce(const Record& record) const noexcept;
+  TextId find_label(const char* text);
+  TextId find_stack();
+
+  bool on_;
+  bool stacks_;
+  std::uint32_t number_;
+  TraceFile* file_;
+  TraceFile::Block block_;
+  TraceClock clock_;
+  std::uint64_t recent_ = 0;
+  std::vector<std::pair<sharp_trace_callback, void*>> subscribers_;
   std::array<std::array<Traffic, 2>, kLaneKinds> traffic_{};
-  TransferHook* hook_ = nullptr;
+  Pool<Record> unfiled_;
+
+  std::pair<const char*, TextId> last_label_{};
+  std::unordered_map<const char*, TextId> labels_;
+  std::unordered_map<std::uint64_t, TextId> stack_texts_;  // By digest.
+  std::deque<std::string> texts_;                          // By number, from 1.
+  std::unordered_map<std::string_view, TextId> text_numbers_;
+  std::vector<Span> text_records_;
 };
 
 }  // namespace sharp

@@ -1,14 +1,19 @@
 #pragma once
 
+#include <sharp/trace.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "base/status.hpp"
-
 namespace sharp {
+
+// The enumerations here are numbered as in records.
+constexpr std::uint8_t code(auto enumerator) {
+  return static_cast<std::uint8_t>(enumerator);
+}
 
 enum class LaneKind : std::uint8_t { self, shm, verbs, ucx, peer };
 
@@ -42,20 +47,20 @@ enum class Tier : std::uint8_t {
   zcopy,         // From the sender's buffer to the receiver's.
 };
 
+enum class Kind : std::uint8_t { active_message, put, get, tagged, atomic };
 enum class Direction : std::uint8_t { send, receive };
 
-// One message of a collective: a send as the lane accepts it, or a receive as it ends.
-struct Transfer {
-  std::uint64_t group;     // The same on all members.
-  std::uint64_t sequence;  // The collective's number within its group, from 0.
-  const char* algorithm;
-  std::size_t bytes;
-  std::uint32_t rank;
-  std::uint32_t peer;
-  LaneKind lane;
+static_assert(code(LaneKind::peer) == SHARP_LANE_PEER && code(Tier::zcopy) == SHARP_TIER_ZCOPY &&
+              code(Kind::atomic) == SHARP_KIND_ATOMIC &&
+              code(Direction::receive) == SHARP_DIRECTION_RECEIVE);
+
+// How one message travels.
+struct Passage {
   Tier tier;
-  Direction direction;
-  Status status;
+  Kind kind;
+  std::uint32_t message;  // The same at both ends.
+  std::uint64_t remote_address = 0;
+  std::uint64_t key = 0;
 };
 
 }  // namespace sharp

@@ -11,77 +11,29 @@
 #include <thread>
 
 #include "support/catch.hpp"
-#include "support/child.hpp"
 #include "support/deadline.hpp"
+#include "support/ranks.hpp"
 #include "support/world.hpp"
 
 namespace sharp::test {
 namespace {
 
-constexpr std::size_t kRanks = 4;
+constexpr std::size_t kRanks = Ranks::kCount;
 
-// Where the ranks meet. It is shared with the children.
-struct Board {
-  void await(std::size_t count) const {
-    poll_until([] { std::this_thread::yield(); }, [&] { return arrivals >= count; });
-  }
-
-  std::array<std::array<std::byte, 64>, kRanks> names;
-  std::atomic<std::size_t> arrivals;
-};
-
-void check_sums(const Membership& member, std::size_t rank, std::size_t ranks, std::size_t rounds) {
-  for (std::size_t round = 0; round < rounds; ++round) {
-    std::vector<std::uint64_t> data(round % 16 == 1 ? 200000 : round, (rank + 1) * round);
-    Call call;
-    expect(member.allreduce(data.data(), data.data(), data.size(), DataType::uint64, ReduceOp::sum,
-                            call) == 0,
-           "refused");
-    expect(member.node->await(call) == 0, call.text.c_str());
-    expect(std::ranges::count(data, round * ranks * (ranks + 1) / 2) == std::ssize(data),
-           "wrong sum");
-  }
-}
-
-class Job {
+// Each rank runs `before`, joins, runs some sums, and then runs `after` on its Node.
+class Job : public Ranks {
  public:
-  Job()
-      : board_(new(::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
-                          MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Board{}) {}
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() { ::munmap(board_, sizeof(Board)); }
-
-  // Each rank runs `before`, joins, runs some sums, and then runs `after` on its Node.
   template <class Before, class After>
   void start(Before before, After after) {
-    for (std::size_t rank = 0; rank < kRanks; ++rank) {
-      children_.emplace_back([&] {
-        before(rank);
-        Node node;
-        const tools::Name name = node.name();
-        std::ranges::copy(name, board_->names[rank].begin());
-        ++board_->arrivals;
-        board_->await(kRanks);
-        for (const auto& other : board_->names) {
-          node.address_of.push_back(node.insert({other.begin(), other.end()}));
-        }
-
-        const Membership member = node.join_all();
-        check_sums(member, rank, kRanks, 200);
-        ++board_->arrivals;
-        after(node);
-      });
-    }
+    Ranks::start(before, [&](Node& node, std::size_t rank) {
+      const Membership member = node.join_all();
+      check_sums(member, rank, kRanks, 200);
+      arrive();
+      after(node);
+    });
   }
 
-  void await_sums() const { board_->await(2 * kRanks); }
-  bool succeeds() { return std::ranges::all_of(children_, &Child::succeeds); }
-  const std::vector<Child>& children() const { return children_; }
-
- private:
-  Board* board_;
-  std::vector<Child> children_;
+  void await_sums() const { await_arrivals(kRanks); }
 };
 
 void nothing(std::size_t /*rank*/) {}

@@ -97,10 +97,10 @@ Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed, const Eq
     if (prepare) prepare(rank, settings, node.platform);
     auto wire = std::make_unique<Wire>(*this, rank);
     wires_.push_back(wire.get());
-    node.engine = std::make_unique<Engine>(
-        node.platform, settings,
-        Lanes(node.platform, settings, node.stable, std::move(wire), equip ? equip(node) : nullptr),
-        static_cast<Listener&>(*this));
+    node.engine = std::make_unique<Engine>(node.platform, settings,
+                                           Lanes(node.platform, settings, node.stable, node.tracer,
+                                                 std::move(wire), equip ? equip(node) : nullptr),
+                                           static_cast<Listener&>(*this));
   }
 }
 
@@ -139,10 +139,7 @@ std::vector<Group*> Cluster::join(std::vector<Rank> members) {
 
 Sum& Cluster::start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed) {
   Sum& sum = sums_.emplace_back(group.plans().rank(), count, seed);
-  const Request request{Collective::allreduce,
-                        DataType::uint32,
-                        ReduceOp::sum,
-                        count,
+  const Request request{{Collective::allreduce, DataType::uint32, ReduceOp::sum, 0, count},
                         reinterpret_cast<const std::byte*>(sum.input.data()),
                         reinterpret_cast<std::byte*>(sum.output.data()),
                         kernels().find(DataType::uint32, ReduceOp::sum)};

@@ -38,6 +38,7 @@ class Cluster : Listener {
   struct Node {
     FakePlatform platform;
     StableMemory stable;
+    Tracer tracer{platform};
     std::unique_ptr<Engine> engine;
     bool stopped = false;
     std::size_t wire_sends = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct FakePlatform : Platform {
   void warn(std::string_view text) override { warnings.emplace_back(text); }
   void inform(std::string_view /*text*/) override {}
   Time now() override { return time; }
+  bool has_steady_cycles() override { return false; }
   Environment environment(std::string_view /*prefix*/) override { return variables; }
   std::uint64_t preemptions() override { return preempted; }
 
@@ -22,12 +24,17 @@ struct FakePlatform : Platform {
     return Platform::commit_shared_memory(fd, offset, size);
   }
 
+  int write_zeros(int fd, std::size_t offset, std::size_t size) override {
+    return offset + size > disk_space ? ENOSPC : Platform::write_zeros(fd, offset, size);
+  }
+
   std::vector<std::string> warnings;
   Time time;
   Environment variables;
   std::uint64_t preempted = 0;
   bool out_of_shared_memory = false;
   std::size_t committed = 0;
+  std::size_t disk_space = SIZE_MAX;
 };
 
 }  // namespace sharp::test

@@ -12,7 +12,7 @@ namespace {
 // One end of a channel of two ranks on shared memory.
 struct End : MessageSink {
   End()
-      : lanes(platform, {}, stable, std::make_unique<shm::ShmLane>(platform)),
+      : lanes(platform, {}, stable, tracer, std::make_unique<shm::ShmLane>(platform)),
         board{&lanes, this},
         channel(board, 1) {}
 
@@ -21,6 +21,7 @@ struct End : MessageSink {
 
   FakePlatform platform;
   StableMemory stable;
+  Tracer tracer{platform};
   Lanes lanes;
   Switchboard board;
   Channel channel;
@@ -37,7 +38,7 @@ struct Pair {
       routes[1 - rank] = {&ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()}), 1};
       links[rank] = routes[1 - rank].link;
       ends[rank].channel.open(7, rank, routes);
-      ends[rank].channel.begin(0, 0, "test");
+      ends[rank].channel.begin(0, 0, Collective::allreduce, "test");
     }
   }
 
@@ -47,13 +48,15 @@ struct Pair {
 
   std::optional<std::uint32_t> receive(StreamIndex stream) {
     Message message{};
-    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message)) return std::nullopt;
+    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message, record))
+      return std::nullopt;
     return load<std::uint32_t>(message.payload().data());
   }
 
   std::array<End, 2> ends;
   std::array<Link*, 2> links{};
-  Completion sends;
+  Sends sends;
+  Span record;
 };
 
 TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channel]") {
@@ -67,7 +70,7 @@ TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channe
   CHECK(pair.receive(1) == 99U);
 
   for (std::uint32_t expected = 0; expected < 1000; ++expected) {
-    REQUIRE(pair.ends[1].channel.expect(0, 0, pair.sends));
+    REQUIRE(pair.ends[1].channel.expect(0, 0, sizeof expected, pair.sends, pair.record));
     while (pair.send(0, sent)) ++sent;
     // No credit goes to a sender that might be done.
     REQUIRE(sent == (expected / kWindow + 1) * kWindow);
@@ -84,7 +87,7 @@ TEST_CASE("a message in another member's name is dropped", "[channel]") {
   }
   CHECK_FALSE(pair.receive(0));
   Message message{};
-  CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message));
+  CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message, pair.record));
   CHECK_FALSE(pair.ends[1].channel.dissenter());
 }
 

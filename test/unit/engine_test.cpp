@@ -4,6 +4,7 @@
 
 #include "support/catch.hpp"
 #include "support/cluster.hpp"
+#include "support/recorder.hpp"
 
 namespace sharp::test {
 namespace {
@@ -86,34 +87,71 @@ TEST_CASE("a member that stops polling does not block groups that it is not in",
   CHECK(sum.is_right(2));
 }
 
-struct Recorder : TransferHook {
-  void on_transfer(const Transfer& transfer) noexcept override { transfers.push_back(transfer); }
-  std::vector<Transfer> transfers;
-};
-
-TEST_CASE("the trace hook sees both ends of every transfer", "[engine]") {
+TEST_CASE("a subscriber sees both ends of every transfer", "[engine]") {
+  Recorder recorder;
   Cluster cluster(4, forcing(*find_algorithm("ring"), 2));
   const std::vector<Group*> groups = cluster.join();
-  Recorder recorder;
-  for (Rank rank = 0; rank < 4; ++rank) cluster[rank].engine->tracer().set_hook(&recorder);
+  for (Rank rank = 0; rank < 4; ++rank) cluster[rank].tracer.subscribe(Recorder::listen, &recorder);
   REQUIRE(cluster.sum_is_right(groups, 4));
   REQUIRE(cluster.sum_is_right(groups, 100000));
 
-  std::map<std::tuple<std::uint64_t, Rank, Rank, Direction>, std::size_t> bytes;
-  for (const Transfer& transfer : recorder.transfers) {
-    REQUIRE(transfer.group == recorder.transfers.front().group);
-    REQUIRE(transfer.algorithm == std::string("ring"));
+  std::map<std::tuple<std::uint64_t, Rank, Rank, int>, std::size_t> bytes;
+  for (const Recorder::Entry& entry : recorder.of(SHARP_TRACE_TRANSFER)) {
+    const sharp_trace_transfer& transfer = entry.as.transfer;
+    REQUIRE(entry.words == "ring");
     REQUIRE(transfer.lane ==
-            (transfer.rank / 2 == transfer.peer / 2 ? LaneKind::shm : LaneKind::peer));
-    REQUIRE(transfer.tier == (transfer.sequence == 0 ? Tier::short_inline : Tier::bcopy));
+            (transfer.rank / 2 == transfer.peer / 2 ? SHARP_LANE_SHM : SHARP_LANE_PEER));
+    REQUIRE(transfer.tier == (transfer.sequence == 0 ? SHARP_TIER_SHORT : SHARP_TIER_BCOPY));
     bytes[{transfer.sequence, transfer.rank, transfer.peer, transfer.direction}] += transfer.bytes;
   }
   CHECK(bytes.size() == 16);
   for (Rank rank = 0; rank < 4; ++rank) {
     const Rank next = (rank + 1) % 4;
-    CHECK(bytes[{1, rank, next, Direction::send}] == 400000 * 3 / 2);
-    CHECK(bytes[{1, next, rank, Direction::receive}] == 400000 * 3 / 2);
+    CHECK(bytes[{1, rank, next, SHARP_DIRECTION_SEND}] == 400000 * 3 / 2);
+    CHECK(bytes[{1, next, rank, SHARP_DIRECTION_RECEIVE}] == 400000 * 3 / 2);
   }
+}
+
+// By sender and receiver.
+using PairBytes = std::map<std::pair<Rank, Rank>, std::size_t>;
+
+// For a size that every layout divides evenly.
+void add_planned_bytes(const PlanBook& book, std::size_t bytes, PairBytes& planned) {
+  const Plan& plan = book.find(Collective::allreduce, bytes).plan;
+  REQUIRE(bytes / sizeof(std::uint32_t) % plan.layout.blocks == 0);
+  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
+    if (cursor.step().action != Action::send) continue;
+    for (const Rank peer : plan.peers_of(cursor.step())) {
+      planned[{book.rank(), peer}] += bytes / plan.layout.blocks * cursor.blocks().count;
+    }
+  }
+}
+
+TEST_CASE("the bytes recorded at each end are those of the plan", "[engine]") {
+  const Algorithm& algorithm = algorithms()[GENERATE(range(std::size_t{0}, algorithms().size()))];
+  const Rank size = GENERATE(4U, 6U);
+  const std::size_t count = GENERATE(24U, 120000U);
+  CAPTURE(algorithm.name, size, count);
+  Recorder recorder;
+  Cluster cluster(size, forcing(algorithm, 2));
+  const std::vector<Group*> groups = cluster.join();
+  PairBytes planned;
+  for (Rank rank = 0; rank < size; ++rank) {
+    cluster[rank].tracer.subscribe(Recorder::listen, &recorder);
+    add_planned_bytes(groups[rank]->plans(), count * sizeof(std::uint32_t), planned);
+  }
+  REQUIRE(cluster.sum_is_right(groups, count));
+
+  PairBytes sent;
+  PairBytes received;
+  for (const Recorder::Entry& entry : recorder.of(SHARP_TRACE_TRANSFER)) {
+    const sharp_trace_transfer& end = entry.as.transfer;
+    (end.direction == SHARP_DIRECTION_SEND ? sent[{end.rank, end.peer}]
+                                           : received[{end.peer, end.rank}]) += end.bytes;
+  }
+  CHECK(sent == planned);
+  CHECK(received == planned);
+  CHECK(recorder.begun == recorder.ended.size());
 }
 
 TEST_CASE("ranks that disagree on the count all get an error, and so do later calls", "[engine]") {

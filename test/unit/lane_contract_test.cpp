@@ -72,6 +72,7 @@ struct ConnectingRig {
   FakePlatform platform;
   ControlWire wire;
   StableMemory stable;
+  Tracer tracer{platform};
 #if SHARP_HAVE_VERBS
   FakeFabric fabric;
 #endif
@@ -87,7 +88,7 @@ struct VerbsRig : ConnectingRig {
     for (std::unique_ptr<Lane>& made : lanes) {
       made = std::make_unique<verbs::VerbsLane>(
           is_real ? verbs::load_verbs() : fabric.make_verbs({{}}), verbs::Options{},
-          verbs::VerbsLane::Surroundings{&platform, &stable, [] { return nullptr; }, {}});
+          verbs::VerbsLane::Surroundings{&platform, &tracer, &stable, [] { return nullptr; }, {}});
     }
   }
 };

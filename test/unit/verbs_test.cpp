@@ -27,7 +27,7 @@ struct Fabric : FakeFabric {
     };
     const auto equip = [&](Cluster::Node& node) {
       const verbs::VerbsLane::Surroundings surroundings{
-          &node.platform, &node.stable, [] { return nullptr; },
+          &node.platform, &node.tracer, &node.stable, [] { return nullptr; },
           Envelope::for_lane(LaneKind::verbs).header()};
       return std::make_unique<verbs::VerbsLane>(make_verbs(devices), options, surroundings);
     };
@@ -278,8 +278,10 @@ struct Cache : Fabric {
   verbs::UnmapLog log;
   bool has_log = true;
   LaneCounters counts;
-  verbs::Registry registry{rails, stable, [this] { return has_log ? &log : nullptr; }, 20 * KiB,
-                           counts};
+  FakePlatform platform;
+  Tracer tracer{platform};
+  verbs::Registry registry{rails,    stable, [this] { return has_log ? &log : nullptr; },
+                           20 * KiB, counts, tracer};
   std::vector<std::byte> memory = pattern(100 * KiB, 0);
 };
 

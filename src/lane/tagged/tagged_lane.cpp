@@ -84,6 +84,12 @@ void TaggedLane::TaggedLink::decline(const Ticket& ticket) {
   }
 }
 
+Passage TaggedLane::TaggedLink::passage(const Ticket& ticket) const {
+  const std::uint64_t id = ticket.words[kId];
+  return {ticket.words[kIsFramed] == 0 ? Tier::zcopy : Tier::bcopy, Kind::tagged,
+          static_cast<std::uint32_t>(id), 0, id};
+}
+
 void TaggedLane::send_pieces() {
   framed_.send_pieces(costs().eager_limit, [](Link& to, std::uint64_t id, std::size_t offset,
                                               Bytes piece, Completion& completion) {

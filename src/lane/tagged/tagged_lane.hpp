@@ -64,6 +64,7 @@ class TaggedLane : public Lane {
     Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
     Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
     void decline(const Ticket& ticket) override;
+    Passage passage(const Ticket& ticket) const override;
 
    private:
     friend class TaggedLane;

@@ -18,7 +18,7 @@ void ConnectionPool::serve() {
       if (connection == nullptr) {
         connection = find_victim(*link);
         if (connection == nullptr) continue;
-        connection->holder->close_connection();
+        connection->holder->close_connection(SHARP_ENDING_EVICTED);
         ++counters_->evictions;
       }
       link->take_connection(*connection);

@@ -20,12 +20,13 @@ std::uint64_t forks_so_far() {
 }  // namespace
 
 Registry::Registry(const Rails& rails, StableMemory& stable, FindLog find_log,
-                   std::size_t cache_bytes, LaneCounters& counters)
+                   std::size_t cache_bytes, LaneCounters& counters, Tracer& tracer)
     : rails_(&rails),
       stable_(&stable),
       find_log_(std::move(find_log)),
       cache_bytes_(cache_bytes),
       counters_(&counters),
+      tracer_(&tracer),
       subscription_(stable, [this](AddressRange range) { forget(range); }) {}
 
 Lease Registry::in_place(Bytes memory, Role role) {
@@ -115,16 +116,22 @@ void Registry::revoke(const Lease& target) {
   std::erase_if(cache_, [&](const Entry& entry) { return entry.lease == target; });
   std::erase(staging_, target);
   for (Owned<ibv_mr>& mr : target->mrs) mr.reset();
+  target->record.end(Status::canceled);
 }
 
 Lease Registry::register_range(AddressRange range, Role role) {
   const int access = role == Role::target ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
+  const std::uint64_t began = tracer_->now();
   auto lease = std::make_shared<Registration>(Registration{range, role, std::nullopt, {}});
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
     lease->mrs[rail] =
         (*rails_)[rail].register_memory(reinterpret_cast<void*>(range.begin), range.size(), access);
   }
   ++counters_->registrations;
+  lease->record = tracer_->begin(SHARP_TRACE_REGISTRATION, began, [&](Record& record) {
+    record.as.registration = {range.begin, range.size(), lease->mrs.front()->rkey,
+                              code(LaneKind::verbs), code(role == Role::target)};
+  });
   return lease;
 }
 

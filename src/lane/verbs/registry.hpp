@@ -12,6 +12,7 @@
 #include "lane/stable_memory.hpp"
 #include "lane/verbs/rail.hpp"
 #include "lane/verbs/unmap_log.hpp"
+#include "trace/tracer.hpp"
 
 namespace sharp::verbs {
 
@@ -26,6 +27,7 @@ struct Registration {
   Role role;
   std::optional<DevicePages> pages;  // If the memory is the lane's own.
   std::array<Owned<ibv_mr>, kMaxRails> mrs;
+  Span record{};
 };
 
 // Keeps a registration alive while a transfer uses it, whatever the cache does meanwhile.
@@ -40,7 +42,7 @@ class Registry : Pinned {
   using FindLog = std::function<const UnmapLog*()>;
 
   Registry(const Rails& rails, StableMemory& stable, FindLog find_log, std::size_t cache_bytes,
-           LaneCounters& counters);
+           LaneCounters& counters, Tracer& tracer);
 
   // Null if the memory has to be staged.
   Lease in_place(Bytes memory, Role role);
@@ -70,6 +72,7 @@ class Registry : Pinned {
   FindLog find_log_;
   std::size_t cache_bytes_;
   LaneCounters* counters_;
+  Tracer* tracer_;
 
   const UnmapLog* log_ = nullptr;
   std::uint64_t log_place_ = 0;

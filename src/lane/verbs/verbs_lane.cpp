@@ -27,11 +27,12 @@ VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
     : Lane(LaneKind::verbs, kCosts),
       verbs_(std::move(verbs)),
       platform_(surroundings.platform),
+      tracer_(surroundings.tracer),
       address_((platform_->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits),
       courier_(surroundings.control_header),
       inbox_(kEagerLimit, Rail::kReceiveSlots),
-      registry_(rails_, *surroundings.stable, surroundings.find_log, options.cache_bytes,
-                counters_),
+      registry_(rails_, *surroundings.stable, surroundings.find_log, options.cache_bytes, counters_,
+                *tracer_),
       exposures_(registry_, counters_),
       pool_(*platform_, rails_, exposures_, options.max_connections, counters_) {
   for (Port& port : choose_ports(*verbs_, options)) {
@@ -51,6 +52,18 @@ Lane::Offer VerbsLane::offer(const Contact& peer) {
     throw Error(Status::unreachable, "InfiniBand cannot reach RoCE");
   }
   return Offer::already_linked;
+}
+
+Link& VerbsLane::link(const Contact& peer) {
+  VerbsLink& link = link_at(peer.lane_address, *peer.setup);
+  link.set_peer_name(peer.name);
+  return link;
+}
+
+std::string VerbsLane::devices() const {
+  std::string names;
+  for (const Rail& rail : rails_) names += (names.empty() ? "" : ",") + rail.port().name;
+  return names;
 }
 
 void VerbsLane::on_control(Link& from, Bytes message) {

@@ -23,6 +23,7 @@ class VerbsLane final : public Lane {
  public:
   struct Surroundings {
     Platform* platform;
+    Tracer* tracer;
     StableMemory* stable;
     Registry::FindLog find_log;
     Header control_header;  // For the Courier.
@@ -33,12 +34,13 @@ class VerbsLane final : public Lane {
 
   std::uint64_t address() const override { return address_; }
   Offer offer(const Contact& peer) override;
-  Link& link(const Contact& peer) override { return link_at(peer.lane_address, *peer.setup); }
+  Link& link(const Contact& peer) override;
   void on_control(Link& from, Bytes message) override;
   bool poll(MessageSink& sink) override;
   void cancel(Completion& completion) override;
   void announce_closing() override { pool_.close_all(); }
   LaneCounters counters() const override { return counters_; }
+  std::string devices() const override;
 
   // Says each thing once in a row.
   void warn(const std::string& text);
@@ -58,6 +60,7 @@ class VerbsLane final : public Lane {
   // Destroyed from the bottom up: queue pairs, then registrations, then the rails that they are on.
   std::unique_ptr<Verbs> verbs_;
   Platform* platform_;
+  Tracer* tracer_;
   LaneCounters counters_;
   Rails rails_;
   std::size_t longest_request_ = SIZE_MAX;

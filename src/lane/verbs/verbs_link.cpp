@@ -52,7 +52,9 @@ Status VerbsLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
 Status VerbsLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
   return status_of(*lane_, [&] {
-    ticket = std::bit_cast<Ticket>(lane_->exposures_.add(*this, buffer, completion));
+    const Target target = lane_->exposures_.add(*this, buffer, completion);
+    staged_ = target.address != AddressRange::of(buffer).begin;
+    ticket = std::bit_cast<Ticket>(target);
   });
 }
 
@@ -62,7 +64,8 @@ Status VerbsLink::put(const Ticket& ticket, Bytes data, Completion& completion) 
   if (queue_.size() >= kMaxQueued) return Status::again;
   return status_of(*lane_, [&] {
     Lease memory = lane_->registry_.in_place(data, Role::source);
-    if (!memory) {
+    staged_ = !memory;
+    if (staged_) {
       memory = lane_->registry_.staging(data.size(), Role::source);
       copy_bytes(memory->pages->bytes().data(), data);
       data = memory->pages->bytes().first(data.size());
@@ -85,6 +88,18 @@ Status VerbsLink::put(const Ticket& ticket, Bytes data, Completion& completion) 
 void VerbsLink::decline(const Ticket& ticket) {
   queue_.add({.opcode = IBV_WR_SEND_WITH_IMM, .target = std::bit_cast<Target>(ticket)});
   lane_->watch(*this);
+}
+
+Passage VerbsLink::passage(const Ticket& ticket) const {
+  const auto target = std::bit_cast<Target>(ticket);
+  return {staged_ ? Tier::bcopy : Tier::zcopy, Kind::put, target.id, target.address,
+          target.rkeys.front()};
+}
+
+// The peer's join may have ended first, and its offer come before this.
+void VerbsLink::set_peer_name(std::uint64_t name) {
+  peer_name_ = name;
+  if (record_) record_->as.connection.peer = name;
 }
 
 void VerbsLink::submit() {
@@ -154,6 +169,8 @@ void VerbsLink::touch() {
 
 void VerbsLink::fail(const Error& cause) {
   ++lane_->counters_.failures;
+  if (record_) record_->as.connection.ending = SHARP_ENDING_FAILED;
+  record_.fail(cause);
   close_connection();
   lane_->platform_->inform(fmt::format("a verbs connection has failed: {}", cause.what()));
   if (!give_up_at_) give_up_at_ = lane_->platform_->now() + kRecoveryTime;
@@ -168,7 +185,7 @@ void VerbsLink::forget_failures() {
 }
 
 void VerbsLink::give_up() {
-  close_connection();
+  close_connection(SHARP_ENDING_FAILED);
   queue_.fail_all(Status::unreachable);
   forget_failures();
   if (peer_offer_) {  // The peer would otherwise wait for an answer for ever.
@@ -194,6 +211,10 @@ void VerbsLink::take_connection(Connection& connection) {
   connection.holder = this;
   ++half_;
   still_since_.reset();
+  Tracer& tracer = *lane_->tracer_;
+  record_ = tracer.begin(SHARP_TRACE_CONNECTION, tracer.now(), [&](Record& record) {
+    record.as.connection = {peer_name_, 0, code(LaneKind::verbs), SHARP_ENDING_CLOSED};
+  });
   try {
     address_ = connection.open(*lane_->platform_);
     if (peer_offer_) bind();
@@ -211,9 +232,12 @@ void VerbsLink::bind() {
   peer_has_work_ = peer_offer_->has_work != 0;
   peer_offer_.reset();
   ++lane_->counters_.connections;
+  if (record_) record_->as.connection.made = lane_->tracer_->now();
 }
 
-void VerbsLink::close_connection() {
+void VerbsLink::close_connection(sharp_trace_ending ending) {
+  if (record_) record_->as.connection.ending = code(ending);
+  record_.end(ending == SHARP_ENDING_FAILED ? Status::unreachable : Status::ok);
   if (connection_ != nullptr) {
     lane_->drain(*connection_);
     queue_.doubt_posted();

@@ -9,6 +9,7 @@
 #include "lane/lane.hpp"
 #include "lane/verbs/connection.hpp"
 #include "lane/verbs/send_queue.hpp"
+#include "trace/tracer.hpp"
 
 namespace sharp::verbs {
 
@@ -25,7 +26,10 @@ class VerbsLink final : public Link {
   Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
   Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
   void decline(const Ticket& ticket) override;
+  Passage passage(const Ticket& ticket) const override;
   void cancel(Completion& completion);
+  // For the records.
+  void set_peer_name(std::uint64_t name);
 
   void on_handshake(const Handshake& message);
   // These two only take notes, so that they are safe while a connection drains.
@@ -40,7 +44,7 @@ class VerbsLink final : public Link {
     return connection_ == nullptr && (queue_.has_waiting() || peer_offer_);
   }
   void take_connection(Connection& connection);
-  void close_connection();
+  void close_connection(sharp_trace_ending ending = SHARP_ENDING_CLOSED);
   // The connection has nothing to do, as far as this end knows.
   bool is_idle() const {
     return established_ && !queue_.has_waiting() && !queue_.has_posted() && !peer_has_work_;
@@ -86,6 +90,10 @@ class VerbsLink final : public Link {
   std::optional<Error> trouble_;  // Noted, and not yet acted on.
   std::uint32_t failures_ = 0;    // In a row.
   std::optional<Time> give_up_at_;
+
+  std::uint64_t peer_name_ = 0;
+  Span record_;          // Of the connection.
+  bool staged_ = false;  // The latest long transfer was.
 
   std::uint64_t last_used_ = 0;
   std::optional<Time> still_since_;

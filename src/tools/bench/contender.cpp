@@ -131,8 +131,12 @@ Counts Contender::counts() const {
   sharp_lane_state verbs{};
   check(client_.extension()->lane_state(client_.ep.get(), "verbs", &verbs),
         "sharp_ops_ep.lane_state");
-  Counts counts{0, verbs.copied_bytes, verbs.registrations, verbs.connections};
-  for (const char* lane : kLanes) counts.sent_bytes += traffic(lane).sent_bytes;
+  Counts counts{0, 0, verbs.copied_bytes, verbs.registrations, verbs.connections};
+  for (const char* lane : kLanes) {
+    const sharp_traffic carried = traffic(lane);
+    counts.transfers += carried.sends + carried.receives;
+    counts.sent_bytes += carried.sent_bytes;
+  }
   return counts;
 }
 

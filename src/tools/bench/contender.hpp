@@ -13,7 +13,8 @@ namespace sharp::bench {
 
 // Running totals of one rank.
 struct Counts {
-  std::uint64_t sent_bytes = 0;  // On all lanes. The others are the verbs lane's.
+  std::uint64_t transfers = 0;   // Sends and receives.
+  std::uint64_t sent_bytes = 0;  // These two are of all lanes, and the others the verbs lane's.
   std::uint64_t copied_bytes = 0;
   std::uint64_t registrations = 0;
   std::uint64_t connections = 0;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <stdexcept>
 
@@ -36,6 +37,12 @@ Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
 
   if (options.registers) ours_.register_memory(memory_);
   if (!options.against.empty()) {
+    // sharp reads its settings when a domain opens, so ours_ keeps those that it found.
+    for (const std::string& setting : options.against_settings) {
+      const std::size_t equals = setting.find('=');
+      // NOLINTNEXTLINE(concurrency-mt-unsafe)
+      ::setenv(setting.substr(0, equals).c_str(), setting.substr(equals + 1).c_str(), 1);
+    }
     theirs_ = std::make_unique<Contender>(options.against, options, rendezvous);
   }
   rendezvous.while_waiting([this] {
@@ -74,8 +81,8 @@ Row Measurement::measure(std::size_t bytes) {
       ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
   row.lanes = ours_.lanes_used();
   const Counts after = ours_.counts();
-  for (const auto count :
-       {&Counts::sent_bytes, &Counts::copied_bytes, &Counts::registrations, &Counts::connections}) {
+  for (const auto count : {&Counts::transfers, &Counts::sent_bytes, &Counts::copied_bytes,
+                           &Counts::registrations, &Counts::connections}) {
     const auto mine = static_cast<double>(after.*count - before.*count);
     row.counts.*count = static_cast<std::uint64_t>(std::ranges::max(rendezvous_->share(mine)));
   }

@@ -141,6 +141,14 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
                      "Its largest size (default: 16k for ofi_rxm, otherwise any)")
           ->transform(as_size)
           ->needs(against);
+  app.add_option("--against-set", o.against_settings,
+                 "A variable for it alone, so that --against sharp compares two settings")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        return text.find('=', 1) == std::string::npos ? "it must be NAME=VALUE" : "";
+      })
+      ->needs(against);
   app.add_flag("--json", o.json, "Print JSON instead of a table");
   auto* rendezvous = app.add_option("--rendezvous", o.rendezvous,
                                     "Run as one rank of a job that meets at rank 0's HOST:PORT");

@@ -25,6 +25,7 @@ struct Options {
   std::size_t batches = 9;
   std::size_t iterations = 0;  // Calls in a batch. Zero picks them by time.
   std::string against;
+  std::vector<std::string> against_settings;  // Each NAME=VALUE.
   std::size_t against_max_size = SIZE_MAX;
 
   // Of what must be the same on all ranks.

@@ -68,6 +68,7 @@ void print_json(const Options& options, std::span<const Row> rows) {
                 {"algorithm", row.algorithm},
                 {"lane", row.lanes},
                 {"calls", row.calls},
+                {"transfers_per_call", row.counts.transfers / row.calls},
                 {"sent_bytes_per_call", row.counts.sent_bytes / row.calls}};
     if (row.lanes.find("verbs") != std::string::npos) {
       result["verbs"] = {{"copied_bytes", row.counts.copied_bytes},

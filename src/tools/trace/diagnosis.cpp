@@ -1,0 +1,393 @@
+#include "diagnosis.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "evidence.hpp"
+#include "symbols.hpp"
+
+namespace sharp::trace {
+namespace {
+
+// A process that waits shows that it is alive every few milliseconds, if it gets a core.
+constexpr std::uint64_t kSilence = 100'000'000;
+// Beyond so many, the ranks to blame are listed together like the rest.
+constexpr std::size_t kMostSingledOut = 16;
+
+std::string group_name(std::uint64_t identity) {
+  return fmt::format("group {:08x}", identity >> 32);
+}
+
+bool is_dead(const Process& process) {
+  return !process.is_alive() && !process.has_left();
+}
+
+// Gathers what is said of each rank, and says it once for all of which the same is true.
+class Statements {
+ public:
+  void add(Part part, Rank rank, std::string text, std::string detail = {},
+           std::vector<std::string> stack = {}) {
+    entries_[{part, std::move(text)}].push_back({rank, std::move(detail), std::move(stack)});
+  }
+
+  std::vector<Statement> finish() {
+    std::vector<Statement> statements;
+    for (auto& [key, entries] : entries_) {
+      const auto& [part, text] = key;
+      if (part < Part::waiting && entries.size() <= kMostSingledOut) {
+        for (Entry& entry : entries) {
+          statements.push_back({part,
+                                {entry.rank},
+                                fmt::format("rank {} {}.{}", entry.rank, text, entry.detail),
+                                std::move(entry.stack)});
+        }
+        continue;
+      }
+      std::set<Rank> ranks;
+      for (const Entry& entry : entries) ranks.insert(entry.rank);
+      statements.push_back(
+          {part, ranks,
+           fmt::format("{}{} {}.", format_ranks(ranks), part < Part::waiting ? "" : ":", text),
+           std::move(entries.front().stack)});
+    }
+    return statements;
+  }
+
+ private:
+  struct Entry {
+    Rank rank;
+    std::string detail;
+    std::vector<std::string> stack;
+  };
+
+  std::map<std::pair<Part, std::string>, std::vector<Entry>> entries_;
+};
+
+class Examiner {
+ public:
+  explicit Examiner(Job& job)
+      : job_(&job), evidence_(job), has_survivors_(!std::ranges::all_of(job.processes(), is_dead)) {
+    for (const Sighting& sighting : evidence_.open)
+      open_by_process_.emplace(sighting.origin.process, &sighting);
+  }
+
+  std::vector<Finding> examine() {
+    std::vector<Finding> findings;
+    for (const auto& [members, calls] : evidence_.joins) examine_join(calls, findings);
+    for (const auto& [identity, trouble] : evidence_.troubles) {
+      const auto group = job_->groups().find(identity);
+      if (group == job_->groups().end() || trouble.calls.empty()) continue;
+      findings.push_back(examine_collective(identity, group->second, trouble));
+    }
+    const bool is_explained = !findings.empty();
+    const auto add = [&](const char* subject, const char* headline, Statements statements) {
+      Finding finding{subject, headline, statements.finish()};
+      if (!finding.statements.empty()) findings.push_back(std::move(finding));
+    };
+    add("connections", "Connections have failed.", failures(SHARP_TRACE_CONNECTION));
+    add("point_to_point", "Point-to-point operations have failed.",
+        failures(SHARP_TRACE_POINT_TO_POINT));
+    add("point_to_point",
+        "Point-to-point operations are outstanding. A receive may be so by design.", outstanding());
+    if (!is_explained)
+      add("processes", "No join or collective is stuck or has failed.", the_dead());
+    return findings;
+  }
+
+ private:
+  std::uint64_t silence_of(const Process& process) const {
+    return evidence_.latest - process.job_time(process.last_seen());
+  }
+
+  static std::uint64_t waited(const Sighting& call) {
+    return is_open(call.record)
+               ? std::max(call.origin.process->last_seen(), call.record.begin) - call.record.begin
+               : duration(call.record);
+  }
+
+  // Who a member is, and what has become of it.
+  std::string fate_of(const Origin& origin, Rank rank) const {
+    const Process& process = *origin.process;
+    const std::string who =
+        origin.endpoint->rank == rank
+            ? process.label()
+            : fmt::format("{}, number {} in the job", process.label(), origin.endpoint->rank);
+    const std::uint64_t silence = silence_of(process);
+    const std::string ago = format_duration(silence);
+    if (process.header().exited != 0) return fmt::format(" It ({}) has exited.", who);
+    if (process.has_left()) return fmt::format(" It ({}) has closed its endpoint.", who);
+    if (process.is_alive()) {
+      return silence < kSilence
+                 ? fmt::format(" It ({}) is running.", who)
+                 : fmt::format(" It ({}) is running, but has not polled for {}.", who, ago);
+    }
+    if (silence < kSilence) return fmt::format(" It ({}) ended without calling exit.", who);
+    return fmt::format(has_survivors_ ? fmt::runtime(" It ({}) was last seen {} before the others.")
+                                      : fmt::runtime(" It ({}) was last seen {} before the others, "
+                                                     "and either died then or stopped polling."),
+                       who, ago);
+  }
+
+  // What else it is waiting in, as when two groups are entered in different orders.
+  std::string engagement_of(const Process& process) const {
+    for (auto [next, end] = open_by_process_.equal_range(&process); next != end; ++next) {
+      const Record& record = next->second->record;
+      if (record.type == SHARP_TRACE_JOIN)
+        return fmt::format(" It is in a join of {}.", counted(record.as.group.size, "rank"));
+      if (record.type == SHARP_TRACE_COLLECTIVE) {
+        return fmt::format(" It is in collective {} of {}.", record.as.collective.sequence,
+                           group_name(record.as.collective.group));
+      }
+    }
+    return {};
+  }
+
+  void add_absentee(Statements& statements, Rank rank, const Origin* origin,
+                    const std::string& history = {}, std::vector<std::string> stack = {}) const {
+    if (origin == nullptr) {
+      statements.add(Part::no_trace, rank, "left no trace, and may never have entered it");
+    } else if (is_dead(*origin->process) && has_survivors_) {
+      statements.add(Part::died, rank, "died, and never entered it",
+                     fate_of(*origin, rank) + history, std::move(stack));
+    } else {
+      statements.add(Part::never_entered, rank, "never entered it",
+                     fate_of(*origin, rank) + engagement_of(*origin->process) + history,
+                     std::move(stack));
+    }
+  }
+
+  // `awaited` is like "rank 2".
+  void add_entrant(Statements& statements, Rank rank, const Sighting& call,
+                   const std::string& awaited, std::vector<std::string> stack = {}) const {
+    const Process& process = *call.origin.process;
+    if (call.record.status == SHARP_UCS_OK) {
+      statements.add(Part::finished, rank, "finished it");
+    } else if (!is_open(call.record)) {
+      const std::string waiting = awaited.empty() ? "" : ", waiting for " + awaited;
+      statements.add(
+          Part::failed, rank,
+          fmt::format("ended with {}{}", sharp_trace_status_name(call.record.status), waiting), {},
+          std::move(stack));
+    } else if (is_dead(process) && has_survivors_) {
+      statements.add(Part::died, rank, "died in it", fate_of(call.origin, rank), std::move(stack));
+    } else if (silence_of(process) >= kSilence || process.has_left()) {
+      statements.add(Part::stopped, rank, "entered it, and then stopped",
+                     fate_of(call.origin, rank), std::move(stack));
+    } else {
+      statements.add(Part::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited,
+                     {}, std::move(stack));
+    }
+  }
+
+  std::string awaited_by(const Sighting& call) const {
+    const sharp_trace_collective& collective = call.record.as.collective;
+    std::map<std::string, std::set<Rank>> senders;  // By lane.
+    std::set<Rank> receivers;
+    for (auto [next, end] = open_by_process_.equal_range(call.origin.process); next != end;
+         ++next) {
+      const sharp_trace_transfer& transfer = next->second->record.as.transfer;
+      if (next->second->record.type != SHARP_TRACE_TRANSFER || transfer.group != collective.group ||
+          transfer.sequence != collective.sequence || transfer.rank != collective.rank) {
+        continue;
+      }
+      (transfer.direction == SHARP_DIRECTION_SEND ? receivers : senders[lane_name(transfer.lane)])
+          .insert(transfer.peer);
+    }
+    std::vector<std::string> parts;
+    parts.reserve(senders.size() + 1);
+    for (const auto& [lane, ranks] : senders)
+      parts.push_back(fmt::format("data from {} over {}", format_ranks(ranks), lane));
+    if (!receivers.empty()) parts.push_back(format_ranks(receivers) + " to take what was sent");
+    if (parts.empty() && collective.awaited < collective.size)
+      return format_ranks({collective.awaited});
+    return fmt::format("{}", fmt::join(parts, ", and "));
+  }
+
+  std::vector<std::string> stack_of(const Sighting& call) {
+    return symbols_.frames(call.origin.endpoint->text(call.record.as.collective.stack));
+  }
+
+  // Like "is stuck, after 3 s".
+  std::string outcome_of(const std::map<Rank, Sighting>& calls) const {
+    std::uint64_t longest = 0;
+    bool is_stuck = false;
+    bool has_failed = false;
+    for (const auto& [rank, call] : calls) {
+      if (call.record.status != SHARP_UCS_OK) longest = std::max(longest, waited(call));
+      is_stuck |= is_open(call.record);
+      has_failed |= call.record.status < 0;
+    }
+    if (!has_survivors_ && !has_failed && longest < kSilence) {
+      return "had only just begun when the job was killed, so it may not have been stuck";
+    }
+    return fmt::format("{} after {}", has_failed && !is_stuck ? "failed" : "was still waiting",
+                       format_duration(longest));
+  }
+
+  // The arguments that most members gave. Empty if two sets of them tie.
+  static std::string usual_arguments(const std::map<Rank, Sighting>& calls) {
+    std::map<std::string, std::size_t> votes;
+    for (const auto& [rank, call] : calls) ++votes[describe_call(call.record.as.collective)];
+    const auto most =
+        std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
+    const auto ties =
+        std::ranges::count(votes, most->second, [](const auto& vote) { return vote.second; });
+    return ties > 1 ? "" : most->first;
+  }
+
+  Finding examine_collective(std::uint64_t identity, const Group& group,
+                             const Evidence::Trouble& trouble) {
+    const std::string usual = usual_arguments(trouble.calls);
+    Statements statements;
+    for (Rank rank = 0; rank < group.size; ++rank) {
+      const auto member = group.members.find(rank);
+      const auto latest = evidence_.latest_calls.find({identity, rank});
+      if (const auto call = trouble.calls.find(rank); call != trouble.calls.end()) {
+        const std::string arguments = describe_call(call->second.record.as.collective);
+        if (arguments == usual) {
+          add_entrant(statements, rank, call->second, awaited_by(call->second),
+                      stack_of(call->second));
+        } else {
+          statements.add(Part::other_arguments, rank,
+                         "called it with different arguments: " + arguments, {},
+                         stack_of(call->second));
+        }
+      } else if (latest == evidence_.latest_calls.end()) {
+        add_absentee(statements, rank, member == group.members.end() ? nullptr : &member->second);
+      } else if (const auto& last = latest->second.record.as.collective;
+                 last.sequence >= trouble.sequence) {
+        statements.add(Part::finished, rank, "went on, and the record of it has been dropped");
+      } else {
+        add_absentee(statements, rank, &latest->second.origin,
+                     fmt::format(" Its last call in this group was collective {} ({}).",
+                                 last.sequence, describe_call(last)),
+                     stack_of(latest->second));
+      }
+    }
+    return {"collective",
+            fmt::format("Collective {} of {} ({}{}) {}.", trouble.sequence, group_name(identity),
+                        counted(group.size, "member"), usual.empty() ? "" : "; " + usual,
+                        outcome_of(trouble.calls)),
+            statements.finish()};
+  }
+
+  void examine_join(std::map<Rank, Sighting> calls, std::vector<Finding>& findings) const {
+    std::uint64_t began = UINT64_MAX;
+    Rank size = 0;
+    for (const auto& [rank, call] : calls) {
+      if (call.record.status == SHARP_UCS_OK) continue;
+      began = std::min(began, call.origin.process->job_time(call.record.begin));
+      size = call.record.as.group.size;
+    }
+    if (size == 0) return;
+
+    Statements statements;
+    std::string reason;
+    for (Rank rank = 0; rank < size; ++rank) {
+      const auto found = calls.find(rank);
+      if (found == calls.end()) {
+        // Nothing but the job's order says who it is.
+        add_absentee(statements, rank, size == job_->size() ? job_->find_rank(rank) : nullptr);
+        continue;
+      }
+      const auto& [record, origin] = found->second;
+      if (record.status == SHARP_UCS_OK && origin.process->job_time(record.end) < began) {
+        add_absentee(statements, rank, &origin);  // That was an earlier join of the same members.
+        continue;
+      }
+      const Rank awaited = record.as.group.awaited;
+      add_entrant(statements, rank, found->second, awaited < size ? format_ranks({awaited}) : "");
+      if (reason.empty()) reason = one_line(origin.endpoint->text(record.text));
+    }
+    findings.push_back({"join",
+                        fmt::format("A join of {} {}{}.", counted(size, "member"),
+                                    outcome_of(calls), reason.empty() ? "" : ": " + reason),
+                        statements.finish()});
+  }
+
+  std::string peer_named(std::uint64_t name) const {
+    const Rank rank = job_->rank_of_name(name);
+    if (name == 0) return "anybody";
+    return rank == SHARP_TRACE_NO_RANK ? "a process that left no trace" : format_ranks({rank});
+  }
+
+  std::string describe(const sharp_trace_point_to_point& operation) const {
+    const bool is_message =
+        operation.kind == SHARP_KIND_TAGGED || operation.kind == SHARP_KIND_ACTIVE_MESSAGE;
+    const bool is_inbound =
+        operation.direction == SHARP_DIRECTION_RECEIVE || operation.kind == SHARP_KIND_GET;
+    return fmt::format(
+        "{} of {} {} {}{}",
+        is_message ? direction_name(operation.direction) : kind_name(operation.kind),
+        format_bytes(operation.bytes), is_inbound ? "from" : "to", peer_named(operation.peer),
+        operation.kind == SHARP_KIND_TAGGED ? fmt::format(" with tag {:#x}", operation.key) : "");
+  }
+
+  Statements failures(sharp_trace_type type) const {
+    Statements statements;
+    for (const auto& [record, origin] : evidence_.failures) {
+      if (record.type != type) continue;
+      const std::string what = type == SHARP_TRACE_CONNECTION
+                                   ? fmt::format("{} to {}", lane_name(record.as.connection.lane),
+                                                 peer_named(record.as.connection.peer))
+                                   : describe(record.as.point_to_point);
+      const std::string why = one_line(origin.endpoint->text(record.text));
+      statements.add(
+          Part::failed, origin.endpoint->rank,
+          fmt::format("{} ended with {}{}{}", what, sharp_trace_status_name(record.status),
+                      why.empty() ? "" : ": ", why));
+    }
+    return statements;
+  }
+
+  // The latest of each rank's, since the buffers that stay posted are the oldest.
+  Statements outstanding() const {
+    std::map<Rank, std::pair<const Record*, std::size_t>> by_rank;
+    for (const auto& [record, origin] : evidence_.open) {
+      if (record.type != SHARP_TRACE_POINT_TO_POINT) continue;
+      auto& [latest, count] = by_rank[origin.endpoint->rank];
+      if (count++ == 0 || record.begin > latest->begin) latest = &record;
+    }
+    Statements statements;
+    for (const auto& [rank, found] : by_rank) {
+      const auto& [latest, count] = found;
+      statements.add(Part::waiting, rank,
+                     describe(latest->as.point_to_point) +
+                         (count > 1 ? fmt::format(", and {} earlier", count - 1) : ""));
+    }
+    return statements;
+  }
+
+  Statements the_dead() const {
+    Statements statements;
+    for (Rank rank = 0; rank < job_->size(); ++rank) {
+      const Origin* origin = job_->find_rank(rank);
+      if (origin != nullptr && is_dead(*origin->process))
+        statements.add(Part::died, rank, "died", fate_of(*origin, rank));
+    }
+    return statements;
+  }
+
+  const Job* job_;
+  Evidence evidence_;
+  bool has_survivors_;  // If not, the whole job may have been killed, and a death proves nothing.
+  std::multimap<const Process*, const Sighting*> open_by_process_;
+  Symbols symbols_;
+};
+
+}  // namespace
+
+const char* name(Part part) {
+  constexpr std::array kNames{"never_entered", "died",    "stopped", "different_arguments",
+                              "no_trace",      "waiting", "failed",  "finished"};
+  return kNames[static_cast<std::size_t>(part)];
+}
+
+std::vector<Finding> diagnose(Job& job) {
+  return Examiner(job).examine();
+}
+
+}  // namespace sharp::trace

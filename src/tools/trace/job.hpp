@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "clocks.hpp"
+#include "runs.hpp"
+
+namespace sharp::trace {
+
+// Whose a record is.
+struct Origin {
+  const Process* process;
+  const Endpoint* endpoint;
+};
+
+struct Group {
+  Rank size = 0;
+  std::map<Rank, Origin> members;  // Those that have left a file.
+};
+
+// A run, or all the runs in a folder, with ranks for its endpoints and one clock.
+//
+// An endpoint's rank in the job is its launcher's number for the process if there is one, and
+// otherwise its rank in the largest group.
+class Job {
+ public:
+  static constexpr std::size_t kLatestRun = 0;
+  static constexpr std::size_t kAllRuns = SIZE_MAX;
+
+  using Visit = std::function<void(const Record&, const Origin&)>;
+
+  // `path` is a folder or one file, and `run` counts from 1. Throws std::runtime_error if there is
+  // nothing to read.
+  explicit Job(const std::filesystem::path& path, std::size_t run = kLatestRun);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job() = default;
+
+  // All that is wrong with the data, or missing from it, in sentences.
+  const std::vector<std::string>& notes() const { return notes_; }
+  const Run& processes() const { return processes_; }
+  const std::map<std::uint64_t, Group>& groups() const { return groups_; }
+  const Alignment& alignment() const { return alignment_; }
+  Rank size() const { return size_; }
+  std::uint64_t dropped() const;
+  // In job time.
+  std::uint64_t started() const;
+
+  // Null for what has left no file.
+  const Origin* find_rank(Rank rank) const;
+  // These give SHARP_TRACE_NO_RANK for that.
+  Rank rank_of_name(std::uint64_t name) const;
+  Rank rank_of_member(std::uint64_t group, Rank member) const;
+
+  // Reads every record again. Those of one file come in its order, and the files keep abreast.
+  void for_each_record(const Visit& visit) const;
+  // For a job that may have moved on.
+  void look_again();
+
+ private:
+  std::vector<Process> read_files(const std::filesystem::path& path);
+  void add(Run run);
+  void index();
+  void note_damage(const Process& process);
+  void note_gaps();
+
+  std::vector<std::string> notes_;
+  Run processes_;
+  Alignment alignment_;
+  Rank size_ = 0;
+  std::map<std::uint64_t, Group> groups_;
+  std::map<Rank, Origin> ranks_;
+  std::unordered_map<std::uint64_t, Rank> names_;
+};
+
+}  // namespace sharp::trace

@@ -1,0 +1,37 @@
+reader_sources = files(
+  'clocks.cpp',
+  'diagnosis.cpp',
+  'evidence.cpp',
+  'job.cpp',
+  'pictures.cpp',
+  'process.cpp',
+  'ranks.cpp',
+  'row.cpp',
+  'runs.cpp',
+  'source.cpp',
+  'stragglers.cpp',
+  'summary.cpp',
+  'symbols.cpp',
+  'tables.cpp',
+  'words.cpp',
+  'write_csv.cpp',
+  'write_diagnosis.cpp',
+  'write_perfetto.cpp',
+  'write_report.cpp',
+  'write_summary.cpp',
+)
+
+# Only the numbers of the collectives come from libfabric, so traces can be read where it is absent.
+reader_dependencies = [libfabric.partial_dependency(compile_args: true, includes: true), fmt, json, libdw]
+reader_dep = declare_dependency(
+  link_with: static_library(
+    'sharp-reader',
+    reader_sources,
+    cpp_args: strict_warnings,
+    include_directories: public_includes,
+    dependencies: reader_dependencies,
+    override_options: ['b_lto=false', 'optimization=2'],
+  ),
+  include_directories: public_includes,
+  dependencies: reader_dependencies,
+)

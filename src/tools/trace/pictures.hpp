@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "summary.hpp"
+
+// The report's figures, as SVG. No text from a trace goes into them.
+namespace sharp::trace {
+
+// Shares out the ranks among a number of rows or columns that can be told apart.
+class RankAxis {
+ public:
+  RankAxis(Rank ranks, std::size_t most_bins);
+
+  std::size_t bins() const { return (ranks_ + per_bin_ - 1) / per_bin_; }
+  Rank per_bin() const { return per_bin_; }
+  std::size_t bin_of(Rank rank) const { return rank / per_bin_; }
+  Rank ranks_in(std::size_t bin) const;
+  std::string name(std::size_t bin) const;
+
+ private:
+  Rank ranks_;
+  Rank per_bin_;
+};
+
+// The bytes that each rank has sent to each.
+class TrafficMatrix {
+ public:
+  explicit TrafficMatrix(const Job& job);
+
+  void add(const Record& record, const Origin& origin);
+  const RankAxis& axis() const { return axis_; }
+  std::string draw() const;
+
+ private:
+  const Job* job_;
+  RankAxis axis_;
+  std::vector<std::uint64_t> bytes_;
+};
+
+// The share of each moment that each rank has spent in collectives.
+class ActivityMap {
+ public:
+  explicit ActivityMap(const Job& job);
+
+  void add(const Record& record, const Origin& origin);
+  const RankAxis& axis() const { return axis_; }
+  std::string draw() const;
+
+ private:
+  static constexpr std::size_t kMoments = 300;
+
+  RankAxis axis_;
+  std::uint64_t begin_ = 0;
+  std::uint64_t end_ = 0;
+  std::vector<double> busy_;  // In moments.
+  std::vector<bool> troubled_;
+};
+
+std::string draw_sizes(const SizeCounts& counts);
+std::string draw_stragglers(const Summary& summary);
+
+}  // namespace sharp::trace

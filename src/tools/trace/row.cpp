@@ -1,0 +1,86 @@
+#include "row.hpp"
+
+#include <fmt/core.h>
+
+namespace sharp::trace {
+namespace {
+
+std::string hex(std::uint64_t value) {
+  return fmt::format("{:#x}", value);
+}
+
+std::optional<std::uint64_t> if_known(Rank rank) {
+  return rank == SHARP_TRACE_NO_RANK ? std::nullopt : std::optional<std::uint64_t>(rank);
+}
+
+Row row_of(const sharp_trace_transfer& transfer, const std::string& algorithm, const Job& job) {
+  return {.type = "transfer",
+          .peer = if_known(job.rank_of_member(transfer.group, transfer.peer)),
+          .direction = direction_name(transfer.direction),
+          .lane = lane_name(transfer.lane),
+          .tier = tier_name(transfer.tier),
+          .kind = kind_name(transfer.kind),
+          .bytes = transfer.bytes,
+          .collective = collective_name(transfer.collective),
+          .group = hex(transfer.group),
+          .address = transfer.remote_address != 0 ? hex(transfer.remote_address) : "",
+          .key = transfer.kind != SHARP_KIND_ACTIVE_MESSAGE ? hex(transfer.key) : "",
+          .sequence = transfer.sequence,
+          .algorithm = algorithm,
+          .message = transfer.message};
+}
+
+Row row_of(const sharp_trace_point_to_point& operation, const Job& job) {
+  const bool is_message =
+      operation.kind == SHARP_KIND_ACTIVE_MESSAGE || operation.kind == SHARP_KIND_TAGGED;
+  return {.type = "point_to_point",
+          .peer = if_known(job.rank_of_name(operation.peer)),
+          .direction = direction_name(operation.direction),
+          .tier = tier_name(operation.tier),
+          .kind = kind_name(operation.kind),
+          .bytes = operation.bytes,
+          .address = is_message ? "" : hex(operation.remote_address),
+          .key = operation.kind != SHARP_KIND_ACTIVE_MESSAGE ? hex(operation.key) : ""};
+}
+
+}  // namespace
+
+std::optional<Row> Row::of(const Record& record, const Origin& origin, const Job& job) {
+  const auto& body = record.as;
+  const std::string& words = origin.endpoint->text(record.text);
+  switch (record.type) {
+    case SHARP_TRACE_TRANSFER: return row_of(body.transfer, words, job);
+    case SHARP_TRACE_POINT_TO_POINT: return row_of(body.point_to_point, job);
+    case SHARP_TRACE_COLLECTIVE:
+      return Row{.type = "collective",
+                 .bytes = body.collective.bytes,
+                 .collective = collective_name(body.collective.collective),
+                 .group = hex(body.collective.group),
+                 .sequence = body.collective.sequence,
+                 .algorithm = words,
+                 .text = describe_call(body.collective)};
+    case SHARP_TRACE_JOIN:
+    case SHARP_TRACE_GROUP:
+      return Row{.type = record.type == SHARP_TRACE_JOIN ? "join" : "group",
+                 .group = body.group.group != 0 ? hex(body.group.group) : "",
+                 .text = fmt::format("rank {} of {}{}{}", body.group.rank, body.group.size,
+                                     words.empty() ? "" : ": ", words)};
+    case SHARP_TRACE_CONNECTION:
+      return Row{.type = "connection",
+                 .peer = if_known(job.rank_of_name(body.connection.peer)),
+                 .lane = lane_name(body.connection.lane),
+                 .text = body.connection.ending == SHARP_ENDING_EVICTED ? "evicted" : words};
+    case SHARP_TRACE_REGISTRATION:
+      return Row{.type = "registration",
+                 .lane = lane_name(body.registration.lane),
+                 .bytes = body.registration.bytes,
+                 .address = hex(body.registration.address),
+                 .key = hex(body.registration.key)};
+    case SHARP_TRACE_INTERFACE:
+      return Row{.type = "interface", .lane = lane_name(body.interface.lane), .text = words};
+    case SHARP_TRACE_ENDPOINT: return Row{.type = "endpoint", .text = words};
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace sharp::trace

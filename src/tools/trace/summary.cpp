@@ -1,0 +1,131 @@
+#include "summary.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "symbols.hpp"
+
+namespace sharp::trace {
+namespace {
+
+void count_event(Summary::Events& events, const Record& record) {
+  const bool failed = record.status < 0;
+  if (record.type == SHARP_TRACE_JOIN) {
+    ++events.joins;
+    if (failed) ++events.failed_joins;
+  } else if (record.type == SHARP_TRACE_CONNECTION) {
+    ++events.connections;
+    if (record.as.connection.ending == SHARP_ENDING_EVICTED) ++events.evicted_connections;
+    if (record.as.connection.ending == SHARP_ENDING_FAILED) ++events.failed_connections;
+  } else if (record.type == SHARP_TRACE_REGISTRATION) {
+    ++events.registrations;
+    events.registered_bytes += record.as.registration.bytes;
+  }
+}
+
+void count_flow(Summary::RankRow& rank, const Record& record, std::uint8_t direction,
+                std::uint64_t bytes) {
+  if (record.status != SHARP_UCS_OK) return;
+  Flow& flow = direction == SHARP_DIRECTION_SEND ? rank.sent : rank.received;
+  ++flow.transfers;
+  flow.bytes += bytes;
+}
+
+void count_collective(Summary& summary, const Record& record, const Endpoint& endpoint,
+                      Symbols& symbols) {
+  const sharp_trace_collective& call = record.as.collective;
+  summary.collectives[call.collective].add(record);
+  summary.ranks[endpoint.rank].add(record);
+  Summary::SizeRow& row = summary.sizes[{call.collective, size_class(call.bytes)}];
+  row.add(record);
+  if (const std::string& algorithm = endpoint.text(record.text); !algorithm.empty()) {
+    row.algorithms.insert(algorithm);
+  }
+  if (const std::string& stack = endpoint.text(call.stack); !stack.empty()) {
+    summary.callers[{call.collective, symbols.call_site(stack)}].add(record);
+  }
+}
+
+}  // namespace
+
+std::size_t size_class(std::uint64_t bytes) {
+  return bytes == 0
+             ? 0
+             : std::min(static_cast<std::size_t>(std::bit_width(bytes - 1)) + 1, kSizeClasses - 1);
+}
+
+std::uint64_t class_limit(std::size_t size_class) {
+  return std::uint64_t{1} << size_class >> 1;
+}
+
+void Calls::add(const Record& collective) {
+  ++calls;
+  bytes += collective.as.collective.bytes;
+  if (collective.status == SHARP_UCS_OK) {
+    latency.add(duration(collective));
+  } else {
+    ++(is_open(collective) ? unfinished : failed);
+  }
+}
+
+void Transfers::add(const Record& record, std::uint8_t direction, std::uint64_t bytes) {
+  if (record.status == SHARP_UCS_OK) {
+    Flow& flow = direction == SHARP_DIRECTION_SEND ? sent : received;
+    ++flow.transfers;
+    flow.bytes += bytes;
+    latency.add(duration(record));
+    if (direction == SHARP_DIRECTION_SEND) ++sizes_sent[size_class(bytes)];
+  } else if (is_open(record) || record.status == SHARP_UCS_ERR_CANCELED) {
+    ++unfinished;
+  } else if (record.status != SHARP_UCS_ERR_NO_MESSAGE) {
+    ++failed;
+  }
+}
+
+void find_working_span(const Job& job, std::uint64_t& begin, std::uint64_t& end) {
+  begin = UINT64_MAX;
+  end = 0;
+  for (const Process& process : job.processes()) {
+    if (process.first_work == 0) continue;
+    begin = std::min(begin, process.job_time(process.first_work));
+    end = std::max(end, process.job_time(std::max(process.last_work, process.header().last_poll)));
+  }
+  begin = std::min(begin, end);
+}
+
+Summary::Summary(const Job& job, const Job::Visit& also) {
+  Stragglers stragglers(job);
+  Symbols symbols;
+  job.for_each_record([&](const Record& record, const Origin& origin) {
+    ++records;
+    if (record.type == SHARP_TRACE_TRANSFER) {
+      const sharp_trace_transfer& transfer = record.as.transfer;
+      lanes[transfer.lane].add(record, transfer.direction, transfer.bytes);
+      count_flow(ranks[origin.endpoint->rank], record, transfer.direction, transfer.bytes);
+    } else if (record.type == SHARP_TRACE_POINT_TO_POINT) {
+      const sharp_trace_point_to_point& transfer = record.as.point_to_point;
+      point_to_point.add(record, transfer.direction, transfer.bytes);
+      count_flow(ranks[origin.endpoint->rank], record, transfer.direction, transfer.bytes);
+    } else if (record.type == SHARP_TRACE_COLLECTIVE) {
+      count_collective(*this, record, *origin.endpoint, symbols);
+      stragglers.add(record, origin);
+    } else {
+      count_event(events, record);
+    }
+    if (also) also(record, origin);
+  });
+  for (const auto& [rank, blame] : stragglers.blame()) ranks[rank].blame = blame;
+  find_working_span(job, begin, end);
+}
+
+std::vector<Rank> Summary::stragglers() const {
+  std::vector<Rank> worst;
+  for (const auto& [rank, row] : ranks) {
+    if (row.blame.kept_waiting > 0) worst.push_back(rank);
+  }
+  std::ranges::stable_sort(worst, std::greater(),
+                           [&](Rank rank) { return ranks.at(rank).blame.kept_waiting; });
+  return worst;
+}
+
+}  // namespace sharp::trace

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "histogram.hpp"
+#include "job.hpp"
+#include "stragglers.hpp"
+
+namespace sharp::trace {
+
+// Sizes are classed by the power of two that they round up to. Class 0 is for no bytes at all.
+inline constexpr std::size_t kSizeClasses = 50;
+std::size_t size_class(std::uint64_t bytes);
+// The largest size in it.
+std::uint64_t class_limit(std::size_t size_class);
+
+using SizeCounts = std::array<std::uint64_t, kSizeClasses>;
+
+struct Calls {
+  void add(const Record& collective);
+
+  std::uint64_t calls = 0;  // However they ended.
+  std::uint64_t bytes = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t unfinished = 0;
+  Histogram latency;  // Of those that succeeded.
+};
+
+struct Flow {
+  std::uint64_t transfers = 0;
+  std::uint64_t bytes = 0;
+};
+
+// Each end of a message is a transfer.
+struct Transfers {
+  void add(const Record& record, std::uint8_t direction, std::uint64_t bytes);
+  Flow both() const { return {sent.transfers + received.transfers, sent.bytes + received.bytes}; }
+
+  Flow sent;  // Those that succeeded.
+  Flow received;
+  std::uint64_t failed = 0;
+  std::uint64_t unfinished = 0;
+  Histogram latency;
+  SizeCounts sizes_sent{};
+};
+
+// A job's records, added up. Its size depends on the ranks, and not on the records.
+struct Summary {
+  struct SizeRow : Calls {
+    std::set<std::string> algorithms;
+  };
+
+  struct RankRow : Calls {
+    Flow sent;  // By collectives and point to point.
+    Flow received;
+    Stragglers::Blame blame;
+  };
+
+  // The rarer records.
+  struct Events {
+    std::uint64_t joins = 0;
+    std::uint64_t failed_joins = 0;
+    std::uint64_t connections = 0;
+    std::uint64_t evicted_connections = 0;
+    std::uint64_t failed_connections = 0;
+    std::uint64_t registrations = 0;
+    std::uint64_t registered_bytes = 0;
+  };
+
+  // `also` sees every record, for what else is to be drawn from the same reading.
+  explicit Summary(const Job& job, const Job::Visit& also = {});
+
+  // The ranks that kept others waiting, the worst first.
+  std::vector<Rank> stragglers() const;
+
+  std::map<std::uint8_t, Calls> collectives;
+  std::map<std::pair<std::uint8_t, std::size_t>, SizeRow> sizes;  // By collective and class.
+  std::map<std::uint8_t, Transfers> lanes;
+  Transfers point_to_point;
+  std::map<Rank, RankRow> ranks;
+  std::map<std::pair<std::uint8_t, std::string>, Calls> callers;  // By collective and function.
+  Events events;
+  std::uint64_t records = 0;
+  // From the first collective or point-to-point operation to the last, in job time.
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+};
+
+// Sets `begin` and `end` as in Summary, without reading anything.
+void find_working_span(const Job& job, std::uint64_t& begin, std::uint64_t& end);
+
+}  // namespace sharp::trace

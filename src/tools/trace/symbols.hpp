@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sharp::trace {
+
+// Resolves the stacks in a trace, from the files that they name. A file that has gone or has been
+// rebuilt gives its name and an offset.
+class Symbols {
+ public:
+  Symbols();
+  Symbols(const Symbols&) = delete;
+  Symbols& operator=(const Symbols&) = delete;
+  ~Symbols();
+
+  // Innermost first, each like "solve at solver.c:12". Inlined calls have frames of their own.
+  const std::vector<std::string>& frames(const std::string& stack);
+  // The innermost few, on one line.
+  const std::string& call_site(const std::string& stack);
+
+ private:
+  class Module;
+  struct Resolved {
+    std::vector<std::string> frames;
+    std::string call_site;
+  };
+
+  const Resolved& resolve(const std::string& stack);
+  void add_frames(const std::string& line, std::vector<std::string>& frames);
+
+  std::map<std::string, std::unique_ptr<Module>> modules_;  // By path.
+  std::map<std::string, Resolved> stacks_;
+};
+
+}  // namespace sharp::trace

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "summary.hpp"
+
+// A summary as people read it, in a terminal or in a page.
+namespace sharp::trace {
+
+struct Table {
+  std::string title;
+  std::vector<std::string> heads;
+  std::string alignments;  // '<' or '>' for each column.
+  std::vector<std::vector<std::string>> rows{};
+  std::string foot{};
+};
+
+// A few sentences on the whole job.
+std::vector<std::string> overview(const Job& job, const Summary& summary);
+
+// Those that have rows. Of more than `most_ranks`, only the worst stragglers are listed.
+std::vector<Table> make_tables(const Job& job, const Summary& summary, std::size_t most_ranks);
+
+}  // namespace sharp::trace

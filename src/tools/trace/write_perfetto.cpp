@@ -1,0 +1,178 @@
+// The Trace Event format, which Perfetto and chrome://tracing open. Each rank is a process.
+
+#include <fmt/format.h>
+#include <fmt/ostream.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "row.hpp"
+#include "symbols.hpp"
+
+namespace sharp::trace {
+namespace {
+
+enum Shelf : std::uint8_t {
+  collectives,
+  sends,
+  receives,
+  point_to_point,
+  connections,
+  memory,
+  objects
+};
+constexpr std::array kShelfNames{"collectives", "sends",         "receives", "point to point",
+                                 "connections", "registrations", "objects"};
+constexpr std::size_t kMostTracks = 1000;  // To a shelf.
+
+Shelf shelf_of(const Record& record) {
+  switch (record.type) {
+    case SHARP_TRACE_JOIN:
+    case SHARP_TRACE_COLLECTIVE: return collectives;
+    case SHARP_TRACE_TRANSFER:
+      return record.as.transfer.direction == SHARP_DIRECTION_SEND ? sends : receives;
+    case SHARP_TRACE_POINT_TO_POINT: return point_to_point;
+    case SHARP_TRACE_CONNECTION: return connections;
+    case SHARP_TRACE_REGISTRATION: return memory;
+    default: return objects;
+  }
+}
+
+std::string quoted(const std::string& text) {
+  const bool is_plain =
+      std::ranges::none_of(text, [](char c) { return c == '"' || c == '\\' || c == '\n'; });
+  return is_plain ? '"' + text + '"' : nlohmann::json(text).dump();
+}
+
+std::string microseconds(std::uint64_t time) {
+  return fmt::format("{}.{:03}", time / 1000, time % 1000);
+}
+
+std::string title_of(const Row& row, const Record& record) {
+  if (record.type == SHARP_TRACE_COLLECTIVE) return row.collective;
+  if (record.type == SHARP_TRACE_TRANSFER) return fmt::format("{} {}", row.lane, row.direction);
+  if (record.type == SHARP_TRACE_POINT_TO_POINT)
+    return fmt::format("{} {}", row.kind, row.direction);
+  return row.lane.empty() ? row.type : fmt::format("{} {}", row.lane, row.type);
+}
+
+// The same at both ends of a message. It stays below 2^53, for readers that take it as a double.
+std::uint64_t flow_id(const sharp_trace_transfer& transfer) {
+  const bool is_send = transfer.direction == SHARP_DIRECTION_SEND;
+  std::uint64_t id = transfer.group;
+  for (const std::uint64_t part :
+       {transfer.sequence, std::uint64_t{is_send ? transfer.rank : transfer.peer},
+        std::uint64_t{is_send ? transfer.peer : transfer.rank},
+        std::uint64_t{transfer.kind} << 32 | transfer.message}) {
+    id = (id ^ part) * 0x9e3779b97f4a7c15;
+    id ^= id >> 32;
+  }
+  return id >> 11;
+}
+
+class Timeline {
+ public:
+  Timeline(const Job& job, std::ostream& out) : job_(&job), out_(&out), zero_(job.started()) {}
+
+  void add(const Record& record, const Origin& origin) {
+    const std::optional<Row> row = Row::of(record, origin, *job_);
+    if (!row) return;
+    const Process& process = *origin.process;
+    const std::uint64_t begin = std::max(process.job_time(record.begin), zero_) - zero_;
+    // What never ended reaches to the last sign of life. An arrow needs a slice with some length.
+    const std::uint64_t length = std::max<std::uint64_t>(
+        is_open(record) ? std::max(process.last_seen(), record.begin) - record.begin
+                        : duration(record),
+        2);
+    const std::string track = find_track(origin, shelf_of(record), begin, begin + length);
+
+    std::string details = fmt::format(R"("status":"{}")", sharp_trace_status_name(record.status));
+    row->for_each_detail(
+        [&](std::string_view name, const auto& value) { add_detail(details, name, value); });
+    if (record.type == SHARP_TRACE_COLLECTIVE && record.as.collective.stack != 0) {
+      const auto& frames = symbols_.frames(origin.endpoint->text(record.as.collective.stack));
+      add_detail(details, "stack", fmt::format("{}", fmt::join(frames, "\n")));
+    }
+    emit(R"("ph":"X","cat":"{}","name":{},{},"ts":{},"dur":{},"args":{{{}}})", row->type,
+         quoted(title_of(*row, record)), track, microseconds(begin), microseconds(length), details);
+
+    if (record.type != SHARP_TRACE_TRANSFER || record.status != SHARP_UCS_OK) return;
+    const bool is_send = record.as.transfer.direction == SHARP_DIRECTION_SEND;
+    emit(R"({},"cat":"transfer","name":"message","id":{},{},"ts":{})",
+         is_send ? R"("ph":"s")" : R"("ph":"f","bp":"e")", flow_id(record.as.transfer), track,
+         microseconds(is_send ? begin : begin + length - 1));
+  }
+
+ private:
+  static void add_detail(std::string& details, std::string_view name, const std::string& text) {
+    if (!text.empty()) details += fmt::format(R"(,"{}":{})", name, quoted(text));
+  }
+
+  static void add_detail(std::string& details, std::string_view name,
+                         std::optional<std::uint64_t> number) {
+    if (number) details += fmt::format(R"(,"{}":{})", name, *number);
+  }
+
+  template <class... Args>
+  void emit(fmt::format_string<Args...> fields, Args&&... args) {
+    *out_ << (std::exchange(is_first_, false) ? "\n{" : ",\n{")
+          << fmt::format(fields, std::forward<Args>(args)...) << '}';
+  }
+
+  // Slices on one track may not overlap in part, so each shelf has as many tracks as it needs.
+  // Numbers start at 1, and threads' differ between processes, as a kernel's would.
+  std::string find_track(const Origin& origin, Shelf shelf, std::uint64_t begin,
+                         std::uint64_t end) {
+    const Rank rank = origin.endpoint->rank;
+    const auto [shelves, is_new] = tracks_.try_emplace(rank);
+    if (is_new) {
+      emit(R"("ph":"M","name":"process_name","pid":{},"args":{{"name":{}}})", rank + 1,
+           quoted(fmt::format("rank {} ({})", rank, origin.process->label())));
+      emit(R"("ph":"M","name":"process_sort_index","pid":{},"args":{{"sort_index":{}}})", rank + 1,
+           rank);
+    }
+
+    std::vector<Track>& tracks = shelves->second[shelf];
+    auto track =
+        std::ranges::find_if(tracks, [&](const Track& each) { return each.busy_until < begin; });
+    if (track == tracks.end() && tracks.size() == kMostTracks) {
+      track = std::ranges::min_element(tracks, {}, &Track::busy_until);
+    } else if (track == tracks.end()) {
+      track = tracks.insert(track, {++last_thread_, 0});
+      emit(R"("ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}})", rank + 1,
+           track->thread, kShelfNames[shelf]);
+      emit(R"("ph":"M","name":"thread_sort_index","pid":{},"tid":{},"args":{{"sort_index":{}}})",
+           rank + 1, track->thread, shelf * kMostTracks + tracks.size());
+    }
+    track->busy_until = std::max(track->busy_until, end);
+    return fmt::format(R"("pid":{},"tid":{})", rank + 1, track->thread);
+  }
+
+  struct Track {
+    std::uint64_t thread;
+    std::uint64_t busy_until;
+  };
+
+  const Job* job_;
+  std::ostream* out_;
+  std::uint64_t zero_;
+  bool is_first_ = true;
+  std::uint64_t last_thread_ = std::uint64_t{2} * kMaxRanks;
+  std::map<Rank, std::array<std::vector<Track>, kShelfNames.size()>> tracks_;
+  Symbols symbols_;
+};
+
+}  // namespace
+
+void write_perfetto(const Job& job, std::ostream& out) {
+  fmt::print(out, R"({{"displayTimeUnit":"ns","otherData":{{"notes":{}}},"traceEvents":[)",
+             nlohmann::json(job.notes()).dump());
+  Timeline timeline(job, out);
+  job.for_each_record(
+      [&](const Record& record, const Origin& origin) { timeline.add(record, origin); });
+  out << "\n]}\n";
+}
+
+}  // namespace sharp::trace

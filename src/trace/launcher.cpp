@@ -1,0 +1,48 @@
+#include "trace/launcher.hpp"
+
+#include <array>
+#include <string_view>
+
+#include "base/digest.hpp"
+#include "base/parse.hpp"
+
+namespace sharp {
+namespace {
+
+struct Variables {
+  std::string_view rank;
+  std::string_view size;
+  std::array<std::string_view, 2> job;
+};
+
+// mpirun comes before Slurm, whose variables it inherits when it runs inside an allocation.
+constexpr auto kLaunchers = std::to_array<Variables>({
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}},
+    {"PMI_RANK", "PMI_SIZE", {}},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+});
+
+}  // namespace
+
+Launch find_launch(Platform& platform) {
+  const Environment environment = platform.environment("");
+  const auto value_of = [&](std::string_view name) {
+    const auto entry = environment.find(name);
+    return entry == environment.end() ? std::string_view() : entry->second;
+  };
+
+  for (const Variables& launcher : kLaunchers) {
+    Launch launch;
+    if (!parse_number<std::uint32_t>(value_of(launcher.size), 1, INT32_MAX, launch.size) ||
+        !parse_number<std::uint32_t>(value_of(launcher.rank), 0, launch.size - 1, launch.rank)) {
+      continue;
+    }
+    if (!value_of(launcher.job[0]).empty()) {
+      launch.job = Digest().add(value_of(launcher.job[0])).add(value_of(launcher.job[1])).value();
+    }
+    return launch;
+  }
+  return {};
+}
+
+}  // namespace sharp
