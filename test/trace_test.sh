@@ -14,11 +14,11 @@ expect 0 'collective of 32 bytes by .*: UCS_OK' "$3"
 expect 1 'No such file' "$trace" summary "$folder"
 FI_SHARP_TRACE=$folder expect 0 shm "$bench" allreduce -n 3 -s 1k -i 8 --batches 1
 expect_json '.collectives.allreduce == (.collectives.allreduce + {calls: 30, bytes: 30720}) and .lanes.shm.bytes > 0 and
-  .point_to_point.transfers == 0 and .dropped == 0' "$trace" summary "$folder" --json
+  .point_to_point.transfers == 0 and .dropped == 0' "$trace" summary "$folder"
 expect 0 '^ +allreduce +1 KiB +30 ' "$trace" summary "$folder"
 expect 0 'Nothing is stuck' "$trace" diagnose "$folder"
-expect_json '.findings == []' "$trace" diagnose "$folder" --json
-expect_json '[.traceEvents[].ph] | unique == ["M", "X", "f", "s"]' "$trace" export "$folder"
+expect_json '.findings == []' "$trace" diagnose "$folder"
+expect 0 '^MXfs$' jq -r '[.traceEvents[].ph] | unique | add' <("$trace" export "$folder")
 expect 0 '^transfer,2,.*,UCS_OK,0,receive,shm,' "$trace" export "$folder" --format csv
 "$trace" export "$folder" -o "$work/all.csv"
 expect 0 '^type,rank,' cat "$work/all.csv"
@@ -26,11 +26,11 @@ expect 0 '^type,rank,' cat "$work/all.csv"
 expect 0 'Traffic matrix' cat "$work/report.html"
 
 # Only the contender that is given the setting is traced. That makes a second run.
-expect_json '.results[0].against.correct' "$bench" allreduce -n 2 -s 8 -i 8 --batches 1 --json \
+expect_json '.results[0].against.correct' "$bench" allreduce -n 2 -s 8 -i 8 --batches 1 \
   --against sharp --against-set "FI_SHARP_TRACE=$folder"
 expect 0 'holds 2 runs' "$trace" summary "$folder"
-expect_json '.collectives.allreduce.calls == 20' "$trace" summary "$folder" --json --run 2
-expect_json '.collectives.allreduce.calls == 50' "$trace" summary "$folder" --json --run all
+expect_json '.collectives.allreduce.calls == 20' "$trace" summary "$folder" --run 2
+expect_json '.collectives.allreduce.calls == 50' "$trace" summary "$folder" --run all
 
 expect 2 'number from 1, or all' "$trace" summary "$folder" --run 0
 expect 2 'subcommand is required' "$trace"

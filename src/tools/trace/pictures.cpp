@@ -114,7 +114,8 @@ std::string TrafficMatrix::draw() const {
   const double cell = side / real(bins);
   const double gap = cell >= 12 ? 1 : 0;
   const std::uint64_t most = std::ranges::max(bytes_);
-  std::uint64_t least = most;
+  std::uint64_t least =
+      std::max<std::uint64_t>(most / 16, 1);  // So that slight differences look so.
   for (const std::uint64_t bytes : bytes_) least = bytes > 0 ? std::min(least, bytes) : least;
 
   Svg svg(kLeft + side + 12, kTop + side + 34, "Bytes sent by each rank to each");
@@ -128,7 +129,7 @@ std::string TrafficMatrix::draw() const {
   for (std::size_t i = 0; i < bytes_.size(); ++i) {
     if (bytes_[i] == 0) continue;
     // Logarithmic, since one heavy pair would otherwise hide all the rest.
-    const double share = most == least ? 1
+    const double share = most <= least ? 1
                                        : std::log(real(bytes_[i]) / real(least)) /
                                              std::log(real(most) / real(least));
     const std::size_t level = std::max<std::size_t>(level_of(share), 1);
@@ -147,7 +148,7 @@ std::string TrafficMatrix::draw() const {
 }
 
 ActivityMap::ActivityMap(const Job& job)
-    : axis_(job.size(), kMostRankBins), busy_(axis_.bins() * kMoments), troubled_(busy_.size()) {
+    : axis_(job.size(), kMostRankBins), troubled_(axis_.bins() * kMoments) {
   find_working_span(job, begin_, end_);
 }
 
@@ -160,11 +161,23 @@ void ActivityMap::add(const Record& record, const Origin& origin) {
   const double from = moment_of(record.begin);
   const double to = moment_of(is_open(record) ? origin.process->last_seen() : record.end);
   const std::size_t row = axis_.bin_of(origin.endpoint->rank) * kMoments;
+  Moments& busy = busy_[origin.endpoint->rank];
   for (auto moment = static_cast<std::size_t>(from); moment < kMoments && real(moment) <= to;
        ++moment) {
-    busy_[row + moment] += std::min(to, real(moment + 1)) - std::max(from, real(moment));
+    busy[moment] += std::min(to, real(moment + 1)) - std::max(from, real(moment));
     if (record.status != SHARP_UCS_OK) troubled_[row + moment] = true;
   }
+}
+
+// A mean would hide the one rank that the rest of its row are waiting for.
+ActivityMap::Moments ActivityMap::least_busy(std::size_t bin) const {
+  const auto first = busy_.lower_bound(static_cast<Rank>(bin) * axis_.per_bin());
+  const auto end = busy_.lower_bound(static_cast<Rank>(bin + 1) * axis_.per_bin());
+  Moments least = first != end ? first->second : Moments{};
+  for (auto rank = first; rank != end; ++rank) {
+    std::ranges::transform(least, rank->second, least.begin(), std::ranges::min);
+  }
+  return least;
 }
 
 std::string ActivityMap::draw() const {
@@ -181,9 +194,9 @@ std::string ActivityMap::draw() const {
     svg.label(kLeft - 8, kTop + offset, "end", rank);
   });
   for (std::size_t bin = 0; bin < axis_.bins(); ++bin) {
+    const Moments busy = least_busy(bin);
     const auto colour_at = [&](std::size_t moment) {
-      const std::size_t i = bin * kMoments + moment;
-      return troubled_[i] ? kTrouble : kRamp[level_of(busy_[i] / axis_.ranks_in(bin))];
+      return troubled_[bin * kMoments + moment] ? kTrouble : kRamp[level_of(busy[moment])];
     };
     for (std::size_t first = 0, next = 1; first < kMoments; first = next++) {
       while (next < kMoments && colour_at(next) == colour_at(first)) ++next;

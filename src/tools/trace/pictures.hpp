@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -52,12 +54,15 @@ class ActivityMap {
 
  private:
   static constexpr std::size_t kMoments = 300;
+  using Moments = std::array<double, kMoments>;
+
+  Moments least_busy(std::size_t bin) const;
 
   RankAxis axis_;
   std::uint64_t begin_ = 0;
   std::uint64_t end_ = 0;
-  std::vector<double> busy_;  // In moments.
-  std::vector<bool> troubled_;
+  std::map<Rank, Moments> busy_;
+  std::vector<bool> troubled_;  // By bin and moment.
 };
 
 std::string draw_sizes(const SizeCounts& counts);

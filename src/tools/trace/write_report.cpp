@@ -68,12 +68,14 @@ void print_figure(std::string_view title, std::string_view hint, const std::stri
 }
 
 std::string binning(const RankAxis& axis, std::string_view what) {
-  return axis.per_bin() == 1 ? "" : fmt::format(" Each {} covers {} ranks.", what, axis.per_bin());
+  return axis.per_bin() == 1 ? "" : fmt::format(" Each {} {} ranks.", what, axis.per_bin());
 }
 
 void print_sizes(const Summary& summary, std::ostream& out) {
   std::map<std::uint8_t, SizeCounts> calls;
-  for (const auto& [key, row] : summary.sizes) calls[key.first][key.second] = row.calls;
+  for (const auto& [key, row] : summary.sizes) {
+    if (summary.collectives.at(key.first).bytes > 0) calls[key.first][key.second] = row.calls;
+  }
   out << "<div class=pair>";
   for (const auto& [collective, counts] : calls) {
     print_figure("Sizes of " + collective_name(collective), "Calls of up to each size.",
@@ -128,12 +130,13 @@ void write_report(Job& job, std::ostream& out) {
   print_figure(
       "Timeline",
       "Time spent in collectives. A pale row among dark ones is a rank that the others wait for." +
-          binning(activity.axis(), "row"),
+          binning(activity.axis(), "row shows the least busy of"),
       activity.draw(), out);
   out << "<div class=pair>";
-  print_figure("Traffic matrix",
-               "Bytes sent, on a logarithmic scale." + binning(traffic.axis(), "row and column"),
-               traffic.draw(), out);
+  print_figure(
+      "Traffic matrix",
+      "Bytes sent, on a logarithmic scale." + binning(traffic.axis(), "row and column covers"),
+      traffic.draw(), out);
   print_figure("Stragglers",
                summary.stragglers().empty() ? "No rank kept another waiting."
                                             : "How long the others waited, on average, for the "
