@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures what tracing costs, and how fast its files are read. Usage: bench-tracing.sh BUILD_DIR
-# The files go under TMPDIR, whose file system is part of what is measured.
+# The files go under TMPDIR, whose file system is part of what is measured. It needs jq and GNU time.
 set -euo pipefail
 bench=$1/src/tools/sharp-bench
 trace=$1/src/tools/sharp-trace

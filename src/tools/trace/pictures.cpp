@@ -231,7 +231,7 @@ std::string draw_sizes(const SizeCounts& counts) {
   Svg svg(kWidth + 48, kTop + kHeight + 26, "How many there were of each size");
   svg.box(24, kTop + kHeight, kWidth, 1, "#667");
   const double step = std::min(kWidth / real(std::max(end, first + 1) - first), 64.0);
-  const auto stride = static_cast<std::size_t>(std::ceil(52 / step));
+  const auto stride = static_cast<std::size_t>(std::ceil(58 / step));
   for (std::size_t size = first; size < end; ++size) {
     const double x = 24 + real(size - first) * step;
     const std::string limit = format_bytes(class_limit(size));
