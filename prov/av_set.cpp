@@ -12,9 +12,11 @@ fi_ops* AddressSet::fid_ops() {
 
 AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)
     : fid_av_set{}, av_(av), coll_addr_(new_coll_addr(0)) {
-  if ((attr.flags & ~(FI_UNIVERSE | FI_BARRIER_SET | FI_ALLREDUCE_SET)) != 0) {
-    refuse(FI_EOPNOTSUPP, "fi_av_set: flags {:#x} ask for more than barrier and allreduce",
-           attr.flags);
+  constexpr std::uint64_t kCollectiveSets =
+      FI_BARRIER_SET | FI_BROADCAST_SET | FI_ALLTOALL_SET | FI_ALLREDUCE_SET | FI_ALLGATHER_SET |
+      FI_REDUCE_SCATTER_SET | FI_REDUCE_SET | FI_SCATTER_SET | FI_GATHER_SET;
+  if ((attr.flags & ~(FI_UNIVERSE | kCollectiveSets)) != 0) {
+    refuse(FI_EOPNOTSUPP, "fi_av_set: flags {:#x} are not supported", attr.flags);
   }
   if (attr.comm_key_size > 0) {
     require_argument(attr.comm_key, "fi_av_set", "comm_key");

@@ -8,7 +8,6 @@
 #include "prov/coll_addr.hpp"
 #include "prov/entry.hpp"
 #include "prov/names.hpp"
-#include "prov/requests.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -93,29 +92,13 @@ bool CollectiveEndpoint::announce_closing() {
   return engine_.announce_closing();
 }
 
-ssize_t CollectiveEndpoint::barrier(fi_addr_t coll_addr, void* context) {
-  return submit({}, coll_addr, 0, context, "fi_barrier");
-}
-
-ssize_t CollectiveEndpoint::barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context) {
-  return submit({}, coll_addr, flags, context, "fi_barrier2");
-}
-
-ssize_t CollectiveEndpoint::allreduce(const void* input, std::size_t count, void* /*input_desc*/,
-                                      void* output, void* /*output_desc*/, fi_addr_t coll_addr,
-                                      fi_datatype datatype, fi_op op, std::uint64_t flags,
-                                      void* context) {
-  return submit(make_allreduce(input, output, count, datatype, op), coll_addr, flags, context,
-                "fi_allreduce");
-}
-
-ssize_t CollectiveEndpoint::submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags,
-                                   void* context, const char* call) {
-  if (flags != 0) check_collective_flags(flags, call);
-  const bool reports_success = reports_every_success_ || (flags & FI_COMPLETION) != 0;
-  return engine_.submit(joined_group(coll_addr, call), request, context, reports_success)
-             ? 0
-             : -FI_EAGAIN;
+ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
+  const Multicast& multicast = joined(call.coll_addr, call.name());
+  const PlanBook& plans = multicast.group->plans();
+  const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
+  const Request request = make_request(call, plans.rank(), plans.shape().size(), root);
+  const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
+  return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
 }
 
 void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexcept {
@@ -161,8 +144,8 @@ fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, 
     gaps_.reserve(groups_.capacity());
     gaps_.push_back(groups_.size() - 1);
   }
-  auto multicast =
-      std::make_unique<Multicast>(*this, owner_.lock, new_coll_addr(gaps_.back()), context);
+  auto multicast = std::make_unique<Multicast>(*this, owner_.lock, new_coll_addr(gaps_.back()),
+                                               members, context);
   eq_ = &eq;
   multicast->group =
       &engine_.join(named, static_cast<Rank>(self - named.begin()), key, multicast.get());
@@ -198,7 +181,7 @@ Multicast* CollectiveEndpoint::find(fi_addr_t coll_addr) const {
   return multicast != nullptr && multicast->fi_addr == coll_addr ? multicast : nullptr;
 }
 
-Group& CollectiveEndpoint::joined_group(fi_addr_t coll_addr, const char* call) const {
+const Multicast& CollectiveEndpoint::joined(fi_addr_t coll_addr, const char* call) const {
   const Multicast* multicast = find(coll_addr);
   if (multicast == nullptr) {
     refuse(FI_EINVAL,
@@ -212,7 +195,7 @@ Group& CollectiveEndpoint::joined_group(fi_addr_t coll_addr, const char* call) c
                ? "failed"
                : "not completed; wait for FI_JOIN_COMPLETE");
   }
-  return *multicast->group;
+  return *multicast;
 }
 
 }  // namespace sharp::prov

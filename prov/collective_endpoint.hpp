@@ -14,6 +14,7 @@
 #include "prov/abi.hpp"
 #include "prov/multicast.hpp"
 #include "prov/ownership.hpp"
+#include "prov/requests.hpp"
 
 namespace sharp::prov {
 
@@ -46,11 +47,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // Whether collectives without FI_COMPLETION write a completion when they succeed.
   void report_successes(bool all) { reports_every_success_ = all; }
 
-  ssize_t barrier(fi_addr_t coll_addr, void* context);
-  ssize_t barrier2(fi_addr_t coll_addr, std::uint64_t flags, void* context);
-  ssize_t allreduce(const void* input, std::size_t count, void* input_desc, void* output,
-                    void* output_desc, fi_addr_t coll_addr, fi_datatype datatype, fi_op op,
-                    std::uint64_t flags, void* context);
+  // Throws Refusal.
+  ssize_t submit(const CollectiveCall& call);
 
   // fi_peer(3) gives an AV set's members but not its key, so the owner passes both.
   fid_mc& join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq, void* context);
@@ -58,7 +56,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // Null unless it is one of this endpoint's.
   Multicast* find(fi_addr_t coll_addr) const;
   // Throws Refusal unless collectives may be called on it.
-  Group& joined_group(fi_addr_t coll_addr, const char* call) const;
+  const Multicast& joined(fi_addr_t coll_addr, const char* call) const;
 
   // The owner has removed this address from its AV.
   void forget(fi_addr_t address) { peer_lane_->forget(address); }
@@ -70,8 +68,6 @@ class CollectiveEndpoint final : public fid_ep, Listener {
                      std::unique_ptr<PeerLane> peer_lane, Platform& platform,
                      const Settings& settings);
 
-  ssize_t submit(const Request& request, fi_addr_t coll_addr, std::uint64_t flags, void* context,
-                 const char* call);
   void on_joined(void* context, const Error* failure) noexcept override;
   void on_finished(void* context, const Error* failure) noexcept override;
 

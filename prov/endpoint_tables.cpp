@@ -4,6 +4,7 @@
 
 #include <rdma/fi_cm.h>
 
+#include "prov/collective_table.hpp"
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/transfer_tables.hpp"
@@ -11,11 +12,9 @@
 namespace sharp::prov {
 namespace {
 
-template <auto Call, class... Args>
-ssize_t to_peer(fid_ep* handle, Args... args) noexcept {
-  return on_endpoint(handle, [&](Endpoint& endpoint) {
-    return (endpoint.collectives("a collective").*Call)(args...);
-  });
+ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
+  return on_endpoint(
+      handle, [&](Endpoint& endpoint) { return endpoint.collectives(call.name()).submit(call); });
 }
 
 // For calls whose first argument is the endpoint's `fid`.
@@ -23,22 +22,6 @@ template <auto Call, class... Args>
 int to_inner(fid* handle, Args... args) noexcept {
   return on_endpoint(
       handle, [&](Endpoint& endpoint) { return Call(&endpoint.inner().get()->fid, args...); });
-}
-
-constexpr fi_ops_collective collective_table() {
-  auto t = sized_table<fi_ops_collective>();
-  t.barrier = to_peer<&CollectiveEndpoint::barrier>;
-  t.barrier2 = to_peer<&CollectiveEndpoint::barrier2>;
-  t.allreduce = to_peer<&CollectiveEndpoint::allreduce>;
-  t.broadcast = unsupported;
-  t.alltoall = unsupported;
-  t.allgather = unsupported;
-  t.reduce_scatter = unsupported;
-  t.reduce = unsupported;
-  t.scatter = unsupported;
-  t.gather = unsupported;
-  t.msg = unsupported;
-  return t;
 }
 
 constexpr fi_ops_ep general_table() {
@@ -74,7 +57,7 @@ constexpr fi_ops_cm connection_table() {
 void install_tables(fid_ep& endpoint) {
   endpoint.ops = table_instance<general_table>();
   endpoint.cm = table_instance<connection_table>();
-  endpoint.collective = table_instance<collective_table>();
+  endpoint.collective = table_instance<CollectiveTable<submit>::make>();
   install_transfer_tables(endpoint);
 }
 

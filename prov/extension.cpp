@@ -27,13 +27,15 @@ int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::
   constexpr const char* kCall = "sharp_ops_ep.choice";
   Endpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(choice, kCall, "choice");
-  if (coll != FI_BARRIER && coll != FI_ALLREDUCE) return -FI_EOPNOTSUPP;
+  if (static_cast<std::size_t>(coll) >= kCollectives) return -FI_EOPNOTSUPP;
 
   const std::scoped_lock lock(endpoint.mutex());
-  const Group& group = endpoint.collectives(kCall).joined_group(coll_addr, kCall);
-  const PlanBook::Entry& entry =
-      group.plans().find(coll == FI_BARRIER ? Collective::barrier : Collective::allreduce, bytes);
-  *choice = {entry.algorithm->name, name(group.lanes().local), name(group.lanes().remote)};
+  const Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
+  // A narrow float, so that every size is a whole number of them.
+  const Arguments call{
+      .collective = static_cast<Collective>(coll), .type = DataType::float8_e4m3, .count = bytes};
+  *choice = {group.plans().choose(call).name, name(group.lanes().local),
+             name(group.lanes().remote)};
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "prov/multicast.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "prov/collective_endpoint.hpp"
@@ -8,11 +9,24 @@
 namespace sharp::prov {
 
 Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock,
-                     fi_addr_t address, void* context)
+                     fi_addr_t address, std::span<const fi_addr_t> members, void* context)
     : fid_mc{}, endpoint(&of), lock(std::move(domain_lock)) {
   static constinit fi_ops table = closable<Multicast>();
   fid = {FI_CLASS_MC, context, &table};
   fi_addr = address;
+  ranks.reserve(members.size());
+  for (Rank rank = 0; rank < members.size(); ++rank) ranks.emplace_back(members[rank], rank);
+  std::ranges::sort(ranks);
+}
+
+Rank Multicast::rank_of(fi_addr_t root, const char* call) const {
+  const auto found = std::ranges::lower_bound(ranks, std::pair(root, Rank{0}));
+  if (found == ranks.end() || found->first != root) {
+    refuse(FI_EINVAL,
+           "{}: root_addr {} is not a member of the group; give the root's address in this AV",
+           call, root);
+  }
+  return found->second;
 }
 
 int Multicast::close() {

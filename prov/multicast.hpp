@@ -3,6 +3,9 @@
 #include <rdma/fi_cm.h>
 
 #include <memory>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "engine/group.hpp"
 #include "prov/ownership.hpp"
@@ -20,13 +23,16 @@ struct Multicast : fid_mc, Pinned {
   enum class State : std::uint8_t { joining, joined, failed };
 
   Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address,
-            void* context);
+            std::span<const fi_addr_t> members, void* context);
   int close();
+  // Throws Refusal.
+  Rank rank_of(fi_addr_t root, const char* call) const;
 
   CollectiveEndpoint* endpoint;  // Null once that has closed.
   std::shared_ptr<DomainLock> lock;
   Group* group = nullptr;
   State state = State::joining;
+  std::vector<std::pair<fi_addr_t, Rank>> ranks;  // Sorted.
 };
 
 }  // namespace sharp::prov

@@ -58,6 +58,7 @@ api_tests = executable(
   'api/allreduce_test.cpp',
   'api/av_test.cpp',
   'api/bad_input_test.cpp',
+  'api/collectives_test.cpp',
   'api/groups_test.cpp',
   'api/info_test.cpp',
   'api/objects_test.cpp',
@@ -116,7 +117,7 @@ endforeach
 on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
 selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
 
-api_tags = ['allreduce', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber']
+api_tags = ['allreduce', 'collectives', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': provider}
   provided = library + selected

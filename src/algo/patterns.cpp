@@ -1,20 +1,36 @@
 #include "algo/patterns.hpp"
 
+#include <bit>
 #include <ranges>
 #include <vector>
 
 namespace sharp {
 namespace {
 
-// The levels of the tree at which this rank has a parent or children, from the leaves up. Each is
-// a team whose first member is the parent.
-std::vector<Team> families(const Team& team, Rank radix) {
-  std::vector<Team> levels;
+constexpr Rank kFoldRadix = 8;
+
+// A parent, which is the first member, and its children at one level of a tree.
+struct Family : Team {
+  std::uint64_t stride;  // How many members of the whole team each of them stands for.
+};
+
+// The levels of the tree at which this rank has a parent or children, from the leaves up.
+std::vector<Family> families(const Team& team, Rank radix) {
+  std::vector<Family> levels;
   for (std::uint64_t stride = 1; stride < team.size() && team.me % stride == 0; stride *= radix) {
-    Team family = team.along(stride, radix);
+    Family family{team.along(stride, radix), stride};
     if (family.size() > 1) levels.push_back(std::move(family));
   }
   return levels;
+}
+
+// Those of a member of a family and of all below it.
+Place sections_below(const Team& team, const Family& family, Rank member,
+                     std::span<const std::uint32_t> starts) {
+  const std::uint64_t first = team.me - family.me * family.stride + member * family.stride;
+  return in_work(
+      starts[first],
+      starts[std::min<std::uint64_t>(first + family.stride, team.size())] - starts[first]);
 }
 
 }  // namespace
@@ -39,7 +55,7 @@ void reduce_to_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blo
 }
 
 void spread_from_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks) {
-  const std::vector<Team> levels = families(team, radix);
+  const std::vector<Family> levels = families(team, radix);
   for (const Team& family : std::views::reverse(levels)) {
     if (family.me == 0) {
       plan.send(family.others(), blocks);
@@ -48,6 +64,45 @@ void spread_from_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks b
     }
     plan.wait();
   }
+}
+
+void gather_to_first(PlanBuilder& plan, const Team& team, Rank radix,
+                     std::span<const std::uint32_t> starts) {
+  for (const Family& family : families(team, radix)) {
+    if (family.me > 0) plan.send(family[0], sections_below(team, family, family.me, starts));
+    for (Rank child = 1; family.me == 0 && child < family.size(); ++child) {
+      plan.receive(family[child], sections_below(team, family, child, starts));
+    }
+    plan.wait();
+  }
+}
+
+void scatter_from_first(PlanBuilder& plan, const Team& team, Rank radix,
+                        std::span<const std::uint32_t> starts) {
+  const std::vector<Family> levels = families(team, radix);
+  for (const Family& family : std::views::reverse(levels)) {
+    if (family.me > 0) plan.receive(family[0], sections_below(team, family, family.me, starts));
+    for (Rank child = 1; family.me == 0 && child < family.size(); ++child) {
+      plan.send(family[child], sections_below(team, family, child, starts));
+    }
+    plan.wait();
+  }
+}
+
+void fold_into_core(PlanBuilder& plan, const Team& team, Rank core, Blocks range) {
+  const Team column = team.along(core, team.size());
+  plan.in_pieces(range, [&](Blocks piece) { reduce_to_first(plan, column, kFoldRadix, piece); });
+}
+
+void unfold_from_core(PlanBuilder& plan, const Team& team, Rank core, Blocks range) {
+  const Team column = team.along(core, team.size());
+  plan.in_pieces(range, [&](Blocks piece) { spread_from_first(plan, column, kFoldRadix, piece); });
+}
+
+void reduce_as_doubling_does(PlanBuilder& plan, const Team& team, Blocks range) {
+  const Rank core = std::bit_floor(team.size());
+  fold_into_core(plan, team, core, range);
+  if (team.me < core) reduce_to_first(plan, team.first(core), 2, range);
 }
 
 void reduce_scatter(PlanBuilder& plan, const Team& team, Shares shares) {

@@ -1,8 +1,15 @@
 #include "algo/team.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace sharp {
+
+Team Team::in_rank_order(Rank size, Rank rank) {
+  Team team{std::vector<Rank>(size), rank};
+  std::iota(team.ranks.begin(), team.ranks.end(), 0);
+  return team;
+}
 
 Team Team::first(Rank count) const {
   return {{ranks.begin(), ranks.begin() + count}, me};

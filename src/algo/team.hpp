@@ -12,8 +12,12 @@ struct Team {
   std::vector<Rank> ranks;
   Rank me = 0;  // An index into `ranks`.
 
+  static Team in_rank_order(Rank size, Rank rank);
+
   Rank size() const { return static_cast<Rank>(ranks.size()); }
   Rank operator[](Rank index) const { return ranks[index]; }
+  // The member so many places before this one, going round.
+  Rank behind(Rank steps) const { return ranks[(me + size() - steps) % size()]; }
 
   // The first `count` members, of which this rank must be one.
   Team first(Rank count) const;

@@ -7,11 +7,12 @@ namespace sharp {
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
                      const Plan& plan, std::size_t transfer_size) {
   const DataTypeInfo& type = info(request.type);
-  job_ = {&channel,      &scratch,       &plan,     request.kernel,
-          request.input, request.output, type.size, type.floating};
+  job_ = {&channel,       &scratch,  &plan,           request.kernel, request.input,
+          request.output, type.size, request.bytes(), type.floating};
   count_ = request.count;
-  chunk_ = request.bytes() <= transfer_size ? count_
-                                            : plan.layout.chunk_elements(transfer_size, type.size);
+  chunk_ = request.bytes() <= transfer_size && !plan.layout.sectioned
+               ? count_
+               : plan.layout.chunk_elements(transfer_size, type.size);
   begin_chunk(0, 0);
 }
 

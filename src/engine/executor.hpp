@@ -13,8 +13,9 @@ namespace sharp {
 // Runs one collective: cuts the vector into chunks and keeps up to kStreams of them moving, so that
 // one is reduced while another is on the wire. Chunk i goes on stream i % kStreams on every rank.
 //
-// The first chunk goes alone. Its end shows that all members have arrived, so a group that waits
-// for a late one ties up a single chunk's worth of slots and buffers.
+// The first chunk goes alone. Where each rank needs data from all, its end shows that all have
+// arrived, so a group that waits for a late one ties up a single chunk's worth of slots and
+// buffers.
 class Executor : Pinned {
  public:
   // `transfer_size` bounds each message.

@@ -34,8 +34,7 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   Tracer& tracer = channel_.tracer();
   const Request& request = operation.request;
   const TextId stack = tracer.caller();
-  const TextId algorithm =
-      tracer.label(plans_->find(request.collective, request.bytes()).algorithm->name);
+  const TextId algorithm = tracer.label(plans_->choose(request).name);
   operation.record = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
     record.text = algorithm;
     record.as.collective = {
@@ -69,7 +68,7 @@ bool Group::run_head() {
   try {
     if (executor_ == nullptr) {
       const Request& request = head_->request;
-      const PlanBook::Entry& entry = plans_->find(request.collective, request.bytes());
+      const PlanBook::Entry& entry = plans_->find(request);
       executor_ = &services_->executors.take();
       services_->history.add(id_, sequence_, request);
       channel_.begin(request.digest(identity_), sequence_, request.collective,

@@ -213,7 +213,7 @@ void Join::conclude() {
   failure_.reset();  // A send has failed and then worked, too late for a veto.
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
-  membership_.plans = services_->plans.find(shape_, rank_, services_->settings->algorithm_rules);
+  membership_.plans = services_->plans.find(shape_, rank_, *services_->settings);
   membership_.identity = Digest().add(identity_).add(cards_.front().group).value();
   for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
     const Rank neighbour = exchange_.before(distance);

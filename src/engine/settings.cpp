@@ -83,11 +83,14 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     if (item.empty()) continue;
     const std::vector<std::string> parts = split(item, ':');
     AlgorithmRule rule;
-    rule.algorithm = find_algorithm(parts.back());
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
-    for (const Collective collective : {Collective::barrier, Collective::allreduce}) {
-      if (!qualifiers.empty() && qualifiers.front() == name(collective)) {
+    for (const Collective collective : kAllCollectives) {
+      if (!qualifiers.empty() && qualifiers.front() == name(collective))
         rule.collective = collective;
+    }
+    for (const Collective collective : kAllCollectives) {
+      if (rule.algorithm == nullptr && rule.collective.value_or(collective) == collective) {
+        rule.algorithm = find_algorithm(parts.back(), collective);
       }
     }
     if (rule.collective) qualifiers = qualifiers.subspan(1);
@@ -99,12 +102,14 @@ bool parse_algorithms(std::string_view value, Settings& into) {
 }
 
 std::string algorithm_syntax() {
-  std::vector<std::string_view> names;
-  for (const Algorithm& algorithm : algorithms()) names.emplace_back(algorithm.name);
-  return fmt::format(
-      "a list of [barrier:|allreduce:][MIN-MAX:]ALGORITHM, as in allreduce:0-4k:flat,ring, where "
-      "ALGORITHM is one of {}",
-      fmt::join(names, ", "));
+  std::string text = "a list of [COLLECTIVE:][MIN-MAX:]ALGORITHM, as in allreduce:0-4k:flat,ring";
+  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+    std::vector<std::string_view> names;
+    for (const Algorithm& algorithm : algorithms(collective)) names.emplace_back(algorithm.name);
+    text += fmt::format("; for {}{}, {}", collective == Collective::allreduce ? "barrier and " : "",
+                        name(collective), fmt::join(names, ", "));
+  }
+  return text;
 }
 
 std::string boolean_syntax() {
@@ -131,6 +136,13 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"algo",
      "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
      algorithm_syntax, parse_algorithms},
+    {"reproducible",
+     "Gives floating-point reductions the same bits whatever the size, lanes and placement "
+     "(default: no)",
+     boolean_syntax,
+     [](std::string_view value, Settings& into) {
+       return parse_boolean(value, into.reproducible);
+     }},
     {"trace", "Folder, made if missing, that receives one trace file per process (default: none)",
      []() -> std::string { return "a path"; },
      [](std::string_view value, Settings& into) {

@@ -19,7 +19,7 @@ namespace sharp {
 
 // One item of FI_SHARP_ALGO.
 struct AlgorithmRule {
-  std::optional<Collective> collective;  // Empty for all.
+  std::optional<Collective> collective;  // Empty for all that have an algorithm of that name.
   std::size_t min_bytes = 0;
   std::size_t max_bytes = SIZE_MAX;
   const Algorithm* algorithm = nullptr;
@@ -37,6 +37,7 @@ struct Settings {
   std::string host_id;
   std::optional<Duration> timeout;
   std::vector<AlgorithmRule> algorithm_rules;
+  bool reproducible = false;
   TraceOptions trace;
   verbs::Options verbs;
   // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in

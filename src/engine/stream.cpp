@@ -18,12 +18,23 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
   job_ = &job;
   cursor_ = Cursor(*job.plan);
   index_ = index;
-  chunk_ = {first * job.element_size, count, count * job.element_size};
-  const std::uint32_t blocks = job.plan->layout.blocks;
-  undivided_ = blocks == 1;
-  if (undivided_) return;
-  per_block_ = count / blocks;
-  longer_blocks_ = count % blocks;
+  chunk_offset_ = first * job.element_size;
+  chunk_size_ = count * job.element_size;
+  const Layout& layout = job.plan->layout;
+  undivided_ = layout.blocks == 1;
+  per_block_ = count;
+  longer_blocks_ = 0;
+  if (!undivided_ && !layout.sectioned) {
+    per_block_ = count / layout.blocks;
+    longer_blocks_ = count % layout.blocks;
+  }
+  if (job.plan->work_blocks > 0) [[unlikely]] {
+    work_owner_ = &job.scratch->take();
+    work_ = work_owner_
+                ->reserve(elements_before(job.plan->work_blocks) * job.element_size,
+                          job.channel->stable_memory())
+                .data();
+  }
 }
 
 // Inlining the channel into this one loop shortens the path of small messages. What only long
@@ -43,9 +54,11 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
         if (!wait()) return false;
         break;
       case Action::reduce: reduce(step); break;
+      case Action::copy: copy(step); break;
       case Action::loop: break;  // The cursor takes these itself.
     }
   }
+  let_go_of_work();
   return true;
 }
 
@@ -61,32 +74,45 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
   return false;
 }
 
-Stream::Extent Stream::extent() const {
-  if (undivided_) return chunk_;
-  const auto start_of = [&](std::size_t block) {
-    return block * per_block_ + std::min(block, longer_blocks_);
-  };
+std::size_t Stream::elements_before(std::uint32_t block) const {
+  return block * per_block_ + std::min<std::size_t>(block, longer_blocks_);
+}
+
+std::size_t Stream::elements() const {
+  if (undivided_) return per_block_;
   const Blocks blocks = cursor_.blocks();
-  const std::size_t start = start_of(blocks.first);
-  const std::size_t count = start_of(blocks.first + blocks.count) - start;
-  return {chunk_.offset + start * job_->element_size, count, count * job_->element_size};
+  return elements_before(blocks.first + blocks.count) - elements_before(blocks.first);
+}
+
+// The input is never written.
+std::byte* Stream::address(Buffer buffer, std::uint32_t block) const {
+  if (buffer == Buffer::work) [[unlikely]] {
+    return work_ + elements_before(block) * job_->element_size;
+  }
+  // NOLINTNEXTLINE(*-const-cast)
+  std::byte* chunk =
+      (buffer == Buffer::input ? const_cast<std::byte*>(job_->input) : job_->output) +
+      chunk_offset_;
+  if (undivided_) return chunk;
+  return chunk + (job_->plan->layout.sectioned ? block * job_->section_size
+                                               : elements_before(block) * job_->element_size);
 }
 
 bool Stream::open(const Step& step) {
   if (opening_) return open_bulk(receives().back());
 
-  const Extent where = extent();
-  const bool is_eager = job_->channel->is_eager(step.index, where.size);
+  const std::size_t bytes = size();
+  const bool is_eager = job_->channel->is_eager(step.index, bytes);
   Receive& receive = receives_[receive_count_];
-  if (is_eager && !job_->channel->expect(step.index, index_, where.size, sends_, receive.record)) {
+  if (is_eager && !job_->channel->expect(step.index, index_, bytes, sends_, receive.record)) {
     return false;
   }
 
   ++receive_count_;
   receive.borrowed = step.action == Action::borrow;
   receive.from = step.index;
-  receive.size = where.size;
-  receive.target = receive.borrowed ? nullptr : job_->output + where.offset;
+  receive.size = bytes;
+  receive.target = receive.borrowed ? nullptr : address(step.target, cursor_.blocks().first);
   receive.scratch = nullptr;
   receive.completion = {};
   receive.message.lender = nullptr;
@@ -120,8 +146,7 @@ bool Stream::open(const Step& step) {
 
 bool Stream::send(const Step& step) {
   Channel& channel = *job_->channel;
-  const Extent where = extent();
-  const Bytes data(base(step.buffer) + where.offset, where.size);
+  const Bytes data(address(step.buffer, cursor_.blocks().first), size());
   const std::span<const Rank> peers = job_->plan->peers_of(step);
 
   for (const std::uint32_t resumed_at = peers_served_; peers_served_ < peers.size();
@@ -189,10 +214,10 @@ bool Stream::has_arrived(Receive& receive) {
 }
 
 void Stream::reduce(const Step& step) {
-  const Extent where = extent();
-  if (where.count > 0) {
+  if (size() > 0) {
+    const Blocks blocks = cursor_.blocks();
     std::array<const std::byte*, kMaxFanIn + 1> operands;
-    operands[step.position] = base(step.buffer) + where.offset;
+    operands[step.position] = address(step.buffer, blocks.first);
     std::size_t count = 0;
     for (const Receive& receive : receives()) {
       if (!receive.borrowed) continue;
@@ -201,10 +226,30 @@ void Stream::reduce(const Step& step) {
       ++count;
     }
     const DefaultFloatEnvironment environment(job_->floating);
-    job_->kernel(job_->output + where.offset, {operands.data(), count + 1}, where.count);
+    job_->kernel(address(step.target, step.moved(blocks).first), {operands.data(), count + 1},
+                 elements());
   }
   for (Receive& receive : receives()) let_go(receive);
   receive_count_ = 0;
+}
+
+[[gnu::noinline]] void Stream::copy(const Step& step) const {
+  const Blocks from = cursor_.blocks();
+  const Blocks to = step.moved(from);
+  const bool has_gaps = chunk_size_ < job_->section_size;
+  const std::uint32_t run = has_gaps ? 1 : from.count;
+  for (std::uint32_t i = 0; i < from.count; i += run) {
+    const std::byte* source = address(step.buffer, from.first + i);
+    std::byte* target = address(step.target, to.first + i);
+    if (source != target) copy_bytes(target, {source, run * chunk_size_});
+  }
+  job_->channel->tracer().lapse();
+}
+
+void Stream::let_go_of_work() {
+  if (work_owner_ != nullptr) [[unlikely]] {
+    job_->scratch->give_back(*std::exchange(work_owner_, nullptr));
+  }
 }
 
 void Stream::let_go(Receive& receive) const {
@@ -215,7 +260,7 @@ void Stream::let_go(Receive& receive) const {
 void Stream::cancel() {
   Channel& channel = *job_->channel;
   if (ticket_) {
-    channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], extent().size, *ticket_);
+    channel.decline(job_->plan->peers_of(cursor_.step())[peers_served_], size(), *ticket_);
   }
   ticket_.reset();
   sends_.end_records(sends_.status == Status::ok && sends_.pending > 0 ? Status::canceled
@@ -232,6 +277,7 @@ bool Stream::drain() {
   const auto is_pending = [](const Receive& receive) { return receive.completion.pending > 0; };
   if (sends_.pending > 0 || std::ranges::any_of(receives(), is_pending)) return false;
   for (Receive& receive : receives()) let_go(receive);
+  let_go_of_work();
   receive_count_ = peers_served_ = 0;
   opening_ = false;
   sends_.status = Status::ok;

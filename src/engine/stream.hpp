@@ -21,6 +21,7 @@ struct Job {
   const std::byte* input;
   std::byte* output;
   std::size_t element_size;
+  std::size_t section_size;  // Bytes in the call's `count` elements.
   bool floating;
 };
 
@@ -42,12 +43,6 @@ class Stream {
   void detach_borrowed();
 
  private:
-  struct Extent {
-    std::size_t offset;  // In bytes, from the start of the vector.
-    std::size_t count;
-    std::size_t size;
-  };
-
   struct Receive {
     enum class State : std::uint8_t { eager, to_expose, to_announce, exposed, arrived };
 
@@ -71,21 +66,27 @@ class Stream {
   bool wait();
   bool has_arrived(Receive& receive);
   void reduce(const Step& step);
+  void copy(const Step& step) const;
   void let_go(Receive& receive) const;
+  void let_go_of_work();
 
-  Extent extent() const;
-  const std::byte* base(Buffer buffer) const {
-    return buffer == Buffer::input ? job_->input : job_->output;
-  }
+  // Of the current step's blocks.
+  std::size_t elements() const;
+  std::size_t size() const { return undivided_ ? chunk_size_ : elements() * job_->element_size; }
+  std::size_t elements_before(std::uint32_t block) const;
+  std::byte* address(Buffer buffer, std::uint32_t block) const;
   std::span<Receive> receives() { return {receives_.data(), receive_count_}; }
 
   const Job* job_ = nullptr;
   Cursor cursor_;
   StreamIndex index_ = 0;
-  Extent chunk_{};
+  std::size_t chunk_offset_ = 0;  // In bytes, from the start of the vector or of a section.
+  std::size_t chunk_size_ = 0;
   bool undivided_ = true;          // It is a single block, as short messages are.
   std::size_t per_block_ = 0;      // Elements.
   std::size_t longer_blocks_ = 0;  // The first so many have one more.
+  ScratchBuffer* work_owner_ = nullptr;
+  std::byte* work_ = nullptr;
 
   std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.
   bool opening_ = false;             // The last of them is not yet fully open.

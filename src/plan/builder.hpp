@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <utility>
@@ -8,14 +9,38 @@
 
 namespace sharp {
 
-// Writes a plan step by step. It keeps track of where the rank's own data is: in the input until
-// something has been received or reduced, and in the output from then on.
+// Some blocks of one buffer.
+struct Place {
+  Buffer buffer;
+  Blocks blocks;
+};
+
+constexpr Place in_input(std::uint32_t block) {
+  return {Buffer::input, {block, 1}};
+}
+
+constexpr Place in_output(std::uint32_t block) {
+  return {Buffer::output, {block, 1}};
+}
+
+constexpr Place in_work(std::uint32_t first, std::uint32_t count = 1) {
+  return {Buffer::work, {first, count}};
+}
+
+// Writes a plan step by step. Given Blocks and not a Place, it keeps track of where the rank's own
+// data is: in the input until something has been received or reduced, and at `home` from then on.
 class PlanBuilder {
  public:
-  explicit PlanBuilder(Layout layout) { plan_.layout = layout; }
+  explicit PlanBuilder(Layout layout, Buffer home = Buffer::output) : home_(home) {
+    plan_.layout = layout;
+  }
+
+  void receive(Rank from, Place to) {
+    add({.action = Action::receive, .target = written(to), .blocks = to.blocks, .index = from});
+  }
 
   void receive(Rank from, Blocks blocks) {
-    add({.action = Action::receive, .blocks = blocks, .index = from});
+    receive(from, Place{home_, blocks});
     received_ = true;
   }
 
@@ -23,34 +48,60 @@ class PlanBuilder {
     add({.action = Action::borrow, .blocks = blocks, .index = from});
   }
 
-  void send(std::span<const Rank> to, Blocks blocks) {
+  void send(std::span<const Rank> to, Place from) {
     add({.action = Action::send,
-         .buffer = own_,
-         .blocks = blocks,
+         .buffer = from.buffer,
+         .blocks = from.blocks,
          .index = count(plan_.peers),
          .peer_count = count(to)});
     plan_.peers.insert(plan_.peers.end(), to.begin(), to.end());
   }
 
-  void send(Rank to, Blocks blocks) { send(std::span(&to, 1), blocks); }
+  void send(std::span<const Rank> to, Blocks blocks) { send(to, Place{own_, blocks}); }
+  void send(Rank to, Place from) { send(std::span(&to, 1), from); }
+  void send(Rank to, Blocks blocks) { send(to, Place{own_, blocks}); }
 
   void wait() {
     add({.action = Action::wait});
-    if (received_) own_ = Buffer::output;
+    if (received_) own_ = home_;
+  }
+
+  void reduce(Place own, Rank position, Place to) {
+    add({.action = Action::reduce,
+         .buffer = own.buffer,
+         .target = written(to),
+         .position = static_cast<std::uint8_t>(position),
+         .blocks = own.blocks,
+         .index = to.blocks.first - own.blocks.first});
+  }
+
+  // For blocks that are still in `own` although others have moved on.
+  void reduce(Buffer own, Rank position, Blocks blocks) {
+    reduce(Place{own, blocks}, position, Place{home_, blocks});
+    own_ = home_;
   }
 
   void reduce(Rank position, Blocks blocks) { reduce(own_, position, blocks); }
 
-  // For blocks that are still in `own` although others have moved on.
-  void reduce(Buffer own, Rank position, Blocks blocks) {
-    add({.action = Action::reduce,
-         .buffer = own,
-         .position = static_cast<std::uint8_t>(position),
-         .blocks = blocks});
-    own_ = Buffer::output;
+  // One that goes on where the last left off joins it.
+  void copy(Place from, Place to) {
+    const Step step{.action = Action::copy,
+                    .buffer = from.buffer,
+                    .target = written(to),
+                    .blocks = from.blocks,
+                    .index = to.blocks.first - from.blocks.first};
+    Step* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
+    if (last != nullptr && last->action == step.action && last->buffer == step.buffer &&
+        last->target == step.target && last->index == step.index &&
+        last->blocks.first + last->blocks.count == step.blocks.first) {
+      last->blocks.count += step.blocks.count;
+    } else {
+      add(step);
+    }
   }
 
   Buffer own() const { return own_; }
+  void take_as_own(Buffer buffer) { own_ = buffer; }
 
   // Repeats what `body` adds, as Loop describes.
   template <class Body>
@@ -78,7 +129,16 @@ class PlanBuilder {
   static std::uint32_t count(const auto& items) { return static_cast<std::uint32_t>(items.size()); }
   void add(const Step& step) { plan_.steps.push_back(step); }
 
+  Buffer written(Place place) {
+    if (place.buffer == Buffer::work) {
+      const Blocks reach = plan_.layout.sectioned ? place.blocks : Blocks{0, plan_.layout.blocks};
+      plan_.work_blocks = std::max(plan_.work_blocks, reach.first + reach.count);
+    }
+    return place.buffer;
+  }
+
   Plan plan_;
+  Buffer home_;
   Buffer own_ = Buffer::input;
   bool received_ = false;
 };

@@ -26,6 +26,11 @@ inline constexpr std::array<std::string_view, 9> kCollectiveNames = {
     "barrier",        "broadcast", "alltoall", "allreduce", "allgather",
     "reduce_scatter", "reduce",    "scatter",  "gather"};
 inline constexpr std::size_t kCollectives = kCollectiveNames.size();
+inline constexpr auto kAllCollectives = [] {
+  std::array<Collective, kCollectives> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Collective>(i);
+  return all;
+}();
 
 constexpr std::size_t index(Collective collective) {
   return static_cast<std::size_t>(collective);
@@ -44,6 +49,25 @@ constexpr bool has_root(Collective collective) {
   using enum Collective;
   return collective == broadcast || collective == reduce || collective == scatter ||
          collective == gather;
+}
+
+// How many times `count` elements a rank's buffers hold. 0 for one that it does not use.
+struct Sections {
+  Rank input;
+  Rank output;
+};
+
+constexpr Sections sections_of(Collective collective, Rank size, bool is_root) {
+  switch (collective) {
+    case Collective::broadcast: return {is_root ? 1U : 0U, 1};
+    case Collective::reduce: return {1, is_root ? 1U : 0U};
+    case Collective::gather: return {1, is_root ? size : 0};
+    case Collective::scatter: return {is_root ? size : 0, 1};
+    case Collective::allgather: return {1, size};
+    case Collective::reduce_scatter: return {size, 1};
+    case Collective::alltoall: return {size, size};
+    default: return {1, 1};
+  }
 }
 
 }  // namespace sharp

@@ -52,6 +52,7 @@ class ChunkCost {
         case Action::reduce:
           cost.work += std::exchange(operands, 1) * bytes * kOperandBytePs;
           break;
+        case Action::copy:
         case Action::loop: break;
       }
     }

@@ -1,11 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <unordered_map>
 #include <vector>
-
-#include "plan/shape.hpp"
 
 namespace sharp {
 
@@ -16,9 +15,8 @@ class Expressions {
   using Id = std::uint32_t;
   static constexpr Id kUndefined = UINT32_MAX;
 
-  explicit Expressions(Rank ranks) : ranks_(ranks) {}
-
-  static Id input_of(Rank rank) { return rank; }
+  // The numbers below `inputs` stand for inputs.
+  explicit Expressions(Id inputs) : inputs_(inputs) {}
 
   // One kernel call. The stored result is a node of its own: narrow floats are rounded there, so
   // folding a, b, c at once differs from folding a, b and then c.
@@ -28,22 +26,22 @@ class Expressions {
     return intern({id, kUndefined});
   }
 
-  // How often each rank's input occurs in `root`. Stops early once some input has occurred twice.
-  std::vector<std::uint32_t> count_inputs(Id root) const {
-    std::vector<std::uint32_t> counts(ranks_);
+  // The inputs in `root`, sorted, each as often as it occurs. Stops once it has found `most`.
+  std::vector<Id> inputs(Id root, std::size_t most) const {
+    std::vector<Id> found;
     std::vector<Id> open{root};
-    while (!open.empty()) {
+    while (!open.empty() && found.size() < most) {
       const Id id = open.back();
       open.pop_back();
-      if (id == kUndefined) continue;
-      if (id >= ranks_) {
-        open.push_back(nodes_[id - ranks_].left);
-        open.push_back(nodes_[id - ranks_].right);
-      } else if (++counts[id] > 1) {
-        break;
+      if (id < inputs_) {
+        found.push_back(id);
+      } else if (id != kUndefined) {
+        open.push_back(nodes_[id - inputs_].left);
+        open.push_back(nodes_[id - inputs_].right);
       }
     }
-    return counts;
+    std::ranges::sort(found);
+    return found;
   }
 
  private:
@@ -53,14 +51,14 @@ class Expressions {
   };
 
   Id intern(Node node) {
-    const auto next = static_cast<Id>(ranks_ + nodes_.size());
+    const auto next = static_cast<Id>(inputs_ + nodes_.size());
     const auto [entry, is_new] =
         ids_.try_emplace(std::uint64_t{node.left} << 32 | node.right, next);
     if (is_new) nodes_.push_back(node);
     return entry->second;
   }
 
-  Rank ranks_;
+  Id inputs_;
   std::vector<Node> nodes_;
   std::unordered_map<std::uint64_t, Id> ids_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,13 +11,16 @@
 // A plan says what one rank does with one chunk of the vector. It knows neither the element type
 // nor the count: it cuts the chunk into equal blocks and names those. The executor runs it on
 // chunk after chunk, several at a time, which is all that pipelining takes.
+//
+// Where a buffer has a section for each rank, as in allgather, a chunk is the same slice of every
+// section, and each slice is a block.
 namespace sharp {
 
 // The most receives that a rank may have open at once.
 inline constexpr std::size_t kMaxFanIn = 15;
 
-// In place, these are the same memory. A plan must be right either way.
-enum class Buffer : std::uint8_t { input, output };
+// In place, the first two share memory. The work buffer is the chunk's own, and has no gaps.
+enum class Buffer : std::uint8_t { input, output, work };
 
 struct Blocks {
   std::uint32_t first = 0;
@@ -27,22 +31,28 @@ struct Blocks {
 
 // The steps up to a `wait` are a round. A round has at most one receive from each peer.
 enum class Action : std::uint8_t {
-  receive,  // Opens a receive into the output.
+  receive,  // Opens a receive into the target.
   borrow,   // Opens a receive whose data stays where the lane puts it, for the next `reduce`.
   send,     // Starts a send to each peer. May block until that peer has opened its receive.
   wait,     // Blocks until all that was opened or started has finished.
-  reduce,   // Output = the borrowed data in order, with this rank's own at `position` among them.
+  reduce,   // Target = the borrowed data in order, with this rank's own at `position` among them.
+  copy,     // Only in a layout of sections.
   loop,     // Closes a loop: see Loop.
 };
 
 struct Step {
   Action action = Action::wait;
-  Buffer buffer = Buffer::output;  // send, reduce: where this rank's own data is.
+  Buffer buffer = Buffer::output;  // send, reduce, copy: where this rank's own data is.
+  Buffer target = Buffer::output;  // receive, reduce, copy
   std::uint8_t position = 0;       // reduce
   Blocks blocks{};
-  std::uint32_t index =
-      0;  // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops.
+  // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops. reduce, copy: how
+  // far the blocks move, modulo 2^32.
+  std::uint32_t index = 0;
   std::uint32_t peer_count = 0;  // send
+
+  // Where a reduction or a copy puts these blocks.
+  Blocks moved(Blocks from) const { return {from.first + index, from.count}; }
 };
 
 // Runs the `length` steps before it `times` times in all. Each pass moves every block `stride`
@@ -58,18 +68,23 @@ struct Loop {
 struct Layout {
   std::uint32_t blocks = 1;  // How many a chunk has.
   std::uint32_t widest = 1;  // How many the longest message has.
+  bool sectioned = false;
+
+  static Layout of_sections(Rank ranks, std::uint32_t widest) { return {ranks, widest, true}; }
 
   friend bool operator==(Layout, Layout) = default;
 
   // The elements in a chunk whose longest message is `transfer` bytes at most.
   std::size_t chunk_elements(std::size_t transfer, std::size_t element_size) const {
     const std::size_t per_block = transfer / (widest * element_size);
+    if (sectioned) return std::max<std::size_t>(per_block, 1);
     return per_block > 0 ? per_block * blocks : transfer / element_size;
   }
 };
 
 struct Plan {
   Layout layout;
+  std::uint32_t work_blocks = 0;
   std::vector<Step> steps;
   std::vector<Rank> peers;
   std::vector<Loop> loops;

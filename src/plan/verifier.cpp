@@ -1,6 +1,7 @@
 #include "plan/verifier.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -39,20 +40,27 @@ void check_form(const Plan& plan, Rank rank, std::span<const Plan> all) {
     } else if (step.action == Action::receive || step.action == Action::borrow) {
       require(step.index < all.size(), rank, "receives from a rank outside the group");
     }
+    require(step.target != Buffer::input, rank, "writes to its input");
     since_loop = step.action == Action::loop ? 0 : since_loop + 1;
   }
   require(std::ranges::all_of(plan.peers, [&](Rank peer) { return peer < all.size(); }), rank,
           "sends to a rank outside the group");
 }
 
+// Where the smaller of the caller's buffers lies.
+enum class Overlay : std::uint8_t { apart, at_own_section, at_start };
+
 class Verifier {
  public:
-  Verifier(std::span<const Plan> plans, bool in_place)
-      : plans_(plans), in_place_(in_place), expressions_(static_cast<Rank>(plans.size())) {
-    for (Rank rank = 0; rank < plans.size(); ++rank) {
-      const Expressions::Id initial =
-          in_place ? Expressions::input_of(rank) : Expressions::kUndefined;
-      ranks_.push_back({Cursor(plans[rank]), Values(plans[rank].layout.blocks, initial)});
+  Verifier(std::span<const Plan> plans, Collective collective, Rank root, Overlay overlay)
+      : plans_(plans),
+        layout_(plans.front().layout),
+        collective_(collective),
+        root_(root),
+        size_(static_cast<Rank>(plans.size())),
+        expressions_(layout_.sectioned ? size_ * size_ : size_) {
+    for (Rank rank = 0; rank < size_; ++rank) {
+      ranks_.push_back(lay_out(rank, overlay));
       runnable_.push_back(rank);
     }
   }
@@ -64,42 +72,92 @@ class Verifier {
       Cursor& cursor = ranks_[rank].cursor;
       while (!cursor.done() && perform(rank, cursor.step(), cursor.blocks())) cursor.advance();
     }
-    for (Rank rank = 0; rank < ranks_.size(); ++rank) check_finished(rank);
-    check_results();
+    for (Rank rank = 0; rank < size_; ++rank) check_finished(rank);
+    for (Rank rank = 0; rank < size_; ++rank) {
+      for (std::uint32_t block = 0; block < ranks_[rank].buffers[1].count; ++block)
+        check_result(rank, block);
+    }
   }
 
  private:
   struct Receive {
     Rank from;
     Blocks blocks;
-    bool borrowed;
+    Blocks target;  // In memory. Empty if borrowed.
     Values data{};  // Empty until it has arrived.
   };
 
   struct State {
     Cursor cursor;
-    Values output;
+    std::array<Blocks, 3> buffers{};  // Where each is in memory.
+    Values memory{};
     std::vector<Receive> receives{};  // Of this round.
-    std::vector<Blocks> sending{};    // Output blocks that this round's sends read.
+    std::vector<Blocks> sending{};    // The memory that this round's sends read.
     bool has_sent = false;
     std::vector<Receive> borrowed{};  // Of the last round, waiting for their reduction.
     std::uint32_t peers_served = 0;   // Of the current send.
   };
 
+  // Unless the layout is in sections, blocks are never mixed, so one symbol does for all of a
+  // rank's.
+  Expressions::Id input_of(Rank rank, std::uint32_t section) const {
+    return layout_.sectioned ? section * size_ + rank : rank;
+  }
+
+  State lay_out(Rank rank, Overlay overlay) const {
+    const Sections sections = sections_of(collective_, size_, rank == root_);
+    const std::uint32_t scale = layout_.sectioned ? 1 : layout_.blocks;
+    Blocks input{0, sections.input * scale};
+    Blocks output{0, sections.output * scale};
+    if (overlay == Overlay::apart && collective_ != Collective::broadcast) {
+      output.first = input.count;
+    } else if (overlay == Overlay::at_own_section && input.count > 0 && output.count > 0 &&
+               input.count != output.count) {
+      (input.count < output.count ? input : output).first = rank;
+    }
+    const Blocks work{input.count + output.count, plans_[rank].work_blocks};
+    State state{Cursor(plans_[rank]),
+                {input, output, work},
+                Values(work.first + work.count, Expressions::kUndefined)};
+    for (std::uint32_t block = 0; block < input.count; ++block)
+      state.memory[input.first + block] = input_of(rank, block);
+    return state;
+  }
+
+  Blocks locate(Rank rank, Buffer buffer, Blocks blocks) const {
+    const Blocks whole = ranks_[rank].buffers[static_cast<std::size_t>(buffer)];
+    require(blocks.count > 0 && blocks.count <= whole.count &&
+                blocks.first <= whole.count - blocks.count,
+            rank, "names blocks outside the chunk");
+    return {whole.first + blocks.first, blocks.count};
+  }
+
+  // The slices that a chunk takes from the caller's sections are not next to each other.
+  Blocks locate_run(Rank rank, Buffer buffer, Blocks blocks) const {
+    require(!layout_.sectioned || buffer == Buffer::work || blocks.count == 1, rank,
+            "takes several of the caller's sections for one run of bytes");
+    return locate(rank, buffer, blocks);
+  }
+
   // False if the step blocks.
   bool perform(Rank rank, const Step& step, Blocks blocks) {
     if (step.action == Action::wait) return wait(rank);
-    const Layout& layout = plans_[rank].layout;
-    require(blocks.count > 0 && blocks.first + blocks.count <= layout.blocks, rank,
-            "names blocks outside the chunk");
     if (step.action == Action::reduce) {
       reduce(rank, step, blocks);
       return true;
     }
-    require(blocks.count <= layout.widest, rank, "has a message wider than its layout says");
     require(ranks_[rank].borrowed.empty(), rank, "borrows data that it never reduces");
+    if (step.action == Action::copy) {
+      copy(rank, step, blocks);
+      return true;
+    }
+    require(
+        blocks.count > 0 && (layout_.sectioned || blocks.first + blocks.count <= layout_.blocks),
+        rank, "names blocks outside the chunk");
+    require(blocks.count <= layout_.widest, rank, "has a message wider than its layout says");
     if (step.action == Action::send) return send(rank, step, blocks);
-    open(rank, {step.index, blocks, step.action == Action::borrow});
+    open(rank, {step.index, blocks,
+                step.action == Action::borrow ? Blocks{} : locate_run(rank, step.target, blocks)});
     return true;
   }
 
@@ -108,31 +166,30 @@ class Verifier {
     require(state.receives.size() < kMaxFanIn, rank, "has too many receives open");
     require(std::ranges::count(state.receives, receive.from, &Receive::from) == 0, rank,
             "receives twice from rank {} in one round", receive.from);
-    if (!receive.borrowed) {
-      require(!is_being_received(rank, receive.blocks), rank, "receives twice into block {}",
-              receive.blocks.first);
-      require(
-          std::ranges::none_of(state.sending, [&](Blocks b) { return overlap(b, receive.blocks); }),
-          rank, "receives into block {} while sending it", receive.blocks.first);
-    }
+    require(!is_being_received(rank, receive.target), rank, "receives twice into block {}",
+            receive.blocks.first);
+    require(!is_being_sent(rank, receive.target), rank, "receives into block {} while sending it",
+            receive.blocks.first);
     state.receives.push_back(receive);
     runnable_.push_back(receive.from);
   }
 
   bool send(Rank rank, const Step& step, Blocks blocks) {
     State& state = ranks_[rank];
+    const Blocks source = locate_run(rank, step.buffer, blocks);
     for (const Rank peer : plans_[rank].peers_of(step).subspan(state.peers_served)) {
       // A rank's message to itself is a copy, and a copy onto itself is harmless.
-      if (is_output(step.buffer) && peer != rank) {
-        require(!is_being_received(rank, blocks), rank, "sends block {} while receiving into it",
+      if (peer != rank) {
+        require(!is_being_received(rank, source), rank, "sends block {} while receiving into it",
                 blocks.first);
-        state.sending.push_back(blocks);
+        state.sending.push_back(source);
       }
       std::vector<Receive>& receives = ranks_[peer].receives;
       const auto receive = std::ranges::find(receives, rank, &Receive::from);
       if (receive == receives.end() || !receive->data.empty()) return false;
-      require(receive->blocks == blocks, rank, "sends other blocks than rank {} expects", peer);
-      receive->data = read(rank, step.buffer, blocks);
+      require(are_alike(receive->blocks, blocks), rank, "sends other blocks than rank {} expects",
+              peer);
+      receive->data = read(rank, source);
       runnable_.push_back(peer);
       ++state.peers_served;
     }
@@ -148,10 +205,10 @@ class Verifier {
       return false;
     }
     for (Receive& receive : state.receives) {
-      if (receive.borrowed) {
+      if (receive.target.count == 0) {
         state.borrowed.push_back(std::move(receive));
       } else {
-        std::ranges::copy(receive.data, state.output.begin() + receive.blocks.first);
+        std::ranges::copy(receive.data, state.memory.begin() + receive.target.first);
       }
     }
     state.receives.clear();
@@ -162,35 +219,57 @@ class Verifier {
 
   void reduce(Rank rank, const Step& step, Blocks blocks) {
     State& state = ranks_[rank];
+    const Blocks source = locate_run(rank, step.buffer, blocks);
+    const Blocks target = locate_run(rank, step.target, step.moved(blocks));
     require(state.receives.empty() && !state.has_sent, rank, "reduces without waiting first");
     require(!state.borrowed.empty() && step.position <= state.borrowed.size(), rank,
             "reduces operands that it has not borrowed");
-    const Values own = read(rank, step.buffer, blocks);
+    require(are_alike(blocks, step.moved(blocks)) && (source == target || !overlap(source, target)),
+            rank, "reduces into the wrong blocks");
+    const Values own = read(rank, source);
     for (std::uint32_t i = 0; i < blocks.count; ++i) {
       Values operands;
       for (const Receive& receive : state.borrowed) {
-        require(receive.blocks == blocks, rank, "reduces different blocks with each other");
+        require(are_alike(receive.blocks, blocks), rank,
+                "reduces different blocks with each other");
         operands.push_back(receive.data[i]);
       }
       operands.insert(operands.begin() + step.position, own[i]);
-      state.output[blocks.first + i] = expressions_.fold(operands);
+      state.memory[target.first + i] = expressions_.fold(operands);
     }
     state.borrowed.clear();
   }
 
-  bool is_output(Buffer buffer) const { return in_place_ || buffer == Buffer::output; }
+  void copy(Rank rank, const Step& step, Blocks blocks) {
+    require(layout_.sectioned, rank, "copies, which only a layout in sections allows");
+    const Blocks source = locate(rank, step.buffer, blocks);
+    const Blocks target = locate(rank, step.target, step.moved(blocks));
+    if (source == target) return;
+    require(!overlap(source, target) && !is_being_received(rank, source) &&
+                !is_being_received(rank, target) && !is_being_sent(rank, target),
+            rank, "copies block {} while it or its target is in use", blocks.first);
+    std::ranges::copy(read(rank, source), ranks_[rank].memory.begin() + target.first);
+  }
 
-  bool is_being_received(Rank rank, Blocks blocks) const {
+  // Sections are all of a size. Other blocks differ, and stand for different elements.
+  bool are_alike(Blocks a, Blocks b) const {
+    return layout_.sectioned ? a.count == b.count : a == b;
+  }
+
+  bool is_being_received(Rank rank, Blocks memory) const {
     return std::ranges::any_of(ranks_[rank].receives, [&](const Receive& receive) {
-      return !receive.borrowed && overlap(receive.blocks, blocks);
+      return overlap(receive.target, memory);
     });
   }
 
-  Values read(Rank rank, Buffer buffer, Blocks blocks) const {
-    Values values(blocks.count, Expressions::input_of(rank));
-    if (is_output(buffer)) {
-      std::copy_n(ranks_[rank].output.begin() + blocks.first, blocks.count, values.begin());
-    }
+  bool is_being_sent(Rank rank, Blocks memory) const {
+    return std::ranges::any_of(ranks_[rank].sending,
+                               [&](Blocks sent) { return overlap(sent, memory); });
+  }
+
+  Values read(Rank rank, Blocks memory) const {
+    const auto first = ranks_[rank].memory.begin() + memory.first;
+    Values values(first, first + memory.count);
     require(std::ranges::count(values, Expressions::kUndefined) == 0, rank,
             "reads output that it has not written");
     return values;
@@ -203,27 +282,40 @@ class Verifier {
     require(state.borrowed.empty(), rank, "borrows data that it never reduces");
   }
 
-  void check_results() const {
-    for (std::uint32_t block = 0; block < plans_.front().layout.blocks; ++block) {
-      const Expressions::Id first = ranks_.front().output[block];
-      check_counts(0, block);
-      for (Rank rank = 1; rank < ranks_.size(); ++rank) {
-        if (ranks_[rank].output[block] == first) continue;
-        check_counts(rank, block);
-        require(false, rank, "computes block {} in another order than rank 0", block);
-      }
-    }
+  Expressions::Id result(Rank rank, std::uint32_t block) const {
+    return ranks_[rank].memory[ranks_[rank].buffers[1].first + block];
   }
 
-  void check_counts(Rank rank, std::uint32_t block) const {
-    const auto counts = expressions_.count_inputs(ranks_[rank].output[block]);
-    const auto [fewest, most] = std::ranges::minmax_element(counts);
-    require(*most <= 1, rank, "counts rank {} twice in block {}", most - counts.begin(), block);
-    require(*fewest == 1, rank, "leaves rank {} out of block {}", fewest - counts.begin(), block);
+  void check_result(Rank rank, std::uint32_t block) const {
+    if (!reduces(collective_)) {
+      const bool is_from_root =
+          collective_ == Collective::broadcast || collective_ == Collective::scatter;
+      const bool is_for_each =
+          collective_ == Collective::scatter || collective_ == Collective::alltoall;
+      require(result(rank, block) == input_of(is_from_root ? root_ : block, is_for_each ? rank : 0),
+              rank, "ends with the wrong data in block {}", block);
+      return;
+    }
+    const bool must_match = collective_ == Collective::allreduce && rank > 0;
+    if (must_match && result(rank, block) == result(0, block)) return;
+
+    const Values inputs = expressions_.inputs(result(rank, block), size_ + 1);
+    if (const auto twice = std::ranges::adjacent_find(inputs); twice != inputs.end()) {
+      require(false, rank, "counts rank {} twice in block {}", *twice % size_, block);
+    }
+    for (Rank member = 0; member < size_; ++member) {
+      require(std::ranges::binary_search(inputs, input_of(member, rank)), rank,
+              "leaves rank {} out of block {}", member, block);
+    }
+    require(inputs.size() == size_, rank, "mixes another section into block {}", block);
+    require(!must_match, rank, "computes block {} in another order than rank 0", block);
   }
 
   std::span<const Plan> plans_;
-  bool in_place_;
+  Layout layout_;
+  Collective collective_;
+  Rank root_;
+  Rank size_;
   Expressions expressions_;
   std::vector<State> ranks_;
   std::vector<Rank> runnable_;
@@ -231,13 +323,18 @@ class Verifier {
 
 }  // namespace
 
-std::optional<std::string> verify_allreduce(std::span<const Plan> plans) {
+std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
+                                  std::span<const Plan> plans_in_place) {
   const char* mode = "";
   try {
-    for (Rank rank = 0; rank < plans.size(); ++rank) check_form(plans[rank], rank, plans);
-    Verifier(plans, false).verify();
+    for (const std::span<const Plan> each : {plans, plans_in_place}) {
+      for (Rank rank = 0; rank < each.size(); ++rank) check_form(each[rank], rank, plans);
+    }
+    Verifier(plans, collective, root, Overlay::apart).verify();
     mode = "in place, ";
-    Verifier(plans, true).verify();
+    Verifier(plans_in_place, collective, root, Overlay::at_own_section).verify();
+    if (collective == Collective::reduce_scatter)
+      Verifier(plans_in_place, collective, root, Overlay::at_start).verify();
     return std::nullopt;
   } catch (const Error& flaw) {
     return std::string(mode) + flaw.what();

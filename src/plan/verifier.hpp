@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "plan/collective.hpp"
 #include "plan/plan.hpp"
 
 namespace sharp {
@@ -13,11 +14,16 @@ namespace sharp {
 //  - every send meets a receive of the same blocks, and the other way round;
 //  - no rank can block for ever, even if each send waits for its receiver;
 //  - nothing touches blocks that a transfer is still writing, or writes those it is still reading;
-//  - every block of every output counts each rank's input exactly once;
-//  - all ranks reach it by the same operations in the same order, and so get the same bits.
-// Each rank has then heard from all the others, so the same plans also make a barrier.
+//  - every block of every output has the right data, and a reduction counts each input once;
+//  - in an allreduce, all ranks reach it by the same operations in the same order, and so get the
+//    same bits. Each has then heard from all the others, so the same plans also make a barrier.
 //
 // Ranks block only on named peers, so what holds for one schedule holds for all.
-std::optional<std::string> verify_allreduce(std::span<const Plan> plans);
+std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
+                                  std::span<const Plan> plans_in_place);
+
+inline std::optional<std::string> verify_allreduce(std::span<const Plan> plans) {
+  return verify(Collective::allreduce, 0, plans, plans);
+}
 
 }  // namespace sharp

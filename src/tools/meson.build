@@ -4,6 +4,7 @@ client_dep = declare_dependency(
   link_with: static_library(
     'sharp-client',
     'client.cpp',
+    'exercise.cpp',
     cpp_args: strict_warnings,
     include_directories: client_includes,
     dependencies: [libfabric, fmt],

@@ -116,9 +116,9 @@ TEST_CASE("the settings are listed with libfabric's", "[info]") {
   }
   fi_freeparams(params);
   CHECK(names == std::set<std::string>{"ALGO", "HOST_ID", "IFACE", "LANES", "MAX_CONNECTIONS",
-                                       "PEER_PROVIDER", "TIMEOUT", "TRACE", "TRACE_SIZE",
-                                       "TRACE_STACKS", "VERBS_CACHE", "VERBS_GID", "VERBS_PORTS",
-                                       "VERBS_THRESHOLD"});
+                                       "PEER_PROVIDER", "REPRODUCIBLE", "TIMEOUT", "TRACE",
+                                       "TRACE_SIZE", "TRACE_STACKS", "VERBS_CACHE", "VERBS_GID",
+                                       "VERBS_PORTS", "VERBS_THRESHOLD"});
 }
 
 TEST_CASE("a bad setting hides the provider, and is explained once", "[info]") {
@@ -161,8 +161,13 @@ TEST_CASE("fi_query_collective tells the truth", "[info]") {
   CHECK(attr.max_members >= 4096);
   CHECK(fi_query_collective(node.domain.get(), FI_ALLREDUCE, &attr, 0) == -FI_EOPNOTSUPP);
   attr.datatype = FI_INT32;
-  CHECK(fi_query_collective(node.domain.get(), FI_BROADCAST, &attr, 0) == -FI_EOPNOTSUPP);
-  CHECK(fi_broadcast(node.ep.get(), nullptr, 0, nullptr, 0, 0, FI_INT32, 0, nullptr) == -FI_ENOSYS);
+  for (int collective = FI_BROADCAST; collective <= FI_GATHER; ++collective) {
+    const bool reduces =
+        collective == FI_ALLREDUCE || collective == FI_REDUCE || collective == FI_REDUCE_SCATTER;
+    attr = {.op = FI_NOOP, .datatype = FI_INT32, .datatype_attr = {}, .max_members = 0, .mode = 0};
+    CHECK(fi_query_collective(node.domain.get(), static_cast<fi_collective_op>(collective), &attr,
+                              0) == (reduces ? -FI_EOPNOTSUPP : 0));
+  }
 }
 
 }  // namespace

@@ -31,14 +31,49 @@ Shape even_shape(Rank ranks, Rank per_host) {
   return shape;
 }
 
+std::vector<Plan> plans_of(const Algorithm& algorithm, const Shape& shape, Rank root,
+                           bool in_place = false) {
+  std::vector<Plan> plans;
+  plans.reserve(shape.size());
+  for (Rank rank = 0; rank < shape.size(); ++rank)
+    plans.push_back(algorithm.plan(shape, rank, root, in_place));
+  return plans;
+}
+
 void verify_all(const Shape& shape) {
-  for (const Algorithm& algorithm : algorithms()) {
-    std::vector<Plan> plans;
-    plans.reserve(shape.size());
-    for (Rank rank = 0; rank < shape.size(); ++rank) plans.push_back(algorithm.plan(shape, rank));
-    CAPTURE(algorithm.name, shape.size(), shape.hosts());
-    REQUIRE(verify_allreduce(plans).value_or("sound") == "sound");
+  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+    // Every root in small groups, and one in the middle of the others.
+    const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
+    const bool takes_all = has_root(collective) && shape.size() < 12;
+    for (Rank root = takes_all ? 0 : middle; root <= (takes_all ? shape.size() - 1 : middle);
+         ++root) {
+      for (const auto family : {algorithms(collective), reproducible_algorithms(collective)}) {
+        for (const Algorithm& algorithm : family) {
+          CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
+          REQUIRE(verify(collective, root, plans_of(algorithm, shape, root),
+                         plans_of(algorithm, shape, root, true))
+                      .value_or("sound") == "sound");
+        }
+      }
+    }
   }
+}
+
+// The messages that go between hosts, and the blocks in them.
+std::pair<std::size_t, std::size_t> network_use(Collective collective, std::string_view name,
+                                                const Shape& shape, Rank root = 0) {
+  std::pair<std::size_t, std::size_t> use;
+  for (Rank rank = 0; const Plan& plan : plans_of(*find_algorithm(name, collective), shape, root)) {
+    for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
+      if (cursor.step().action != Action::send) continue;
+      for (const Rank peer : plan.peers_of(cursor.step())) {
+        if (shape.host_of(peer) != shape.host_of(rank))
+          use = {use.first + 1, use.second + cursor.blocks().count};
+      }
+    }
+    ++rank;
+  }
+  return use;
 }
 
 struct Work {
@@ -95,6 +130,38 @@ TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms
   }
 }
 
+TEST_CASE("the other collectives spare the network", "[algorithms]") {
+  using enum Collective;
+  std::vector<std::uint64_t> dealt(
+      16);  // To 4 hosts in turn, so that neighbours in rank are far apart.
+  for (Rank rank = 0; rank < 16; ++rank) dealt[rank] = rank % 4;
+  const Shape shape(dealt);
+  CHECK(network_use(broadcast, "tree", shape, 7).first == 3);
+  CHECK(network_use(broadcast, "chain", shape, 7).first == 3);
+  CHECK(network_use(reduce, "tree", shape, 7).first == 3);
+  CHECK(network_use(reduce, "chain", shape, 7).second == 3 * 4);  // Quarters of the vector.
+  for (const Collective collective : {gather, scatter}) {
+    CHECK(network_use(collective, "tree", shape, 7).first == 3);
+    CHECK(network_use(collective, "direct", shape, 7).second == 12);
+  }
+  CHECK(network_use(allgather, "bruck", shape).second == 3 * 16);
+  CHECK(network_use(allgather, "ring", shape).second == 4 * 15);
+  CHECK(network_use(reduce_scatter, "tree", shape).first == 6);
+  CHECK(network_use(reduce_scatter, "ring", shape).second == 4 * 15);
+  CHECK(network_use(alltoall, "bruck", shape).first == 8);
+  CHECK(network_use(alltoall, "direct", shape).second == 16 * 12);
+}
+
+TEST_CASE("each collective has one algorithm for short vectors and another for long",
+          "[algorithms]") {
+  const PlanBook book(even_shape(64, 8), 0, {});
+  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+    CAPTURE(std::string(name(collective)));
+    CHECK(&book.choose({.collective = collective, .count = 8}) !=
+          &book.choose({.collective = collective, .count = 64 * MiB}));
+  }
+}
+
 TEST_CASE("plans stay short for large groups", "[algorithms]") {
   const Shape shape = even_shape(4096, 8);
   for (const Algorithm& algorithm : algorithms()) {
@@ -106,9 +173,9 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
           "[algorithms]") {
   const auto chosen = [](const Shape& shape, std::size_t bytes) -> std::string {
     const Algorithm* algorithm =
-        PlanBook(shape, 0, {}).find(Collective::allreduce, bytes).algorithm;
-    REQUIRE(PlanBook(shape, shape.size() - 1, {}).find(Collective::allreduce, bytes).algorithm ==
-            algorithm);
+        &PlanBook(shape, 0, {}).choose({.collective = Collective::allreduce, .count = bytes});
+    REQUIRE(&PlanBook(shape, shape.size() - 1, {})
+                 .choose({.collective = Collective::allreduce, .count = bytes}) == algorithm);
     return algorithm->name;
   };
   CHECK(chosen(even_shape(4, 4), 8) == "flat");

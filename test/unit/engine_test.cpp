@@ -117,7 +117,7 @@ using PairBytes = std::map<std::pair<Rank, Rank>, std::size_t>;
 
 // For a size that every layout divides evenly.
 void add_planned_bytes(const PlanBook& book, std::size_t bytes, PairBytes& planned) {
-  const Plan& plan = book.find(Collective::allreduce, bytes).plan;
+  const Plan& plan = book.find({{.collective = Collective::allreduce, .count = bytes}}).plan;
   REQUIRE(bytes / sizeof(std::uint32_t) % plan.layout.blocks == 0);
   for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
     if (cursor.step().action != Action::send) continue;

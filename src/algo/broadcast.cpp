@@ -1,0 +1,39 @@
+// The vector goes from leader to leader, and each passes it on within its host. A tree reaches all
+// in the fewest rounds. In a chain no leader sends it to the network more than once, and the chunks
+// of a long vector keep every hop busy.
+
+#include "algo/patterns.hpp"
+#include "algo/planners.hpp"
+
+namespace sharp {
+namespace {
+
+constexpr Blocks kAll{0, 1};
+
+}  // namespace
+
+Plan broadcast_by_tree(const Task& task) {
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  PlanBuilder plan({});
+  if (hosts.leads()) spread_from_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, kAll);
+  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kAll);
+  return std::move(plan).finish();
+}
+
+Plan broadcast_by_chain(const Task& task) {
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  const Team& chain = hosts.leaders;
+  PlanBuilder plan({});
+  if (hosts.leads() && chain.me > 0) {
+    plan.receive(chain[chain.me - 1], kAll);
+    plan.wait();
+  }
+  if (hosts.leads() && chain.me + 1 < chain.size()) {
+    plan.send(chain[chain.me + 1], kAll);
+    plan.wait();
+  }
+  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kAll);
+  return std::move(plan).finish();
+}
+
+}  // namespace sharp

@@ -1,0 +1,59 @@
+// Long sections go straight between their rank and the root, and so cross the network once. Short
+// ones are bundled by host, and go through a tree of the leaders.
+
+#include "algo/patterns.hpp"
+#include "algo/planners.hpp"
+
+namespace sharp {
+
+Plan gather_directly(const Task& task) {
+  const Rank size = task.shape->size();
+  PlanBuilder plan(Layout::of_sections(size, 1));
+  if (task.rank == task.root) {
+    in_rounds(plan, 1, size, [&](Rank first, Rank end) {
+      for (Rank ahead = first; ahead < end; ++ahead) {
+        const Rank rank = (task.root + ahead) % size;
+        plan.receive(rank, in_output(rank));
+      }
+      if (first == 1) plan.copy(in_input(0), in_output(task.root));
+    });
+  } else {
+    plan.send(task.root, in_input(0));
+    plan.wait();
+  }
+  return std::move(plan).finish();
+}
+
+Plan scatter_directly(const Task& task) {
+  const Rank size = task.shape->size();
+  PlanBuilder plan(Layout::of_sections(size, 1));
+  if (task.rank == task.root) {
+    for (const Rank rank : Team::in_rank_order(size, task.root).others())
+      plan.send(rank, in_input(rank));
+    plan.copy(in_input(task.root), in_output(0));
+  } else {
+    plan.receive(task.root, in_output(0));
+  }
+  plan.wait();
+  return std::move(plan).finish();
+}
+
+Plan gather_by_tree(const Task& task) {
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  PlanBuilder plan(Layout::of_sections(task.shape->size(), task.shape->size()));
+  plan.copy(in_input(0), in_work(hosts.everybody.me));
+  hosts.gather(plan);
+  if (task.rank == task.root) hosts.unpack(plan);
+  return std::move(plan).finish();
+}
+
+Plan scatter_by_tree(const Task& task) {
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  PlanBuilder plan(Layout::of_sections(task.shape->size(), task.shape->size()));
+  if (task.rank == task.root) hosts.pack(plan);
+  hosts.scatter(plan);
+  plan.copy(in_work(hosts.everybody.me), in_output(0));
+  return std::move(plan).finish();
+}
+
+}  // namespace sharp

@@ -1,0 +1,68 @@
+#include "algo/hierarchy.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "algo/patterns.hpp"
+
+namespace sharp {
+
+Hierarchy::Hierarchy(const Shape& shape, Rank rank, Rank first) {
+  std::vector<std::vector<Rank>> hosts = shape.ranks_by_host();
+  std::ranges::rotate(hosts, hosts.begin() + shape.host_of(first));
+  std::ranges::rotate(hosts.front(), std::ranges::find(hosts.front(), first));
+
+  for (const std::vector<Rank>& host : hosts) {
+    if (shape.host_of(host.front()) == shape.host_of(rank)) {
+      neighbours = {host, static_cast<Rank>(std::ranges::find(host, rank) - host.begin())};
+      leaders.me = leaders.size();
+      everybody.me = everybody.size() + neighbours.me;
+    }
+    starts.push_back(everybody.size());
+    leaders.ranks.push_back(host.front());
+    everybody.ranks.insert(everybody.ranks.end(), host.begin(), host.end());
+  }
+  starts.push_back(everybody.size());
+}
+
+Hierarchy Hierarchy::from_own_host(const Shape& shape, Rank rank) {
+  Rank leader = 0;
+  while (shape.host_of(leader) != shape.host_of(rank)) ++leader;
+  return {shape, rank, leader};
+}
+
+Team Hierarchy::counterparts() const {
+  Team team{{}, leaders.me};
+  for (HostIndex host = 0; host < leaders.size(); ++host) {
+    team.ranks.push_back(everybody[starts[host] + neighbours.me]);
+  }
+  return team;
+}
+
+void Hierarchy::gather(PlanBuilder& plan) const {
+  gather_to_first(plan, neighbours, kLocalRadix, places_of_neighbours(*this));
+  if (leads()) gather_to_first(plan, leaders, kRemoteRadix, starts);
+}
+
+void Hierarchy::scatter(PlanBuilder& plan) const {
+  if (leads()) scatter_from_first(plan, leaders, kRemoteRadix, starts);
+  scatter_from_first(plan, neighbours, kLocalRadix, places_of_neighbours(*this));
+}
+
+void Hierarchy::pack(PlanBuilder& plan) const {
+  for (Rank place = 0; place < everybody.size(); ++place)
+    plan.copy(in_input(everybody[place]), in_work(place));
+}
+
+void Hierarchy::unpack(PlanBuilder& plan) const {
+  for (Rank place = 0; place < everybody.size(); ++place)
+    plan.copy(in_work(place), in_output(everybody[place]));
+}
+
+std::vector<std::uint32_t> places_of_neighbours(const Hierarchy& hosts) {
+  std::vector<std::uint32_t> places(hosts.neighbours.size() + 1);
+  std::iota(places.begin(), places.end(), hosts.starts[hosts.leaders.me]);
+  return places;
+}
+
+}  // namespace sharp

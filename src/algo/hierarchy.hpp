@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "algo/team.hpp"
+#include "plan/builder.hpp"
+
+namespace sharp {
+
+// What one rank's plan may depend on.
+struct Task {
+  const Shape* shape;
+  Rank rank;
+  Rank root = 0;
+  bool in_place = false;  // Other ranks may differ in this, so it must not change the messages.
+};
+
+// A group as hosts, each led by its first rank, so that data need reach a host only once.
+struct Hierarchy {
+  // Teams on a host share one write among their readers, and those between hosts do not.
+  static constexpr Rank kLocalRadix = kMaxFanIn + 1;
+  static constexpr Rank kRemoteRadix = 4;
+
+  // `first` leads the first host. The others follow in a circle.
+  Hierarchy(const Shape& shape, Rank rank, Rank first);
+  // With this rank's own host first.
+  static Hierarchy from_own_host(const Shape& shape, Rank rank);
+
+  bool leads() const { return neighbours.me == 0; }
+  Rank size_of(HostIndex host) const { return starts[host + 1] - starts[host]; }
+  // The ranks that have this rank's place on each host.
+  Team counterparts() const;
+
+  // These move sections of the work buffer, which are in the order of `everybody`. The first
+  // collects each rank's own at the first rank, and the second hands them out from there.
+  void gather(PlanBuilder& plan) const;
+  void scatter(PlanBuilder& plan) const;
+  // Between all the sections of one of the caller's buffers and that order.
+  void pack(PlanBuilder& plan) const;
+  void unpack(PlanBuilder& plan) const;
+
+  Team everybody;                     // Host by host.
+  Team neighbours;                    // On this rank's host.
+  Team leaders;                       // Its `me` is this rank's host.
+  std::vector<std::uint32_t> starts;  // Of each host in `everybody`, and then its size.
+};
+
+// The places of a host's ranks in `everybody`, and then the place after them.
+std::vector<std::uint32_t> places_of_neighbours(const Hierarchy& hosts);
+
+}  // namespace sharp

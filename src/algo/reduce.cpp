@@ -1,0 +1,66 @@
+// Only the root has an output, so the others keep their partial results in the work buffer.
+
+#include "algo/patterns.hpp"
+#include "algo/planners.hpp"
+#include "algo/two_level.hpp"
+
+namespace sharp {
+namespace {
+
+PlanBuilder start(const Task& task, Layout layout) {
+  return PlanBuilder(layout, task.rank == task.root ? Buffer::output : Buffer::work);
+}
+
+}  // namespace
+
+// Up a tree within each host, and then up one of the leaders.
+Plan reduce_by_tree(const Task& task) {
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  PlanBuilder plan = start(task, {});
+  reduce_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, {0, 1});
+  if (hosts.leads()) reduce_to_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, {0, 1});
+  return std::move(plan).finish();
+}
+
+// Up to 8 ranks of each host reduce a share of the vector each. The shares go down a chain of the
+// hosts to the root's, where the root collects them. No host sends or receives more than one
+// vector.
+Plan reduce_by_chain(const Task& task) {
+  constexpr Rank kMostShares = 8;
+  const Hierarchy hosts(*task.shape, task.rank, task.root);
+  const Rank shares = count_leaders(*task.shape, kMostShares);
+  PlanBuilder plan = start(task, {.blocks = shares});
+  fold_into_core(plan, hosts.neighbours, shares, {0, shares});
+  if (hosts.neighbours.me >= shares) return std::move(plan).finish();
+
+  const Team sharers = hosts.neighbours.first(shares);
+  const Team chain = hosts.counterparts();
+  const Blocks mine{sharers.me, 1};
+  reduce_scatter(plan, sharers, {{0, 1}, 1});
+  if (chain.me + 1 < chain.size()) {
+    plan.borrow(chain[chain.me + 1], mine);
+    plan.wait();
+    plan.reduce(0, mine);
+  }
+  if (task.rank == task.root) {
+    for (Rank sharer = 1; sharer < shares; ++sharer) plan.receive(sharers[sharer], {sharer, 1});
+  } else {
+    plan.send(chain.me > 0 ? chain[chain.me - 1] : task.root, mine);
+  }
+  plan.wait();
+  return std::move(plan).finish();
+}
+
+Plan reduce_in_rank_order(const Task& task) {
+  constexpr Blocks kAll{0, 1};
+  PlanBuilder plan = start(task, {});
+  reduce_as_doubling_does(plan, Team::in_rank_order(task.shape->size(), task.rank), kAll);
+  if (task.root != 0) {
+    if (task.rank == task.root) plan.receive(0, kAll);
+    if (task.rank == 0) plan.send(task.root, kAll);
+    plan.wait();
+  }
+  return std::move(plan).finish();
+}
+
+}  // namespace sharp
