@@ -63,6 +63,9 @@ subdir('src')
 subdir('prov')
 subdir('src/tools')
 subdir('examples')
+if have_tools
+  subdir('fabtests')
+endif
 subdir('test')
 
 install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')

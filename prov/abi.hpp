@@ -40,7 +40,7 @@ inline constexpr std::size_t kErrSourceOffset =
 // Room for a CQ error entry of any release.
 struct CqErrorSpace {
   fi_cq_err_entry entry{};
-  fi_addr_t newer_field = 0;
+  fi_addr_t newer_field = FI_ADDR_NOTAVAIL;
 };
 
 }  // namespace sharp::abi

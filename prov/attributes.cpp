@@ -11,26 +11,30 @@
 namespace sharp::prov {
 namespace {
 
-constexpr std::uint64_t kPrimaryCaps = FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_DIRECTED_RECV;
+constexpr std::uint64_t kMessages = FI_MSG | FI_TAGGED;
+constexpr std::uint64_t kAccesses = FI_RMA | FI_ATOMIC;
+constexpr std::uint64_t kPrimaryCaps = FI_COLLECTIVE | kMessages | kAccesses | FI_DIRECTED_RECV;
 constexpr std::uint64_t kDirections = FI_SEND | FI_RECV;
-constexpr std::uint64_t kReceiveCaps = FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+constexpr std::uint64_t kOutbound = FI_READ | FI_WRITE;
+constexpr std::uint64_t kInbound = FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr std::uint64_t kReceiveCaps = FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT;
 constexpr std::uint64_t kReachCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr std::uint64_t kCaps = kPrimaryCaps | kDirections | kReceiveCaps | kReachCaps;
+constexpr std::uint64_t kCaps =
+    kPrimaryCaps | kDirections | kOutbound | kInbound | kReceiveCaps | kReachCaps | FI_FENCE;
 
-// Registration modes that matter for remote access only, which sharp does not offer.
+// The registration modes that matter for remote access only.
 constexpr int kRemoteAccessModes = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 // The registration modes from before API 1.5, which later headers deprecate.
 constexpr int kMrBasic = 1;
 constexpr int kMrScalable = 2;
 
 // A context's own list of capabilities may be the only one.
+std::uint64_t asked_caps(const fi_info& hints) {
+  return hints.caps | hints.tx_attr->caps | hints.rx_attr->caps | hints.domain_attr->caps;
+}
+
 std::uint64_t granted_caps(const fi_info& hints) {
-  std::uint64_t caps =
-      hints.caps | hints.tx_attr->caps | hints.rx_attr->caps | hints.domain_attr->caps;
-  if (caps == 0) caps = kCaps & ~kReachCaps;
-  if ((caps & kPrimaryCaps) == 0) caps |= kPrimaryCaps;
-  if ((hints.caps & kDirections) == 0) caps |= kDirections;
-  return caps;
+  return capability_choices(hints).front();
 }
 
 std::size_t reserved_receives(const fi_info& hints) {
@@ -43,6 +47,26 @@ void offer_only_if(bool holds, const char* hint) {
 
 }  // namespace
 
+std::vector<std::uint64_t> capability_choices(const fi_info& hints) {
+  std::uint64_t caps = asked_caps(hints);
+  if (caps == 0) caps = FI_MULTI_RECV | FI_SOURCE;
+  if ((hints.caps & kDirections) == 0) caps |= kDirections;
+  std::vector<std::uint64_t> choices{caps};
+  if ((caps & kPrimaryCaps) == 0) {
+    choices = {caps | kPrimaryCaps, caps | (kPrimaryCaps & ~FI_ATOMIC),
+               caps | (kPrimaryCaps & ~kAccesses)};
+  }
+  for (std::uint64_t& choice : choices) {
+    if ((choice & kAccesses) != 0 && (hints.caps & (kOutbound | kInbound)) == 0)
+      choice |= kOutbound | kInbound;
+  }
+  return choices;
+}
+
+bool wants_automatic_progress(const fi_domain_attr& domain) {
+  return domain.data_progress == FI_PROGRESS_AUTO || domain.control_progress == FI_PROGRESS_AUTO;
+}
+
 void check_hints(const fi_info& hints) {
   const std::uint64_t caps = granted_caps(hints);
   const fi_domain_attr& domain = *hints.domain_attr;
@@ -54,16 +78,11 @@ void check_hints(const fi_info& hints) {
   }
   offer_only_if(endpoint.type == FI_EP_UNSPEC || endpoint.type == FI_EP_RDM,
                 "endpoints other than FI_EP_RDM");
-  offer_only_if(
-      domain.data_progress != FI_PROGRESS_AUTO && domain.control_progress != FI_PROGRESS_AUTO,
-      "FI_PROGRESS_AUTO");
   offer_only_if(endpoint.tx_ctx_cnt <= 1 && endpoint.rx_ctx_cnt <= 1 && domain.max_ep_tx_ctx <= 1 &&
                     domain.max_ep_rx_ctx <= 1 && domain.max_ep_stx_ctx == 0 &&
                     domain.max_ep_srx_ctx == 0,
                 "scalable or shared contexts");
   offer_only_if(endpoint.auth_key_size == 0 && domain.auth_key_size == 0, "authorization keys");
-  offer_only_if(domain.cntr_cnt == 0, "counters");
-  offer_only_if(hints.tx_attr->rma_iov_limit == 0, "remote memory access");
   offer_only_if(
       domain.mr_iov_limit <= kMaxRegionIovs && domain.mr_key_size <= sizeof(std::uint64_t),
       "such large memory regions or keys");
@@ -72,10 +91,10 @@ void check_hints(const fi_info& hints) {
                 "ordered completions");
 }
 
-InfoPtr make_inner_hints(const fi_info& hints) {
+InfoPtr make_inner_hints(const fi_info& hints, std::uint64_t caps) {
   InfoPtr inner = duplicate(&hints);
   // Never FI_COLLECTIVE, on which rxm 2.6 crashes when FI_PROVIDER hides its own helper.
-  inner->caps = (granted_caps(hints) & ~FI_COLLECTIVE) | FI_TAGGED | kDirections;
+  inner->caps = (caps & ~FI_COLLECTIVE) | FI_TAGGED | kDirections;
   inner->mode &= FI_CONTEXT | FI_CONTEXT2;
   inner->handle = nullptr;
   inner->tx_attr->caps = inner->rx_attr->caps = 0;
@@ -91,8 +110,13 @@ InfoPtr make_inner_hints(const fi_info& hints) {
   domain.control_progress = FI_PROGRESS_UNSPEC;
   domain.av_type = FI_AV_TABLE;
   // Without FI_MR_LOCAL, the inner provider registers what it needs to.
-  domain.mr_mode = kRemoteAccessModes;
-  domain.mr_key_size = domain.mr_iov_limit = domain.mr_cnt = domain.max_err_data = 0;
+  if ((caps & kAccesses) == 0) {
+    domain.mr_mode = kRemoteAccessModes;
+    domain.mr_key_size = domain.mr_iov_limit = domain.mr_cnt = domain.cntr_cnt = 0;
+  } else if (domain.mr_mode != kMrBasic) {
+    domain.mr_mode &= kRemoteAccessModes;
+  }
+  domain.max_err_data = 0;
   domain.caps = domain.mode = 0;
 
   inner->fabric_attr->fabric = nullptr;
@@ -113,16 +137,16 @@ bool suits_collectives(const fi_info& inner, const fi_info& hints) {
   return reserved >= kFewestTags && tags_fit && inner.ep_attr->max_msg_size >= MiB;
 }
 
-void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
-  entry.caps = granted_caps(hints) | (entry.caps & kReachCaps);
-  entry.tx_attr->caps = entry.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_SEND);
-  entry.rx_attr->caps = entry.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED | FI_RECV | kReceiveCaps);
+void present(fi_info& entry, const fi_info& hints, std::uint64_t caps, std::uint32_t version) {
+  constexpr std::uint64_t kBothWays = FI_COLLECTIVE | kMessages | kAccesses;
+  const bool has_accesses = (caps & kAccesses) != 0;
+  entry.caps = caps | (entry.caps & kReachCaps);
+  entry.tx_attr->caps = entry.caps & (kBothWays | FI_SEND | kOutbound | FI_FENCE);
+  entry.rx_attr->caps = entry.caps & (kBothWays | FI_RECV | kInbound | kReceiveCaps);
   entry.tx_attr->comp_order = entry.rx_attr->comp_order = 0;
-  entry.tx_attr->rma_iov_limit = 0;
   entry.rx_attr->size -= std::min(entry.rx_attr->size, reserved_receives(hints));
 
   fi_ep_attr& endpoint = *entry.ep_attr;
-  endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = 0;
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
   if (hints.ep_attr->mem_tag_format != 0) {
     endpoint.mem_tag_format = hints.ep_attr->mem_tag_format;
@@ -134,16 +158,23 @@ void present(fi_info& entry, const fi_info& hints, std::uint32_t version) {
   fi_domain_attr& domain = *entry.domain_attr;
   domain.domain = nullptr;
   domain.threading = wanted.threading == FI_THREAD_UNSPEC ? FI_THREAD_DOMAIN : wanted.threading;
-  domain.data_progress = domain.control_progress = FI_PROGRESS_MANUAL;
+  domain.data_progress = domain.control_progress =
+      wants_automatic_progress(wanted) ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
   domain.av_type = wanted.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : wanted.av_type;
-  domain.mr_mode = version < FI_VERSION(1, 5) ? kMrScalable : 0;
+  if (has_accesses) {
+    domain.mr_mode &= kRemoteAccessModes;
+    domain.mr_iov_limit = std::min(domain.mr_iov_limit, kMaxRegionIovs);
+  } else {
+    domain.mr_mode = 0;
+    domain.mr_key_size = sizeof(std::uint64_t);
+    domain.mr_iov_limit = kMaxRegionIovs;
+    domain.mr_cnt = domain.cntr_cnt = SIZE_MAX;
+  }
+  if (version < FI_VERSION(1, 5)) domain.mr_mode = kMrScalable;
   if (wanted.mr_mode == kMrBasic || wanted.mr_mode == kMrScalable) domain.mr_mode = wanted.mr_mode;
-  domain.mr_key_size = sizeof(std::uint64_t);
-  domain.mr_iov_limit = kMaxRegionIovs;
-  domain.mr_cnt = SIZE_MAX;
   domain.max_err_data = ErrorText::kMaxSize;
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
-  domain.max_ep_stx_ctx = domain.max_ep_srx_ctx = domain.cntr_cnt = 0;
+  domain.max_ep_stx_ctx = domain.max_ep_srx_ctx = 0;
   domain.caps = entry.caps & kReachCaps;
   entry.fabric_attr->fabric = nullptr;
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "prov/ownership.hpp"
 
@@ -20,12 +21,17 @@ inline constexpr std::size_t kMaxRegionIovs = 16;
 // Throws Declined, naming the hint, if there is one that no inner provider could make up for.
 void check_hints(const fi_info& hints);
 
-InfoPtr make_inner_hints(const fi_info& hints);
+// The capabilities to try for, best first. There are several if the hints leave them to us.
+std::vector<std::uint64_t> capability_choices(const fi_info& hints);
+
+InfoPtr make_inner_hints(const fi_info& hints, std::uint64_t caps);
+
+bool wants_automatic_progress(const fi_domain_attr& domain);
 
 // Whether an endpoint of the inner provider can carry collectives, beside the application's tags.
 bool suits_collectives(const fi_info& inner, const fi_info& hints);
 
 // Turns an entry of the inner provider into one of ours.
-void present(fi_info& entry, const fi_info& hints, std::uint32_t version);
+void present(fi_info& entry, const fi_info& hints, std::uint64_t caps, std::uint32_t version);
 
 }  // namespace sharp::prov

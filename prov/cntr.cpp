@@ -2,20 +2,17 @@
 
 #include <algorithm>
 
-#include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
 
 fi_ops* Counter::fid_ops() {
-  static constinit fi_ops ops = closable<Counter>();
-  return &ops;
+  return table_instance<controllable<Counter>>();
 }
 
 Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
-    : fid_cntr{}, domain_(domain), can_wait_(attr.wait_obj != FI_WAIT_NONE) {
-  check_wait_object(attr.wait_obj, "fi_cntr_open");
+    : fid_cntr{}, domain_(domain), wait_(attr.wait_obj, "fi_cntr_open") {
   if (attr.events != FI_CNTR_EVENTS_COMP) {
     throw Declined(FI_ENOSYS, "fi_cntr_open: only completions can be counted");
   }
@@ -44,8 +41,9 @@ int Counter::close() {
   return 0;
 }
 
-void Counter::attach(Endpoint& endpoint) {
-  if (std::ranges::count(endpoints_, &endpoint) == 0) endpoints_.push_back(&endpoint);
+void Counter::change(std::uint64_t& count, std::uint64_t by) {
+  count += by;
+  if (wait_.fd() != nullptr) wait_.fd()->set_ready(true);
 }
 
 fid_cntr& Counter::inner() {
@@ -69,10 +67,20 @@ Counter::Counts Counter::total() const {
 Counter::Counts Counter::poll(Polled& polled) {
   const std::scoped_lock lock(*domain_->lock());
   guarded([&] {
-    for (Endpoint* endpoint : endpoints_) polled.add(endpoint->progress());
+    polled = endpoints_.progress();
     return 0;
   });
-  return total();
+  return last_seen_ = total();
+}
+
+int Counter::try_wait() {
+  if (wait_.fd() == nullptr)
+    refuse(FI_EINVAL, "fi_trywait: the counter was not opened with FI_WAIT_FD");
+  const std::scoped_lock lock(*domain_->lock());
+  // The inner counter changes without a word to us.
+  const Rest rest = std::max(endpoints_.prepare_to_sleep(), inner_ ? Rest::light : Rest::deep);
+  const Counts counts = total();
+  return wait_.fd()->settle(std::exchange(last_seen_, counts) == counts ? rest : Rest::none);
 }
 
 Counter::Counts Counter::poll() {
@@ -84,30 +92,31 @@ Counter::Counts Counter::poll() {
 
 int Counter::add(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  own_.successes += value;
+  change(own_.successes, value);
   return 0;
 }
 
 int Counter::add_errors(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  own_.failures += value;
+  change(own_.failures, value);
   return 0;
 }
 
 int Counter::set(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  own_.successes += value - total().successes;
+  change(own_.successes, value - total().successes);
   return 0;
 }
 
 int Counter::set_errors(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  own_.failures += value - total().failures;
+  change(own_.failures, value - total().failures);
   return 0;
 }
 
 int Counter::wait(std::uint64_t threshold, int timeout) {
-  if (!can_wait_) refuse(FI_EINVAL, "fi_cntr_wait: the counter was opened with FI_WAIT_NONE");
+  if (wait_.kind() == FI_WAIT_NONE)
+    refuse(FI_EINVAL, "fi_cntr_wait: the counter was opened with FI_WAIT_NONE");
   const std::uint64_t failures = [&] {
     const std::scoped_lock lock(*domain_->lock());
     return total().failures;

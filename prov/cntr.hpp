@@ -3,14 +3,11 @@
 #include <rdma/fi_eq.h>
 
 #include <cstdint>
-#include <vector>
 
 #include "prov/domain.hpp"
-#include "prov/waiting.hpp"
+#include "prov/watcher.hpp"
 
 namespace sharp::prov {
-
-class Endpoint;
 
 // It counts messages itself, and leaves RMA and atomics to a counter of the inner provider's, which
 // alone sees those that arrive. Reading it drives every endpoint that is bound to it.
@@ -30,13 +27,14 @@ class Counter : public fid_cntr, public Shared {
   int set(std::uint64_t value);
   int set_errors(std::uint64_t value);
   int wait(std::uint64_t threshold, int timeout);
+  int control(int command, void* argument) const { return wait_.control(command, argument); }
+  int try_wait();
 
   // The rest is for endpoints, which hold the lock.
   Domain& domain() const { return *domain_; }
-  void attach(Endpoint& endpoint);
-  void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
-  void count_success() { ++own_.successes; }
-  void count_failure() { ++own_.failures; }
+  Watcher& endpoints() { return endpoints_; }
+  void count_success() { change(own_.successes, 1); }
+  void count_failure() { change(own_.failures, 1); }
   // Opened on first use.
   fid_cntr& inner();
 
@@ -44,16 +42,20 @@ class Counter : public fid_cntr, public Shared {
   struct Counts {
     std::uint64_t successes = 0;
     std::uint64_t failures = 0;
+
+    friend bool operator==(Counts, Counts) = default;
   };
 
+  void change(std::uint64_t& count, std::uint64_t by);
   Counts total() const;
   Counts poll(Polled& polled);
   Counts poll();
 
   Use<Domain> domain_;
-  bool can_wait_;
-  Counts own_;  // Modulo 2^64, since setting the total may take more away than these hold.
-  std::vector<Endpoint*> endpoints_;
+  WaitObject wait_;
+  Watcher endpoints_{wait_.fd()};
+  Counts last_seen_;  // By the application.
+  Counts own_;        // Modulo 2^64, since setting the total may take more away than these hold.
   Owned<fid_cntr> inner_;
 };
 

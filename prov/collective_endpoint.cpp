@@ -24,10 +24,8 @@ Entry error_entry(const Error& failure) {
 
 }  // namespace
 
-std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info,
-                                                             fi_peer_transfer_context* transfers,
-                                                             Owner owner, Platform& platform,
-                                                             const Settings& settings) {
+void CollectiveEndpoint::check_peerage(const fi_info& info,
+                                       const fi_peer_transfer_context* transfers) {
   if ((info.mode & FI_PEER_TRANSFER) == 0) {
     refuse(FI_EINVAL, "fi_endpoint: the collective endpoint needs the mode FI_PEER_TRANSFER");
   }
@@ -35,7 +33,13 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
     refuse(FI_EINVAL,
            "fi_endpoint: the context must be a fi_peer_transfer_context with the owner's endpoint");
   }
+}
 
+std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info,
+                                                             fi_peer_transfer_context* transfers,
+                                                             Owner owner, Platform& platform,
+                                                             const Settings& settings) {
+  check_peerage(info, transfers);
   static constinit fi_ops_transfer_peer callbacks = [] {
     auto t = sized_table<fi_ops_transfer_peer>();
     // The last argument is an address or a pointer to one, depending on the release.
@@ -61,15 +65,14 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
   const fi_info& owner_info = transfers->info != nullptr ? *transfers->info : info;
   auto lane = std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol);
   return std::unique_ptr<CollectiveEndpoint>(
-      new CollectiveEndpoint(info, std::move(owner), name, std::move(lane), platform, settings));
+      new CollectiveEndpoint(std::move(owner), name, std::move(lane), platform, settings));
 }
 
-CollectiveEndpoint::CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name,
+CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
                                        std::unique_ptr<PeerLane> peer_lane, Platform& platform,
                                        const Settings& settings)
     : fid_ep{},
       owner_(std::move(owner)),
-      addr_format_(info.addr_format),
       name_(name),
       peer_lane_(peer_lane.get()),
       engine_(
@@ -108,34 +111,45 @@ void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexce
                                 FI_ADDR_NOTAVAIL);
     return;
   }
-  auto entry = error_entry<fi_cq_err_entry>(*failure);
-  entry.op_context = context;
-  entry.flags = FI_COLLECTIVE;
-  owner_.cq->owner_ops->writeerr(owner_.cq, &entry);
+  abi::CqErrorSpace space{error_entry<fi_cq_err_entry>(*failure)};
+  space.entry.op_context = context;
+  space.entry.flags = FI_COLLECTIVE;
+  owner_.cq->owner_ops->writeerr(owner_.cq, &space.entry);
 }
 
-fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq,
+Rank CollectiveEndpoint::find_own_rank(std::span<const MemberAddress> members) const {
+  std::unordered_set<std::uint64_t> names;
+  for (const auto& [name, address] : members) {
+    if (!names.insert(name).second) {
+      throw Error(Status::invalid,
+                  "fi_join_collective: address {} names an endpoint that is in the set already",
+                  address);
+    }
+  }
+  const auto self = std::ranges::find(members, name_, &MemberAddress::name);
+  if (self == members.end()) {
+    throw Error(Status::invalid,
+                "fi_join_collective: this endpoint is not a member of the AV set, and only members "
+                "may join");
+  }
+  return static_cast<Rank>(self - members.begin());
+}
+
+fid_mc& CollectiveEndpoint::join(std::span<const MemberAddress> members, Bytes key, fid_eq& eq,
                                  void* context) {
+  std::vector<fi_addr_t> addresses;
+  addresses.reserve(members.size());
+  for (const auto& [name, address] : members) addresses.push_back(address);
+  Owned<fid_mc> multicast(&reserve(addresses, eq, context));
+  start(static_cast<Multicast&>(*multicast), members, key);
+  return *multicast.release();
+}
+
+Multicast& CollectiveEndpoint::reserve(std::span<const fi_addr_t> members, fid_eq& eq,
+                                       void* context) {
   if (members.size() > kMaxMembers) {
     refuse(FI_EMSGSIZE, "fi_join_collective: a group has at most {} members", kMaxMembers);
   }
-  std::vector<MemberAddress> named;
-  std::unordered_set<std::uint64_t> names;
-  for (const fi_addr_t address : members) {
-    named.push_back({name_at(*owner_.av, address, addr_format_), address});
-    if (!names.insert(named.back().name).second) {
-      refuse(FI_EINVAL,
-             "fi_join_collective: address {} names an endpoint that is in the set already",
-             address);
-    }
-  }
-  const auto self = std::ranges::find(named, name_, &MemberAddress::name);
-  if (self == named.end()) {
-    refuse(FI_EINVAL,
-           "fi_join_collective: this endpoint is not a member of the AV set, and only members may "
-           "join");
-  }
-
   if (gaps_.empty()) {
     if (groups_.size() == kMaxGroups) {
       refuse(FI_ENOSPC, "fi_join_collective: an endpoint has at most {} groups", kMaxGroups);
@@ -144,14 +158,17 @@ fid_mc& CollectiveEndpoint::join(std::span<const fi_addr_t> members, Bytes key, 
     gaps_.reserve(groups_.capacity());
     gaps_.push_back(groups_.size() - 1);
   }
-  auto multicast = std::make_unique<Multicast>(*this, owner_.lock, new_coll_addr(gaps_.back()),
-                                               members, context);
+  auto* multicast =
+      new Multicast(*this, owner_.lock, new_coll_addr(gaps_.back()), members, context);
   eq_ = &eq;
-  multicast->group =
-      &engine_.join(named, static_cast<Rank>(self - named.begin()), key, multicast.get());
-  groups_[gaps_.back()] = multicast.get();
+  groups_[gaps_.back()] = multicast;
   gaps_.pop_back();
-  return *multicast.release();
+  return *multicast;
+}
+
+void CollectiveEndpoint::start(Multicast& multicast, std::span<const MemberAddress> members,
+                               Bytes key) {
+  multicast.group = &engine_.join(members, find_own_rank(members), key, &multicast);
 }
 
 void CollectiveEndpoint::on_joined(void* context, const Error* failure) noexcept {
@@ -169,7 +186,7 @@ void CollectiveEndpoint::on_joined(void* context, const Error* failure) noexcept
 }
 
 void CollectiveEndpoint::leave(Multicast& multicast) {
-  engine_.leave(*multicast.group);
+  if (multicast.group != nullptr) engine_.leave(*multicast.group);
   fi_control(&eq_->fid, kDiscardEventsOf, &multicast.fid);
   groups_[index_of(multicast.fi_addr)] = nullptr;
   gaps_.push_back(index_of(multicast.fi_addr));

@@ -28,14 +28,14 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   // What the owner shares beyond the transfer context. It must all outlive this endpoint.
   struct Owner {
-    fid_av* av;
     fid_peer_cq* cq;
     std::shared_ptr<DomainLock> lock;
     StableMemory* stable_memory;
     Tracer* tracer;
   };
 
-  // `info` must have the mode FI_PEER_TRANSFER. Throws Refusal.
+  // `info` must have the mode FI_PEER_TRANSFER, and the context must be whole. Both throw Refusal.
+  static void check_peerage(const fi_info& info, const fi_peer_transfer_context* transfers);
   static std::unique_ptr<CollectiveEndpoint> open(const fi_info& info,
                                                   fi_peer_transfer_context* transfers, Owner owner,
                                                   Platform& platform, const Settings& settings);
@@ -50,8 +50,12 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // Throws Refusal.
   ssize_t submit(const CollectiveCall& call);
 
-  // fi_peer(3) gives an AV set's members but not its key, so the owner passes both.
-  fid_mc& join(std::span<const fi_addr_t> members, Bytes key, fid_eq& eq, void* context);
+  // For an owner that can give the members' names. Throws Refusal.
+  fid_mc& join(std::span<const MemberAddress> members, Bytes key, fid_eq& eq, void* context);
+  // The same in steps, for one that has yet to learn them. Only the first throws Refusal.
+  Multicast& reserve(std::span<const fi_addr_t> members, fid_eq& eq, void* context);
+  void start(Multicast& multicast, std::span<const MemberAddress> members, Bytes key);
+  void fail(Multicast& multicast, const Error& failure) { on_joined(&multicast, &failure); }
   void leave(Multicast& multicast);
   // Null unless it is one of this endpoint's.
   Multicast* find(fi_addr_t coll_addr) const;
@@ -61,19 +65,19 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // The owner has removed this address from its AV.
   void forget(fi_addr_t address) { peer_lane_->forget(address); }
 
+  std::uint64_t name() const { return name_; }
   Engine& engine() { return engine_; }
 
  private:
-  CollectiveEndpoint(const fi_info& info, Owner owner, std::uint64_t name,
-                     std::unique_ptr<PeerLane> peer_lane, Platform& platform,
-                     const Settings& settings);
+  CollectiveEndpoint(Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane,
+                     Platform& platform, const Settings& settings);
 
+  Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) noexcept override;
   void on_finished(void* context, const Error* failure) noexcept override;
 
   Owner owner_;
   fid_eq* eq_ = nullptr;
-  std::uint32_t addr_format_;
   std::uint64_t name_;
   bool reports_every_success_ = true;
   bool closing_ = false;

@@ -27,8 +27,7 @@ constexpr std::size_t kInitialEntries = 256;
 }  // namespace
 
 fi_ops* CompletionQueue::fid_ops() {
-  static constinit fi_ops ops = closable<CompletionQueue>();
-  return &ops;
+  return table_instance<controllable<CompletionQueue>>();
 }
 
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context)
@@ -36,8 +35,8 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
       domain_(domain),
       lock_(domain.lock().get()),
       entry_size_(entry_size(attr.format)),
-      entries_(kInitialEntries) {
-  check_wait_object(attr.wait_obj, "fi_cq_open");
+      entries_(kInitialEntries),
+      wait_(attr.wait_obj, "fi_cq_open") {
   if ((attr.flags & ~FI_AFFINITY) != 0) {
     refuse(FI_EINVAL, "fi_cq_open: flags {:#x} are not supported", attr.flags);
   }
@@ -86,13 +85,10 @@ int CompletionQueue::close() {
   return 0;
 }
 
-void CompletionQueue::add(Endpoint& endpoint) {
-  if (std::ranges::count(endpoints_, &endpoint) == 0) endpoints_.push_back(&endpoint);
-}
-
 void CompletionQueue::write_error(const fi_cq_err_entry& entry, std::string text) {
   errors_.push_back({entry, std::move(text)});
   entries_.push({{}, FI_ADDR_NOTAVAIL, true});
+  announce();
 }
 
 ssize_t CompletionQueue::read_from(void* buffer, std::size_t count, fi_addr_t* sources) {
@@ -105,12 +101,31 @@ ssize_t CompletionQueue::poll(void* buffer, std::size_t count, fi_addr_t* source
   {
     const std::scoped_lock lock(*lock_);
     if (entries_.empty() || count == 0) {
-      for (Endpoint* endpoint : endpoints_) polled.add(endpoint->progress());
+      is_being_read_ = true;
+      polled = endpoints_.progress();
+      is_being_read_ = false;
     }
-    if (!entries_.empty()) return take(buffer, count, sources);
+    const ssize_t result = entries_.empty() ? -FI_EAGAIN : take(buffer, count, sources);
+    if (wait_.fd() != nullptr) [[unlikely]] {
+      update_wait_fd();
+    }
+    if (result != -FI_EAGAIN) return result;
   }
   if (polled.should_yield) platform().yield();
   return -FI_EAGAIN;
+}
+
+// For programs that sleep once a read has found nothing, without asking fi_trywait.
+void CompletionQueue::update_wait_fd() {
+  wait_.fd()->set_ready(!entries_.empty());
+  wait_.fd()->set_ticking(endpoints_.needs_polling());
+}
+
+int CompletionQueue::try_wait() {
+  if (wait_.fd() == nullptr) refuse(FI_EINVAL, "fi_trywait: the CQ was not opened with FI_WAIT_FD");
+  const std::scoped_lock lock(*lock_);
+  const Rest rest = entries_.empty() ? endpoints_.prepare_to_sleep() : Rest::none;
+  return wait_.fd()->settle(entries_.empty() ? rest : Rest::none);
 }
 
 ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
@@ -148,6 +163,10 @@ ssize_t CompletionQueue::wait_and_read_from(void* buffer, std::size_t count, fi_
 
 int CompletionQueue::signal() {
   signaled_ = true;
+  if (wait_.fd() != nullptr) {
+    const std::scoped_lock lock(*lock_);
+    wait_.fd()->set_ready(true);
+  }
   return 0;
 }
 

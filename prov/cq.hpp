@@ -6,16 +6,13 @@
 #include <cstddef>
 #include <deque>
 #include <string>
-#include <vector>
 
 #include "base/queue.hpp"
 #include "prov/abi.hpp"
 #include "prov/domain.hpp"
-#include "prov/waiting.hpp"
+#include "prov/watcher.hpp"
 
 namespace sharp::prov {
-
-class Endpoint;
 
 // Takes completions from the inner provider and from the collective endpoint. It grows rather than
 // overflow. Reading it drives every endpoint that is bound to it.
@@ -35,14 +32,16 @@ class CompletionQueue : public fid_cq, public Shared {
                              const void* condition, int timeout);
   ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
   int signal();
+  int control(int command, void* argument) const { return wait_.control(command, argument); }
+  int try_wait();
 
   // The rest is for endpoints, which hold the lock.
   Domain& domain() const { return *domain_; }
-  void add(Endpoint& endpoint);
-  void remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
+  Watcher& endpoints() { return endpoints_; }
 
   void write(const fi_cq_tagged_entry& entry, fi_addr_t source) {
     entries_.push({entry, source, false});
+    announce();
   }
   void write_error(const fi_cq_err_entry& entry, std::string text);
   // The same two calls, as fi_peer(3) gives them to a peer.
@@ -64,6 +63,12 @@ class CompletionQueue : public fid_cq, public Shared {
     CompletionQueue* queue;
   };
 
+  void announce() {
+    if (wait_.fd() != nullptr && !is_being_read_) [[unlikely]] {
+      wait_.fd()->set_ready(true);
+    }
+  }
+  void update_wait_fd();
   ssize_t poll(void* buffer, std::size_t count, fi_addr_t* sources, Polled& polled);
   ssize_t take(void* buffer, std::size_t count, fi_addr_t* sources);
 
@@ -71,7 +76,9 @@ class CompletionQueue : public fid_cq, public Shared {
   DomainLock* lock_;
   std::size_t entry_size_;
   Queue<Entry> entries_;
-  std::vector<Endpoint*> endpoints_;
+  WaitObject wait_;
+  Watcher endpoints_{wait_.fd()};
+  bool is_being_read_ = false;  // Then the reader sees what is written, and need not be woken.
   std::deque<Failure> errors_;
   ErrorText error_text_;
   Peer peer_{};

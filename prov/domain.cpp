@@ -1,5 +1,8 @@
 #include "prov/domain.hpp"
 
+#include <rdma/fi_atomic.h>
+
+#include "prov/attributes.hpp"
 #include "prov/av.hpp"
 #include "prov/cntr.hpp"
 #include "prov/cq.hpp"
@@ -33,7 +36,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.poll_open = unsupported;
     t.stx_ctx = unsupported;
     t.srx_ctx = unsupported;
-    t.query_atomic = unsupported;
+    t.query_atomic = Method<&Domain::query_atomic>::call;
     return t;
   }();
   fid = {FI_CLASS_DOMAIN, context, fid_ops()};
@@ -42,10 +45,13 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
 
   const InnerMatch match = find_inner_to_open(settings_, info, "fi_domain");
   settings_.peer_provider = match.provider.name();
-  lock_ = std::make_shared<DomainLock>(info->domain_attr == nullptr ||
+  const bool is_automatic =
+      info->domain_attr != nullptr && wants_automatic_progress(*info->domain_attr);
+  lock_ = std::make_shared<DomainLock>(is_automatic || info->domain_attr == nullptr ||
                                        info->domain_attr->threading != FI_THREAD_DOMAIN);
 
   fi_info& inner_info = *match.entries.front();
+  allows_remote_access_ = (match.caps & (FI_RMA | FI_ATOMIC)) != 0;
   addr_format_ = inner_info.addr_format;
   const InnerProvider::Scope scope(match.provider);
   inner_fabric_ = open_inner<fid_fabric>(
@@ -55,6 +61,8 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   });
   platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(),
                                 inner_info.domain_attr->name));
+  if (is_automatic)
+    progress_thread_ = std::make_unique<ProgressThread>(*lock_, settings_.progress_cores);
 }
 
 int Domain::close() {
@@ -91,6 +99,13 @@ int Domain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
   const std::scoped_lock lock(*lock_);
   *ep = new Endpoint(*this, info, context);
   return 0;
+}
+
+int Domain::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                         std::uint64_t flags) const {
+  require_argument(attr, "fi_query_atomic", "attr");
+  const std::scoped_lock lock(*lock_);
+  return fi_query_atomic(inner_domain_.get(), datatype, op, attr, flags);
 }
 
 }  // namespace sharp::prov

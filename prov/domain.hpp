@@ -11,6 +11,7 @@
 #include "lane/stable_memory.hpp"
 #include "prov/fabric.hpp"
 #include "prov/ownership.hpp"
+#include "prov/progress_thread.hpp"
 #include "trace/tracer.hpp"
 
 namespace sharp::prov {
@@ -27,9 +28,14 @@ class Domain : public fid_domain, public Shared {
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
   int open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context);
   int open_endpoint(fi_info* info, fid_ep** ep, void* context);
+  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, std::uint64_t flags) const;
 
   Fabric& fabric() const { return *fabric_; }
   fid_domain& inner() const { return *inner_domain_; }
+  fid_fabric& inner_fabric() const { return *inner_fabric_; }
+  bool allows_remote_access() const { return allows_remote_access_; }
+  // Null under manual progress.
+  ProgressThread* progress_thread() const { return progress_thread_.get(); }
   std::uint32_t addr_format() const { return addr_format_; }
   // As they were when the domain was opened, with the inner provider filled in.
   const Settings& settings() const { return settings_; }
@@ -51,6 +57,8 @@ class Domain : public fid_domain, public Shared {
   Owned<fid_domain> inner_domain_;
   std::unordered_set<std::uint64_t> keys_;
   StableMemory stable_memory_;
+  bool allows_remote_access_ = false;
+  std::unique_ptr<ProgressThread> progress_thread_;  // Last, so that it stops first.
 };
 
 }  // namespace sharp::prov

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_cm.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -45,6 +46,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
     : fid_ep{},
       domain_(domain),
       lock_(domain.lock().get()),
+      thread_(domain.progress_thread()),
       info_(duplicate(info)),
       tracer_(platform(), domain.settings().trace),
       transfers_(tracer_, watches_),
@@ -58,9 +60,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
 
 Endpoint::~Endpoint() {
   if (eq_) eq_->remove(*this);
-  if (transmit().cq) transmit().cq->remove(*this);
-  if (receive().cq) receive().cq->remove(*this);
-  for (const Use<Counter>& counter : counters_) counter->detach(*this);
+  for (Watcher* watcher : watchers()) watcher->remove(*this);
   if (av_) std::erase(av_->endpoints(), this);
   inner_.close();  // Before the peer, whose buffers it may be using.
   peer_.reset();
@@ -120,7 +120,6 @@ void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
     receive().cq.acquire(cq);
     receive().selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
   }
-  cq.add(*this);
 }
 
 void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
@@ -138,7 +137,6 @@ void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
   if ((flags & FI_RECV) != 0) receive().counter = &counter;
   counted_ |= flags;
   counters_.emplace_back(counter);
-  counter.attach(*this);
 }
 
 int Endpoint::control(int command, void* argument) {
@@ -167,6 +165,15 @@ Side& Endpoint::side_named_by(const std::uint64_t* flags) {
   return direction == FI_TRANSMIT ? transmit() : receive();
 }
 
+std::vector<Watcher*> Endpoint::watchers() {
+  std::vector<Watcher*> all;
+  if (thread_ != nullptr) all.push_back(&thread_->endpoints());
+  if (transmit().cq) all.push_back(&transmit().cq->endpoints());
+  if (receive().cq) all.push_back(&receive().cq->endpoints());
+  for (const Use<Counter>& counter : counters_) all.push_back(&counter->endpoints());
+  return all;
+}
+
 void Endpoint::enable() {
   const bool has_collectives = (info_->caps & FI_COLLECTIVE) != 0;
   if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
@@ -176,7 +183,8 @@ void Endpoint::enable() {
   if (!transmit().cq && !receive().cq && counters_.empty()) {
     refuse(FI_ENOCQ, "fi_enable: bind a CQ or a counter first");
   }
-  inner_.enable(av_->inner(), transmit(), receive());
+  inner_.enable(av_->inner(), transmit(), receive(),
+                std::ranges::any_of(watchers(), &Watcher::sleeps));
   outlets_ = {&transfers_};
   record_opening();
 
@@ -184,7 +192,7 @@ void Endpoint::enable() {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
-    const CollectiveEndpoint::Owner owner{av_.get(), &transmit().cq->as_peer(), domain_->lock(),
+    const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(), domain_->lock(),
                                           &domain_->stable_memory(), &tracer_};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
@@ -193,6 +201,8 @@ void Endpoint::enable() {
     outlets_.peer_ops = transfers.peer_ops;
   }
   enabled_ = true;
+  for (Watcher* watcher : watchers()) watcher->add(*this);
+  wake_thread();
 }
 
 void Endpoint::record_opening() {
@@ -236,15 +246,28 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
            kCall, parent);
   }
   const AddressSet& set = AddressSet::from_argument(set_handle, *av_, kCall);
+  std::vector<MemberAddress> members;
   for (const fi_addr_t member : set.members()) {
     if (!av_->contains(member)) {
       refuse(FI_EINVAL, "{}: address {} has been removed from the AV", kCall, member);
     }
+    members.push_back({av_->name_of(member), member});
   }
 
-  *mc = &peer.join(set.members(), set.key(), *eq_, context);
+  *mc = &peer.join(members, set.key(), *eq_, context);
   joining_.store(true, std::memory_order_release);
+  wake_thread();
   return 0;
+}
+
+ssize_t Endpoint::submit(const CollectiveCall& call) {
+  constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
+  const ssize_t result = collectives(call.name()).submit(call);
+  if (thread_ != nullptr && peer_->engine().has_work()) {
+    thread_->wake();
+    if (call.count >= kLong) thread_->hand_over();
+  }
+  return result;
 }
 
 // Polling the inner provider takes a system call, several times the cost of a collective on shared
@@ -263,6 +286,7 @@ bool Endpoint::is_overdue() {
 
 Polled Endpoint::progress() {
   if (!enabled_) return {};
+  if (thread_ != nullptr) thread_->note_poll_by_application();
   const bool overdue = waiting_ && is_overdue();
   const bool completions = (overdue || should_poll_inner()) && inner_.poll(outlets_);
   if (!peer_) {
@@ -276,10 +300,23 @@ Polled Endpoint::progress() {
     joining_.store(false, std::memory_order_release);
   }
   if (activity == Activity::waiting && !completions) {
-    return {.should_yield = backoff_.should_yield()};
+    return {.should_yield = backoff_.should_yield(), .is_waiting = true};
   }
   backoff_.reset();
   return {.moved = completions || activity == Activity::moved};
+}
+
+bool Endpoint::needs_polling() const {
+  return inner_.wait_fd() < 0 || (peer_ && peer_->engine().has_work());
+}
+
+// Before a sleep, nothing may be put off to a later poll.
+Rest Endpoint::prepare_to_sleep() {
+  const bool completions = inner_.poll(outlets_);
+  if (completions || (peer_ && peer_->engine().progress(true) == Activity::moved) ||
+      !inner_.try_wait())
+    return Rest::none;
+  return needs_polling() ? Rest::light : Rest::deep;
 }
 
 void Endpoint::forget(fi_addr_t address) {
@@ -294,6 +331,7 @@ PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {
            transfer.direction == Direction::send ? "FI_TRANSMIT" : "FI_RECV");
   }
   has_point_to_point_ = true;
+  wake_thread();
   return transfers_;
 }
 

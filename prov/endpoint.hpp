@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <vector>
 
 #include "base/backoff.hpp"
 #include "prov/av.hpp"
@@ -38,6 +39,9 @@ class Endpoint : public fid_ep, Pinned {
 
   // For the queues, which hold the lock.
   Polled progress();
+  // Whether something can happen that the inner provider's descriptor will not show.
+  bool needs_polling() const;
+  Rest prepare_to_sleep();
   // Safe without it.
   bool is_joining() const { return joining_.load(std::memory_order_acquire); }
 
@@ -49,6 +53,7 @@ class Endpoint : public fid_ep, Pinned {
   PointToPoint& begin_transfer(const Transfer& transfer);
   // The tag bits that the application may not use.
   std::uint64_t reserved_tag_bits() const;
+  ssize_t submit(const CollectiveCall& call);
   // Throws Refusal.
   CollectiveEndpoint& collectives(const char* call) {
     if (!peer_) refuse_collective(call);
@@ -58,11 +63,15 @@ class Endpoint : public fid_ep, Pinned {
  private:
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
+  std::vector<Watcher*> watchers();
   void enable();
   void record_opening();
   Side& transmit() { return transfers_.side(Direction::send); }
   Side& receive() { return transfers_.side(Direction::receive); }
   Side& side_named_by(const std::uint64_t* flags);
+  void wake_thread() const {
+    if (thread_ != nullptr) thread_->wake();
+  }
   void linger();
   bool should_poll_inner();
   bool is_overdue();
@@ -70,6 +79,7 @@ class Endpoint : public fid_ep, Pinned {
 
   Use<Domain> domain_;
   DomainLock* lock_;
+  ProgressThread* thread_;
   InfoPtr info_;
   Use<AddressVector> av_;
   Use<EventQueue> eq_;

@@ -13,8 +13,7 @@ namespace sharp::prov {
 namespace {
 
 ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
-  return on_endpoint(
-      handle, [&](Endpoint& endpoint) { return endpoint.collectives(call.name()).submit(call); });
+  return on_endpoint(handle, [&](Endpoint& endpoint) { return endpoint.submit(call); });
 }
 
 // For calls whose first argument is the endpoint's `fid`.

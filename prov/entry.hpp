@@ -101,6 +101,13 @@ constexpr fi_ops closable() {
   return ops;
 }
 
+template <class Object>
+constexpr fi_ops controllable() {
+  fi_ops ops = closable<Object>();
+  ops.control = Method<&Object::control>::call;
+  return ops;
+}
+
 template <class Pointer>
 void require_argument(Pointer* pointer, const char* call, const char* name) {
   if (pointer == nullptr) refuse(FI_EINVAL, "{}: {} is null", call, name);

@@ -1,5 +1,7 @@
 #include "prov/eq.hpp"
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "prov/abi.hpp"
 #include "prov/endpoint.hpp"
@@ -9,17 +11,11 @@
 namespace sharp::prov {
 
 fi_ops* EventQueue::fid_ops() {
-  static constinit fi_ops table = [] {
-    fi_ops t = closable<EventQueue>();
-    t.control = Method<&EventQueue::control>::call;
-    return t;
-  }();
-  return &table;
+  return table_instance<controllable<EventQueue>>();
 }
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
-    : fid_eq{}, fabric_(fabric) {
-  check_wait_object(attr.wait_obj, "fi_eq_open");
+    : fid_eq{}, fabric_(fabric), wait_(attr.wait_obj, "fi_eq_open") {
   if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
   }
@@ -44,13 +40,29 @@ int EventQueue::close() {
 }
 
 int EventQueue::control(int command, void* argument) {
-  if (command != kDiscardEventsOf) return -FI_ENOSYS;
+  if (command != kDiscardEventsOf) return wait_.control(command, argument);
   const std::scoped_lock lock(events_mutex_);
   std::erase_if(events_, [&](const Event& event) {  // Both kinds of entry start with the fid.
     return event.type == FI_JOIN_COMPLETE && event.data.size() >= sizeof(void*) &&
            load<void*>(event.data.data()) == argument;
   });
+  update_wait_fd();
   return 0;
+}
+
+void EventQueue::update_wait_fd() {
+  if (wait_.fd() != nullptr) wait_.fd()->set_ready(!events_.empty());
+}
+
+int EventQueue::try_wait() {
+  if (wait_.fd() == nullptr) refuse(FI_EINVAL, "fi_trywait: the EQ was not opened with FI_WAIT_FD");
+  const bool is_joining = [&] {
+    const std::scoped_lock lock(endpoints_mutex_);
+    return std::ranges::any_of(endpoints_, &Endpoint::is_joining);
+  }();
+  const std::scoped_lock lock(events_mutex_);
+  if (!events_.empty()) return -FI_EAGAIN;
+  return wait_.fd()->settle(is_joining ? Rest::light : Rest::deep);
 }
 
 void EventQueue::add(Endpoint& endpoint) {
@@ -108,6 +120,7 @@ ssize_t EventQueue::take(std::uint32_t* event, void* buffer, std::size_t size,
   if (event != nullptr) *event = next.type;
   copy_bytes(buffer, Bytes(next.data).first(length));
   if ((flags & FI_PEEK) == 0) events_.pop_front();
+  update_wait_fd();
   return static_cast<ssize_t>(length);
 }
 
@@ -122,6 +135,7 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t flags) {
   const bool has_size = fabric_->api_version >= abi::kErrDataSizeSince;
   error_text_.hand_over(*next.error, entry->err_data, has_size ? &entry->err_data_size : nullptr);
   if ((flags & FI_PEEK) == 0) events_.pop_front();
+  update_wait_fd();
   return sizeof *entry;
 }
 
@@ -136,6 +150,7 @@ ssize_t EventQueue::write(std::uint32_t event, const void* buffer, std::size_t s
   }
   const std::scoped_lock lock(events_mutex_);
   events_.push_back(std::move(entry));
+  update_wait_fd();
   return static_cast<ssize_t>(size);
 }
 

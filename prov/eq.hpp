@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "prov/fabric.hpp"
+#include "prov/wait_fd.hpp"
 #include "prov/waiting.hpp"
 
 namespace sharp::prov {
@@ -33,6 +34,7 @@ class EventQueue : public fid_eq, public Shared {
                         std::uint64_t flags);
   ssize_t read_error(fi_eq_err_entry* entry, std::uint64_t flags);
   ssize_t write(std::uint32_t event, const void* buffer, std::size_t size, std::uint64_t flags);
+  int try_wait();
 
   void add(Endpoint& endpoint);
   void remove(Endpoint& endpoint);
@@ -45,6 +47,7 @@ class EventQueue : public fid_eq, public Shared {
   };
 
   Polled progress();
+  void update_wait_fd();
   ssize_t take(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags);
 
   Use<Fabric> fabric_;
@@ -56,6 +59,7 @@ class EventQueue : public fid_eq, public Shared {
 
   std::mutex events_mutex_;  // No other lock is taken under it.
   std::deque<Event> events_;
+  WaitObject wait_;
   ErrorText error_text_;
 };
 

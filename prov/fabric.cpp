@@ -1,5 +1,9 @@
 #include "prov/fabric.hpp"
 
+#include <span>
+
+#include "prov/cntr.hpp"
+#include "prov/cq.hpp"
 #include "prov/domain.hpp"
 #include "prov/entry.hpp"
 #include "prov/eq.hpp"
@@ -19,7 +23,7 @@ Fabric::Fabric(void* context) : fid_fabric{} {
     t.eq_open = Method<&Fabric::open_eq>::call;
     t.passive_ep = unsupported;
     t.wait_open = unsupported;
-    t.trywait = unsupported;
+    t.trywait = Function<try_wait>::call;
     return t;
   }();
   fid = {FI_CLASS_FABRIC, context, fid_ops()};
@@ -51,6 +55,24 @@ int Fabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
   require_argument(attr, "fi_eq_open", "attr");
   require_argument(eq, "fi_eq_open", "eq");
   *eq = new EventQueue(*this, *attr, context);
+  return 0;
+}
+
+int Fabric::try_wait(fid_fabric* /*fabric*/, ::fid** objects, int count) {
+  if (count > 0) require_argument(objects, "fi_trywait", "fids");
+  for (::fid* object : std::span(objects, static_cast<std::size_t>(std::max(count, 0)))) {
+    int result = 0;
+    if (is_a<CompletionQueue>(object)) {
+      result = object_of<CompletionQueue>(object).try_wait();
+    } else if (is_a<Counter>(object)) {
+      result = object_of<Counter>(object).try_wait();
+    } else if (is_a<EventQueue>(object)) {
+      result = object_of<EventQueue>(object).try_wait();
+    } else {
+      refuse(FI_EINVAL, "fi_trywait: it takes CQs, counters and EQs of this provider");
+    }
+    if (result != 0) return result;
+  }
   return 0;
 }
 

@@ -17,6 +17,7 @@ class Fabric : public fid_fabric, public Shared {
   int close();
   int open_domain(fi_info* info, fid_domain** domain, void* context);
   int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
+  static int try_wait(fid_fabric* fabric, ::fid** objects, int count);
 
  private:
   explicit Fabric(void* context);

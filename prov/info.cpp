@@ -75,20 +75,21 @@ std::uint64_t place_of(const fi_info& entry) {
 
 std::optional<InnerMatch> search(const Settings& settings, const Location& where,
                                  const fi_info& hints) {
-  const InfoPtr inner_hints = make_inner_hints(hints);
   std::vector<std::string> names = default_providers(hints);
   if (!settings.peer_provider.empty()) names = {settings.peer_provider};
 
   for (const std::string& name : names) {
     const InnerProvider provider(name);
-    std::vector<InfoPtr> entries = provider.query(where, *inner_hints);
-    std::set<std::uint64_t> places;
-    std::erase_if(entries, [&](const InfoPtr& entry) {
-      const bool usable = suits_collectives(*entry, hints) && has_names(*entry, hints) &&
-                          (settings.iface.empty() || is_on_interface(*entry, settings.iface));
-      return !usable || !places.insert(place_of(*entry)).second;
-    });
-    if (!entries.empty()) return InnerMatch{provider, std::move(entries)};
+    for (const std::uint64_t caps : capability_choices(hints)) {
+      std::vector<InfoPtr> entries = provider.query(where, *make_inner_hints(hints, caps));
+      std::set<std::uint64_t> places;
+      std::erase_if(entries, [&](const InfoPtr& entry) {
+        const bool usable = suits_collectives(*entry, hints) && has_names(*entry, hints) &&
+                            (settings.iface.empty() || is_on_interface(*entry, settings.iface));
+        return !usable || !places.insert(place_of(*entry)).second;
+      });
+      if (!entries.empty()) return InnerMatch{provider, std::move(entries), caps};
+    }
   }
   return std::nullopt;
 }
@@ -141,7 +142,7 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
 
   const InfoPtr wanted = duplicate(hints);
   InnerMatch match = find_inner(current_settings(), where, *wanted);
-  for (const InfoPtr& entry : match.entries) present(*entry, *wanted, version);
+  for (const InfoPtr& entry : match.entries) present(*entry, *wanted, match.caps, version);
   *info = publish(std::move(match.entries));
   return 0;
 }

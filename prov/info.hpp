@@ -17,6 +17,7 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
 struct InnerMatch {
   InnerProvider provider;
   std::vector<InfoPtr> entries;  // Never empty.
+  std::uint64_t caps;            // Those that sharp offers on them.
 };
 
 // The inner entries behind those that sharp lists for `hints`. Opening a domain or an endpoint

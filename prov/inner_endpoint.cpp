@@ -21,18 +21,13 @@ std::uint64_t selectivity(const Side& side) {
 }  // namespace
 
 InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watches)
-    : provider_(domain.settings().peer_provider), watches_(&watches) {
+    : domain_(&domain), provider_(domain.settings().peer_provider), watches_(&watches) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   peer_tag_bit_ = reserved_tag_bit(inner_info);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
-  fi_cq_attr cq_attr{};
-  cq_attr.format = FI_CQ_FORMAT_TAGGED;
-  cq_attr.size = 4096;
   const InnerProvider::Scope scope(provider_);
-  cq_ = open_inner<fid_cq>(
-      "fi_cq_open", [&](auto out) { return fi_cq_open(&domain.inner(), &cq_attr, out, nullptr); });
   endpoint_ = open_inner<fid_ep>("fi_endpoint", [&](auto out) {
     return fi_endpoint(&domain.inner(), &inner_info, out, nullptr);
   });
@@ -42,8 +37,32 @@ void InnerEndpoint::bind(fid_cntr& counter, std::uint64_t flags) {
   check_inner(fi_ep_bind(get(), &counter.fid, flags), "fi_ep_bind");
 }
 
-void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive) {
+// A wait object slows most providers down, so it is asked for only if it will be used.
+void InnerEndpoint::open_cq(bool will_be_slept_on) {
+  fi_cq_attr attr{};
+  attr.format = FI_CQ_FORMAT_TAGGED;
+  attr.size = 4096;
+  attr.wait_obj = FI_WAIT_FD;
+  if (fid_cq* cq = nullptr;
+      will_be_slept_on && fi_cq_open(&domain_->inner(), &attr, &cq, nullptr) == 0) {
+    cq_.reset(cq);
+    if (fi_control(&cq->fid, FI_GETWAIT, &wait_fd_) != 0) wait_fd_ = -1;
+    return;
+  }
+  attr.wait_obj = FI_WAIT_NONE;
+  cq_ = open_inner<fid_cq>(
+      "fi_cq_open", [&](auto out) { return fi_cq_open(&domain_->inner(), &attr, out, nullptr); });
+}
+
+bool InnerEndpoint::try_wait() {
+  fid* queue = &cq_->fid;
+  return wait_fd_ < 0 || fi_trywait(&domain_->inner_fabric(), &queue, 1) != -FI_EAGAIN;
+}
+
+void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive,
+                           bool will_be_slept_on) {
   const InnerProvider::Scope scope(provider_);
+  if (!cq_) open_cq(will_be_slept_on);
   check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");

@@ -30,12 +30,16 @@ class InnerEndpoint : Pinned {
   // For RMA and atomics.
   void bind(fid_cntr& counter, std::uint64_t flags);
   // The sides say which completions the application wants.
-  void enable(fid_av& av, const Side& transmit, const Side& receive);
+  void enable(fid_av& av, const Side& transmit, const Side& receive, bool will_be_slept_on);
   // Drops all transfers. The peer's later ones are refused.
   void close() { endpoint_.reset(); }
 
   fid_ep* get() const { return endpoint_.get(); }
   const InnerProvider& provider() const { return provider_; }
+  // Negative unless it will be slept on, and the inner provider has one.
+  int wait_fd() const { return wait_fd_; }
+  // Whether all that has happened has been read, and the descriptor will show what happens next.
+  bool try_wait();
   std::uint64_t peer_tag_bit() const { return peer_tag_bit_; }
 
   // A tagged transfer flagged FI_PEER_TRANSFER.
@@ -46,9 +50,12 @@ class InnerEndpoint : Pinned {
   bool poll(const Outlets& outlets);
 
  private:
+  void open_cq(bool will_be_slept_on);
   void forward_error(const Outlets& outlets);
 
+  Domain* domain_;
   InnerProvider provider_;
+  int wait_fd_ = -1;
   std::uint64_t peer_tag_bit_ = 0;
   bool has_sources_ = false;
   Watches* watches_;

@@ -21,10 +21,19 @@ prov_objects = static_library(
   'mr.cpp',
   'multicast.cpp',
   'names.cpp',
+  'offload/introductions.cpp',
+  'offload/objects.cpp',
+  'offload/own_endpoint.cpp',
+  'offload/peer_endpoint.cpp',
+  'offload/rxm.cpp',
+  'offload/rxm_endpoint.cpp',
   'point_to_point.cpp',
+  'progress_thread.cpp',
   'provider.cpp',
   'requests.cpp',
   'transfer_tables.cpp',
+  'wait_fd.cpp',
+  'watcher.cpp',
   cpp_args: strict_warnings,
   include_directories: prov_includes,
   dependencies: core_dep,
@@ -37,12 +46,26 @@ prov_dep = declare_dependency(
   dependencies: core_dep,
 )
 
+exports = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
+
 provider = shared_library(
   'sharp-fi',
   link_whole: prov_objects,
   dependencies: core_dep,
   # It is never unloaded, since UCX's memory hooks may point into it.
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_args: exports + ['-Wl,-z,nodelete'],
+  link_depends: 'exports.map',
+  install: true,
+  install_dir: provider_dir,
+)
+
+offload_provider = shared_library(
+  'off_sharp-fi',
+  'offload/shim.cpp',
+  cpp_args: strict_warnings,
+  include_directories: prov_includes,
+  dependencies: [libfabric.partial_dependency(compile_args: true, includes: true), dependency('dl')],
+  link_args: exports,
   link_depends: 'exports.map',
   install: true,
   install_dir: provider_dir,

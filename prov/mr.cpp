@@ -57,10 +57,9 @@ fi_ops_mr* MemoryRegion::domain_ops() {
 
 // fi_mr(3) has the key ignored unless remote access is asked for.
 MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t flags)
-    : fid_mr{},
-      domain_(domain),
-      holds_key_((attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) {
-  if (flags != 0) refuse(FI_EBADFLAGS, "fi_mr_reg: flags {:#x} are not supported", flags);
+    : fid_mr{}, domain_(domain) {
+  if ((flags & ~FI_RMA_EVENT) != 0)
+    refuse(FI_EBADFLAGS, "fi_mr_reg: flags {:#x} are not supported", flags);
   if (attr.mr_iov == nullptr || attr.iov_count == 0 || attr.iov_count > kMaxRegionIovs) {
     refuse(FI_EINVAL, "fi_mr_reg: a region takes 1 to {} buffers", kMaxRegionIovs);
   }
@@ -69,23 +68,54 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
     promises_.emplace_back(domain.stable_memory(),
                            Bytes(static_cast<const std::byte*>(buffer.iov_base), buffer.iov_len));
   }
-  if (holds_key_ && !domain.keys().insert(attr.requested_key).second) {
-    refuse(FI_ENOKEY, "fi_mr_reg: key {:#x} is in use", attr.requested_key);
-  }
 
-  static constinit fi_ops table = closable<MemoryRegion>();
+  static constinit fi_ops table = [] {
+    fi_ops t = controllable<MemoryRegion>();
+    t.bind = Method<&MemoryRegion::bind>::call;
+    return t;
+  }();
   fid = {FI_CLASS_MR, attr.context, &table};
   mem_desc = this;
   key = attr.requested_key;
 
-  Tracer& tracer = domain.tracer();
-  if (!tracer.is_on()) return;
+  const bool is_remote = (attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
+  if (is_remote && domain.allows_remote_access()) {
+    inner_ = open_inner<fid_mr>("fi_mr_reg", [&](auto out) {
+      return fi_mr_regv(&domain.inner(), attr.mr_iov, attr.iov_count, attr.access & ~FI_COLLECTIVE,
+                        attr.offset, key, flags, out, attr.context);
+    });
+    key = fi_mr_key(inner_.get());
+  } else if (is_remote) {
+    if (!domain.keys().insert(key).second) refuse(FI_ENOKEY, "fi_mr_reg: key {:#x} is in use", key);
+    holds_key_ = true;
+  }
+  if (domain.tracer().is_on()) record(attr, is_remote);
+}
+
+void MemoryRegion::record(const fi_mr_attr& attr, bool is_remote) {
+  Tracer& tracer = domain_->tracer();
   for (const iovec& buffer : std::span(attr.mr_iov, attr.iov_count)) {
     records_.push_back(tracer.begin(SHARP_TRACE_REGISTRATION, tracer.now(), [&](Record& record) {
       record.as.registration = {reinterpret_cast<std::uintptr_t>(buffer.iov_base), buffer.iov_len,
-                                key, SHARP_LANE_PEER, code(holds_key_)};
+                                key, SHARP_LANE_PEER, code(is_remote)};
     }));
   }
+}
+
+int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
+  if (object != nullptr && object->fclass == FI_CLASS_EP)
+    return 0;  // It serves all endpoints as it is.
+  if (!is_a<Counter>(object) || !inner_)
+    refuse(FI_EINVAL, "fi_mr_bind: it takes a counter, and a region with remote access");
+  Counter& counter = object_of<Counter>(object);
+  check_inner(fi_mr_bind(inner_.get(), &counter.inner().fid, flags), "fi_mr_bind");
+  counters_.emplace_back(counter);
+  return 0;
+}
+
+int MemoryRegion::control(int command, void* argument) {
+  if (inner_) return fi_control(&inner_->fid, command, argument);
+  return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
 int MemoryRegion::close() {

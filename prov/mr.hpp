@@ -6,12 +6,13 @@
 #include <list>
 #include <vector>
 
+#include "prov/cntr.hpp"
 #include "prov/domain.hpp"
 
 namespace sharp::prov {
 
 // A promise that some memory stays mapped, which lets the verbs lane register it on first use and
-// keep it so. Nothing offers the application remote access, so the inner provider is not told.
+// keep it so. The inner provider is told only of memory that others may access.
 class MemoryRegion : public fid_mr, Pinned {
  public:
   using Handle = fid_mr;
@@ -23,12 +24,18 @@ class MemoryRegion : public fid_mr, Pinned {
 
   DomainLock& mutex() const { return *domain_->lock(); }
   int close();
+  int bind(::fid* object, std::uint64_t flags);
+  int control(int command, void* argument);
 
  private:
+  void record(const fi_mr_attr& attr, bool is_remote);
+
   Use<Domain> domain_;
-  bool holds_key_;
+  bool holds_key_ = false;  // In the domain's own list, for want of an inner region.
   std::list<StableMemory::Promise> promises_;
   std::vector<Span> records_;
+  std::list<Use<Counter>> counters_;
+  Owned<fid_mr> inner_;
 };
 
 }  // namespace sharp::prov

@@ -30,7 +30,7 @@ struct Multicast : fid_mc, Pinned {
 
   CollectiveEndpoint* endpoint;  // Null once that has closed.
   std::shared_ptr<DomainLock> lock;
-  Group* group = nullptr;
+  Group* group = nullptr;  // Until the join has started.
   State state = State::joining;
   std::vector<std::pair<fi_addr_t, Rank>> ranks;  // Sorted.
 };

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 
@@ -81,8 +82,13 @@ class DomainLock {
   explicit DomainLock(bool needed) : needed_(needed) {}
 
   void lock() {
-    if (needed_) mutex_.lock();
+    if (!needed_ || mutex_.try_lock()) return;
+    ++waiters_;
+    mutex_.lock();
+    --waiters_;
   }
+  // A thread that takes it in a loop must stand back, or the others would never get it.
+  bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
   bool try_lock() { return !needed_ || mutex_.try_lock(); }
   void unlock() {
     if (needed_) mutex_.unlock();
@@ -90,6 +96,7 @@ class DomainLock {
 
  private:
   bool needed_;
+  std::atomic<std::uint32_t> waiters_ = 0;
   std::recursive_mutex mutex_;
 };
 

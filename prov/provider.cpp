@@ -11,6 +11,8 @@
 #include "prov/entry.hpp"
 #include "prov/fabric.hpp"
 #include "prov/info.hpp"
+#include "prov/offload/objects.hpp"
+#include "prov/providers.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -41,19 +43,30 @@ void define_parameters() {
   }
 }
 
+Providers& providers() {
+  // The version is that of the library in use, not of the headers, or newer callers would pass us
+  // over.
+  static Providers both{{kVersion,
+                         fi_version(),
+                         {},
+                         kProviderName,
+                         Function<get_info>::call,
+                         Function<Fabric::open>::call,
+                         nullptr},
+                        {kVersion,
+                         fi_version(),
+                         {},
+                         offload::kName,
+                         Function<offload::get_info>::call,
+                         Function<offload::open_fabric>::call,
+                         nullptr}};
+  return both;
+}
+
 }  // namespace
 
 fi_provider& provider() {
-  static fi_provider instance{
-      .version = FI_VERSION(SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR),
-      // That of the library in use, not of the headers, or newer callers would pass us over.
-      .fi_version = fi_version(),
-      .context = {},
-      .name = kProviderName,
-      .getinfo = Function<get_info>::call,
-      .fabric = Function<Fabric::open>::call,
-      .cleanup = nullptr};
-  return instance;
+  return providers();
 }
 
 Platform& platform() {
@@ -82,10 +95,7 @@ Settings current_settings() {
 // fi_getinfo must not be called from here: libfabric holds its lock.
 extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   using namespace sharp::prov;
-  return guarded([] {
-           define_parameters();
-           return 0;
-         }) == 0
-             ? &provider()
-             : nullptr;
+  // off_sharp's library calls this too.
+  static const int result = guarded([] { return define_parameters(), 0; });
+  return result == 0 ? &provider() : nullptr;
 }

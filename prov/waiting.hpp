@@ -1,23 +1,11 @@
 #pragma once
 
-#include <rdma/fi_eq.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include "prov/errors.hpp"
-
-// What the blocking reads of the EQ and the CQ share.
+// What the blocking reads of the EQ, the CQ and the counter share.
 namespace sharp::prov {
-
-inline void check_wait_object(fi_wait_obj wait, const char* call) {
-  if (wait != FI_WAIT_NONE && wait != FI_WAIT_UNSPEC && wait != FI_WAIT_YIELD) {
-    throw Declined(FI_ENOSYS,
-                   "{}: the wait object must be FI_WAIT_NONE, FI_WAIT_UNSPEC or FI_WAIT_YIELD",
-                   call);
-  }
-}
 
 // Paces a blocking read, which has to poll, since polling is what makes progress. Once nothing has
 // moved for a while it naps, for a small share of that time, so a long wait leaves the core free.
@@ -53,9 +41,11 @@ class Wait {
 struct Polled {
   bool moved = false;
   bool should_yield = false;  // Once the locks are released.
+  bool is_waiting = false;    // For other members.
 
   void add(Polled other) {
     moved |= other.moved;
+    is_waiting |= other.is_waiting;
     should_yield = (should_yield || other.should_yield) && !moved;
   }
 };

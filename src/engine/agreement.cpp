@@ -65,7 +65,8 @@ Card make_card(const Services& services, GroupId group) {
         .add(rule.max_bytes)
         .add(rule.algorithm->name);
   }
-  card.algo_setting = rules.add(services.settings->reproducible ? 1U : 0U).value();
+  card.algo_setting = rules.value();
+  card.reproducible = services.settings->reproducible ? 1 : 0;
 
   services.board.lanes->for_each(
       [&](const Lane& lane) { card.lane_addresses[index(lane.kind())] = lane.address(); });
@@ -75,7 +76,8 @@ Card make_card(const Services& services, GroupId group) {
 void check_cards(std::span<const Card> cards) {
   require_same(cards, &Card::wire_version, "the release of sharp");
   require_same(cards, &Card::lanes_setting, "FI_SHARP_LANES");
-  require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO or FI_SHARP_REPRODUCIBLE");
+  require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO");
+  require_same(cards, &Card::reproducible, "FI_SHARP_REPRODUCIBLE");
   require_same(cards, &Card::verbs_threshold, "FI_SHARP_VERBS_THRESHOLD");
 }
 

@@ -23,6 +23,7 @@ struct Card {
   // Digests of the settings that shape plans.
   std::uint64_t lanes_setting = 0;
   std::uint64_t algo_setting = 0;
+  std::uint64_t reproducible = 0;
   std::uint64_t verbs_threshold = 0;
   std::array<std::uint64_t, kLaneKinds> lane_addresses{};  // Zero for a lane that is off.
 };

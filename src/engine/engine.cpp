@@ -115,7 +115,7 @@ Activity Engine::progress(bool overdue) {
   tracer().lapse();
   moved |= advance_groups();
   if (moved) return Activity::moved;
-  return active_.empty() && !is_joining() ? Activity::none : Activity::waiting;
+  return has_work() ? Activity::waiting : Activity::none;
 }
 
 [[gnu::noinline]] void Engine::deliver(Message& message) {

@@ -57,6 +57,7 @@ class Engine final : MessageSink {
     return active_.empty() || active_on_setup_lane_ > 0 || is_joining();
   }
   bool is_joining() const { return awaited_joins_ > 0; }
+  bool has_work() const { return !active_.empty() || is_joining(); }
 
   Tracer& tracer() const { return *services_.board.tracer; }
   const Lanes& lanes() const { return lanes_; }

@@ -67,6 +67,22 @@ bool parse_ports(std::string_view value, Settings& into) {
   return true;
 }
 
+bool parse_cores(std::string_view value, Settings& into) {
+  constexpr std::uint16_t kLastCore = 1023;
+  for (const std::string& item : split(value, ',')) {
+    if (item.empty()) continue;
+    const std::vector<std::string> ends = split(item, '-');
+    std::uint16_t first = 0;
+    std::uint16_t last = 0;
+    if (ends.size() > 2 || !parse_number<std::uint16_t>(ends.front(), 0, kLastCore, first) ||
+        !parse_number(ends.back(), first, kLastCore, last)) {
+      return false;
+    }
+    while (first <= last) into.progress_cores.push_back(first++);
+  }
+  return true;
+}
+
 bool parse_range(std::string_view text, AlgorithmRule& rule) {
   const std::vector<std::string> ends = split(text, '-');
   if (ends.size() > 2 || text.empty()) return false;
@@ -143,6 +159,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](std::string_view value, Settings& into) {
        return parse_boolean(value, into.reproducible);
      }},
+    {"progress_cores",
+     "Cores for the thread of FI_PROGRESS_AUTO (default: those of the thread that opens the "
+     "domain)",
+     []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7"; }, parse_cores},
     {"trace", "Folder, made if missing, that receives one trace file per process (default: none)",
      []() -> std::string { return "a path"; },
      [](std::string_view value, Settings& into) {

@@ -38,6 +38,7 @@ struct Settings {
   std::optional<Duration> timeout;
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
+  std::vector<std::uint16_t> progress_cores;
   TraceOptions trace;
   verbs::Options verbs;
   // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in

@@ -25,23 +25,36 @@ bool runs_on_shm(const ClientOptions& options) {
   return options.provider == "sharp" && inner != nullptr && ::strcasecmp(inner, "shm") == 0;
 }
 
-Open<fi_info> find_provider(const ClientOptions& options) {
+int get_info(const ClientOptions& options, fi_info** info) {
   const Open<fi_info> hints(fi_allocinfo());
   hints->caps = options.caps;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = options.threading;
-  hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+  hints->domain_attr->data_progress = options.progress;
+  hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  if (!options.fabric.empty()) hints->fabric_attr->name = ::strdup(options.fabric.c_str());
+  if (!options.domain.empty()) hints->domain_attr->name = ::strdup(options.domain.c_str());
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
   const char* node = options.node.empty() || runs_on_shm(options) ? nullptr : options.node.c_str();
-  return open<fi_info>(fmt::format("fi_getinfo for collectives on \"{}\"", options.provider),
-                       [&](auto out) {
-                         return fi_getinfo(FI_VERSION(1, 17), node, nullptr,
-                                           node != nullptr ? FI_SOURCE : 0, hints.get(), out);
-                       });
+  return fi_getinfo(FI_VERSION(1, 17), node, nullptr, node != nullptr ? FI_SOURCE : 0, hints.get(),
+                    info);
+}
+
+Open<fi_info> find_provider(const ClientOptions& options) {
+  const char* purpose = (options.caps & FI_COLLECTIVE) != 0 ? "collectives" : "messages";
+  return open<fi_info>(fmt::format("fi_getinfo for {} on \"{}\"", purpose, options.provider),
+                       [&](auto out) { return get_info(options, out); });
 }
 
 }  // namespace
+
+bool is_offered(const ClientOptions& options) {
+  fi_info* info = nullptr;
+  const int result = get_info(options, &info);
+  fi_freeinfo(info);
+  return result == 0;
+}
 
 ssize_t check(ssize_t result, std::string_view call) {
   if (result < 0) {
@@ -56,6 +69,7 @@ Client::Client(const ClientOptions& options) : info(find_provider(options)) {
   av_attr.type = FI_AV_TABLE;
   fi_cq_attr cq_attr{};
   cq_attr.format = options.cq_format;
+  cq_attr.wait_obj = options.wait;
 
   fabric = open<fid_fabric>("fi_fabric",
                             [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
@@ -73,6 +87,7 @@ Client::Client(const ClientOptions& options) : info(find_provider(options)) {
   if (options.bind_eq) check(fi_ep_bind(ep.get(), &eq->fid, 0), "fi_ep_bind");
   check(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
   check(fi_ep_bind(ep.get(), &cq->fid, options.cq_bind_flags), "fi_ep_bind");
+  if (options.before_enable) options.before_enable(*this);
   check(fi_enable(ep.get()), "fi_enable");
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -28,6 +29,8 @@ using Open = std::unique_ptr<Handle, Closer>;
 
 using Name = std::vector<std::byte>;
 
+struct Client;
+
 struct ClientOptions {
   std::string provider = "sharp";
   std::string node{};  // The local address. Empty leaves it to the provider.
@@ -36,7 +39,14 @@ struct ClientOptions {
   fi_cq_format cq_format = FI_CQ_FORMAT_CONTEXT;
   std::uint64_t cq_bind_flags = FI_TRANSMIT | FI_RECV;
   bool bind_eq = true;
+  fi_progress progress = FI_PROGRESS_MANUAL;
+  fi_wait_obj wait = FI_WAIT_NONE;  // Of the CQ.
+  std::string fabric{};
+  std::string domain{};
+  std::function<void(Client&)> before_enable{};
 };
+
+bool is_offered(const ClientOptions& options);
 
 // An enabled endpoint with one AV, CQ and EQ. The members close in reverse order.
 struct Client {
@@ -55,6 +65,7 @@ struct Client {
   Open<fid_domain> domain;
   Open<fid_av> av;
   Open<fid_cq> cq;
+  std::vector<Open<fid_cntr>> counters;  // For before_enable to add to.
   Open<fid_ep> ep;
 };
 

@@ -5,6 +5,8 @@ client_dep = declare_dependency(
     'sharp-client',
     'client.cpp',
     'exercise.cpp',
+    'rendezvous.cpp',
+    'socket.cpp',
     cpp_args: strict_warnings,
     include_directories: client_includes,
     dependencies: [libfabric, fmt],
@@ -34,9 +36,7 @@ bench = executable(
   'bench/main.cpp',
   'bench/measurement.cpp',
   'bench/options.cpp',
-  'bench/rendezvous.cpp',
   'bench/report.cpp',
-  'bench/socket.cpp',
   'bench/workload.cpp',
   'find_provider.cpp',
   cpp_args: strict_warnings + [

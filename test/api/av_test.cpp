@@ -88,7 +88,7 @@ TEST_CASE_METHOD(Sets, "bad set operations are refused, and change nothing", "[a
   check_refusal(FI_EINVAL, "start_addr <= end_addr", open(range(3, 1, 1)));
   check_refusal(FI_EINVAL, "FI_ADDR_NOTAVAIL for both", open(range(0, FI_ADDR_NOTAVAIL, 1)));
   check_refusal(FI_EINVAL, "count is 2", open(range(0, 3, 1, 2)));
-  check_refusal(FI_EOPNOTSUPP, "flags", open(range(0, 3, 1, 0, FI_GATHER_SET)));
+  check_refusal(FI_EOPNOTSUPP, "flags", open(range(0, 3, 1, 0, FI_INJECT)));
 
   const Set set = of({1, 0});
   check_refusal(FI_EINVAL, "already", [&] { return fi_av_set_insert(set.get(), 1); });

@@ -56,7 +56,7 @@ TEST_CASE_METHOD(Pair, "bad arguments of a collective are refused", "[bad input]
   }
   check_refusal(FI_EBADFLAGS, "flags",
                 [&] { return allreduce(a.data(), b.data(), 1, FI_INT32, FI_SUM, FI_INJECT); });
-  check_refusal(FI_EBADFLAGS, "fi_barrier2",
+  check_refusal(FI_EBADFLAGS, "fi_barrier",
                 [&] { return fi_barrier2(ep, team[0].address, FI_PEEK, &call); });
   CHECK(is_usable());
 }

@@ -164,7 +164,7 @@ TEST_CASE("buffers that overlap wrongly, or are missing, are refused", "[collect
     return fi_gather(ep, data.data(), 1, nullptr, nullptr, nullptr, group, self, FI_UINT32, 0,
                      nullptr);
   });
-  check_refusal(FI_EOPNOTSUPP, "fi_reduce: bxor has no meaning", [&] {
+  check_refusal(FI_EOPNOTSUPP, "fi_reduce: FI_BXOR has no meaning", [&] {
     return fi_reduce(ep, data.data(), 1, nullptr, &data[8], nullptr, group, self, FI_FLOAT, FI_BXOR,
                      0, nullptr);
   });

@@ -1,10 +1,12 @@
 #include "contender.hpp"
 
 #include <fmt/format.h>
+#include <rdma/fi_tagged.h>
 
 #include <array>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 namespace sharp::bench {
@@ -13,13 +15,27 @@ using tools::check;
 
 constexpr std::array kLanes{"self", "shm", "verbs", "ucx", "peer"};
 
+namespace {
+
+// sharp is timed with its collectives in place, as in a program that uses both.
+std::uint64_t caps_for(const std::string& provider, const Options& options) {
+  if (options.is_ping_pong()) return provider == "sharp" ? FI_TAGGED | FI_COLLECTIVE : FI_TAGGED;
+  return provider == "sharp" ? FI_COLLECTIVE : FI_MSG | FI_COLLECTIVE;
+}
+
+}  // namespace
+
 Contender::Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous)
     : provider_(provider),
+      rank_(options.rank),
       timeout_(options.timeout),
       client_({.provider = provider,
                .node = rendezvous.loopback_address(),
-               .caps = provider == "sharp" ? FI_COLLECTIVE : FI_MSG | FI_COLLECTIVE}) {
+               .caps = caps_for(provider, options),
+               .progress = options.overlaps && provider == "sharp" ? FI_PROGRESS_AUTO
+                                                                   : FI_PROGRESS_MANUAL}) {
   for (const tools::Name& name : rendezvous.share(client_.name())) client_.insert(name);
+  if (options.is_ping_pong()) return;
   // A range, because the built-in collectives of 1.17 cannot start from an empty set.
   fi_av_set_attr everybody{};
   everybody.end_addr = options.ranks - 1;
@@ -67,13 +83,15 @@ void Contender::join() {
 }
 
 template <class Call>
-void Contender::run(const char* name, Call call) {
+void Contender::post(const char* name, Call call) {
   poll_until(name, [&] {
     const ssize_t result = call();
     if (result == -FI_EAGAIN) make_progress();
     return result != -FI_EAGAIN && check(result, name) == 0;
   });
+}
 
+void Contender::await(const char* name) {
   fid_cq* cq = client_.cq.get();
   poll_until(name, [&] {
     fi_cq_entry entry;
@@ -89,16 +107,41 @@ void Contender::run(const char* name, Call call) {
 }
 
 void Contender::barrier() {
-  run("fi_barrier", [&] { return fi_barrier(client_.ep.get(), address_, &context_); });
+  post("fi_barrier", [&] { return fi_barrier(client_.ep.get(), address_, &context_); });
+  await("fi_barrier");
 }
 
 void Contender::allreduce(const Workload& workload, std::span<const std::byte> input,
-                          std::span<std::byte> result) {
+                          std::span<std::byte> result, Clock::duration pause) {
   const std::size_t count = workload.elements(input.size());
-  run("fi_allreduce", [&] {
+  post("fi_allreduce", [&] {
     return fi_allreduce(client_.ep.get(), input.data(), count, descriptor_, result.data(),
                         descriptor_, address_, workload.datatype(), workload.op(), 0, &context_);
   });
+  if (pause > Clock::duration::zero()) {
+    const Clock::time_point start = Clock::now();
+    std::this_thread::sleep_for(pause);
+    slept_ = Clock::now() - start;
+  }
+  await("fi_allreduce");
+}
+
+void Contender::exercise(tools::Exercise& exercise) {
+  post("the collective", [&] { return exercise.post(client_.ep.get(), address_, 0, &context_); });
+  await("the collective");
+}
+
+void Contender::round_trip(std::span<const std::byte> input, std::span<std::byte> result) {
+  fid_ep* ep = client_.ep.get();
+  post("fi_trecv", [&] {
+    return fi_trecv(ep, result.data(), result.size(), nullptr, FI_ADDR_UNSPEC, 1, 0,
+                    &receive_context_);
+  });
+  if (rank_ == 1) await("fi_trecv");
+  post("fi_tsend",
+       [&] { return fi_tsend(ep, input.data(), input.size(), nullptr, 1 - rank_, 1, &context_); });
+  await("fi_tsend");
+  if (rank_ == 0) await("fi_trecv");
 }
 
 void Contender::make_progress() const {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "client.hpp"
+#include "exercise.hpp"
 #include "options.hpp"
 #include "rendezvous.hpp"
 #include "workload.hpp"
@@ -26,8 +27,15 @@ class Contender {
   Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous);
 
   void barrier();
+  // It sleeps for `pause` between posting and polling.
   void allreduce(const Workload& workload, std::span<const std::byte> input,
-                 std::span<std::byte> result);
+                 std::span<std::byte> result, Clock::duration pause = {});
+  // How long the last pause really took.
+  Clock::duration slept() const { return slept_; }
+  // With rank 0 for a root.
+  void exercise(tools::Exercise& exercise);
+  // One tagged message from rank 0 to rank 1, and one back.
+  void round_trip(std::span<const std::byte> input, std::span<std::byte> result);
   void make_progress() const;
 
   // For sharp only.
@@ -39,13 +47,15 @@ class Contender {
 
  private:
   template <class Call>
-  void run(const char* name, Call call);
+  void post(const char* name, Call call);
+  void await(const char* name);
   template <class Poll>
   void poll_until(const char* name, Poll poll) const;
   void join();
   sharp_traffic traffic(const char* lane) const;
 
   std::string provider_;
+  std::size_t rank_;
   std::chrono::duration<double> timeout_;
   tools::Client client_;
   tools::Open<fid_mr> region_;
@@ -53,7 +63,9 @@ class Contender {
   tools::Open<fid_av_set> set_;
   tools::Open<fid_mc> group_;
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
+  Clock::duration slept_{};
   fi_context2 context_{};
+  fi_context2 receive_context_{};
 };
 
 }  // namespace sharp::bench

@@ -14,7 +14,7 @@ namespace sharp::bench {
 namespace {
 
 void benchmark(const Options& options, const Socket& listener) {
-  Rendezvous rendezvous(options, listener);
+  Rendezvous rendezvous(options.meeting(), listener);
   Measurement measurement(options, rendezvous);
   const bool prints_table = options.rank == 0 && !options.json;
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <numeric>
 #include <stdexcept>
+#include <thread>
 
 namespace sharp::bench {
 namespace {
@@ -19,6 +21,15 @@ constexpr std::size_t kPage = 4096;
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// What the busiest rank must send or receive at the least, in units of the size: as in NCCL's
+// tests.
+double bus_factor(const Options& options, double ranks) {
+  if (options.is_ping_pong() || options.operation() == FI_BROADCAST ||
+      options.operation() == FI_REDUCE)
+    return 1;
+  return options.operation() == FI_ALLREDUCE ? 2 * (ranks - 1) / ranks : ranks - 1;
 }
 
 }  // namespace
@@ -74,12 +85,11 @@ Row Measurement::measure(std::size_t bytes) {
   row.bytes = bytes;
   row.calls = our_calls * options_->batches;
   row.latency_us = median(our_times);
-  // What each rank must send at the least, over the time: NCCL's definition.
   const auto ranks = static_cast<double>(options_->ranks);
-  row.bus_gb_per_s = 2 * (ranks - 1) / ranks * static_cast<double>(bytes) / row.latency_us / 1e3;
-  row.algorithm =
-      ours_.algorithm(options_->collective == "barrier" ? FI_BARRIER : FI_ALLREDUCE, bytes);
-  row.lanes = ours_.lanes_used();
+  row.bus_gb_per_s =
+      bus_factor(*options_, ranks) * static_cast<double>(bytes) / row.latency_us / 1e3;
+  row.algorithm = options_->is_ping_pong() ? "-" : ours_.algorithm(options_->operation(), bytes);
+  row.lanes = options_->is_ping_pong() ? "-" : ours_.lanes_used();
   const Counts after = ours_.counts();
   for (const auto count : {&Counts::transfers, &Counts::sent_bytes, &Counts::copied_bytes,
                            &Counts::registrations, &Counts::connections}) {
@@ -87,7 +97,30 @@ Row Measurement::measure(std::size_t bytes) {
     row.counts.*count = static_cast<std::uint64_t>(std::ranges::max(rendezvous_->share(mine)));
   }
   if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
+  if (options_->overlaps) row.overlap = measure_overlap(bytes, our_calls);
   return row;
+}
+
+// As in the OSU benchmarks, but the caller sleeps where they compute, which frees its core.
+Overlap Measurement::measure_overlap(std::size_t bytes, std::size_t calls) {
+  std::vector<double> shares;
+  for (std::size_t batch = 0; batch < options_->batches; ++batch) {
+    const Microseconds alone(run_batch(ours_, bytes, calls).latency_us);
+    Microseconds exposed{};
+    bool correct = true;
+    for (std::size_t call = 0; call < calls; ++call) {
+      exposed +=
+          time_allreduce(ours_, bytes, correct, std::chrono::duration_cast<Clock::duration>(alone));
+      exposed -= ours_.slept();
+    }
+    shares.push_back(
+        std::ranges::min(rendezvous_->share(1 - exposed / alone / static_cast<double>(calls))));
+  }
+
+  const std::clock_t start = std::clock();
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  const double idle = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  return {median(shares), std::ranges::max(rendezvous_->share(idle))};
 }
 
 // Warms up, too.
@@ -113,10 +146,19 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
     const Clock::time_point start = Clock::now();
     for (std::size_t call = 0; call < calls; ++call) contender.barrier();
     total = Clock::now() - start;
-  } else {
+  } else if (options_->is_ping_pong()) {
+    total = time_ping_pong(contender, bytes, calls, correct);
+  } else if (options_->operation() == FI_ALLREDUCE) {
     for (std::size_t call = 0; call < calls; ++call) {
       total += time_allreduce(contender, bytes, correct);
     }
+  } else {
+    using enum tools::Exercise::Placement;
+    tools::Exercise exercise({options_->operation(), options_->ranks, workload_.elements(bytes), 0,
+                              options_->in_place ? same_pointer : apart},
+                             options_->rank);
+    for (std::size_t call = 0; call < calls; ++call)
+      total += time_exercise(contender, exercise, correct);
   }
 
   const std::vector<double> means =
@@ -129,23 +171,49 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
 
 // As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input
 // and checking the result out of the figure, and one reading of the clock in it.
-Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes,
-                                            bool& correct) {
+Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes, bool& correct,
+                                            Clock::duration pause) {
   const std::size_t call = ++calls_made_;
   workload_.fill(input_.first(bytes), call);
   contender.barrier();
   const Clock::time_point start = Clock::now();
-  contender.allreduce(workload_, input_.first(bytes), result_.first(bytes));
+  contender.allreduce(workload_, input_.first(bytes), result_.first(bytes), pause);
   const Clock::duration time = Clock::now() - start;
 
   if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
-    if (&contender == &ours_) {
-      throw std::runtime_error(
-          fmt::format("WRONG RESULT at element {} of a {}-byte allreduce", *wrong, bytes));
-    }
-    correct = false;
+    judge(contender, fmt::format("at element {} of a {}-byte allreduce", *wrong, bytes), correct);
   }
   return time;
+}
+
+Clock::duration Measurement::time_exercise(Contender& contender, tools::Exercise& exercise,
+                                           bool& correct) {
+  exercise.fill(static_cast<std::uint32_t>(++calls_made_));
+  contender.barrier();
+  const Clock::time_point start = Clock::now();
+  contender.exercise(exercise);
+  const Clock::duration time = Clock::now() - start;
+  if (const std::optional<std::string> error = exercise.find_error()) {
+    judge(contender, fmt::format("of {}: {}", options_->collective, *error), correct);
+  }
+  return time;
+}
+
+// Half of each round trip. Both ranks send the same bytes, and the batch's last are checked.
+Clock::duration Measurement::time_ping_pong(Contender& contender, std::size_t bytes,
+                                            std::size_t calls, bool& correct) {
+  const std::vector<std::byte> sent(bytes, static_cast<std::byte>(++calls_made_));
+  contender.round_trip(sent, result_.first(bytes));
+  const Clock::time_point start = Clock::now();
+  for (std::size_t call = 0; call < calls; ++call) contender.round_trip(sent, result_.first(bytes));
+  const Clock::duration time = Clock::now() - start;
+  if (!std::ranges::equal(sent, result_.first(bytes))) judge(contender, "of a message", correct);
+  return time / 2;
+}
+
+void Measurement::judge(const Contender& contender, const std::string& error, bool& correct) const {
+  if (&contender == &ours_) throw std::runtime_error("WRONG RESULT " + error);
+  correct = false;
 }
 
 }  // namespace sharp::bench

@@ -20,6 +20,11 @@ struct Comparison {
   bool correct;
 };
 
+struct Overlap {
+  double share;     // Of the call's time, that which a caller who sleeps for as long is spared.
+  double idle_cpu;  // The share of a core that the busiest rank uses with nothing to do.
+};
+
 struct Row {
   std::size_t bytes = 0;
   std::size_t calls = 0;  // Timed, for sharp.
@@ -29,6 +34,7 @@ struct Row {
   std::string lanes;
   Counts counts;  // Over the timed calls, on the rank that had most.
   std::optional<Comparison> against;
+  std::optional<Overlap> overlap;
 };
 
 // One rank's part of the benchmark. All ranks make the same calls, and get the same figures.
@@ -50,7 +56,13 @@ class Measurement {
 
   std::size_t calls_per_batch(Contender& contender, std::size_t bytes);
   Batch run_batch(Contender& contender, std::size_t bytes, std::size_t calls);
-  Clock::duration time_allreduce(Contender& contender, std::size_t bytes, bool& correct);
+  Clock::duration time_allreduce(Contender& contender, std::size_t bytes, bool& correct,
+                                 Clock::duration pause = {});
+  Clock::duration time_exercise(Contender& contender, tools::Exercise& exercise, bool& correct);
+  Clock::duration time_ping_pong(Contender& contender, std::size_t bytes, std::size_t calls,
+                                 bool& correct);
+  void judge(const Contender& contender, const std::string& error, bool& correct) const;
+  Overlap measure_overlap(std::size_t bytes, std::size_t calls);
 
   const Options* options_;
   Rendezvous* rendezvous_;

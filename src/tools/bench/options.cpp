@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
+#include "exercise.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {
@@ -60,6 +62,26 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
   }
 }
 
+std::vector<std::string> operation_names() {
+  std::vector<std::string> names(tools::kCollectiveNames.begin(), tools::kCollectiveNames.end());
+  names.emplace_back("pingpong");
+  return names;
+}
+
+void check_combination(Options& options, bool has_type_or_op) {
+  if (options.collective == "allreduce" || options.collective == "barrier") {
+    if (options.overlaps && options.collective == "barrier")
+      throw CLI::ValidationError("--overlap", "is for allreduce only");
+    return;
+  }
+  if (has_type_or_op || options.registers || options.overlaps) {
+    throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
+  }
+  if (options.is_ping_pong() && options.ranks != 2)
+    throw CLI::ValidationError("pingpong takes 2 ranks");
+  options.type = "uint32";
+}
+
 void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   if (options.collective == "barrier") {
     options.sizes = {0};
@@ -84,12 +106,18 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
 
 }  // namespace
 
-std::string Options::summary() const {
-  return fmt::format(
+fi_collective_op Options::operation() const {
+  return static_cast<fi_collective_op>(std::ranges::find(tools::kCollectiveNames, collective) -
+                                       tools::kCollectiveNames.begin());
+}
+
+tools::Meeting Options::meeting() const {
+  const std::string terms = fmt::format(
       "{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' "
-      "--against-max-size {}",
+      "--against-max-size {}{}",
       collective, ranks, fmt::join(sizes, ","), type, op, batches, iterations, against,
-      against_max_size);
+      against_max_size, overlaps ? " --overlap" : "");
+  return {rendezvous, rank, ranks, timeout, terms};
 }
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {
@@ -104,7 +132,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   app.set_version_flag("--version", fmt::format("{}.{}", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR));
   app.add_option("collective", o.collective, "What to time")
       ->required()
-      ->check(CLI::IsMember({"allreduce", "barrier"}));
+      ->check(CLI::IsMember(operation_names()));
   const auto* ranks =
       app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();
   auto* sizes = app.add_option("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")
@@ -129,6 +157,9 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       ->capture_default_str();
   app.add_flag("--in-place", o.in_place, "Use one buffer for input and result");
   app.add_flag("--register", o.registers, "Register the buffers with fi_mr_reg");
+  app.add_flag(
+      "--overlap", o.overlaps,
+      "Use a progress thread, and measure how much of a call it hides, and its cost when idle");
   app.add_option("--batches", o.batches, "Batches for each size; the median is reported")
       ->check(count)
       ->capture_default_str();
@@ -163,6 +194,7 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
     resolve_rank(o, rank->count() > 0, ranks->count() > 0);
+    check_combination(o, app.count("--type") + app.count("--op") > 0);
     resolve_sizes(o, min_size, max_size);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;

@@ -1,12 +1,20 @@
 #pragma once
 
+#include <rdma/fi_collective.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "rendezvous.hpp"
+
 namespace sharp::bench {
+
+using tools::Clock;
+using tools::Rendezvous;
+using tools::Socket;
 
 struct Options {
   std::string collective;
@@ -22,14 +30,17 @@ struct Options {
   std::string op = "sum";
   bool in_place = false;
   bool registers = false;
+  bool overlaps = false;
   std::size_t batches = 9;
   std::size_t iterations = 0;  // Calls in a batch. Zero picks them by time.
   std::string against;
   std::vector<std::string> against_settings;  // Each NAME=VALUE.
   std::size_t against_max_size = SIZE_MAX;
 
-  // Of what must be the same on all ranks.
-  std::string summary() const;
+  bool is_ping_pong() const { return collective == "pingpong"; }
+  // For any but that.
+  fi_collective_op operation() const;
+  tools::Meeting meeting() const;
 };
 
 // The options, or the exit status once help or a complaint has been printed.

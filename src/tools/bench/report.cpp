@@ -23,7 +23,9 @@ void print_table_head(const Options& options) {
   fmt::print("# sharp {} on {} rank{}, libfabric {}", options.collective, options.ranks,
              options.ranks == 1 ? "" : "s", libfabric_version());
   if (has_data(options)) {
-    fmt::print(": {} {}{}", options.type, options.op, options.in_place ? ", in place" : "");
+    const bool reduces = options.collective.find("reduce") != std::string::npos;
+    fmt::print(": {}{}{}", options.type, reduces ? " " + options.op : "",
+               options.in_place ? ", in place" : "");
   }
   if (!options.against.empty()) fmt::print(", against {}", options.against);
   fmt::print("\n{:<10} {:>12} {:>13}  {:<18}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)",
@@ -41,12 +43,15 @@ void print_table_row(const Options& options, const Row& row) {
   } else if (!options.against.empty()) {
     fmt::print(" {:>12} {:>8}", "-", "-");
   }
+  if (row.overlap)
+    fmt::print("  {:.1f}% overlapped, {:.2f}% of a core when idle", 100 * row.overlap->share,
+               100 * row.overlap->idle_cpu);
   fmt::print("\n");
   static_cast<void>(std::fflush(stdout));
 }
 
 void print_table_foot(const Options& options) {
-  if (has_data(options)) {
+  if (has_data(options) && !options.is_ping_pong()) {
     fmt::print("# Every result of sharp was checked on every rank, and was right.\n");
   }
 }
@@ -80,6 +85,8 @@ void print_json(const Options& options, std::span<const Row> rows) {
                            {"speedup", row.against->speedup},
                            {"correct", row.against->correct}};
     }
+    if (row.overlap)
+      result.update({{"overlap", row.overlap->share}, {"idle_cpu", row.overlap->idle_cpu}});
     report["results"].push_back(result);
   }
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));

@@ -17,7 +17,7 @@
 #include <system_error>
 #include <thread>
 
-namespace sharp::bench {
+namespace sharp::tools {
 namespace {
 
 constexpr std::uint32_t kLongestMessage = 64 << 20;
@@ -145,4 +145,4 @@ void Socket::receive_exactly(void* into, std::size_t size) const {
   }
 }
 
-}  // namespace sharp::bench
+}  // namespace sharp::tools

@@ -1,20 +1,33 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "options.hpp"
 #include "socket.hpp"
 
-namespace sharp::bench {
+namespace sharp::tools {
+
+struct Meeting {
+  static constexpr std::size_t kAnyRank = SIZE_MAX;
+
+  std::string address;  // Rank 0's HOST:PORT.
+  std::size_t rank;     // Rank 0 gives one to a process that has none.
+  std::size_t ranks;
+  double timeout = 60;  // Seconds.
+  std::string terms{};  // The options that must be the same on all.
+};
 
 // How the ranks talk without the provider under test: a star of sockets around rank 0.
 class Rendezvous {
  public:
   // Rank 0 brings the listening socket. Throws if the ranks' options differ.
-  Rendezvous(const Options& options, const Socket& listener);
+  Rendezvous(const Meeting& meeting, const Socket& listener);
+
+  std::size_t rank() const { return rank_; }
+  std::size_t ranks() const { return ranks_; }
 
   // This rank's address if the ranks meet on loopback, and otherwise empty.
   const std::string& loopback_address() const { return loopback_address_; }
@@ -40,4 +53,4 @@ class Rendezvous {
   std::function<void()> idle_;
 };
 
-}  // namespace sharp::bench
+}  // namespace sharp::tools

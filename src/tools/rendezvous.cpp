@@ -7,7 +7,7 @@
 #include <span>
 #include <stdexcept>
 
-namespace sharp::bench {
+namespace sharp::tools {
 namespace {
 
 template <class T>
@@ -20,7 +20,7 @@ template <class T>
 T from_blob(const Blob& blob) {
   T value{};
   if (blob.size() != sizeof value) {
-    throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+    throw std::runtime_error("the program at the rendezvous is another one");
   }
   std::memcpy(&value, blob.data(), sizeof value);
   return value;
@@ -28,22 +28,23 @@ T from_blob(const Blob& blob) {
 
 }  // namespace
 
-Rendezvous::Rendezvous(const Options& options, const Socket& listener)
-    : rank_(options.rank),
-      ranks_(options.ranks),
+Rendezvous::Rendezvous(const Meeting& meeting, const Socket& listener)
+    : rank_(meeting.rank),
+      ranks_(meeting.ranks),
       timeout_(std::chrono::duration_cast<Clock::duration>(
-          std::chrono::duration<double>(options.timeout))),
+          std::chrono::duration<double>(meeting.timeout))),
       sockets_(rank_ == 0 ? ranks_ : 1) {
   if (rank_ == 0) {
     admit(listener);
   } else {
-    sockets_[0] = Socket::connect(options.rendezvous, deadline());
+    sockets_[0] = Socket::connect(meeting.address, deadline());
     sockets_[0].send(to_blob<std::size_t>({&rank_, 1}));
+    if (rank_ == Meeting::kAnyRank) rank_ = from_blob<std::size_t>(receive(sockets_[0], 0));
   }
   const std::string host = (rank_ == 0 ? listener : sockets_[0]).local_host();
   if (host.starts_with("127.") || host == "::1") loopback_address_ = host;
 
-  const std::string summary = options.summary();
+  const std::string& summary = meeting.terms;
   const Blob mine = to_blob<char>(summary);
   const std::vector<Blob> all = share(mine);
   if (const auto other = std::ranges::find_if(all, [&](const Blob& b) { return b != mine; });
@@ -62,7 +63,11 @@ void Rendezvous::admit(const Socket& listener) {
           fmt::format("rank {} has not come to the rendezvous", missing - sockets_.begin()));
     }
     Socket socket = listener.accept();
-    const auto rank = from_blob<std::size_t>(socket.receive());
+    auto rank = from_blob<std::size_t>(socket.receive());
+    if (rank == Meeting::kAnyRank) {
+      rank = present;
+      socket.send(to_blob<std::size_t>({&rank, 1}));
+    }
     if (rank == 0 || rank >= ranks_ || sockets_[rank]) {
       throw std::runtime_error(fmt::format(
           "a process claims to be rank {}, which is taken or not one of {}", rank, ranks_));
@@ -100,4 +105,4 @@ std::vector<double> Rendezvous::share(double mine) {
   return all;
 }
 
-}  // namespace sharp::bench
+}  // namespace sharp::tools

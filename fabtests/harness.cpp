@@ -1,0 +1,200 @@
+#include "harness.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
+namespace sharp::fabtests {
+namespace {
+
+constexpr std::chrono::seconds kPatience{60};
+
+tools::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank::Adjust& adjust) {
+  tools::ClientOptions options = job.options;
+  options.caps = caps;
+  options.cq_format = FI_CQ_FORMAT_TAGGED;
+  if (adjust) adjust(options);
+  if (!tools::is_offered(options)) throw Skip("the provider does not offer it");
+  return options;
+}
+
+// Whether it failed nowhere. A failure ends the program, since the ranks are then out of step.
+bool run_case(const Case& test, const Job& job) {
+  try {
+    test.run(job);
+    job.rendezvous->share(0.0);
+    if (job.rank() == 0) fmt::print("{}: passed\n", test.name);
+  } catch (const Skip& reason) {
+    if (job.rank() == 0) fmt::print("{}: skipped: {}\n", test.name, reason.what());
+  } catch (const std::exception& failure) {
+    fmt::print("{}: FAILED on rank {}: {}\n", test.name, job.rank(), failure.what());
+    return false;
+  }
+  return true;
+}
+
+int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Case> cases) {
+  Job job{.options = {}, .iterations = 3, .size = 300000, .rendezvous = nullptr};
+  tools::Meeting meeting{.address = "", .rank = tools::Meeting::kAnyRank, .ranks = 2};
+  std::string port = "47228";
+  std::string type = "rdm";
+  std::string only;
+
+  CLI::App app(std::string(purpose) + " Start as many copies as there are ranks.");
+  app.add_option("-s", job.options.node, "Address of the first rank's host")->required();
+  app.add_option("-n", meeting.ranks, "Number of ranks")
+      ->check(CLI::Range(2, 1024))
+      ->capture_default_str();
+  app.add_option("-B,-P", port, "Port at which the ranks meet")->capture_default_str();
+  app.add_option("-p", job.options.provider, "Provider")->capture_default_str();
+  app.add_option("-f", job.options.fabric, "Fabric");
+  app.add_option("-d", job.options.domain, "Domain");
+  app.add_option("-e", type, "Endpoint type")->check(CLI::IsMember({"rdm"}));
+  app.add_option("-I", job.iterations, "Iterations")
+      ->check(CLI::Range(1, 1000000))
+      ->capture_default_str();
+  app.add_option("-S", job.size, "Largest transfer, in bytes")
+      ->check(CLI::Range(64, 1 << 30))
+      ->capture_default_str();
+  app.add_option("-T", only, "Run only the cases whose names contain this");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  const bool is_ipv6 = job.options.node.find(':') != std::string::npos;
+  meeting.address =
+      fmt::format(fmt::runtime(is_ipv6 ? "[{}]:{}" : "{}:{}"), job.options.node, port);
+  meeting.terms = fmt::format("{} -n {} -I {} -S {} -T '{}'", purpose, meeting.ranks,
+                              job.iterations, job.size, only);
+  tools::Socket listener;
+  try {
+    listener = tools::Socket::listen(meeting.address);
+    meeting.rank = 0;
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): another copy was first.
+  }
+  tools::Rendezvous rendezvous(meeting, listener);
+  job.rendezvous = &rendezvous;
+  job.options.node = rendezvous.loopback_address();
+
+  std::size_t chosen = 0;
+  for (const Case& test : cases) {
+    if (std::string_view(test.name).find(only) == std::string_view::npos) continue;
+    ++chosen;
+    if (!run_case(test, job)) return 1;
+  }
+  if (chosen == 0) throw std::runtime_error("no case has such a name");
+  return 0;
+}
+
+}  // namespace
+
+void expect(bool holds, const std::string& rule, std::source_location where) {
+  if (!holds) throw std::runtime_error(fmt::format("{} (line {})", rule, where.line()));
+}
+
+Rank::Rank(const Job& job, std::uint64_t caps, const Adjust& adjust)
+    : Client(options_for(job, caps, adjust)), job_(&job) {
+  for (const tools::Name& other : job.rendezvous->share(name())) addresses.push_back(insert(other));
+  job.rendezvous->while_waiting([this] { progress(); });
+  meet();
+}
+
+// Nobody closes while another may still need it.
+Rank::~Rank() {
+  if (std::uncaught_exceptions() == 0) {
+    try {
+      meet();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next meeting fails too.
+    }
+  }
+  job_->rendezvous->while_waiting({});
+}
+
+void Rank::progress() const {
+  fi_cq_tagged_entry entry{};
+  fi_cq_err_entry error{};
+  const ssize_t result = fi_cq_read(cq.get(), &entry, 1);
+  if (result == -FI_EAGAIN) return;
+  if (result == -FI_EAVAIL) {
+    if (fi_cq_readerr(cq.get(), &error, 0) == -FI_EAGAIN) return;  // Another thread has taken it.
+    entry = {error.op_context, error.flags, error.len, error.buf, error.data, error.tag};
+  } else {
+    check(result, "fi_cq_read");
+  }
+  if (auto* call = static_cast<Call*>(entry.op_context);
+      call != nullptr && (entry.flags & FI_REMOTE_WRITE) == 0) {
+    call->entry = entry;
+    call->error = error.err;
+    ++call->completions;
+  } else {
+    strays.push_back(entry);
+  }
+}
+
+void Rank::poll_until(const std::function<bool()>& done) const {
+  const auto deadline = tools::Clock::now() + kPatience;
+  while (!done()) {
+    progress();
+    std::this_thread::yield();
+    expect(tools::Clock::now() < deadline, "an operation never ended");
+  }
+}
+
+int Rank::await(const Call& call) const {
+  poll_until([&] { return call.completions > 0; });
+  return call.error;
+}
+
+void Rank::post(const char* name, const std::function<ssize_t()>& call) const {
+  poll_until([&] {
+    const ssize_t result = call();
+    return result != -FI_EAGAIN && check(result, name) == 0;
+  });
+}
+
+Group Rank::start_join(fid_av_set& set, fi_addr_t parent) const {
+  fid_mc* group = nullptr;
+  check(fi_join_collective(ep.get(), parent, &set, 0, &group, nullptr), "fi_join_collective");
+  return {tools::Open<fid_mc>(group)};
+}
+
+void Rank::await_join(const Group& group) const {
+  std::uint32_t event = 0;
+  fi_eq_entry entry{};
+  post("fi_eq_read",
+       [&] { return std::min<ssize_t>(fi_eq_read(eq.get(), &event, &entry, sizeof entry, 0), 0); });
+  expect(event == FI_JOIN_COMPLETE && entry.fid == &group.handle->fid,
+         "a join ends with FI_JOIN_COMPLETE for its group");
+}
+
+Group Rank::join(std::span<const std::size_t> members) const {
+  fi_av_set_attr first{};
+  first.count = ranks();
+  first.start_addr = first.end_addr = addresses[members.empty() ? 0 : members.front()];
+  first.stride = 1;
+  fid_av_set& set = *sets_.emplace_back(make_set(first));
+  for (std::size_t i = 1; i < (members.empty() ? ranks() : members.size()); ++i) {
+    check(fi_av_set_insert(&set, addresses[members.empty() ? i : members[i]]), "fi_av_set_insert");
+  }
+  fi_addr_t parent = FI_ADDR_NOTAVAIL;
+  check(fi_av_set_addr(&set, &parent), "fi_av_set_addr");
+  Group group = start_join(set, parent);
+  await_join(group);
+  return group;
+}
+
+int run(int argc, char** argv, const char* purpose, std::span<const Case> cases) noexcept {
+  try {
+    return parse_and_run(argc, argv, purpose, cases);
+  } catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "%s: %s\n", argv[0], error.what()));
+    return 1;
+  }
+}
+
+}  // namespace sharp::fabtests

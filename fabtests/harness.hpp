@@ -1,0 +1,102 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+
+#include <atomic>
+#include <functional>
+#include <source_location>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "client.hpp"
+#include "rendezvous.hpp"
+
+// What the conformance programs share. They use libfabric's public API only, on any provider.
+namespace sharp::fabtests {
+
+using tools::check;
+
+// Fails the case.
+void expect(bool holds, const std::string& rule,
+            std::source_location where = std::source_location::current());
+
+// Thrown by all ranks alike, for what the provider does not claim to offer.
+struct Skip : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// The context of an operation, which records how it ended.
+struct Call : fi_context2 {
+  Call() : fi_context2{} {}
+
+  std::atomic<int> completions = 0;
+  int error = 0;
+  fi_cq_tagged_entry entry{};
+};
+
+struct Job {
+  tools::ClientOptions options;  // As the command line has them.
+  std::size_t iterations;
+  std::size_t size;  // Of the largest transfer, in bytes.
+  tools::Rendezvous* rendezvous;
+
+  std::size_t rank() const { return rendezvous->rank(); }
+  std::size_t ranks() const { return rendezvous->ranks(); }
+};
+
+struct Group {
+  tools::Open<fid_mc> handle;
+  fi_addr_t address() const { return fi_mc_addr(handle.get()); }
+};
+
+// One rank's endpoint, with every rank in its AV. Waits throw after a minute.
+class Rank : public tools::Client {
+ public:
+  using Adjust = std::function<void(tools::ClientOptions&)>;
+
+  Rank(const Job& job, std::uint64_t caps, const Adjust& adjust = {});
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+  ~Rank();
+
+  // Reads the CQ into the Calls that it names.
+  void progress() const;
+  void poll_until(const std::function<bool()>& done) const;
+  // Returns the call's error.
+  int await(const Call& call) const;
+  // Repeats a call while it returns -FI_EAGAIN.
+  void post(const char* name, const std::function<ssize_t()>& call) const;
+  // Waits for all ranks, apart from the provider.
+  void meet() const { job_->rendezvous->share(0.0); }
+
+  Group start_join(fid_av_set& set, fi_addr_t parent) const;
+  void await_join(const Group& group) const;
+  // Of these ranks in this order, or of all.
+  Group join(std::span<const std::size_t> members = {}) const;
+
+  std::size_t rank() const { return job_->rank(); }
+  std::size_t ranks() const { return job_->ranks(); }
+  fi_addr_t next() const { return addresses[(rank() + 1) % ranks()]; }
+  std::size_t previous_rank() const { return (rank() + ranks() - 1) % ranks(); }
+
+  std::vector<fi_addr_t> addresses;  // By rank.
+  // Completions that name no Call.
+  mutable std::vector<fi_cq_tagged_entry> strays;
+
+ private:
+  const Job* job_;
+  mutable std::vector<tools::Open<fid_av_set>> sets_;  // Some providers' groups go on using them.
+};
+
+struct Case {
+  const char* name;
+  void (*run)(const Job& job);
+};
+
+// The whole of main().
+int run(int argc, char** argv, const char* purpose, std::span<const Case> cases) noexcept;
+
+}  // namespace sharp::fabtests

@@ -1,0 +1,22 @@
+harness = static_library(
+  'sharp-harness',
+  'harness.cpp',
+  cpp_args: strict_warnings,
+  dependencies: [client_dep, cli11],
+  override_options: ['b_lto=false', 'optimization=0'],
+)
+
+fabtests = {}
+foreach program : ['collectives', 'transfers', 'threads']
+  fabtests += {
+    program: executable(
+      'sharp_' + program,
+      program + '.cpp',
+      cpp_args: strict_warnings,
+      link_with: harness,
+      dependencies: [client_dep, threads],
+      override_options: ['b_lto=false', 'optimization=0'],
+    ),
+  }
+endforeach
+runfabtests = find_program('runfabtests.sh')

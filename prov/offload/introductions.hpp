@@ -1,0 +1,51 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "base/status.hpp"
+
+namespace sharp::prov::offload {
+
+// Learns the names behind an owner's addresses, for which a peer AV has no call. Two endpoints that
+// are to be in a group send each other their names, once. Directed receives tell whose is whose.
+class Introductions : Pinned {
+ public:
+  Introductions(fid_ep& owner, std::uint64_t own_name) : owner_(&owner), own_name_(own_name) {}
+
+  void meet(fi_addr_t address);
+  // Posts what the owner has not yet taken.
+  void progress();
+  // False if the transfer is not one of these.
+  bool complete(void* context, Status status);
+  // Empty until the two have met. Throws Error if they could not.
+  std::optional<std::uint64_t> name_at(fi_addr_t address) const;
+
+ private:
+  enum class Stage : std::uint8_t { to_post, posted, done, failed };
+
+  struct Half : fi_context2 {
+    Stage stage = Stage::to_post;
+  };
+
+  struct Meeting {
+    Half send{};
+    Half receive{};
+    std::uint64_t name = 0;
+  };
+
+  void post(fi_addr_t address, Half& half, std::uint64_t& name, bool is_send);
+
+  fid_ep* owner_;
+  std::uint64_t own_name_;
+  std::map<fi_addr_t, Meeting> meetings_;
+  std::vector<fi_addr_t> unposted_;
+  std::map<void*, Half*> posted_;
+};
+
+}  // namespace sharp::prov::offload

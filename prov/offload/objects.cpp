@@ -1,0 +1,316 @@
+#include "prov/offload/objects.hpp"
+
+#include <strings.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "prov/entry.hpp"
+#include "prov/inner.hpp"
+#include "prov/offload/peer_endpoint.hpp"
+#include "prov/offload/rxm.hpp"
+#include "prov/offload/rxm_endpoint.hpp"
+#include "prov/provider.hpp"
+#include "prov/requests.hpp"
+
+namespace sharp::prov::offload {
+namespace {
+
+bool is_our_name(const char* name) {
+  return name != nullptr && ::strcasecmp(name, kName) == 0;
+}
+
+// The owner's object, from the context of a call that opens a peer of it.
+template <class Context, class Object>
+Object& owners(std::uint64_t flags, void* context, Object* Context::* field, const char* call) {
+  const auto* given = static_cast<const Context*>(context);
+  if ((flags & FI_PEER) == 0 || given == nullptr || given->size < sizeof *given ||
+      given->*field == nullptr) {
+    refuse(
+        FI_EINVAL,
+        "{}: {} opens only as a peer, with the flag FI_PEER and the context that fi_peer(3) gives",
+        call, kName);
+  }
+  return *(given->*field);
+}
+
+template <class Object>
+fi_ops* closing_table() {
+  return table_instance<closable<Object>>();
+}
+
+}  // namespace
+
+// No application can use it directly, so it is listed only for those who name it.
+int get_info(std::uint32_t /*version*/, const char* /*node*/, const char* /*service*/,
+             std::uint64_t flags, const fi_info* hints, fi_info** info) {
+  const InfoPtr wanted = duplicate(hints);
+  const bool is_named = is_our_name(wanted->fabric_attr->prov_name) ||
+                        is_our_name(std::getenv("FI_PROVIDER"));  // NOLINT(*-mt-unsafe)
+  if (InnerProvider::current() != nullptr ||
+      (!is_named && (flags & abi::kOffloadProvidersOnly) == 0))
+    return -FI_ENODATA;
+  if (hints != nullptr && (hints->mode & FI_PEER_TRANSFER) == 0) {
+    throw Declined(FI_ENODATA, "{} needs the mode FI_PEER_TRANSFER", kName);
+  }
+  if ((wanted->caps & ~(FI_COLLECTIVE | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM)) != 0 ||
+      (wanted->ep_attr->type != FI_EP_UNSPEC && wanted->ep_attr->type != FI_EP_RDM) ||
+      wanted->domain_attr->data_progress == FI_PROGRESS_AUTO) {
+    throw Declined(FI_ENODATA, "{} offers only FI_COLLECTIVE, on FI_EP_RDM, with manual progress",
+                   kName);
+  }
+  static_cast<void>(current_settings());
+
+  InfoPtr entry = duplicate(nullptr);
+  entry->caps = entry->tx_attr->caps = entry->rx_attr->caps = FI_COLLECTIVE;
+  entry->mode = FI_PEER_TRANSFER;
+  entry->tx_attr->size = Engine::kMaxInFlight;
+  entry->tx_attr->iov_limit = 1;
+  entry->ep_attr->type = FI_EP_RDM;
+  entry->ep_attr->tx_ctx_cnt = entry->ep_attr->rx_ctx_cnt = 1;
+  entry->domain_attr->name = ::strdup(kName);
+  entry->domain_attr->threading = FI_THREAD_SAFE;
+  entry->domain_attr->data_progress = entry->domain_attr->control_progress = FI_PROGRESS_MANUAL;
+  entry->fabric_attr->name = ::strdup(kName);
+  *info = entry.release();
+  return 0;
+}
+
+int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
+  static constinit fi_ops_fabric table = [] {
+    auto t = sized_table<fi_ops_fabric>();
+    t.domain = [](fid_fabric* self, fi_info* info, fid_domain** domain, void* given) {
+      return Method<&PeerFabric::open_domain>::call<int>(self, info, domain, std::uint64_t{0},
+                                                         given);
+    };
+    t.domain2 = Method<&PeerFabric::open_domain>::call;
+    t.eq_open = Method<&PeerFabric::open_eq>::call;
+    t.passive_ep = unsupported;
+    t.wait_open = unsupported;
+    t.trywait = unsupported;
+    return t;
+  }();
+  require_argument(fabric, "fi_fabric", "fabric");
+  *fabric = new PeerFabric();
+  (*fabric)->fid = {FI_CLASS_FABRIC, context, closing_table<PeerFabric>()};
+  (*fabric)->ops = &table;
+  return 0;
+}
+
+int PeerFabric::close() {
+  require_unused("fabric", "domains and EQs");
+  delete this;
+  return 0;
+}
+
+int PeerFabric::open_domain(fi_info* /*info*/, fid_domain** domain, std::uint64_t flags,
+                            void* context) {
+  const fid_domain& owner = owners(flags, context, &fi_peer_domain_context::domain, "fi_domain2");
+  require_argument(domain, "fi_domain2", "domain");
+  *domain = new PeerDomain(*this, rxm::made(owner.fid));
+  return 0;
+}
+
+int PeerFabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
+  require_argument(attr, "fi_eq_open", "attr");
+  require_argument(eq, "fi_eq_open", "eq");
+  fid_eq& owner = owners(attr->flags, context, &fi_peer_eq_context::eq, "fi_eq_open");
+  *eq = rxm::made(owner.fid) ? rxm::kNoObject : new PeerEq(*this, owner);
+  return 0;
+}
+
+PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
+    : fid_domain{}, fabric(of), settings(current_settings()), is_under_rxm(owner_is_rxm) {
+  static constinit fi_ops_domain table = [] {
+    auto t = sized_table<fi_ops_domain>();
+    t.av_open = Method<&PeerDomain::open_av>::call;
+    t.cq_open = Method<&PeerDomain::open_cq>::call;
+    t.endpoint = Method<&PeerDomain::open_endpoint>::call;
+    t.query_collective = Method<&PeerDomain::query>::call;
+    t.scalable_ep = unsupported;
+    t.cntr_open = unsupported;
+    t.poll_open = unsupported;
+    t.stx_ctx = unsupported;
+    t.srx_ctx = unsupported;
+    t.query_atomic = unsupported;
+    return t;
+  }();
+  static constinit fi_ops_mr registration{sizeof registration, unsupported, unsupported,
+                                          unsupported};
+  fid = {FI_CLASS_DOMAIN, nullptr, closing_table<PeerDomain>()};
+  ops = &table;
+  mr = &registration;
+}
+
+int PeerDomain::close() {
+  require_unused("domain", "endpoints, AVs and CQs");
+  delete this;
+  return 0;
+}
+
+int PeerDomain::query(fi_collective_op coll, fi_collective_attr* attr, std::uint64_t flags) const {
+  if (!is_under_rxm) return query_collective(nullptr, coll, attr, flags);
+  return rxm::will_offload(coll)
+             ? query_collective(nullptr, coll, attr, flags & ~abi::kOffloadProvidersOnly)
+             : -FI_ENOSYS;
+}
+
+int PeerDomain::open_av(fi_av_attr* attr, fid_av** av, void* context) {
+  require_argument(attr, "fi_av_open", "attr");
+  require_argument(av, "fi_av_open", "av");
+  // The headers of some releases misspell the types of this and of the AV set below.
+  auto& owner = reinterpret_cast<fid_peer_av&>(
+      owners(attr->flags, context, &fi_peer_av_context::av, "fi_av_open"));
+  *av = is_under_rxm ? rxm::kNoObject : new PeerAv(*this, owner);
+  return 0;
+}
+
+int PeerDomain::open_cq(fi_cq_attr* attr, fid_cq** cq, void* context) {
+  require_argument(attr, "fi_cq_open", "attr");
+  require_argument(cq, "fi_cq_open", "cq");
+  fid_peer_cq& owner = owners(attr->flags, context, &fi_peer_cq_context::cq, "fi_cq_open");
+  if (is_under_rxm) rxm_cq_ops = owner.owner_ops;
+  *cq = is_under_rxm ? rxm::kNoObject : new PeerCq(*this, owner);
+  return 0;
+}
+
+int PeerDomain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
+  require_argument(info, "fi_endpoint", "info");
+  require_argument(ep, "fi_endpoint", "ep");
+  auto* transfers = static_cast<fi_peer_transfer_context*>(context);
+  CollectiveEndpoint::check_peerage(*info, transfers);
+  if (is_under_rxm) {
+    *ep = new RxmEndpoint(*this, *transfers);
+  } else {
+    *ep = new PeerEndpoint(*this, *info, *transfers);
+  }
+  return 0;
+}
+
+fi_ops* PeerAv::fid_ops() {
+  return closing_table<PeerAv>();
+}
+
+PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners) : fid_av{}, domain(of), owner(&owners) {
+  static constinit fi_ops_av table = [] {
+    auto t = sized_table<fi_ops_av>();
+    t.av_set = Method<&PeerAv::open_set>::call;
+    t.insert = unsupported;
+    t.insertsvc = unsupported;
+    t.insertsym = unsupported;
+    t.remove = unsupported;
+    t.lookup = unsupported;
+    t.straddr = [](fid_av*, const void*, char*, std::size_t*) -> const char* { return nullptr; };
+    return t;
+  }();
+  fid = {FI_CLASS_AV, nullptr, fid_ops()};
+  ops = &table;
+}
+
+int PeerAv::close() {
+  require_unused("AV", "endpoints and AV sets");
+  delete this;
+  return 0;
+}
+
+// fi_peer(3) names a flag here that no release defines, so none is asked for.
+int PeerAv::open_set(fi_av_set_attr* attr, fid_av_set** set, void* context) {
+  require_argument(attr, "fi_av_set", "attr");
+  require_argument(set, "fi_av_set", "set");
+  if (attr->comm_key_size > 0) require_argument(attr->comm_key, "fi_av_set", "comm_key");
+  auto& owners_set = owners(FI_PEER, context, &fi_peer_av_set_context::av_set, "fi_av_set");
+  *set = new PeerAvSet(*this, reinterpret_cast<fid_peer_av_set&>(owners_set), *attr);
+  return 0;
+}
+
+fi_ops* PeerAvSet::fid_ops() {
+  return closing_table<PeerAvSet>();
+}
+
+PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr)
+    : fid_av_set{}, av(of), owner(&owners), key(attr.comm_key_size) {
+  static constinit fi_ops_av_set table{sizeof table,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       [](fid_av_set*, fi_addr_t* address) {
+                                         *address =
+                                             FI_ADDR_NOTAVAIL;  // A join has no use for a parent.
+                                         return 0;
+                                       }};
+  copy_bytes(key.data(), {reinterpret_cast<const std::byte*>(attr.comm_key), key.size()});
+  fid = {FI_CLASS_AV_SET, nullptr, fid_ops()};
+  ops = &table;
+}
+
+int PeerAvSet::close() {
+  delete this;
+  return 0;
+}
+
+std::vector<fi_addr_t> PeerAvSet::members() const {
+  std::vector<fi_addr_t> addresses(1);
+  std::size_t count = addresses.size();
+  int result = owner->owner_ops->members(owner, addresses.data(), &count);
+  if (result == -FI_ETOOSMALL) {
+    addresses.resize(count);
+    result = owner->owner_ops->members(owner, addresses.data(), &count);
+  }
+  if (result < 0)
+    refuse(-result, "the owner cannot list the AV set's members: {}", fi_strerror(-result));
+  addresses.resize(count);
+  return addresses;
+}
+
+fi_ops* PeerCq::fid_ops() {
+  return closing_table<PeerCq>();
+}
+
+PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners) : fid_cq{}, domain(of), owner(&owners) {
+  static constinit fi_ops_cq table{
+      sizeof table, Method<&PeerCq::read>::call,
+      unsupported,  unsupported,
+      unsupported,  unsupported,
+      unsupported,  [](fid_cq*, auto... args) { return ErrorText::explain(args...); }};
+  fid = {FI_CLASS_CQ, nullptr, fid_ops()};
+  ops = &table;
+}
+
+int PeerCq::close() {
+  require_unused("CQ", "endpoints");
+  delete this;
+  return 0;
+}
+
+ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
+  if (count > 0) return -FI_ENOSYS;
+  Polled polled;
+  {
+    const std::scoped_lock held(*domain->lock);
+    for (PeerEndpoint* endpoint : endpoints) polled.add(endpoint->progress());
+  }
+  if (polled.should_yield) platform().yield();
+  return -FI_EAGAIN;
+}
+
+fi_ops* PeerEq::fid_ops() {
+  return closing_table<PeerEq>();
+}
+
+PeerEq::PeerEq(PeerFabric& of, fid_eq& owners) : fid_eq{}, fabric(of), owner(&owners) {
+  static constinit fi_ops_eq table{
+      sizeof table, unsupported, unsupported,
+      unsupported,  unsupported, [](fid_eq*, auto... args) { return ErrorText::explain(args...); }};
+  fid = {FI_CLASS_EQ, nullptr, fid_ops()};
+  ops = &table;
+}
+
+int PeerEq::close() {
+  require_unused("EQ", "endpoints");
+  delete this;
+  return 0;
+}
+
+}  // namespace sharp::prov::offload

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <rdma/fi_collective.h>
+#include <rdma/fi_domain.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "engine/settings.hpp"
+#include "lane/stable_memory.hpp"
+#include "prov/abi.hpp"
+#include "prov/ownership.hpp"
+
+// The provider off_sharp: the collective endpoint alone, for an owner that is another provider. Its
+// fabric, domain, AV, AV sets, CQ and EQ only stand for the owner's, as fi_peer(3) has it.
+namespace sharp::prov::offload {
+
+inline constexpr const char* kName = "off_sharp";
+
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** info);
+int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
+
+class PeerEndpoint;
+
+struct PeerFabric : fid_fabric, Shared {
+  using Handle = fid_fabric;
+
+  int close();
+  int open_domain(fi_info* info, fid_domain** domain, std::uint64_t flags, void* context);
+  int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
+};
+
+struct PeerDomain : fid_domain, Shared {
+  using Handle = fid_domain;
+
+  PeerDomain(PeerFabric& of, bool owner_is_rxm);
+  int close();
+  int open_av(fi_av_attr* attr, fid_av** av, void* context);
+  int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
+  int open_endpoint(fi_info* info, fid_ep** ep, void* context);
+  int query(fi_collective_op coll, fi_collective_attr* attr, std::uint64_t flags) const;
+
+  Use<PeerFabric> fabric;
+  Settings settings;
+  // Nothing says how the owner's threads behave.
+  std::shared_ptr<DomainLock> lock = std::make_shared<DomainLock>(true);
+  StableMemory stable_memory;
+  bool is_under_rxm;
+  std::atomic<const fi_ops_cq_owner*> rxm_cq_ops = nullptr;
+};
+
+struct PeerAv : fid_av, Shared {
+  using Handle = fid_av;
+
+  PeerAv(PeerDomain& of, fid_peer_av& owners);
+  static fi_ops* fid_ops();
+  int close();
+  int open_set(fi_av_set_attr* attr, fid_av_set** set, void* context);
+
+  Use<PeerDomain> domain;
+  fid_peer_av* owner;
+};
+
+struct PeerAvSet : fid_av_set, Pinned {
+  using Handle = fid_av_set;
+
+  PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr);
+  static fi_ops* fid_ops();
+  int close();
+  // As they are now.
+  std::vector<fi_addr_t> members() const;
+
+  Use<PeerAv> av;
+  fid_peer_av_set* owner;
+  std::vector<std::byte> key;
+};
+
+struct PeerCq : fid_cq, Shared {
+  using Handle = fid_cq;
+
+  PeerCq(PeerDomain& of, fid_peer_cq& owners);
+  static fi_ops* fid_ops();
+  int close();
+  // Only makes progress. The completions go to the owner.
+  ssize_t read(void* buffer, std::size_t count);
+
+  Use<PeerDomain> domain;
+  fid_peer_cq* owner;
+  std::vector<PeerEndpoint*> endpoints;
+};
+
+struct PeerEq : fid_eq, Shared {
+  using Handle = fid_eq;
+
+  PeerEq(PeerFabric& of, fid_eq& owners);
+  static fi_ops* fid_ops();
+  int close();
+
+  Use<PeerFabric> fabric;
+  fid_eq* owner;
+};
+
+}  // namespace sharp::prov::offload

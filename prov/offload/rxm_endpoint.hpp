@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "prov/offload/objects.hpp"
+#include "prov/offload/own_endpoint.hpp"
+#include "prov/offload/rxm.hpp"
+#include "prov/requests.hpp"
+#include "prov/wait_fd.hpp"
+
+namespace sharp::prov::offload {
+
+// off_sharp's endpoint under ofi_rxm. It runs rxm's collectives on an endpoint of its own.
+//
+// The first call on one of rxm's groups bootstraps a twin of it there: one allgather, sent back to
+// rxm, shares the names of the members' own endpoints, and then they join. Calls wait meanwhile.
+class RxmEndpoint : public rxm::EndpointShell, Pinned {
+ public:
+  using Handle = fid_ep;
+
+  RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers);
+  ~RxmEndpoint();
+
+  int close();
+  ssize_t submit(const CollectiveCall& call);
+  // These two may be called under rxm's locks, so they take none.
+  ssize_t complete(fi_cq_tagged_entry* entry);
+  ssize_t fail(fi_cq_err_entry* entry);
+
+ private:
+  struct Card {
+    std::uint64_t nonce;  // Rank 0's tells the group from others of the same members.
+    std::uint64_t name_size;
+    std::array<std::byte, 112> name;
+  };
+
+  struct Twin {
+    enum class Stage : std::uint8_t { gathering, joining, joined, failed };
+    static constexpr int kUnfinished = -1;
+
+    std::vector<fi_addr_t> members;  // In rxm's AV.
+    Rank rank = 0;
+    Stage stage = Stage::gathering;
+    std::atomic<int> gathered = kUnfinished;  // Or 0, or an error code.
+    Card card{};
+    std::vector<Card> cards;
+    std::unordered_map<fi_addr_t, fi_addr_t> addresses;  // From rxm's AV to our own.
+    std::deque<CollectiveCall> waiting;
+    Owned<fid_mc> group;
+    int error = 0;
+    std::string reason;
+  };
+
+  // Outlives the endpoint, for the groups that do.
+  struct Guard {
+    std::recursive_mutex mutex;
+    RxmEndpoint* endpoint;
+  };
+
+  void start();
+  Twin& twin_of(const CollectiveCall& call);
+  Rank find_own_rank(std::span<const fi_addr_t> members, const char* call) const;
+  void retire(fi_addr_t coll_addr);
+  ssize_t pass_on(const Twin& twin, CollectiveCall call);
+
+  void advance() noexcept;
+  void join(Twin& twin);
+  void read_joins();
+  void read_completions();
+  void open(Twin& twin);
+  void give_up(Twin& twin, int error, std::string reason);
+  void report_failure(void* context, int error, std::string reason);
+  void count_call(int change);
+
+  Use<PeerDomain> domain_;
+  fid_ep* owner_;
+  InfoPtr owner_info_;
+  std::shared_ptr<Guard> guard_;
+  fid_peer_cq* completions_ = nullptr;
+  // Joins rxm's wait object, which would otherwise sleep through our traffic.
+  std::optional<WaitFd> alarm_;
+  std::size_t calls_ = 0;
+  std::uint32_t idle_polls_ = 0;
+  std::optional<OwnEndpoint> own_;
+  std::unordered_map<fi_addr_t, std::shared_ptr<Twin>> twins_;
+  std::list<std::shared_ptr<Twin>> gathering_;  // rxm writes to these, even once they are retired.
+  std::size_t joining_ = 0;
+};
+
+}  // namespace sharp::prov::offload
