@@ -42,6 +42,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
   std::string port = "47228";
   std::string type = "rdm";
   std::string only;
+  std::string except;
 
   CLI::App app(std::string(purpose) + " Start as many copies as there are ranks.");
   app.add_option("-s", job.options.node, "Address of the first rank's host")->required();
@@ -60,6 +61,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
       ->check(CLI::Range(64, 1 << 30))
       ->capture_default_str();
   app.add_option("-T", only, "Run only the cases whose names contain this");
+  app.add_option("-X", except, "Leave out the case of this name");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -83,7 +85,8 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
 
   std::size_t chosen = 0;
   for (const Case& test : cases) {
-    if (std::string_view(test.name).find(only) == std::string_view::npos) continue;
+    if (std::string_view(test.name).find(only) == std::string_view::npos || test.name == except)
+      continue;
     ++chosen;
     if (!run_case(test, job)) return 1;
   }
@@ -157,21 +160,6 @@ void Rank::post(const char* name, const std::function<ssize_t()>& call) const {
   });
 }
 
-Group Rank::start_join(fid_av_set& set, fi_addr_t parent) const {
-  fid_mc* group = nullptr;
-  check(fi_join_collective(ep.get(), parent, &set, 0, &group, nullptr), "fi_join_collective");
-  return {tools::Open<fid_mc>(group)};
-}
-
-void Rank::await_join(const Group& group) const {
-  std::uint32_t event = 0;
-  fi_eq_entry entry{};
-  post("fi_eq_read",
-       [&] { return std::min<ssize_t>(fi_eq_read(eq.get(), &event, &entry, sizeof entry, 0), 0); });
-  expect(event == FI_JOIN_COMPLETE && entry.fid == &group.handle->fid,
-         "a join ends with FI_JOIN_COMPLETE for its group");
-}
-
 Group Rank::join(std::span<const std::size_t> members) const {
   fi_av_set_attr first{};
   first.count = ranks();
@@ -183,8 +171,17 @@ Group Rank::join(std::span<const std::size_t> members) const {
   }
   fi_addr_t parent = FI_ADDR_NOTAVAIL;
   check(fi_av_set_addr(&set, &parent), "fi_av_set_addr");
-  Group group = start_join(set, parent);
-  await_join(group);
+  fid_mc* handle = nullptr;
+  Call call;
+  check(fi_join_collective(ep.get(), parent, &set, 0, &handle, &call), "fi_join_collective");
+  Group group{tools::Open<fid_mc>(handle)};
+
+  std::uint32_t event = 0;
+  fi_eq_entry entry{};
+  post("fi_eq_read",
+       [&] { return std::min<ssize_t>(fi_eq_read(eq.get(), &event, &entry, sizeof entry, 0), 0); });
+  expect(event == FI_JOIN_COMPLETE && entry.context == &call,
+         "a join ends with FI_JOIN_COMPLETE and its context");
   return group;
 }
 

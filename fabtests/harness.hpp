@@ -72,8 +72,6 @@ class Rank : public tools::Client {
   // Waits for all ranks, apart from the provider.
   void meet() const { job_->rendezvous->share(0.0); }
 
-  Group start_join(fid_av_set& set, fi_addr_t parent) const;
-  void await_join(const Group& group) const;
   // Of these ranks in this order, or of all.
   Group join(std::span<const std::size_t> members = {}) const;
 

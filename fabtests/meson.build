@@ -6,17 +6,15 @@ harness = static_library(
   override_options: ['b_lto=false', 'optimization=0'],
 )
 
-fabtests = {}
+fabtests = []
 foreach program : ['collectives', 'transfers', 'threads']
-  fabtests += {
-    program: executable(
-      'sharp_' + program,
-      program + '.cpp',
-      cpp_args: strict_warnings,
-      link_with: harness,
-      dependencies: [client_dep, threads],
-      override_options: ['b_lto=false', 'optimization=0'],
-    ),
-  }
+  fabtests += executable(
+    'sharp_' + program,
+    program + '.cpp',
+    cpp_args: strict_warnings,
+    link_with: harness,
+    dependencies: [client_dep, threads],
+    override_options: ['b_lto=false', 'optimization=0'],
+  )
 endforeach
 runfabtests = find_program('runfabtests.sh')

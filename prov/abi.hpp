@@ -28,6 +28,10 @@ inline constexpr std::uint64_t kOffloadProvidersOnly = std::uint64_t{1} << 61;
 // to report a failed join.
 inline constexpr std::uint64_t kEventIsError = std::uint64_t{1} << 60;
 
+// FI_EVENT and FI_AV_COMPLETE, which 2.x has dropped and older programs still use.
+inline constexpr std::uint64_t kAvEvents = std::uint64_t{1} << 24;
+inline constexpr std::uint32_t kAvComplete = 5;
+
 // The inner provider is always asked for this version, so it fills in no field that is newer.
 inline constexpr std::uint32_t kInnerVersion = FI_VERSION(1, 17);
 

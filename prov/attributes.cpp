@@ -137,6 +137,11 @@ bool suits_collectives(const fi_info& inner, const fi_info& hints) {
   return reserved >= kFewestTags && tags_fit && inner.ep_attr->max_msg_size >= MiB;
 }
 
+// 1.17's net lists FI_ATOMIC, and has none of the calls.
+bool really_offers(const fi_info& inner, std::uint64_t caps) {
+  return (caps & FI_ATOMIC) == 0 || inner.ep_attr->protocol != FI_PROTO_XNET;
+}
+
 void present(fi_info& entry, const fi_info& hints, std::uint64_t caps, std::uint32_t version) {
   constexpr std::uint64_t kBothWays = FI_COLLECTIVE | kMessages | kAccesses;
   const bool has_accesses = (caps & kAccesses) != 0;

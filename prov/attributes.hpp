@@ -31,6 +31,9 @@ bool wants_automatic_progress(const fi_domain_attr& domain);
 // Whether an endpoint of the inner provider can carry collectives, beside the application's tags.
 bool suits_collectives(const fi_info& inner, const fi_info& hints);
 
+// Whether it does what it claims to, of these.
+bool really_offers(const fi_info& inner, std::uint64_t caps);
+
 // Turns an entry of the inner provider into one of ours.
 void present(fi_info& entry, const fi_info& hints, std::uint64_t caps, std::uint32_t version);
 

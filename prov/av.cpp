@@ -11,20 +11,24 @@
 namespace sharp::prov {
 
 fi_ops* AddressVector::fid_ops() {
-  static constinit fi_ops ops = closable<AddressVector>();
+  static constinit fi_ops ops = [] {
+    fi_ops t = closable<AddressVector>();
+    t.bind = Method<&AddressVector::bind>::call;
+    return t;
+  }();
   return &ops;
 }
 
 AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context)
-    : fid_av{}, domain_(domain) {
-  if (attr.name != nullptr || (attr.flags & ~FI_SYMMETRIC) != 0) {
-    throw Declined(FI_ENOSYS,
-                   "fi_av_open: shared and asynchronous address vectors are not supported");
+    : fid_av{}, domain_(domain), reports_events_((attr.flags & abi::kAvEvents) != 0) {
+  if (attr.name != nullptr || (attr.flags & ~(FI_SYMMETRIC | abi::kAvEvents)) != 0) {
+    throw Declined(FI_ENOSYS, "fi_av_open: shared address vectors are not supported");
   }
   if (attr.type > FI_AV_TABLE) {
     refuse(FI_EINVAL, "fi_av_open: the type is neither FI_AV_MAP nor FI_AV_TABLE");
   }
   fi_av_attr inner_attr = attr;
+  inner_attr.flags &= ~abi::kAvEvents;
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
   inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) {
     return fi_av_open(&domain.inner(), &inner_attr, out, nullptr);
@@ -53,34 +57,55 @@ int AddressVector::close() {
   return 0;
 }
 
+int AddressVector::bind(::fid* object, std::uint64_t /*flags*/) {
+  if (!is_a<EventQueue>(object) || eq_)
+    refuse(FI_EINVAL, "fi_av_bind: an AV takes one EQ of this provider");
+  eq_.acquire(object_of<EventQueue>(object));
+  return 0;
+}
+
+// The insertion is over by now, so the events only say so.
+void AddressVector::report(std::span<const fi_addr_t> assigned, int inserted, void* context) {
+  for (std::size_t i = 0; i < assigned.size(); ++i) {
+    if (assigned[i] != FI_ADDR_NOTAVAIL) continue;
+    const fi_eq_err_entry error{&fid, context, i, FI_EADDRNOTAVAIL, FI_EADDRNOTAVAIL, nullptr, 0};
+    eq_->write(abi::kAvComplete, &error, sizeof error, abi::kEventIsError);
+  }
+  const fi_eq_entry entry{&fid, context, static_cast<std::uint64_t>(inserted)};
+  eq_->write(abi::kAvComplete, &entry, sizeof entry, 0);
+}
+
 template <class Insert>
 int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
-                          Insert insert) {
+                          void* context, Insert insert) {
+  if (reports_events_ && !eq_)
+    refuse(FI_ENOEQ, "fi_av_insert: an AV opened with FI_EVENT needs an EQ bound");
   if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) {
     refuse(FI_EBADFLAGS, "fi_av_insert: flags {:#x} are not supported", flags);
   }
   std::vector<fi_addr_t> assigned(count, FI_ADDR_NOTAVAIL);
-  const int inserted = insert(assigned.data());
+  const int inserted = count == 0 ? 0 : insert(assigned.data());
   check_inner(inserted, "fi_av_insert");
   for (const fi_addr_t address : assigned) {
     if (address != FI_ADDR_NOTAVAIL) ++entries_[address].insertions;
   }
   if (addresses != nullptr) std::ranges::copy(assigned, addresses);
-  return inserted;
+  if (!reports_events_) return inserted;
+  report(assigned, inserted, context);
+  return 0;
 }
 
 int AddressVector::insert(const void* names, std::size_t count, fi_addr_t* addresses,
                           std::uint64_t flags, void* context) {
-  if (count == 0) return 0;
-  require_argument(names, "fi_av_insert", "addr");
-  return record(count, addresses, flags, [&](fi_addr_t* out) {
+  if (count > 0) require_argument(names, "fi_av_insert", "addr");
+  return record(count, addresses, flags, context, [&](fi_addr_t* out) {
     return fi_av_insert(inner_.get(), names, count, out, flags, context);
   });
 }
 
 int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* address,
                                   std::uint64_t flags, void* context) {
-  return record(1, address, flags, [&](fi_addr_t* out) {
+  return record(1, address, flags, context, [&](fi_addr_t* out) {
     return fi_av_insertsvc(inner_.get(), node, service, out, flags, context);
   });
 }
@@ -88,7 +113,7 @@ int AddressVector::insert_service(const char* node, const char* service, fi_addr
 int AddressVector::insert_symmetric(const char* node, std::size_t nodes, const char* service,
                                     std::size_t services, fi_addr_t* addresses, std::uint64_t flags,
                                     void* context) {
-  return record(nodes * services, addresses, flags, [&](fi_addr_t* out) {
+  return record(nodes * services, addresses, flags, context, [&](fi_addr_t* out) {
     return fi_av_insertsym(inner_.get(), node, nodes, service, services, out, flags, context);
   });
 }

@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <unordered_set>
 #include <vector>
 
 #include "prov/domain.hpp"
+#include "prov/eq.hpp"
 
 namespace sharp::prov {
 
@@ -26,6 +28,7 @@ class AddressVector : public fid_av, public Shared {
   DomainLock& mutex() const { return *domain_->lock(); }
 
   int close();
+  int bind(::fid* object, std::uint64_t flags);
   int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
              void* context);
   int insert_service(const char* node, const char* service, fi_addr_t* address, std::uint64_t flags,
@@ -59,9 +62,13 @@ class AddressVector : public fid_av, public Shared {
   };
 
   template <class Insert>
-  int record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, Insert insert);
+  int record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, void* context,
+             Insert insert);
+  void report(std::span<const fi_addr_t> assigned, int inserted, void* context);
 
   Use<Domain> domain_;
+  bool reports_events_;
+  Use<EventQueue> eq_;
   Owned<fid_av> inner_;
   std::map<fi_addr_t, Entry> entries_;
   std::unordered_set<fi_addr_t> set_addresses_;

@@ -31,10 +31,12 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
   }();
   fid = {FI_CLASS_CNTR, context, fid_ops()};
   ops = &table;
+  wait_.join_set(attr.wait_set, fid);
 }
 
 int Counter::close() {
-  require_unused("counter", "endpoints");
+  require_unused("counter", "endpoints and memory regions");
+  wait_.leave_set();
   const std::shared_ptr<DomainLock> mutex = domain_->lock();
   const std::scoped_lock lock(*mutex);
   delete this;
@@ -71,6 +73,11 @@ Counter::Counts Counter::poll(Polled& polled) {
     return 0;
   });
   return last_seen_ = total();
+}
+
+bool Counter::has_changed() {
+  const Counts counts = poll();
+  return std::exchange(last_polled_, counts) != counts;
 }
 
 int Counter::try_wait() {

@@ -29,6 +29,8 @@ class Counter : public fid_cntr, public Shared {
   int wait(std::uint64_t threshold, int timeout);
   int control(int command, void* argument) const { return wait_.control(command, argument); }
   int try_wait();
+  // For a poll set: since it last asked.
+  bool has_changed();
 
   // The rest is for endpoints, which hold the lock.
   Domain& domain() const { return *domain_; }
@@ -55,7 +57,8 @@ class Counter : public fid_cntr, public Shared {
   WaitObject wait_;
   Watcher endpoints_{wait_.fd()};
   Counts last_seen_;  // By the application.
-  Counts own_;        // Modulo 2^64, since setting the total may take more away than these hold.
+  Counts last_polled_;
+  Counts own_;  // Modulo 2^64, since setting the total may take more away than these hold.
   Owned<fid_cntr> inner_;
 };
 

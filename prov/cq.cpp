@@ -77,10 +77,12 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
   peer_.fid.fclass = FI_CLASS_PEER_CQ;
   peer_.owner_ops = &owner_table;
   peer_.queue = this;
+  wait_.join_set(attr.wait_set, fid);
 }
 
 int CompletionQueue::close() {
   require_unused("CQ", "endpoints");
+  wait_.leave_set();
   delete this;
   return 0;
 }

@@ -10,6 +10,7 @@
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
 #include "prov/mr.hpp"
+#include "prov/poll_set.hpp"
 #include "prov/provider.hpp"
 #include "prov/requests.hpp"
 
@@ -33,7 +34,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.query_collective = Function<query_collective>::call;
     t.scalable_ep = unsupported;
     t.cntr_open = Method<&Domain::open_counter>::call;
-    t.poll_open = unsupported;
+    t.poll_open = Method<&Domain::open_poll_set>::call;
     t.stx_ctx = unsupported;
     t.srx_ctx = unsupported;
     t.query_atomic = Method<&Domain::query_atomic>::call;
@@ -91,6 +92,12 @@ int Domain::open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context) 
   require_argument(attr, "fi_cntr_open", "attr");
   require_argument(counter, "fi_cntr_open", "cntr");
   *counter = new Counter(*this, *attr, context);
+  return 0;
+}
+
+int Domain::open_poll_set(fi_poll_attr* /*attr*/, fid_poll** set) {
+  require_argument(set, "fi_poll_open", "pollset");
+  *set = new PollSet(*this);
   return 0;
 }
 

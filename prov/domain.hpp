@@ -27,6 +27,7 @@ class Domain : public fid_domain, public Shared {
   int open_av(fi_av_attr* attr, fid_av** av, void* context);
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
   int open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context);
+  int open_poll_set(fi_poll_attr* attr, fid_poll** set);
   int open_endpoint(fi_info* info, fid_ep** ep, void* context);
   int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, std::uint64_t flags) const;
 

@@ -16,20 +16,16 @@ ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
   return on_endpoint(handle, [&](Endpoint& endpoint) { return endpoint.submit(call); });
 }
 
-// For calls whose first argument is the endpoint's `fid`.
 template <auto Call, class... Args>
-int to_inner(fid* handle, Args... args) noexcept {
-  return on_endpoint(
-      handle, [&](Endpoint& endpoint) { return Call(&endpoint.inner().get()->fid, args...); });
+auto to_inner(fid* handle, Args... args) noexcept {
+  return on_endpoint(handle, [&](Endpoint& endpoint) { return (endpoint.inner().*Call)(args...); });
 }
 
 constexpr fi_ops_ep general_table() {
   auto t = sized_table<fi_ops_ep>();
-  t.cancel = [](fid* handle, void* context) {
-    return on_endpoint(handle, [&](Endpoint& e) { return e.inner().cancel(context); });
-  };
-  t.getopt = to_inner<fi_getopt>;
-  t.setopt = to_inner<fi_setopt>;
+  t.cancel = to_inner<&InnerEndpoint::cancel>;
+  t.getopt = to_inner<&InnerEndpoint::get_option>;
+  t.setopt = to_inner<&InnerEndpoint::set_option>;
   t.tx_ctx = unsupported;
   t.rx_ctx = unsupported;
   t.rx_size_left = unsupported;
@@ -39,7 +35,7 @@ constexpr fi_ops_ep general_table() {
 
 constexpr fi_ops_cm connection_table() {
   auto t = sized_table<fi_ops_cm>();
-  t.getname = to_inner<fi_getname>;
+  t.getname = to_inner<&InnerEndpoint::get_name>;
   t.join = Method<&Endpoint::join>::call;
   t.setname = unsupported;
   t.getpeer = unsupported;

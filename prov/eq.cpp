@@ -31,10 +31,12 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
   }();
   fid = {FI_CLASS_EQ, context, fid_ops()};
   ops = &table;
+  wait_.join_set(attr.wait_set, fid);
 }
 
 int EventQueue::close() {
-  require_unused("EQ", "endpoints");
+  require_unused("EQ", "endpoints and AVs");
+  wait_.leave_set();
   delete this;
   return 0;
 }
@@ -56,6 +58,7 @@ void EventQueue::update_wait_fd() {
 
 int EventQueue::try_wait() {
   if (wait_.fd() == nullptr) refuse(FI_EINVAL, "fi_trywait: the EQ was not opened with FI_WAIT_FD");
+  progress();
   const bool is_joining = [&] {
     const std::scoped_lock lock(endpoints_mutex_);
     return std::ranges::any_of(endpoints_, &Endpoint::is_joining);

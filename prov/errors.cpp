@@ -75,6 +75,11 @@ int report_exception() noexcept {
 }
 
 void ErrorText::hand_over(std::string text, void*& data, std::size_t* size) {
+  if (text.empty()) {
+    data = nullptr;
+    if (size != nullptr) *size = 0;
+    return;
+  }
   if (size != nullptr && *size > 0 && data != nullptr) {
     *size = copy_truncated(text, static_cast<char*>(data), std::min(*size, kMaxSize));
     return;

@@ -2,12 +2,11 @@
 
 #include <span>
 
-#include "prov/cntr.hpp"
-#include "prov/cq.hpp"
 #include "prov/domain.hpp"
 #include "prov/entry.hpp"
 #include "prov/eq.hpp"
 #include "prov/inner.hpp"
+#include "prov/wait_set.hpp"
 
 namespace sharp::prov {
 
@@ -22,7 +21,7 @@ Fabric::Fabric(void* context) : fid_fabric{} {
     t.domain = Method<&Fabric::open_domain>::call;
     t.eq_open = Method<&Fabric::open_eq>::call;
     t.passive_ep = unsupported;
-    t.wait_open = unsupported;
+    t.wait_open = Method<&Fabric::open_wait_set>::call;
     t.trywait = Function<try_wait>::call;
     return t;
   }();
@@ -58,20 +57,17 @@ int Fabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
   return 0;
 }
 
+int Fabric::open_wait_set(fi_wait_attr* attr, fid_wait** set) {
+  require_argument(attr, "fi_wait_open", "attr");
+  require_argument(set, "fi_wait_open", "waitset");
+  *set = new WaitSet(*this, *attr);
+  return 0;
+}
+
 int Fabric::try_wait(fid_fabric* /*fabric*/, ::fid** objects, int count) {
   if (count > 0) require_argument(objects, "fi_trywait", "fids");
   for (::fid* object : std::span(objects, static_cast<std::size_t>(std::max(count, 0)))) {
-    int result = 0;
-    if (is_a<CompletionQueue>(object)) {
-      result = object_of<CompletionQueue>(object).try_wait();
-    } else if (is_a<Counter>(object)) {
-      result = object_of<Counter>(object).try_wait();
-    } else if (is_a<EventQueue>(object)) {
-      result = object_of<EventQueue>(object).try_wait();
-    } else {
-      refuse(FI_EINVAL, "fi_trywait: it takes CQs, counters and EQs of this provider");
-    }
-    if (result != 0) return result;
+    if (const int result = try_wait_on(object); result != 0) return result;
   }
   return 0;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rdma/fabric.h>
+#include <rdma/fi_eq.h>
 
 #include "prov/ownership.hpp"
 
@@ -17,6 +17,7 @@ class Fabric : public fid_fabric, public Shared {
   int close();
   int open_domain(fi_info* info, fid_domain** domain, void* context);
   int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
+  int open_wait_set(fi_wait_attr* attr, fid_wait** set);
   static int try_wait(fid_fabric* fabric, ::fid** objects, int count);
 
  private:

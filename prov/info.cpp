@@ -42,6 +42,7 @@ bool same_host_address(const sockaddr& a, const void* b) {
 
 // tcp names its domains after interfaces. verbs names them after devices, so the address decides.
 bool is_on_interface(const fi_info& entry, const std::string& iface) {
+  if (entry.ep_attr->protocol == FI_PROTO_SHM) return true;  // It uses none.
   if (entry.domain_attr->name != nullptr && iface == entry.domain_attr->name) return true;
   ifaddrs* list = nullptr;
   if (entry.src_addrlen < sizeof(sockaddr_in) || ::getifaddrs(&list) != 0) return false;
@@ -84,7 +85,8 @@ std::optional<InnerMatch> search(const Settings& settings, const Location& where
       std::vector<InfoPtr> entries = provider.query(where, *make_inner_hints(hints, caps));
       std::set<std::uint64_t> places;
       std::erase_if(entries, [&](const InfoPtr& entry) {
-        const bool usable = suits_collectives(*entry, hints) && has_names(*entry, hints) &&
+        const bool usable = suits_collectives(*entry, hints) && really_offers(*entry, caps) &&
+                            has_names(*entry, hints) &&
                             (settings.iface.empty() || is_on_interface(*entry, settings.iface));
         return !usable || !places.insert(place_of(*entry)).second;
       });

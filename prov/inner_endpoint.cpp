@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "prov/attributes.hpp"
+#include "prov/entry.hpp"
 #include "prov/info.hpp"
 
 namespace sharp::prov {
@@ -25,6 +26,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   peer_tag_bit_ = reserved_tag_bit(inner_info);
+  defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM;
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
   const InnerProvider::Scope scope(provider_);
@@ -64,6 +66,7 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
   const InnerProvider::Scope scope(provider_);
   if (!cq_) open_cq(will_be_slept_on);
   check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
+  has_av_ = true;
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");
   if (const int result = fi_enable(get()); result != 0) {
@@ -73,6 +76,44 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
            "or another FI_SHARP_PEER_PROVIDER",
            provider_.name(), fi_strerror(-result));
   }
+  defers_options_ = false;
+  if (least_multi_receive_) {
+    check_inner(set_option(FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &*least_multi_receive_,
+                           sizeof(std::size_t)),
+                "fi_setopt");
+  }
+}
+
+// rxm crashes when it closes an endpoint that has never had an AV.
+void InnerEndpoint::close() noexcept {
+  fi_av_attr attr{};
+  fid_av* av = nullptr;
+  if (!has_av_ && fi_av_open(&domain_->inner(), &attr, &av, nullptr) == 0)
+    fi_ep_bind(get(), &av->fid, 0);
+  const Owned<fid_av> stand_in(av);
+  endpoint_.reset();
+}
+
+int InnerEndpoint::get_option(int level, int name, void* value, std::size_t* size) {
+  require_argument(value, "fi_getopt", "optval");
+  require_argument(size, "fi_getopt", "optlen");
+  if (!defers_options_ || level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+    return fi_getopt(&endpoint_->fid, level, name, value, size);
+  }
+  if (!least_multi_receive_) return -FI_EOPBADSTATE;
+  if (std::exchange(*size, sizeof(std::size_t)) < sizeof(std::size_t)) return -FI_ETOOSMALL;
+  copy_bytes(value, bytes_of(*least_multi_receive_));
+  return 0;
+}
+
+int InnerEndpoint::set_option(int level, int name, const void* value, std::size_t size) {
+  require_argument(value, "fi_setopt", "optval");
+  if (!defers_options_ || level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+    return fi_setopt(&endpoint_->fid, level, name, value, size);
+  }
+  if (size != sizeof(std::size_t)) return -FI_EINVAL;
+  least_multi_receive_ = load<std::size_t>(value);
+  return 0;
 }
 
 ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction) {
@@ -131,6 +172,12 @@ void InnerEndpoint::forward_error(const Outlets& outlets) {
     entry.op_context = watches_->retire(*watch);
     outlets.peer_ops->comperr(outlets.peer, &entry);
   } else {
+    // Programs that meet these in their stride often read them into an entry whose err_data they
+    // have not initialised, which does no harm as long as there is no text to put there.
+    if (entry.err == FI_ECANCELED || entry.err == FI_ENOMSG || entry.err == FI_ETRUNC) {
+      entry.prov_errno = entry.err;
+      return outlets.application->fail(entry, "", watch);
+    }
     // The inner provider's own code would mean nothing to our fi_cq_strerror.
     std::array<char, ErrorText::kMaxSize> buffer{};
     const char* detail = entry.prov_errno == 0

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_tagged.h>
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "prov/abi.hpp"
 #include "prov/inner.hpp"
@@ -32,7 +34,7 @@ class InnerEndpoint : Pinned {
   // The sides say which completions the application wants.
   void enable(fid_av& av, const Side& transmit, const Side& receive, bool will_be_slept_on);
   // Drops all transfers. The peer's later ones are refused.
-  void close() { endpoint_.reset(); }
+  void close() noexcept;
 
   fid_ep* get() const { return endpoint_.get(); }
   const InnerProvider& provider() const { return provider_; }
@@ -45,6 +47,9 @@ class InnerEndpoint : Pinned {
   // A tagged transfer flagged FI_PEER_TRANSFER.
   ssize_t post_for_peer(const fi_msg_tagged& message, Direction direction);
   ssize_t cancel(void* context);
+  int get_name(void* name, std::size_t* size) { return fi_getname(&endpoint_->fid, name, size); }
+  int get_option(int level, int name, void* value, std::size_t* size);
+  int set_option(int level, int name, const void* value, std::size_t size);
 
   // Returns whether there were any completions.
   bool poll(const Outlets& outlets);
@@ -56,6 +61,10 @@ class InnerEndpoint : Pinned {
   Domain* domain_;
   InnerProvider provider_;
   int wait_fd_ = -1;
+  bool has_av_ = false;
+  // 1.17's shm crashes if this is set or read before it is enabled.
+  bool defers_options_ = false;
+  std::optional<std::size_t> least_multi_receive_;
   std::uint64_t peer_tag_bit_ = 0;
   bool has_sources_ = false;
   Watches* watches_;

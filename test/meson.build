@@ -62,11 +62,13 @@ api_tests = executable(
   'api/groups_test.cpp',
   'api/info_test.cpp',
   'api/objects_test.cpp',
+  'api/offload_test.cpp',
   'api/point_to_point_test.cpp',
   'api/processes_test.cpp',
   'api/rdma_test.cpp',
   'api/steady_state_test.cpp',
   'api/subscriber_test.cpp',
+  'api/waiting_test.cpp',
   'support/allocations.cpp',
   dependencies: [support_dep, world_dep],
   override_options: test_options,
@@ -117,9 +119,9 @@ endforeach
 on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
 selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
 
-api_tags = ['allreduce', 'collectives', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber']
+api_tags = ['allreduce', 'collectives', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
 foreach suite, library : suites
-  common = {'suite': suite, 'timeout': 600, 'depends': provider}
+  common = {'suite': suite, 'timeout': 600, 'depends': [provider, offload_provider]}
   provided = library + selected
 
   foreach tag : 'SHARP_TEST_UCX' in library ? ['each lane'] : api_tags
@@ -128,6 +130,25 @@ foreach suite, library : suites
   test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
   if have_tools and jq.found()
     test('sharp-bench', files('bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
+  endif
+  if not have_tools or 'SHARP_TEST_UCX' in library
+    continue
+  endif
+
+  # On the default lanes, and then with everything on each inner provider.
+  release = library['SHARP_TEST_LIBFABRIC']
+  test('fabtests', runfabtests, args: ['-n', '4', fabtests], env: provided, kwargs: common)
+  foreach inner : [release.version_compare('<1.18') ? 'net' : 'tcp', 'tcp;ofi_rxm', 'shm']
+    test(
+      'fabtests on ' + inner,
+      runfabtests,
+      args: ['-k', inner in ['net', 'tcp'] ? '^atomics$' : '^$', fabtests],
+      env: provided + {'FI_SHARP_PEER_PROVIDER': inner, 'FI_SHARP_LANES': 'peer'},
+      kwargs: common,
+    )
+  endforeach
+  if release.version_compare('>=1.18') and jq.found()
+    test('under rxm', files('rxm_test.sh'), args: [runfabtests.full_path(), fabtests[0], trace_tool], env: provided, kwargs: common)
   endif
 endforeach
 
@@ -141,7 +162,7 @@ if have_tools
   if jq.found()
     test('sharp-trace', files('trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
   endif
-  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, bench, trace_tool], kwargs: common)
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool], kwargs: common)
 endif
 
 # On this machine's RDMA devices if it has any, and on emulated ones.

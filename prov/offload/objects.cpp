@@ -107,7 +107,7 @@ int PeerFabric::open_domain(fi_info* /*info*/, fid_domain** domain, std::uint64_
                             void* context) {
   const fid_domain& owner = owners(flags, context, &fi_peer_domain_context::domain, "fi_domain2");
   require_argument(domain, "fi_domain2", "domain");
-  *domain = new PeerDomain(*this, rxm::made(owner.fid));
+  *domain = new PeerDomain(*this, rxm::made(owner));
   return 0;
 }
 
@@ -115,7 +115,7 @@ int PeerFabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
   require_argument(attr, "fi_eq_open", "attr");
   require_argument(eq, "fi_eq_open", "eq");
   fid_eq& owner = owners(attr->flags, context, &fi_peer_eq_context::eq, "fi_eq_open");
-  *eq = rxm::made(owner.fid) ? rxm::kNoObject : new PeerEq(*this, owner);
+  *eq = rxm::made(owner) ? rxm::kNoObject : new PeerEq(*this, owner);
   return 0;
 }
 

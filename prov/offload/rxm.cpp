@@ -39,15 +39,24 @@ struct CloseWatch : fi_ops {
   std::function<void()> callback;
 };
 
-}  // namespace
-
 // No other provider in libfabric uses an offload provider.
-bool made(const fid& object) {
+bool is_in_rxm(const void* table) {
   Dl_info maker{};
-  if (::dladdr(object.ops, &maker) == 0 || maker.dli_fname == nullptr) return false;
+  if (::dladdr(table, &maker) == 0 || maker.dli_fname == nullptr) return false;
   std::string_view file = maker.dli_fname;
   file.remove_prefix(file.rfind('/') + 1);
   return file.starts_with("libfabric") || file.starts_with("librxm-fi");
+}
+
+}  // namespace
+
+bool made(const fid_eq& eq) {
+  return is_in_rxm(eq.fid.ops);
+}
+
+// It is only half made when we see it, and this is the one table that it has.
+bool made(const fid_domain& domain) {
+  return is_in_rxm(domain.mr);
 }
 
 bool will_offload(fi_collective_op collective) {

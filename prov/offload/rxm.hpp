@@ -4,7 +4,7 @@
 //  - it keeps joins and AV sets for its own helper, off_coll, whose groups it then passes to us;
 //  - it takes the objects of an offload provider for libfabric's private util_* structures;
 //  - it sends our tagged transfers' completions to off_coll, so we need an endpoint of our own.
-// test/api/rxm_test.cpp tries each of these on the library that it runs with.
+// test/rxm_test.sh tries each of these on the library that it runs with.
 
 #include <rdma/fi_collective.h>
 
@@ -19,7 +19,8 @@
 namespace sharp::prov::offload::rxm {
 
 // Whether an owner's object is rxm's.
-bool made(const fid& object);
+bool made(const fid_eq& eq);
+bool made(const fid_domain& domain);
 
 // The releases of libfabric whose private structures are laid out as below.
 constexpr bool is_known(std::uint32_t version) {

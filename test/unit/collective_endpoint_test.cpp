@@ -1,6 +1,7 @@
 #include "prov/collective_endpoint.hpp"
 
 #include "prov/inner.hpp"
+#include "prov/offload/rxm.hpp"
 #include "support/catch.hpp"
 #include "support/fake_platform.hpp"
 
@@ -24,6 +25,15 @@ TEST_CASE("the collective endpoint opens only as a peer", "[peer]") {
        {&too_short, &no_owner, static_cast<fi_peer_transfer_context*>(nullptr)}) {
     CHECK_THROWS_WITH(open(context), contains("fi_peer_transfer_context"));
   }
+}
+
+TEST_CASE("the adapter for rxm knows which releases it knows", "[peer]") {
+  using prov::offload::rxm::is_known;
+  CHECK_FALSE(is_known(FI_VERSION(1, 17)));
+  CHECK(is_known(FI_VERSION(1, 22)));
+  CHECK(is_known(FI_VERSION(2, 6)));
+  CHECK_FALSE(is_known(FI_VERSION(2, 7)));
+  CHECK(prov::offload::rxm::will_offload(FI_ALLREDUCE) == is_known(fi_version()));
 }
 
 }  // namespace

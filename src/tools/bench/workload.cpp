@@ -36,6 +36,7 @@ constexpr auto kTypes = std::to_array<Type>({
     {"int8", FI_INT8, 1, encode<std::int8_t>},
     {"int16", FI_INT16, 2, encode<std::int16_t>},
     {"int32", FI_INT32, 4, encode<std::int32_t>},
+    {"uint32", FI_UINT32, 4, encode<std::uint32_t>},
     {"int64", FI_INT64, 8, encode<std::int64_t>},
     {"float", FI_FLOAT, 4, encode<float>},
     {"double", FI_DOUBLE, 8, encode<double>},
