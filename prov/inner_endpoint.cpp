@@ -26,7 +26,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   peer_tag_bit_ = reserved_tag_bit(inner_info);
-  defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM;
+  defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
   const InnerProvider::Scope scope(provider_);

@@ -62,7 +62,7 @@ class InnerEndpoint : Pinned {
   InnerProvider provider_;
   int wait_fd_ = -1;
   bool has_av_ = false;
-  // 1.17's shm crashes if this is set or read before it is enabled.
+  // Before 2.0, shm crashes if this option is set or read before it is enabled.
   bool defers_options_ = false;
   std::optional<std::size_t> least_multi_receive_;
   std::uint64_t peer_tag_bit_ = 0;

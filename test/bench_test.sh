@@ -42,7 +42,7 @@ expect_json '.results[1].lane == "shm+peer"' env FI_SHARP_HOST_ID=a "$bench" "${
 wait "$first"
 wait "$second"
 
-expect 2 'not in' "$bench" gather
+expect 2 'not in' "$bench" scan
 expect 2 'ranks' "$bench" allreduce -n 0
 expect 2 'whole number of float' "$bench" allreduce -s 6
 expect 2 'needs --rank' "$bench" allreduce --rendezvous 127.0.0.1:1

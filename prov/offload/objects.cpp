@@ -1,8 +1,5 @@
 #include "prov/offload/objects.hpp"
 
-#include <strings.h>
-
-#include <cstdlib>
 #include <cstring>
 
 #include "prov/entry.hpp"
@@ -15,10 +12,6 @@
 
 namespace sharp::prov::offload {
 namespace {
-
-bool is_our_name(const char* name) {
-  return name != nullptr && ::strcasecmp(name, kName) == 0;
-}
 
 // The owner's object, from the context of a call that opens a peer of it.
 template <class Context, class Object>
@@ -41,15 +34,11 @@ fi_ops* closing_table() {
 
 }  // namespace
 
-// No application can use it directly, so it is listed only for those who name it.
+// libfabric asks only on behalf of those who pass its private flag for offload providers.
 int get_info(std::uint32_t /*version*/, const char* /*node*/, const char* /*service*/,
-             std::uint64_t flags, const fi_info* hints, fi_info** info) {
+             std::uint64_t /*flags*/, const fi_info* hints, fi_info** info) {
   const InfoPtr wanted = duplicate(hints);
-  const bool is_named = is_our_name(wanted->fabric_attr->prov_name) ||
-                        is_our_name(std::getenv("FI_PROVIDER"));  // NOLINT(*-mt-unsafe)
-  if (InnerProvider::current() != nullptr ||
-      (!is_named && (flags & abi::kOffloadProvidersOnly) == 0))
-    return -FI_ENODATA;
+  if (InnerProvider::current() != nullptr) return -FI_ENODATA;
   if (hints != nullptr && (hints->mode & FI_PEER_TRANSFER) == 0) {
     throw Declined(FI_ENODATA, "{} needs the mode FI_PEER_TRANSFER", kName);
   }

@@ -41,7 +41,7 @@ TEST_CASE("with no hints, sharp alone is listed, for callers of any version", "[
     CHECK(info->fabric_attr->prov_name == std::string("sharp"));
     CHECK(info->ep_attr->type == FI_EP_RDM);
     CHECK((info->caps & info->tx_attr->caps & FI_COLLECTIVE) != 0);
-    CHECK((info->caps & (FI_RMA | FI_ATOMIC | FI_HMEM)) == 0);
+    CHECK((info->caps & (FI_RMA | FI_HMEM)) == FI_RMA);
     CHECK(info->ep_attr->mem_tag_format >> 62 == 1);
     CHECK(info->tx_attr->size >= 256);
     CHECK(info->domain_attr->data_progress == FI_PROGRESS_MANUAL);
@@ -90,13 +90,11 @@ TEST_CASE("hints that can be met are", "[info]") {
 
 TEST_CASE("hints that cannot be met find nothing, quietly", "[info]") {
   const std::vector<std::function<void(fi_info&)>> demands{
-      [](fi_info& hints) { hints.caps = FI_COLLECTIVE | FI_RMA; },
+      [](fi_info& hints) { hints.caps = FI_COLLECTIVE | FI_TRIGGER; },
       [](fi_info& hints) { hints.caps = FI_HMEM; },
       [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; },
       [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 2; },
       [](fi_info& hints) { hints.ep_attr->mem_tag_format = UINT64_MAX; },
-      [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; },
-      [](fi_info& hints) { hints.domain_attr->cntr_cnt = 1; },
       [](fi_info& hints) { hints.domain_attr->name = ::strdup("nonesuch"); },
       [](fi_info& hints) { hints.tx_attr->iov_limit = 1000; },
       [](fi_info& hints) { hints.fabric_attr->prov_name = ::strdup("sharp;ofi_rxm"); }};

@@ -20,15 +20,15 @@ namespace {
 using tools::check;
 using tools::Open;
 
-// FI_PROVIDER=sharp hides the others, but for this private flag of fi_getinfo.
-constexpr std::uint64_t kIncludeHidden = std::uint64_t{1} << 60;
+// Private flags of fi_getinfo: to ask offload providers, and those that FI_PROVIDER hides.
+constexpr std::uint64_t kOffloadAndHidden = std::uint64_t{3} << 60;
 
 Open<fi_info> find_off_sharp(std::uint64_t mode) {
   const Open<fi_info> hints(fi_allocinfo());
   hints->mode = mode;
   hints->fabric_attr->prov_name = ::strdup("off_sharp");
   fi_info* list = nullptr;
-  fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, kIncludeHidden, hints.get(), &list);
+  fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, kOffloadAndHidden, hints.get(), &list);
   const Open<fi_info> all(list);
   while (list != nullptr && std::strcmp(list->fabric_attr->prov_name, "off_sharp") != 0)
     list = list->next;
