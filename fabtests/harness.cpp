@@ -43,6 +43,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
   std::string type = "rdm";
   std::string only;
   std::string except;
+  bool any_address = false;
 
   CLI::App app(std::string(purpose) + " Start as many copies as there are ranks.");
   app.add_option("-s", job.options.node, "Address of the first rank's host")->required();
@@ -61,6 +62,8 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
       ->check(CLI::Range(64, 1 << 30))
       ->capture_default_str();
   app.add_option("-T", only, "Run only the cases whose names contain this");
+  app.add_flag("-A", any_address,
+               "Leave the endpoints' address to the provider, even if -s is loopback");
   app.add_option("-X", except, "Leave out the case of this name");
   try {
     app.parse(argc, argv);
@@ -81,7 +84,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
   }
   tools::Rendezvous rendezvous(meeting, listener);
   job.rendezvous = &rendezvous;
-  job.options.node = rendezvous.loopback_address();
+  job.options.node = any_address ? "" : rendezvous.loopback_address();
 
   std::size_t chosen = 0;
   for (const Case& test : cases) {

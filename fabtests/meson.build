@@ -18,3 +18,4 @@ foreach program : ['collectives', 'transfers', 'threads']
   )
 endforeach
 runfabtests = find_program('runfabtests.sh')
+fabtests_dir = meson.current_build_dir()

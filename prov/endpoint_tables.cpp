@@ -12,7 +12,7 @@
 namespace sharp::prov {
 namespace {
 
-ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
+[[gnu::flatten]] ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
   return on_endpoint(handle, [&](Endpoint& endpoint) { return endpoint.submit(call); });
 }
 

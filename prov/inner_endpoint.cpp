@@ -27,6 +27,8 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
   fi_info& inner_info = *match.entries.front();
   peer_tag_bit_ = reserved_tag_bit(inner_info);
   defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
+  can_be_slept_on_ =
+      inner_info.ep_attr->protocol != FI_PROTO_XNET || fi_version() >= FI_VERSION(1, 18);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
   const InnerProvider::Scope scope(provider_);
@@ -64,7 +66,7 @@ bool InnerEndpoint::try_wait() {
 void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive,
                            bool will_be_slept_on) {
   const InnerProvider::Scope scope(provider_);
-  if (!cq_) open_cq(will_be_slept_on);
+  if (!cq_) open_cq(will_be_slept_on && can_be_slept_on_);
   check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
   has_av_ = true;
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");

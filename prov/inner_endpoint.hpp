@@ -61,6 +61,7 @@ class InnerEndpoint : Pinned {
   Domain* domain_;
   InnerProvider provider_;
   int wait_fd_ = -1;
+  bool can_be_slept_on_ = true;  // The descriptor of 1.17's net stays readable for ever.
   bool has_av_ = false;
   // Before 2.0, shm crashes if this option is set or read before it is enabled.
   bool defers_options_ = false;

@@ -113,6 +113,9 @@ void ProgressThread::hand_over() noexcept {
 }
 
 void ProgressThread::run() noexcept {
+  // Otherwise, on a shared core, it would displace the caller that wakes it, in mid-call.
+  const sched_param usual{};
+  ::pthread_setschedparam(::pthread_self(), SCHED_BATCH, &usual);
   while (!is_stopping_) {
     if (was_polled_.load(std::memory_order_relaxed)) {
       std::unique_lock aside(aside_mutex_);

@@ -170,13 +170,13 @@ if verbs.found() and ucx.found() and have_tools and jq.found()
   rdma_test = find_program('rdma_test.sh')
   common = {'suite': 'rdma', 'timeout': 600, 'env': selected, 'depends': provider, 'is_parallel': false}
   if run_command('sh', '-c', 'ls /sys/class/infiniband/*/ports', check: false).returncode() == 0
-    test('devices', rdma_test, args: [unit_tests, api_tests, bench], kwargs: common)
+    test('devices', rdma_test, args: [unit_tests, api_tests, bench, fabtests_dir], kwargs: common)
   endif
   have_guest = true
   foreach program : ['qemu-system-x86_64', '/bin/busybox', 'cpio', 'kmod', 'apt-get']
     have_guest = find_program(program, required: get_option('guest')).found() and have_guest
   endforeach
   if have_guest
-    test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, '--guest'], kwargs: common)
+    test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, fabtests_dir, '--guest'], kwargs: common)
   endif
 endif

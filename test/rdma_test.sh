@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
-# The verbs lane on real devices. Usage: rdma_test.sh UNIT_TESTS API_TESTS SHARP_BENCH [--guest]
+# The verbs lane on real devices. Usage: rdma_test.sh UNIT_TESTS API_TESTS SHARP_BENCH FABTESTS_DIR [--guest]
 # With --guest it also runs the tests that break the guest's cable.
 set -euo pipefail
 export SHARP_TEST_RDMA=1
 status=0
 "$1" '*VerbsRig*' || status=1
-"$2" --durations yes "[each lane],[rdma]$([[ ${4:-} != --guest ]] || echo ',[cable]')" || status=1
+"$2" --durations yes "[each lane],[rdma]$([[ ${5:-} != --guest ]] || echo ',[cable]')" || status=1
+
+# Everything on the inner provider verbs;ofi_rxm, whose default queues are too long for Soft-RoCE.
+env -u FI_SHARP_IFACE FI_SHARP_PEER_PROVIDER='verbs;ofi_rxm' FI_SHARP_LANES=peer FI_UNIVERSE_SIZE=16 \
+  "$(dirname "$0")/../fabtests/runfabtests.sh" -n 2 "$4/sharp_transfers" -- -I 1 -A || status=1
 
 # 4 MiB on 4 hosts, from registered buffers.
 bench=(env FI_SHARP_LANES="verbs,peer" "$3" allreduce -n 4 -s 4m --register --batches 1 -i 1 --json

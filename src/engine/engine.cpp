@@ -87,7 +87,8 @@ void Engine::give_up(PendingJoin& pending, const Error& reason) {
   if (std::exchange(pending.awaited, false)) --awaited_joins_;
 }
 
-bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
+[[gnu::noinline]] bool Engine::submit(Group& group, const Request& request, void* context,
+                                      bool reports_success) {
   if (services_.in_flight == kMaxInFlight) return false;
   const bool was_active = group.has_work();
   group.submit(request, context, reports_success);
