@@ -130,7 +130,9 @@ void ProgressThread::run() noexcept {
 }
 
 void ProgressThread::take_turn() {
-  std::unique_lock lock(*lock_);
+  // It never blocks here, so that it can be stopped by a thread that exits with the lock held.
+  std::unique_lock lock(*lock_, std::try_to_lock);
+  if (!lock) return std::this_thread::yield();
   const Clock::time_point now = Clock::now();
   if (std::exchange(is_asleep_, false) && wait_fd_.is_ready()) last_moved_ = now;
   is_polling_ = true;
