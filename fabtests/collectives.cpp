@@ -52,8 +52,9 @@ void gives_its_result(const Job& job) {
                 ? FI_SUM
                 : FI_NOOP;
   attr.datatype = Collective == FI_BARRIER ? FI_VOID : FI_UINT32;
-  if (fi_query_collective(self.domain.get(), Collective, &attr, 0) != 0)
+  if (fi_query_collective(self.domain.get(), Collective, &attr, 0) != 0) {
     throw Skip("fi_query_collective says no");
+  }
   expect(attr.max_members >= job.ranks(), "fi_query_collective gives max_members");
 
   const Group group = self.join();
@@ -155,8 +156,9 @@ void blocking_read_wakes(const Job& job) {
   const Rank self(job, kCaps, [](auto& options) { options.wait = FI_WAIT_FD; });
   const Group group = self.join();
   for (std::size_t round = 0; round < job.iterations; ++round) {
-    if (job.rank() == round % job.ranks())
+    if (job.rank() == round % job.ranks()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
     const Posted call(self, group.address(), everybody(job),
                       {FI_ALLREDUCE, job.ranks(), job.size / 4}, round);
     fi_cq_tagged_entry entry{};

@@ -88,8 +88,9 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
 
   std::size_t chosen = 0;
   for (const Case& test : cases) {
-    if (std::string_view(test.name).find(only) == std::string_view::npos || test.name == except)
+    if (std::string_view(test.name).find(only) == std::string_view::npos || test.name == except) {
       continue;
+    }
     ++chosen;
     if (!run_case(test, job)) return 1;
   }

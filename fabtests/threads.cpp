@@ -49,13 +49,15 @@ void transfers_progress(const Job& job) {
   Call call;
   finishes_without_calls(job, self, call, [&] {
     if (job.rank() > 1) ++call.completions;
-    if (job.rank() == 1)
+    if (job.rank() == 1) {
       check(fi_trecv(self.ep.get(), data.data(), data.size(), nullptr, FI_ADDR_UNSPEC, 1, 0, &call),
             "fi_trecv");
-    if (job.rank() == 0)
+    }
+    if (job.rank() == 0) {
       self.post("fi_tsend", [&] {
         return fi_tsend(self.ep.get(), data.data(), data.size(), nullptr, self.next(), 1, &call);
       });
+    }
   });
   expect(job.rank() != 1 || data.back() == 0, "the data arrives");
 }

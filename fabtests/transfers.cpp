@@ -267,8 +267,9 @@ void sleep_until_done(const Rank& self, const Call& call) {
   fid* cq = &self.cq->fid;
   check(fi_control(cq, FI_GETWAIT, &descriptor.fd), "FI_GETWAIT");
   for (; call.completions == 0; self.progress()) {
-    if (fi_trywait(self.fabric.get(), &cq, 1) == 0)
+    if (fi_trywait(self.fabric.get(), &cq, 1) == 0) {
       expect(::poll(&descriptor, 1, 50000) == 1, "the descriptor wakes its sleeper");
+    }
   }
 }
 

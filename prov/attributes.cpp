@@ -57,8 +57,9 @@ std::vector<std::uint64_t> capability_choices(const fi_info& hints) {
                caps | (kPrimaryCaps & ~kAccesses)};
   }
   for (std::uint64_t& choice : choices) {
-    if ((choice & kAccesses) != 0 && (hints.caps & (kOutbound | kInbound)) == 0)
+    if ((choice & kAccesses) != 0 && (hints.caps & (kOutbound | kInbound)) == 0) {
       choice |= kOutbound | kInbound;
+    }
   }
   return choices;
 }

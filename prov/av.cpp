@@ -58,8 +58,9 @@ int AddressVector::close() {
 }
 
 int AddressVector::bind(::fid* object, std::uint64_t /*flags*/) {
-  if (!is_a<EventQueue>(object) || eq_)
+  if (!is_a<EventQueue>(object) || eq_) {
     refuse(FI_EINVAL, "fi_av_bind: an AV takes one EQ of this provider");
+  }
   eq_.acquire(object_of<EventQueue>(object));
   return 0;
 }
@@ -78,8 +79,9 @@ void AddressVector::report(std::span<const fi_addr_t> assigned, int inserted, vo
 template <class Insert>
 int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
                           void* context, Insert insert) {
-  if (reports_events_ && !eq_)
+  if (reports_events_ && !eq_) {
     refuse(FI_ENOEQ, "fi_av_insert: an AV opened with FI_EVENT needs an EQ bound");
+  }
   if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) {
     refuse(FI_EBADFLAGS, "fi_av_insert: flags {:#x} are not supported", flags);
   }

@@ -81,8 +81,9 @@ bool Counter::has_changed() {
 }
 
 int Counter::try_wait() {
-  if (wait_.fd() == nullptr)
+  if (wait_.fd() == nullptr) {
     refuse(FI_EINVAL, "fi_trywait: the counter was not opened with FI_WAIT_FD");
+  }
   const std::scoped_lock lock(*domain_->lock());
   // The inner counter changes without a word to us.
   const Rest rest = std::max(endpoints_.prepare_to_sleep(), inner_ ? Rest::light : Rest::deep);
@@ -122,8 +123,9 @@ int Counter::set_errors(std::uint64_t value) {
 }
 
 int Counter::wait(std::uint64_t threshold, int timeout) {
-  if (wait_.kind() == FI_WAIT_NONE)
+  if (wait_.kind() == FI_WAIT_NONE) {
     refuse(FI_EINVAL, "fi_cntr_wait: the counter was opened with FI_WAIT_NONE");
+  }
   const std::uint64_t failures = [&] {
     const std::scoped_lock lock(*domain_->lock());
     return total().failures;

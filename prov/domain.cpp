@@ -62,8 +62,9 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   });
   platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(),
                                 inner_info.domain_attr->name));
-  if (is_automatic)
+  if (is_automatic) {
     progress_thread_ = std::make_unique<ProgressThread>(*lock_, settings_.progress_cores);
+  }
 }
 
 int Domain::close() {

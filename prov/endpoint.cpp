@@ -36,7 +36,7 @@ fi_ops* Endpoint::fid_ops() {
     fi_ops t = closable<Endpoint>();
     t.bind = Method<&Endpoint::bind>::call;
     t.control = Method<&Endpoint::control>::call;
-    t.ops_open = Method<&Endpoint::open_ops>::call;
+    t.ops_open = Function<open_ops>::call;
     return t;
   }();
   return &table;
@@ -215,7 +215,8 @@ void Endpoint::record_opening() {
   });
 }
 
-int Endpoint::open_ops(const char* name, std::uint64_t flags, void** table, void* /*context*/) {
+int Endpoint::open_ops(::fid* /*endpoint*/, const char* name, std::uint64_t flags, void** table,
+                       void* /*context*/) {
   if (name == nullptr || std::strcmp(name, SHARP_OPS_EP) != 0) return -FI_ENOSYS;
   if (flags != 0) refuse(FI_EBADFLAGS, "fi_open_ops: flags must be 0");
   require_argument(table, "fi_open_ops", "ops");
@@ -314,8 +315,9 @@ bool Endpoint::needs_polling() const {
 Rest Endpoint::prepare_to_sleep() {
   const bool completions = inner_.poll(outlets_);
   if (completions || (peer_ && peer_->engine().progress(true) == Activity::moved) ||
-      !inner_.try_wait())
+      !inner_.try_wait()) {
     return Rest::none;
+  }
   return needs_polling() ? Rest::light : Rest::deep;
 }
 

@@ -34,7 +34,8 @@ class Endpoint : public fid_ep, Pinned {
   int close();
   int bind(::fid* object, std::uint64_t flags);
   int control(int command, void* argument);
-  int open_ops(const char* name, std::uint64_t flags, void** table, void* context);
+  static int open_ops(::fid* endpoint, const char* name, std::uint64_t flags, void** table,
+                      void* context);
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
 
   // For the queues, which hold the lock.

@@ -38,7 +38,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
 }
 
 void InnerEndpoint::bind(fid_cntr& counter, std::uint64_t flags) {
-  check_inner(fi_ep_bind(get(), &counter.fid, flags), "fi_ep_bind");
+  check_inner(fi_ep_bind(endpoint_.get(), &counter.fid, flags), "fi_ep_bind");
 }
 
 // A wait object slows most providers down, so it is asked for only if it will be used.
@@ -90,8 +90,9 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
 void InnerEndpoint::close() noexcept {
   fi_av_attr attr{};
   fid_av* av = nullptr;
-  if (!has_av_ && fi_av_open(&domain_->inner(), &attr, &av, nullptr) == 0)
+  if (!has_av_ && fi_av_open(&domain_->inner(), &attr, &av, nullptr) == 0) {
     fi_ep_bind(get(), &av->fid, 0);
+  }
   const Owned<fid_av> stand_in(av);
   endpoint_.reset();
 }

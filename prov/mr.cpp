@@ -58,8 +58,9 @@ fi_ops_mr* MemoryRegion::domain_ops() {
 // fi_mr(3) has the key ignored unless remote access is asked for.
 MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t flags)
     : fid_mr{}, domain_(domain) {
-  if ((flags & ~FI_RMA_EVENT) != 0)
+  if ((flags & ~FI_RMA_EVENT) != 0) {
     refuse(FI_EBADFLAGS, "fi_mr_reg: flags {:#x} are not supported", flags);
+  }
   if (attr.mr_iov == nullptr || attr.iov_count == 0 || attr.iov_count > kMaxRegionIovs) {
     refuse(FI_EINVAL, "fi_mr_reg: a region takes 1 to {} buffers", kMaxRegionIovs);
   }
@@ -103,10 +104,12 @@ void MemoryRegion::record(const fi_mr_attr& attr, bool is_remote) {
 }
 
 int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
-  if (object != nullptr && object->fclass == FI_CLASS_EP)
-    return 0;  // It serves all endpoints as it is.
-  if (!is_a<Counter>(object) || !inner_)
+  if (object != nullptr && object->fclass == FI_CLASS_EP) {
+    return 0;
+  }  // It serves all endpoints as it is.
+  if (!is_a<Counter>(object) || !inner_) {
     refuse(FI_EINVAL, "fi_mr_bind: it takes a counter, and a region with remote access");
+  }
   Counter& counter = object_of<Counter>(object);
   check_inner(fi_mr_bind(inner_.get(), &counter.inner().fid, flags), "fi_mr_bind");
   counters_.emplace_back(counter);

@@ -119,8 +119,9 @@ void ProgressThread::run() noexcept {
   while (!is_stopping_) {
     if (was_polled_.load(std::memory_order_relaxed)) {
       std::unique_lock aside(aside_mutex_);
-      if (was_polled_.exchange(false, std::memory_order_relaxed))
+      if (was_polled_.exchange(false, std::memory_order_relaxed)) {
         handed_over_.wait_for(aside, kStandAside);
+      }
     } else if (lock_->is_wanted()) {
       std::this_thread::yield();
     } else if (guarded([this] { return take_turn(), 0; }) != 0) {

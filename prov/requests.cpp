@@ -60,9 +60,10 @@ void check_flags(const CollectiveCall& call) {
 // does.
 void place_buffers(Request& request, Sections sections, Rank rank, const CollectiveCall& call) {
   if (sections.input > 0) require_argument(request.input, call.name(), "buf");
-  if (sections.output > 0)
+  if (sections.output > 0) {
     require_argument(request.output, call.name(),
                      call.collective == Collective::broadcast ? "buf" : "result");
+  }
   if (sections.input == 0 || sections.output == 0) return;
 
   const std::size_t own = sections.input == sections.output ? 0 : rank * request.bytes();
@@ -127,8 +128,9 @@ CollectiveCall call_of(const fi_msg_collective* message, const fi_ioc* results,
   if (static_cast<std::size_t>(message->coll) >= kCollectives) {
     refuse(FI_EOPNOTSUPP, "there is no collective {}", static_cast<int>(message->coll));
   }
-  if (message->iov_count > 1 || result_count > 1)
+  if (message->iov_count > 1 || result_count > 1) {
     refuse(FI_EINVAL, "a collective takes one buffer and one result at most");
+  }
   if (message->iov_count > 0) require_argument(message->msg_iov, "a collective", "msg_iov");
   if (result_count > 0) require_argument(results, "a collective", "resultv");
 

@@ -88,8 +88,9 @@ WaitObject::~WaitObject() = default;
 
 void WaitObject::join_set(fid_wait* set, fid& owner) {
   if (kind_ != FI_WAIT_SET) return;
-  if (set == nullptr || !is_a<WaitSet>(&set->fid))
+  if (set == nullptr || !is_a<WaitSet>(&set->fid)) {
     refuse(FI_EINVAL, "FI_WAIT_SET needs a wait set of this provider");
+  }
   owner_ = &owner;
   set_.emplace(object_of<WaitSet>(set))->add(owner, *fd_);
 }

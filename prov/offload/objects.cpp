@@ -247,8 +247,9 @@ std::vector<fi_addr_t> PeerAvSet::members() const {
     addresses.resize(count);
     result = owner->owner_ops->members(owner, addresses.data(), &count);
   }
-  if (result < 0)
+  if (result < 0) {
     refuse(-result, "the owner cannot list the AV set's members: {}", fi_strerror(-result));
+  }
   addresses.resize(count);
   return addresses;
 }

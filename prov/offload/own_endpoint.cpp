@@ -31,8 +31,9 @@ OwnEndpoint::OwnEndpoint(fid_ep& owner, const fi_info& owner_info, bool has_sett
   const InfoPtr hints = duplicate(nullptr);
   hints->caps = FI_COLLECTIVE;
   const std::string host = has_settings ? "" : host_of(owner);
-  if (!has_settings && owner_info.domain_attr->name != nullptr)
+  if (!has_settings && owner_info.domain_attr->name != nullptr) {
     hints->domain_attr->name = ::strdup(owner_info.domain_attr->name);
+  }
   fi_info* found = nullptr;
   check_inner(get_info(abi::kInnerVersion, host.empty() ? nullptr : host.c_str(), nullptr,
                        host.empty() ? 0 : FI_SOURCE, hints.get(), &found),

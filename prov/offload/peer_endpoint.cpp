@@ -104,11 +104,13 @@ int PeerEndpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, vo
   CollectiveEndpoint& peer = collectives(kCall);
   require_argument(address, kCall, "addr");
   require_argument(mc, kCall, "mc");
-  if (!eq_)
+  if (!eq_) {
     refuse(FI_ENOEQ, "{}: bind an EQ to the endpoint first; the join completes there", kCall);
+  }
   const fid_av_set* handle = static_cast<const fi_collective_addr*>(address)->set;
-  if (handle == nullptr || !is_a<PeerAvSet>(&handle->fid))
+  if (handle == nullptr || !is_a<PeerAvSet>(&handle->fid)) {
     refuse(FI_EINVAL, "{}: the AV set is not one of {}", kCall, kName);
+  }
 
   const auto& set = static_cast<const PeerAvSet&>(*handle);
   const std::vector<fi_addr_t> members = set.members();
@@ -169,8 +171,9 @@ ssize_t PeerEndpoint::complete(fi_cq_tagged_entry* entry) {
 }
 
 ssize_t PeerEndpoint::fail(fi_cq_err_entry* entry) {
-  if (introductions_ && introductions_->complete(entry->op_context, status_of_code(entry->err)))
+  if (introductions_ && introductions_->complete(entry->op_context, status_of_code(entry->err))) {
     return 0;
+  }
   return transfers_.peer_ops->comperr(&collectives("a completion"), entry);
 }
 

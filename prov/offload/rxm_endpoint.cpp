@@ -55,8 +55,9 @@ void RxmEndpoint::start() {
   if (int epoll = -1; fi_control(&cq->fid, FI_GETWAITOBJ, &kind) == 0 && kind == FI_WAIT_FD &&
                       fi_control(&cq->fid, FI_GETWAIT, &epoll) == 0) {
     epoll_event event{.events = EPOLLIN, .data = {}};
-    if (::epoll_ctl(epoll, EPOLL_CTL_ADD, alarm_.emplace().get(), &event) != 0)
+    if (::epoll_ctl(epoll, EPOLL_CTL_ADD, alarm_.emplace().get(), &event) != 0) {
       throw system_error("cannot join rxm's wait object", errno);
+    }
   }
   const Settings& settings = domain_->settings;
   own_.emplace(*owner_, *owner_info_, !settings.iface.empty() || !settings.peer_provider.empty());
@@ -64,8 +65,9 @@ void RxmEndpoint::start() {
 
 ssize_t RxmEndpoint::submit(const CollectiveCall& call) {
   const std::scoped_lock lock(guard_->mutex);
-  if (call.coll_addr == 0 || call.coll_addr == FI_ADDR_NOTAVAIL)
+  if (call.coll_addr == 0 || call.coll_addr == FI_ADDR_NOTAVAIL) {
     refuse(FI_EINVAL, "{}: coll_addr is not a group", call.name());
+  }
   if (!own_) start();
   Twin& twin = twin_of(call);
   if (twin.stage == Twin::Stage::joined) {
@@ -77,8 +79,9 @@ ssize_t RxmEndpoint::submit(const CollectiveCall& call) {
   if (twin.waiting.size() == Engine::kMaxInFlight) return -FI_EAGAIN;
   const auto root =
       has_root(call.collective) ? std::ranges::find(twin.members, call.root) : twin.members.begin();
-  if (root == twin.members.end())
+  if (root == twin.members.end()) {
     refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
+  }
   make_request(call, twin.rank, static_cast<Rank>(twin.members.size()),
                static_cast<Rank>(root - twin.members.begin()));
   twin.waiting.push_back(call);
@@ -92,8 +95,10 @@ RxmEndpoint::Twin& RxmEndpoint::twin_of(const CollectiveCall& call) {
   const rxm::GroupView group(coll_addr);
   const auto known = twins_.find(coll_addr);
   const bool is_watched = known != twins_.end();
-  if (is_watched && (group.is_joined || std::ranges::equal(group.members, known->second->members)))
+  if (is_watched &&
+      (group.is_joined || std::ranges::equal(group.members, known->second->members))) {
     return *known->second;
+  }
 
   auto twin = std::make_shared<Twin>();
   twin->members.assign(group.members.begin(), group.members.end());
@@ -126,23 +131,26 @@ Rank RxmEndpoint::find_own_rank(std::span<const fi_addr_t> members, const char* 
   const auto self = std::ranges::find(members, name, [&](fi_addr_t address) {
     return name_at(*rxm::address_vector(*owner_), address, owner_info_->addr_format);
   });
-  if (self == members.end())
+  if (self == members.end()) {
     refuse(FI_EINVAL, "{}: this endpoint is not a member of the group", call);
+  }
   return static_cast<Rank>(self - members.begin());
 }
 
 void RxmEndpoint::retire(fi_addr_t coll_addr) {
   const auto entry = twins_.extract(coll_addr);
-  if (!entry.empty())
+  if (!entry.empty()) {
     give_up(*entry.mapped(), FI_ECANCELED, "the group was closed with collectives in flight");
+  }
 }
 
 ssize_t RxmEndpoint::pass_on(const Twin& twin, CollectiveCall call) {
   call.coll_addr = fi_mc_addr(twin.group.get());
   if (has_root(call.collective)) {
     const auto root = twin.addresses.find(call.root);
-    if (root == twin.addresses.end())
+    if (root == twin.addresses.end()) {
       refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
+    }
     call.root = root->second;
   }
   return object_of<Endpoint>(own_->ep.get()).submit(call);
@@ -227,9 +235,10 @@ void RxmEndpoint::open(Twin& twin) {
   for (; !twin.waiting.empty(); twin.waiting.pop_front()) {
     const ssize_t result = guarded([&] { return pass_on(twin, twin.waiting.front()); });
     // The calls after one that is lost would meet the wrong ones.
-    if (result != 0)
+    if (result != 0) {
       return give_up(twin, static_cast<int>(-result),
                      "a collective that had waited for the bootstrap could not start");
+    }
   }
 }
 
@@ -258,8 +267,9 @@ void RxmEndpoint::give_up(Twin& twin, int error, std::string reason) {
   twin.group.reset();
   twin.error = error;
   twin.reason = std::move(reason);
-  for (; !twin.waiting.empty(); twin.waiting.pop_front())
+  for (; !twin.waiting.empty(); twin.waiting.pop_front()) {
     report_failure(twin.waiting.front().context, error, twin.reason);
+  }
 }
 
 void RxmEndpoint::report_failure(void* context, int error, std::string reason) {

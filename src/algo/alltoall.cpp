@@ -32,8 +32,9 @@ class Post {
     const std::uint32_t outbound = free_;
     for (HostIndex journey = bit; journey < count_; journey = (journey + 1) | bit) {
       const Rank width = hosts_->size_of(journey - journey % bit);
-      for (const std::uint32_t row : parcels_[journey])
+      for (const std::uint32_t row : parcels_[journey]) {
         plan_->copy(in_work(row, width), in_work(take(width), width));
+      }
     }
     const std::uint32_t inbound = free_;
     for (HostIndex journey = bit; journey < count_; journey = (journey + 1) | bit) {
@@ -81,8 +82,9 @@ Plan alltoall_directly(const Task& task) {
   for (Rank first = 0; first < size; first += kMaxFanIn) {
     std::vector<Rank> partners;
     for (Rank sum = first; sum < std::min<Rank>(first + kMaxFanIn, size); ++sum) {
-      if (const Rank partner = (sum + size - task.rank) % size; partner != task.rank)
+      if (const Rank partner = (sum + size - task.rank) % size; partner != task.rank) {
         partners.push_back(partner);
+      }
     }
     for (Rank i = 0; i < partners.size(); ++i) {
       plan.receive(partners[i], task.in_place ? in_work(i) : in_output(partners[i]));
@@ -90,8 +92,9 @@ Plan alltoall_directly(const Task& task) {
     for (const Rank partner : partners) plan.send(partner, in_input(partner));
     if (first == 0) plan.copy(in_input(task.rank), in_output(task.rank));
     plan.wait();
-    for (Rank i = 0; task.in_place && i < partners.size(); ++i)
+    for (Rank i = 0; task.in_place && i < partners.size(); ++i) {
       plan.copy(in_work(i), in_output(partners[i]));
+    }
   }
   return std::move(plan).finish();
 }
@@ -104,22 +107,25 @@ Plan alltoall_by_bruck(const Task& task) {
   const Hierarchy hosts = Hierarchy::from_own_host(*task.shape, task.rank);
   const Team& here = hosts.neighbours;
   Rank largest = 0;
-  for (HostIndex host = 0; host < hosts.leaders.size(); ++host)
+  for (HostIndex host = 0; host < hosts.leaders.size(); ++host) {
     largest = std::max(largest, hosts.size_of(host));
+  }
 
   PlanBuilder plan(
       Layout::of_sections(size, std::max(size, largest * largest * (hosts.leaders.size() / 2))));
   hosts.pack(plan);
   if (hosts.leads()) {
     in_rounds(plan, 1, here.size(), [&](Rank first, Rank end) {
-      for (Rank member = first; member < end; ++member)
+      for (Rank member = first; member < end; ++member) {
         plan.receive(here[member], in_work(member * size, size));
+      }
     });
     Post post(plan, hosts);
     for (HostIndex bit = 1; bit < hosts.leaders.size(); bit *= 2) post.forward(bit);
     const std::uint32_t sorted = post.sort();
-    for (Rank member = 1; member < here.size(); ++member)
+    for (Rank member = 1; member < here.size(); ++member) {
       plan.send(here[member], in_work(sorted + member * size, size));
+    }
     plan.copy(in_work(sorted, size), in_work(0, size));
   } else {
     plan.send(here[0], in_work(0, size));

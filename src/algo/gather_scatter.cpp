@@ -28,8 +28,9 @@ Plan scatter_directly(const Task& task) {
   const Rank size = task.shape->size();
   PlanBuilder plan(Layout::of_sections(size, 1));
   if (task.rank == task.root) {
-    for (const Rank rank : Team::in_rank_order(size, task.root).others())
+    for (const Rank rank : Team::in_rank_order(size, task.root).others()) {
       plan.send(rank, in_input(rank));
+    }
     plan.copy(in_input(task.root), in_output(0));
   } else {
     plan.receive(task.root, in_output(0));

@@ -50,13 +50,15 @@ void Hierarchy::scatter(PlanBuilder& plan) const {
 }
 
 void Hierarchy::pack(PlanBuilder& plan) const {
-  for (Rank place = 0; place < everybody.size(); ++place)
+  for (Rank place = 0; place < everybody.size(); ++place) {
     plan.copy(in_input(everybody[place]), in_work(place));
+  }
 }
 
 void Hierarchy::unpack(PlanBuilder& plan) const {
-  for (Rank place = 0; place < everybody.size(); ++place)
+  for (Rank place = 0; place < everybody.size(); ++place) {
     plan.copy(in_work(place), in_output(everybody[place]));
+  }
 }
 
 std::vector<std::uint32_t> places_of_neighbours(const Hierarchy& hosts) {

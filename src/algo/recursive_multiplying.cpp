@@ -10,7 +10,7 @@
 namespace sharp {
 namespace {
 
-void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
+void emit_recursive_multiplying(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
   const Rounds rounds = factor(team.size(), max_radix);
   on_core(plan, team, rounds.members, range, [&](const Team& core) {
     Rank stride = 1;
@@ -27,6 +27,6 @@ void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
 
 }  // namespace
 
-constinit const Scheme kRecursiveMultiplying{whole_chunk, emit};
+constinit const Scheme kRecursiveMultiplying{whole_chunk, emit_recursive_multiplying};
 
 }  // namespace sharp

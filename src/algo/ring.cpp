@@ -7,11 +7,11 @@
 namespace sharp {
 namespace {
 
-Layout layout(Rank members, Rank /*radix*/) {
+Layout lay_out_ring(Rank members, Rank /*radix*/) {
   return {.blocks = members, .widest = 1};
 }
 
-void emit(PlanBuilder& plan, const Team& team, Rank /*radix*/, Blocks range) {
+void emit_ring(PlanBuilder& plan, const Team& team, Rank /*radix*/, Blocks range) {
   const Rank p = team.size();
   if (p == 1) return;
   const Rank left = team[(team.me + p - 1) % p];
@@ -41,6 +41,6 @@ void emit(PlanBuilder& plan, const Team& team, Rank /*radix*/, Blocks range) {
 
 }  // namespace
 
-constinit const Scheme kRing{layout, emit};
+constinit const Scheme kRing{lay_out_ring, emit_ring};
 
 }  // namespace sharp

@@ -13,13 +13,13 @@
 namespace sharp {
 namespace {
 
-Layout layout(Rank members, Rank max_radix) {
+Layout lay_out_scatter_gather(Rank members, Rank max_radix) {
   const Rounds rounds = factor(members, max_radix);
   if (rounds.radices.empty()) return {};
   return {.blocks = rounds.members, .widest = rounds.members / rounds.radices.front()};
 }
 
-void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
+void emit_scatter_gather(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
   const Rounds rounds = factor(team.size(), max_radix);
   on_core(plan, team, rounds.members, range, [&](const Team& core) {
     struct Level {
@@ -45,6 +45,6 @@ void emit(PlanBuilder& plan, const Team& team, Rank max_radix, Blocks range) {
 
 }  // namespace
 
-constinit const Scheme kScatterGather{layout, emit};
+constinit const Scheme kScatterGather{lay_out_scatter_gather, emit_scatter_gather};
 
 }  // namespace sharp

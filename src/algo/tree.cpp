@@ -7,13 +7,13 @@
 namespace sharp {
 namespace {
 
-void emit(PlanBuilder& plan, const Team& team, Rank radix, Blocks range) {
+void emit_tree(PlanBuilder& plan, const Team& team, Rank radix, Blocks range) {
   reduce_to_first(plan, team, radix, range);
   spread_from_first(plan, team, radix, range);
 }
 
 }  // namespace
 
-constinit const Scheme kTree{whole_chunk, emit};
+constinit const Scheme kTree{whole_chunk, emit_tree};
 
 }  // namespace sharp

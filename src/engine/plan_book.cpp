@@ -12,8 +12,9 @@ PlanBook::PlanBook(Shape shape, Rank rank, const Settings& settings)
       is_reproducible_(settings.reproducible),
       is_plain_(rules_.empty() && !is_reproducible_),
       allreduces_(choose_by_cost(algorithms())) {
-  if (is_reproducible_)
+  if (is_reproducible_) {
     ordered_allreduces_ = choose_by_cost(reproducible_algorithms(Collective::allreduce));
+  }
 }
 
 PlanBook::BySize PlanBook::choose_by_cost(std::span<const Algorithm> candidates) const {
@@ -28,8 +29,9 @@ PlanBook::BySize PlanBook::choose_by_cost(std::span<const Algorithm> candidates)
     const Rank senders = algorithm.network_users(shape_);
     for (std::size_t size = 0; size < kSizeClasses; ++size) {
       const std::uint64_t time = estimate_time(first, shape_, senders, std::size_t{1} << size);
-      if (best[size].algorithm == nullptr || time < best[size].time)
+      if (best[size].algorithm == nullptr || time < best[size].time) {
         best[size] = {&algorithm, time};
+      }
     }
   }
   BySize chosen;

@@ -101,8 +101,9 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     AlgorithmRule rule;
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
     for (const Collective collective : kAllCollectives) {
-      if (!qualifiers.empty() && qualifiers.front() == name(collective))
+      if (!qualifiers.empty() && qualifiers.front() == name(collective)) {
         rule.collective = collective;
+      }
     }
     for (const Collective collective : kAllCollectives) {
       if (rule.algorithm == nullptr && rule.collective.value_or(collective) == collective) {

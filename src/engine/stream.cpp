@@ -89,10 +89,8 @@ std::byte* Stream::address(Buffer buffer, std::uint32_t block) const {
   if (buffer == Buffer::work) [[unlikely]] {
     return work_ + elements_before(block) * job_->element_size;
   }
-  // NOLINTNEXTLINE(*-const-cast)
-  std::byte* chunk =
-      (buffer == Buffer::input ? const_cast<std::byte*>(job_->input) : job_->output) +
-      chunk_offset_;
+  auto* input = const_cast<std::byte*>(job_->input);  // NOLINT(*-const-cast)
+  std::byte* chunk = (buffer == Buffer::input ? input : job_->output) + chunk_offset_;
   if (undivided_) return chunk;
   return chunk + (job_->plan->layout.sectioned ? block * job_->section_size
                                                : elements_before(block) * job_->element_size);
@@ -199,15 +197,17 @@ bool Stream::wait() {
 bool Stream::has_arrived(Receive& receive) {
   Channel& channel = *job_->channel;
   if (receive.state == Receive::State::eager) {
-    if (!channel.receive(receive.from, index_, receive.size, receive.message, receive.record))
+    if (!channel.receive(receive.from, index_, receive.size, receive.message, receive.record)) {
       return false;
+    }
     if (!receive.borrowed) {
       copy_bytes(receive.target, receive.message.payload());
       receive.message.release();
     }
   } else if (receive.state == Receive::State::exposed) {
-    if (!channel.has_landed(receive.from, receive.size, receive.completion, receive.record))
+    if (!channel.has_landed(receive.from, receive.size, receive.completion, receive.record)) {
       return false;
+    }
   }
   receive.state = Receive::State::arrived;
   return true;

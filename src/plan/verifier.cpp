@@ -74,8 +74,9 @@ class Verifier {
     }
     for (Rank rank = 0; rank < size_; ++rank) check_finished(rank);
     for (Rank rank = 0; rank < size_; ++rank) {
-      for (std::uint32_t block = 0; block < ranks_[rank].buffers[1].count; ++block)
+      for (std::uint32_t block = 0; block < ranks_[rank].buffers[1].count; ++block) {
         check_result(rank, block);
+      }
     }
   }
 
@@ -119,8 +120,9 @@ class Verifier {
     State state{Cursor(plans_[rank]),
                 {input, output, work},
                 Values(work.first + work.count, Expressions::kUndefined)};
-    for (std::uint32_t block = 0; block < input.count; ++block)
+    for (std::uint32_t block = 0; block < input.count; ++block) {
       state.memory[input.first + block] = input_of(rank, block);
+    }
     return state;
   }
 
@@ -333,8 +335,9 @@ std::optional<std::string> verify(Collective collective, Rank root, std::span<co
     Verifier(plans, collective, root, Overlay::apart).verify();
     mode = "in place, ";
     Verifier(plans_in_place, collective, root, Overlay::at_own_section).verify();
-    if (collective == Collective::reduce_scatter)
+    if (collective == Collective::reduce_scatter) {
       Verifier(plans_in_place, collective, root, Overlay::at_start).verify();
+    }
     return std::nullopt;
   } catch (const Error& flaw) {
     return std::string(mode) + flaw.what();

@@ -116,8 +116,9 @@ std::optional<std::string> Exercise::find_error() const {
     if (word == result_.data() && !result_.empty()) {
       for (std::size_t section = 0; section < result_.size() / terms_.count; ++section) {
         for (std::size_t i = 0; i < terms_.count; ++i, ++word) {
-          if (*word != result_at(section, i))
+          if (*word != result_at(section, i)) {
             return fmt::format("element {} of section {} of the result is wrong", i, section);
+          }
         }
       }
     }

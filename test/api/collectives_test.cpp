@@ -101,8 +101,9 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
       CAPTURE(tools::kCollectiveNames.at(collective), algorithm, hosts);
       ++tried;
       for (const auto placement : {apart, same_pointer, own_section}) {
-        for (std::size_t root = 0; root < hosts.size(); ++root)
+        for (std::size_t root = 0; root < hosts.size(); ++root) {
           batch.post({collective, hosts.size(), 1 + root * 5, root, placement});
+        }
         batch.post({collective, hosts.size(), 70001, hosts.size() - 1, placement});
         batch.check();
       }

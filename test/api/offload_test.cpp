@@ -30,8 +30,9 @@ Open<fi_info> find_off_sharp(std::uint64_t mode) {
   fi_info* list = nullptr;
   fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, kOffloadAndHidden, hints.get(), &list);
   const Open<fi_info> all(list);
-  while (list != nullptr && std::strcmp(list->fabric_attr->prov_name, "off_sharp") != 0)
+  while (list != nullptr && std::strcmp(list->fabric_attr->prov_name, "off_sharp") != 0) {
     list = list->next;
+  }
   return Open<fi_info>(list != nullptr ? fi_dupinfo(list) : nullptr);
 }
 
@@ -175,8 +176,9 @@ TEST_CASE("off_sharp runs all nine collectives through its owner", "[offload]") 
     Node& wire = owners[rank].wire;
     wire.address_of.resize(kSize);
     // In an order of its own, so that no two agree on an address.
-    for (std::size_t i = rank; i < rank + kSize; ++i)
+    for (std::size_t i = rank; i < rank + kSize; ++i) {
       wire.address_of[i % kSize] = wire.insert(owners[i % kSize].wire.name());
+    }
     owners[rank].self = wire.address_of[rank];
   }
   const auto await = [&](const std::array<Call, kSize>& calls) {
@@ -204,8 +206,9 @@ TEST_CASE("off_sharp runs all nine collectives through its owner", "[offload]") 
     }
     await(calls);
     for (const Call& call : calls) CHECK(call.entry.flags == FI_COLLECTIVE);
-    for (const tools::Exercise& exercise : exercises)
+    for (const tools::Exercise& exercise : exercises) {
       CHECK(exercise.find_error().value_or("right") == "right");
+    }
   }
   CHECK(owners[0].carried > 8 * kCount * 4);
 }

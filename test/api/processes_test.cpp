@@ -36,8 +36,6 @@ class Job : public Ranks {
   void await_sums() const { await_arrivals(kRanks); }
 };
 
-void nothing(std::size_t /*rank*/) {}
-
 auto used_only(const char* lane) {
   return [lane](const Node& node) {
     for (const std::string other : {"shm", "peer"}) {

@@ -31,8 +31,9 @@ Open<fid_cntr> open_counter(const Node& node, fi_wait_obj kind, fid_wait* set = 
 std::vector<std::vector<std::string>> progress_threads() {
   std::vector<std::vector<std::string>> threads;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    if (lines_of(task.path() / "comm") == std::vector<std::string>{"sharp-progress"})
+    if (lines_of(task.path() / "comm") == std::vector<std::string>{"sharp-progress"}) {
       threads.push_back(lines_of(task.path() / "status"));
+    }
   }
   return threads;
 }

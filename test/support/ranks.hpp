@@ -68,6 +68,9 @@ class Ranks {
   std::vector<Child> children_;
 };
 
+// For Ranks::start.
+inline void nothing(std::size_t /*rank*/) {}
+
 // Sums of many sizes, from none to 1.6 MB. Throws if one is wrong.
 inline void check_sums(const Membership& member, std::size_t rank, std::size_t ranks,
                        std::size_t rounds) {

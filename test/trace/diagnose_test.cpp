@@ -11,8 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 using Parts = std::map<std::string, std::set<int>>;
 
-void nothing(std::size_t /*rank*/) {}
-
 [[noreturn]] void poll_for_ever(const Node& node) {
   for (;; std::this_thread::sleep_for(1ms)) node.progress();
 }

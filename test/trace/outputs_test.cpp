@@ -27,8 +27,9 @@ TEST_CASE("percentiles are within 1.6% of the truth", "[outputs]") {
   std::mt19937_64 random(1);
   trace::Histogram histogram;
   std::vector<std::uint64_t> values;
-  for (int i = 0; i < 10000; ++i)
+  for (int i = 0; i < 10000; ++i) {
     histogram.add(values.emplace_back(random() >> (8 + random() % 56)));
+  }
   std::ranges::sort(values);
   for (std::size_t percent = 1; percent <= 100; ++percent) {
     CHECK(static_cast<double>(histogram.percentile(static_cast<double>(percent))) ==
@@ -68,9 +69,10 @@ TEST_CASE_METHOD(Scratch, "joins set clocks right where calendars are wrong", "[
   for (std::uint32_t rank = 0; rank < 3; ++rank) {
     MadeUpProcess& process = job[rank];
     for (const std::uint32_t peer : {rank - 1, rank + 1}) {
-      if (peer < 3)
+      if (peer < 3) {
         process.add(SHARP_TRACE_CLOCK, 0, 0).as.clock = {1000 + peer,
                                                          leads[rank] - leads[peer] + 700};
+      }
     }
     const auto lead = static_cast<std::uint64_t>(leads[rank]);
     for (sharp_trace_record& record : process.records) {

@@ -15,8 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void nothing(std::size_t /*rank*/) {}
-
 struct Traced {
   Scratch scratch;
   ScopedEnvironment environment{{{"FI_SHARP_TRACE", scratch.path()}}};
@@ -146,8 +144,9 @@ TEST_CASE_METHOD(Traced, "the rank that sleeps is the straggler, and its caller 
 
 // Moves the calling process to a monotonic clock that is ahead by so many seconds.
 bool move_clock(std::size_t seconds) {
-  if (::unshare(::geteuid() == 0 ? CLONE_NEWTIME : CLONE_NEWTIME | CLONE_NEWUSER) != 0)
+  if (::unshare(::geteuid() == 0 ? CLONE_NEWTIME : CLONE_NEWTIME | CLONE_NEWUSER) != 0) {
     return false;
+  }
   std::ofstream("/proc/self/timens_offsets") << "monotonic " << seconds << " 0\n";
   return ::setns(::open("/proc/self/ns/time_for_children", O_RDONLY | O_CLOEXEC), CLONE_NEWTIME) ==
          0;

@@ -35,8 +35,9 @@ std::vector<Plan> plans_of(const Algorithm& algorithm, const Shape& shape, Rank 
                            bool in_place = false) {
   std::vector<Plan> plans;
   plans.reserve(shape.size());
-  for (Rank rank = 0; rank < shape.size(); ++rank)
+  for (Rank rank = 0; rank < shape.size(); ++rank) {
     plans.push_back(algorithm.plan(shape, rank, root, in_place));
+  }
   return plans;
 }
 
@@ -67,8 +68,9 @@ std::pair<std::size_t, std::size_t> network_use(Collective collective, std::stri
     for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
       if (cursor.step().action != Action::send) continue;
       for (const Rank peer : plan.peers_of(cursor.step())) {
-        if (shape.host_of(peer) != shape.host_of(rank))
+        if (shape.host_of(peer) != shape.host_of(rank)) {
           use = {use.first + 1, use.second + cursor.blocks().count};
+        }
       }
     }
     ++rank;
@@ -139,17 +141,17 @@ TEST_CASE("the other collectives spare the network", "[algorithms]") {
   CHECK(network_use(broadcast, "tree", shape, 7).first == 3);
   CHECK(network_use(broadcast, "chain", shape, 7).first == 3);
   CHECK(network_use(reduce, "tree", shape, 7).first == 3);
-  CHECK(network_use(reduce, "chain", shape, 7).second == 3 * 4);  // Quarters of the vector.
+  CHECK(network_use(reduce, "chain", shape, 7).second == 3UL * 4);  // Quarters of the vector.
   for (const Collective collective : {gather, scatter}) {
     CHECK(network_use(collective, "tree", shape, 7).first == 3);
     CHECK(network_use(collective, "direct", shape, 7).second == 12);
   }
-  CHECK(network_use(allgather, "bruck", shape).second == 3 * 16);
-  CHECK(network_use(allgather, "ring", shape).second == 4 * 15);
+  CHECK(network_use(allgather, "bruck", shape).second == 3UL * 16);
+  CHECK(network_use(allgather, "ring", shape).second == 4UL * 15);
   CHECK(network_use(reduce_scatter, "tree", shape).first == 6);
-  CHECK(network_use(reduce_scatter, "ring", shape).second == 4 * 15);
+  CHECK(network_use(reduce_scatter, "ring", shape).second == 4UL * 15);
   CHECK(network_use(alltoall, "bruck", shape).first == 8);
-  CHECK(network_use(alltoall, "direct", shape).second == 16 * 12);
+  CHECK(network_use(alltoall, "direct", shape).second == 16UL * 12);
 }
 
 TEST_CASE("each collective has one algorithm for short vectors and another for long",

@@ -48,8 +48,9 @@ struct Pair {
 
   std::optional<std::uint32_t> receive(StreamIndex stream) {
     Message message{};
-    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message, record))
+    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message, record)) {
       return std::nullopt;
+    }
     return load<std::uint32_t>(message.payload().data());
   }
 

@@ -22,8 +22,9 @@ Span begin_numbered(Tracer& tracer, std::uint64_t number) {
 }
 
 void write_numbered(Tracer& tracer, std::uint64_t first, std::uint64_t count) {
-  for (std::uint64_t number = first; number < first + count; ++number)
+  for (std::uint64_t number = first; number < first + count; ++number) {
     begin_numbered(tracer, number).end(Status::ok);
+  }
 }
 
 // What a reader finds.
@@ -74,8 +75,9 @@ TEST_CASE_METHOD(Traced, "records that find no room among open ones are counted"
   TraceFile trace(platform, options(TraceFile::kLeastSize));
   Tracer tracer(platform, &trace);
   std::vector<Span> open;
-  for (std::uint64_t number = 0; number < 2000; ++number)
+  for (std::uint64_t number = 0; number < 2000; ++number) {
     open.push_back(begin_numbered(tracer, number));
+  }
   const Contents found(file());
   CHECK(found.header.dropped > 0);
   CHECK(found.numbers.size() + found.header.dropped == 2000);

@@ -9,13 +9,13 @@
 namespace sharp {
 namespace {
 
-constexpr LaneCosts kCosts{.latency_ns = 0,
-                           .message_ns = 10,
-                           .byte_ps = 10,
-                           .shares_writes = false,
-                           .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
-                           .best_transfer = 4 * MiB,
-                           .max_transfer = 4 * MiB};
+constexpr LaneCosts kSelfCosts{.latency_ns = 0,
+                               .message_ns = 10,
+                               .byte_ps = 10,
+                               .shares_writes = false,
+                               .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
+                               .best_transfer = 4 * MiB,
+                               .max_transfer = 4 * MiB};
 
 constexpr std::size_t kMaxWaiting = 64;
 
@@ -25,7 +25,7 @@ class SelfLink final : public Link {
 
   Status send(const Header& header, Bytes payload, Payload /*novelty*/,
               Completion& /*completion*/) override {
-    if (payload.size() > kCosts.eager_limit) return Status::exceeds_limit;
+    if (payload.size() > kSelfCosts.eager_limit) return Status::exceeds_limit;
     if (inbox_.waiting() == kMaxWaiting) return Status::again;
     const std::uint32_t slot = inbox_.take_slot();
     const MutableBytes copy = inbox_.memory(slot).first(payload.size());
@@ -37,7 +37,7 @@ class SelfLink final : public Link {
   bool receive(Message& message) override { return inbox_.pop(message); }
 
   Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override {
-    if (buffer.size() > kCosts.max_transfer) return Status::exceeds_limit;
+    if (buffer.size() > kSelfCosts.max_transfer) return Status::exceeds_limit;
     ticket = {{++tickets_}};
     exposed_.push_back({tickets_, buffer, &completion});
     ++completion.pending;
@@ -74,14 +74,14 @@ class SelfLink final : public Link {
     Completion* completion;
   };
 
-  Inbox inbox_{kCosts.eager_limit, 4};
+  Inbox inbox_{kSelfCosts.eager_limit, 4};
   std::vector<Exposed> exposed_;
   std::uint64_t tickets_ = 0;
 };
 
 class SelfLane final : public Lane {
  public:
-  SelfLane() : Lane(LaneKind::self, kCosts) {}
+  SelfLane() : Lane(LaneKind::self, kSelfCosts) {}
 
   Link& link(const Contact& /*peer*/) override { return link_; }
   bool poll(MessageSink& sink) override { return link_.inbox().deliver_to(sink); }

@@ -27,8 +27,9 @@ double median(std::vector<double> values) {
 // tests.
 double bus_factor(const Options& options, double ranks) {
   if (options.is_ping_pong() || options.operation() == FI_BROADCAST ||
-      options.operation() == FI_REDUCE)
+      options.operation() == FI_REDUCE) {
     return 1;
+  }
   return options.operation() == FI_ALLREDUCE ? 2 * (ranks - 1) / ranks : ranks - 1;
 }
 
@@ -157,8 +158,9 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
     tools::Exercise exercise({options_->operation(), options_->ranks, workload_.elements(bytes), 0,
                               options_->in_place ? same_pointer : apart},
                              options_->rank);
-    for (std::size_t call = 0; call < calls; ++call)
+    for (std::size_t call = 0; call < calls; ++call) {
       total += time_exercise(contender, exercise, correct);
+    }
   }
 
   const std::vector<double> means =

@@ -70,15 +70,17 @@ std::vector<std::string> operation_names() {
 
 void check_combination(Options& options, bool has_type_or_op) {
   if (options.collective == "allreduce" || options.collective == "barrier") {
-    if (options.overlaps && options.collective == "barrier")
+    if (options.overlaps && options.collective == "barrier") {
       throw CLI::ValidationError("--overlap", "is for allreduce only");
+    }
     return;
   }
   if (has_type_or_op || options.registers || options.overlaps) {
     throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
   }
-  if (options.is_ping_pong() && options.ranks != 2)
+  if (options.is_ping_pong() && options.ranks != 2) {
     throw CLI::ValidationError("pingpong takes 2 ranks");
+  }
   options.type = "uint32";
 }
 

@@ -43,9 +43,10 @@ void print_table_row(const Options& options, const Row& row) {
   } else if (!options.against.empty()) {
     fmt::print(" {:>12} {:>8}", "-", "-");
   }
-  if (row.overlap)
+  if (row.overlap) {
     fmt::print("  {:.1f}% overlapped, {:.2f}% of a core when idle", 100 * row.overlap->share,
                100 * row.overlap->idle_cpu);
+  }
   fmt::print("\n");
   static_cast<void>(std::fflush(stdout));
 }
@@ -85,8 +86,9 @@ void print_json(const Options& options, std::span<const Row> rows) {
                            {"speedup", row.against->speedup},
                            {"correct", row.against->correct}};
     }
-    if (row.overlap)
+    if (row.overlap) {
       result.update({{"overlap", row.overlap->share}, {"idle_cpu", row.overlap->idle_cpu}});
+    }
     report["results"].push_back(result);
   }
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));

@@ -70,8 +70,9 @@ class Examiner {
  public:
   explicit Examiner(Job& job)
       : job_(&job), evidence_(job), has_survivors_(!std::ranges::all_of(job.processes(), is_dead)) {
-    for (const Sighting& sighting : evidence_.open)
+    for (const Sighting& sighting : evidence_.open) {
       open_by_process_.emplace(sighting.origin.process, &sighting);
+    }
   }
 
   std::vector<Finding> examine() {
@@ -92,8 +93,9 @@ class Examiner {
         failures(SHARP_TRACE_POINT_TO_POINT));
     add("point_to_point",
         "Point-to-point operations are outstanding. A receive may be so by design.", outstanding());
-    if (!is_explained)
+    if (!is_explained) {
       add("processes", "No join or collective is stuck or has failed.", the_dead());
+    }
     return findings;
   }
 
@@ -135,8 +137,9 @@ class Examiner {
   std::string engagement_of(const Process& process) const {
     for (auto [next, end] = open_by_process_.equal_range(&process); next != end; ++next) {
       const Record& record = next->second->record;
-      if (record.type == SHARP_TRACE_JOIN)
+      if (record.type == SHARP_TRACE_JOIN) {
         return fmt::format(" It is in a join of {}.", counted(record.as.group.size, "rank"));
+      }
       if (record.type == SHARP_TRACE_COLLECTIVE) {
         return fmt::format(" It is in collective {} of {}.", record.as.collective.sequence,
                            group_name(record.as.collective.group));
@@ -198,11 +201,13 @@ class Examiner {
     }
     std::vector<std::string> parts;
     parts.reserve(senders.size() + 1);
-    for (const auto& [lane, ranks] : senders)
+    for (const auto& [lane, ranks] : senders) {
       parts.push_back(fmt::format("data from {} over {}", format_ranks(ranks), lane));
+    }
     if (!receivers.empty()) parts.push_back(format_ranks(receivers) + " to take what was sent");
-    if (parts.empty() && collective.awaited < collective.size)
+    if (parts.empty() && collective.awaited < collective.size) {
       return format_ranks({collective.awaited});
+    }
     return fmt::format("{}", fmt::join(parts, ", and "));
   }
 
@@ -365,8 +370,9 @@ class Examiner {
     Statements statements;
     for (Rank rank = 0; rank < job_->size(); ++rank) {
       const Origin* origin = job_->find_rank(rank);
-      if (origin != nullptr && is_dead(*origin->process))
+      if (origin != nullptr && is_dead(*origin->process)) {
         statements.add(Part::died, rank, "died", fate_of(*origin, rank));
+      }
     }
     return statements;
   }

@@ -81,8 +81,9 @@ void Evidence::take(const Sighting& sighting) {
     Sighting& kept =
         joins[record.as.group.members].try_emplace(record.as.group.rank, sighting).first->second;
     const bool is_later = record.begin > kept.record.begin;
-    if (is_open(kept.record) ? is_open(record) && !is_later : is_open(record) || is_later)
+    if (is_open(kept.record) ? is_open(record) && !is_later : is_open(record) || is_later) {
       kept = sighting;
+    }
   } else if ((record.type == SHARP_TRACE_CONNECTION || record.type == SHARP_TRACE_POINT_TO_POINT) &&
              has_failed(record) && failures.size() < kMostFailures) {
     failures.push_back(sighting);

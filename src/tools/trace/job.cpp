@@ -211,8 +211,9 @@ void Job::for_each_record(const Visit& visit) const {
     for (const Record& record : cursor.chunk) {
       // One that has opened since the first reading has no rank.
       const auto endpoint = cursor.process->endpoints.find(record.endpoint);
-      if (endpoint != cursor.process->endpoints.end())
+      if (endpoint != cursor.process->endpoints.end()) {
         visit(record, {cursor.process, &endpoint->second});
+      }
     }
     if (cursor.advance(chunk)) queue.push(&cursor);
   }

@@ -44,8 +44,9 @@ class Svg {
   void legend(double x, double y, std::string_view least, std::string_view most) {
     constexpr double kStep = 18;
     label(x - 6, y + 6, "end", least);
-    for (std::size_t level = 1; level < kRamp.size(); ++level)
+    for (std::size_t level = 1; level < kRamp.size(); ++level) {
       box(x + real(level - 1) * kStep, y, kStep, 12, kRamp[level]);
+    }
     label(x + real(kRamp.size() - 1) * kStep + 6, y + 6, "start", most);
   }
 
@@ -103,8 +104,9 @@ void TrafficMatrix::add(const Record& record, const Origin& origin) {
     bytes = record.as.point_to_point.bytes;
     if (record.as.point_to_point.kind == SHARP_KIND_GET) std::swap(from, to);
   }
-  if (std::max(from, to) < job_->size())
+  if (std::max(from, to) < job_->size()) {
     bytes_[axis_.bin_of(from) * axis_.bins() + axis_.bin_of(to)] += bytes;
+  }
 }
 
 std::string TrafficMatrix::draw() const {
@@ -138,12 +140,14 @@ std::string TrafficMatrix::draw() const {
     svg.box(x, y, cell - gap, cell - gap, kRamp[level],
             fmt::format("{} to {}: {}", axis_.name(i / bins), axis_.name(i % bins),
                         format_bytes(bytes_[i])));
-    if (cell >= 50)
+    if (cell >= 50) {
       svg.label(x + cell / 2, y + cell / 2, level > 4 ? "middle light" : "middle",
                 format_bytes(bytes_[i]));
+    }
   }
-  if (most > 0)
+  if (most > 0) {
     svg.legend(kLeft + side / 2 - 63, kTop + side + 16, format_bytes(least), format_bytes(most));
+  }
   return svg.finish();
 }
 
@@ -242,8 +246,9 @@ std::string draw_sizes(const SizeCounts& counts) {
             fmt::format("{} of up to {}", counts[size], limit));
     const bool is_peak = (size == first || counts[size] > counts[size - 1]) &&
                          (size + 1 == end || counts[size] >= counts[size + 1]);
-    if (stride == 1 || is_peak)
+    if (stride == 1 || is_peak) {
       svg.label(x + step / 2, kTop + kHeight - bar - 8, "middle", std::to_string(counts[size]));
+    }
   }
   return svg.finish();
 }

@@ -17,8 +17,9 @@ Rank take_from_launcher(Run& run) {
     size = std::max(size, process.header().launcher_size);
   }
   for (Process& process : run) {
-    for (auto& [number, endpoint] : process.endpoints)
+    for (auto& [number, endpoint] : process.endpoints) {
       endpoint.rank = process.header().launcher_rank;
+    }
   }
   return size;
 }

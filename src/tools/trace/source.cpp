@@ -129,8 +129,9 @@ bool Source::read(std::uint64_t& position, std::size_t most, std::vector<Record>
   std::size_t kept = 0;
   for (std::size_t i = 0; i < count; ++i) {
     Record& record = records[kept];
-    if (i * stride != kept * sizeof record)
+    if (i * stride != kept * sizeof record) {
       std::memmove(&record, bytes + i * stride, sizeof record);
+    }
     if (record.type == SHARP_TRACE_EMPTY) continue;
     if (!is_sound(record)) {
       ++skipped.corrupt;

@@ -97,8 +97,9 @@ std::string format_ranks(const std::set<Rank>& ranks) {
   std::string text = ranks.size() == 1 ? "rank" : "ranks";
   int ranges = 0;
   for (auto next = ranks.begin(); next != ranks.end(); ++ranges) {
-    if (ranges == kMostRanges)
+    if (ranges == kMostRanges) {
       return fmt::format("{} and {} more", text, std::distance(next, ranks.end()));
+    }
     const Rank first = *next;
     Rank last = *next++;
     while (next != ranks.end() && *next == last + 1) last = *next++;

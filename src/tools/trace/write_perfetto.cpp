@@ -53,8 +53,9 @@ std::string microseconds(std::uint64_t time) {
 std::string title_of(const Row& row, const Record& record) {
   if (record.type == SHARP_TRACE_COLLECTIVE) return row.collective;
   if (record.type == SHARP_TRACE_TRANSFER) return fmt::format("{} {}", row.lane, row.direction);
-  if (record.type == SHARP_TRACE_POINT_TO_POINT)
+  if (record.type == SHARP_TRACE_POINT_TO_POINT) {
     return fmt::format("{} {}", row.kind, row.direction);
+  }
   return row.lane.empty() ? row.type : fmt::format("{} {}", row.lane, row.type);
 }
 

@@ -56,8 +56,9 @@ void print_findings(const std::vector<Finding>& findings, std::ostream& out) {
     for (const Statement& statement : std::span(finding.statements).first(shown)) {
       fmt::print(out, "<li>{}", escaped(statement.text));
     }
-    if (shown < finding.statements.size())
+    if (shown < finding.statements.size()) {
       out << "<li><code>sharp-trace diagnose</code> says more.";
+    }
     out << "</ul></div>\n";
   }
 }
@@ -85,8 +86,9 @@ void print_sizes(const Summary& summary, std::ostream& out) {
     if (transfers.sent.transfers == 0) return;
     print_figure(title, "Messages sent of up to each size.", draw_sizes(transfers.sizes_sent), out);
   };
-  for (const auto& [lane, transfers] : summary.lanes)
+  for (const auto& [lane, transfers] : summary.lanes) {
     print_messages("Sizes on " + lane_name(lane), transfers);
+  }
   print_messages("Sizes point to point", summary.point_to_point);
   out << "</div>\n";
 }
@@ -121,10 +123,12 @@ void write_report(Job& job, std::ostream& out) {
 
   fmt::print(out, "{0}<title>Trace of {1}</title>\n<h1>Trace of {1}</h1>\n", kHead,
              escaped(job.processes().front().program));
-  for (const std::string& line : overview(job, summary))
+  for (const std::string& line : overview(job, summary)) {
     fmt::print(out, "<p>{}</p>\n", escaped(line));
-  for (const std::string& note : job.notes())
+  }
+  for (const std::string& note : job.notes()) {
     fmt::print(out, "<p class='alert note'>Note: {}.</p>\n", escaped(note));
+  }
   print_findings(findings, out);
 
   print_figure(

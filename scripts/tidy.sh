@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Runs clang-tidy on every source file of a build. Usage: tidy.sh CLANG_TIDY BUILD_DIR
+#
+# Nearly all of its time goes to the headers, so each target's files are checked as one. Names in
+# their anonymous namespaces must therefore differ. The analyzer looks into included sources only if
+# the includer's name has "UnifiedSource" in it.
+set -euo pipefail
+folder=$(realpath "$2")/tidy
+rm -rf "$folder"
+mkdir "$folder"
+
+# Highway's kernels include themselves, and so must stand alone.
+jq --arg folder "$folder" '
+  group_by(if .file | contains("/reduce/") then .file else .output | sub("/[^/]*$"; "") end)
+  | to_entries
+  | map(.value[0] as $first
+    | [.value[] | "\(.directory)/\(.file)"] as $sources
+    | (if $sources[1] then "\($folder)/UnifiedSource\(.key).cpp" else $sources[0] end) as $file
+    | $first + {$file, $sources, command: ($first.command | rtrimstr($first.file) + $file)})
+  | sort_by(-(.sources | length))' "$2/compile_commands.json" >"$folder/units.json"
+jq 'map(del(.sources))' "$folder/units.json" >"$folder/compile_commands.json"
+
+jq --raw-output '.[] | select(.sources[1]) | .sources[] as $source | "\(.file)\t\($source)"' "$folder/units.json" |
+  while IFS=$'\t' read -r unified source; do echo "#include \"$source\"" >>"$unified"; done
+
+jq --raw-output '.[].file' "$folder/units.json" |
+  xargs --delimiter='\n' --max-args=1 --max-procs="$(nproc)" "$1" -p "$folder" --quiet --config-file=.clang-tidy 2>&1 |
+  sed '/ warnings\? generated\.$/d'
