@@ -4,12 +4,13 @@
 set -euo pipefail
 export SHARP_TEST_RDMA=1
 status=0
-"$1" '*VerbsRig*' || status=1
-"$2" --durations yes "[each lane],[rdma]$([[ ${5:-} != --guest ]] || echo ',[cable]')" || status=1
 
 # Everything on the inner provider verbs;ofi_rxm, whose default queues are too long for Soft-RoCE.
 env -u FI_SHARP_IFACE FI_SHARP_PEER_PROVIDER='verbs;ofi_rxm' FI_SHARP_LANES=peer FI_UNIVERSE_SIZE=16 \
   "$(dirname "$0")/../fabtests/runfabtests.sh" -n 2 "$4/sharp_transfers" -- -I 1 -A || status=1
+
+"$1" '*VerbsRig*' || status=1
+"$2" --durations yes "[each lane],[rdma]$([[ ${5:-} != --guest ]] || echo ',[cable]')" || status=1
 
 # 4 MiB on 4 hosts, from registered buffers.
 bench=(env FI_SHARP_LANES="verbs,peer" "$3" allreduce -n 4 -s 4m --register --batches 1 -i 1 --json

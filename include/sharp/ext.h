@@ -61,7 +61,7 @@ typedef void (*sharp_trace_callback)(const struct sharp_trace_record* record, co
 struct sharp_ops_ep {
   size_t size;
 
-  /* `bytes` is the length of the vector, and 0 for a barrier. */
+  /* `bytes` is the size of `count` elements, taken to be floating point, and 0 for a barrier. */
   int (*choice)(struct fid_ep* ep, fi_addr_t coll_addr, enum fi_collective_op coll, size_t bytes,
                 struct sharp_choice* choice);
 

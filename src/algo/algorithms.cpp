@@ -55,18 +55,26 @@ bool are_messages_cheap(const Shape& shape, std::size_t bytes) {
   return shape.size() <= 4 || (shape.hosts() == 1 && (shape.size() <= kWidest || bytes > 256));
 }
 
+// Chunks are never finer than an element, so one of each section must fit in a message.
+bool fits_a_message(const Shape& shape, std::size_t sections, std::size_t bytes) {
+  constexpr std::size_t kLargestElement = 32;
+  return sections * std::min(bytes, kLargestElement) <= shape.transfer_size();
+}
+
 template <std::size_t Limit>
 bool totals_at_most(const Shape& shape, std::size_t bytes) {
-  return bytes <= Limit / shape.size();
+  return bytes <= Limit / shape.size() && fits_a_message(shape, shape.size(), bytes);
 }
 
 bool is_worth_bundling(const Shape& shape, std::size_t bytes) {
-  return bytes <= KiB && !are_messages_cheap(shape, bytes);
+  return bytes <= KiB && !are_messages_cheap(shape, bytes) &&
+         fits_a_message(shape, shape.size(), bytes);
 }
 
 // A leader copies all of its host's data several times over.
 bool is_worth_routing(const Shape& shape, std::size_t bytes) {
-  return shape.hosts() > 1 && shape.size() > 8 && bytes <= KiB * shape.hosts() / shape.size();
+  return shape.hosts() > 1 && shape.size() > 8 && bytes <= KiB * shape.hosts() / shape.size() &&
+         fits_a_message(shape, widest_parcel(shape), bytes);
 }
 
 constexpr auto kAllreduce = std::to_array<Algorithm>({

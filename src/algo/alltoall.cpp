@@ -99,6 +99,11 @@ Plan alltoall_directly(const Task& task) {
   return std::move(plan).finish();
 }
 
+std::size_t widest_parcel(const Shape& shape) {
+  const std::size_t largest = shape.largest_host();
+  return std::max<std::size_t>(shape.size(), largest * largest * (shape.hosts() / 2));
+}
+
 // Leaders collect their hosts' inputs, and run the algorithm of Bruck and others (1997) among
 // themselves, which takes a logarithmic number of messages where the direct way takes one for each
 // pair of ranks.
@@ -106,13 +111,8 @@ Plan alltoall_by_bruck(const Task& task) {
   const Rank size = task.shape->size();
   const Hierarchy hosts = Hierarchy::from_own_host(*task.shape, task.rank);
   const Team& here = hosts.neighbours;
-  Rank largest = 0;
-  for (HostIndex host = 0; host < hosts.leaders.size(); ++host) {
-    largest = std::max(largest, hosts.size_of(host));
-  }
-
   PlanBuilder plan(
-      Layout::of_sections(size, std::max(size, largest * largest * (hosts.leaders.size() / 2))));
+      Layout::of_sections(size, static_cast<std::uint32_t>(widest_parcel(*task.shape))));
   hosts.pack(plan);
   if (hosts.leads()) {
     in_rounds(plan, 1, here.size(), [&](Rank first, Rank end) {

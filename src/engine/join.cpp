@@ -254,8 +254,7 @@ std::optional<Error> Join::check_clock(Time now, std::uint64_t activity) {
       [&] {
         return fmt::format(
             "the join on rank {} of {} is still waiting for rank {}, which must list the same "
-            "members "
-            "in the same order",
+            "members in the same order",
             rank_, exchange_.size(), exchange_.awaited());
       },
       [] { return ""; });

@@ -7,10 +7,12 @@ namespace sharp {
 
 Shape::Shape(std::span<const std::uint64_t> host_ids) {
   std::unordered_map<std::uint64_t, HostIndex> index;
+  std::vector<Rank> sizes;
   host_of_.reserve(host_ids.size());
   for (const std::uint64_t id : host_ids) {
     const auto [entry, is_new] = index.try_emplace(id, hosts_);
-    if (is_new) ++hosts_;
+    if (is_new) sizes.resize(++hosts_);
+    largest_host_ = std::max(largest_host_, ++sizes[entry->second]);
     host_of_.push_back(entry->second);
   }
 }

@@ -35,6 +35,7 @@ class Shape {
   Rank size() const { return static_cast<Rank>(host_of_.size()); }
   HostIndex hosts() const { return hosts_; }
   HostIndex host_of(Rank rank) const { return host_of_[rank]; }
+  Rank largest_host() const { return largest_host_; }
   bool has_shared_host() const { return hosts_ < size(); }
   std::vector<std::vector<Rank>> ranks_by_host() const;
 
@@ -53,6 +54,7 @@ class Shape {
  private:
   std::vector<HostIndex> host_of_;
   HostIndex hosts_ = 0;
+  Rank largest_host_ = 0;  // In ranks.
   LaneCosts local_;
   LaneCosts remote_;
 };

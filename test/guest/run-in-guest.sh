@@ -30,7 +30,7 @@ mkdir -p "$run"/{shared,initrd/{bin,modules}}
 cp /bin/busybox "$run/initrd/bin/"
 cp "$here/init.sh" "$run/initrd/init"
 modprobe --config /dev/null --dirname "$kernel" --set-version "$release" --all --show-depends \
-  virtio_pci 9pnet_virtio 9p overlay crc32_generic rdma_rxe veth sch_netem |
+  virtio_pci 9pnet_virtio 9p overlay crc32_generic rdma_rxe rdma_ucm veth sch_netem |
   awk '$1 == "insmod" && !seen[$2]++ {printf "%03d %s\n", ++n, $2}' |
   while read -r number file; do cp "$file" "$run/initrd/modules/$number.ko"; done
 (cd "$run/initrd" && find . | cpio --quiet --create --format=newc) >"$run/initrd.cpio"

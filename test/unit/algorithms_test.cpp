@@ -164,6 +164,20 @@ TEST_CASE("each collective has one algorithm for short vectors and another for l
   }
 }
 
+TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
+  const Shape shape = even_shape(8192, 128);
+  const PlanBook book(shape, 1, {});
+  for (const Collective collective : kAllCollectives) {
+    for (const DataType type :
+         {DataType::uint8, DataType::float64, DataType::long_double_complex}) {
+      CAPTURE(std::string(name(collective)), info(type).name);
+      const Layout layout =
+          book.find({{.collective = collective, .type = type, .count = 1}}).plan.layout;
+      CHECK((layout.sectioned ? layout.widest : 1) * info(type).size <= shape.transfer_size());
+    }
+  }
+}
+
 TEST_CASE("plans stay short for large groups", "[algorithms]") {
   const Shape shape = even_shape(4096, 8);
   for (const Algorithm& algorithm : algorithms()) {
