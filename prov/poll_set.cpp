@@ -21,8 +21,9 @@ int PollSet::close() {
 }
 
 int PollSet::add(::fid* member, std::uint64_t /*flags*/) {
-  if (!is_a<CompletionQueue>(member) && !is_a<Counter>(member))
+  if (!is_a<CompletionQueue>(member) && !is_a<Counter>(member)) {
     refuse(FI_EINVAL, "fi_poll_add: it takes a CQ or a counter of this provider");
+  }
   const std::scoped_lock lock(mutex_);
   if (std::ranges::count(members_, member) == 0) members_.push_back(member);
   return 0;

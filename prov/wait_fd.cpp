@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
-#include <tuple>
+#include <utility>
 
 #include "base/platform.hpp"
 #include "prov/entry.hpp"
@@ -21,8 +21,8 @@ Descriptor checked(int fd) {
 }
 
 void drain(const Descriptor& counter) {
-  std::uint64_t count = 0;
-  std::ignore = ::read(counter.get(), &count, sizeof count);
+  eventfd_t count = 0;
+  ::eventfd_read(counter.get(), &count);  // A timer reads the same way. Neither blocks.
 }
 
 }  // namespace
@@ -37,13 +37,13 @@ WaitFd::WaitFd()
 
 void WaitFd::add(int fd) {
   epoll_event event{.events = EPOLLIN, .data = {}};
-  if (fd >= 0 && ::epoll_ctl(get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
+  if (fd >= 0 && ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
     throw system_error("cannot wait on the inner provider", errno);
   }
 }
 
-void WaitFd::remove(int fd) noexcept {  // NOLINT(*-make-member-function-const)
-  if (fd >= 0) ::epoll_ctl(get(), EPOLL_CTL_DEL, fd, nullptr);
+void WaitFd::remove(int fd) noexcept {
+  if (fd >= 0) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
 void WaitFd::set_ready(bool is_ready) noexcept {

@@ -11,8 +11,9 @@ void Watcher::add(Endpoint& endpoint) {
 }
 
 void Watcher::remove(Endpoint& endpoint) noexcept {
-  if (std::erase(endpoints_, &endpoint) > 0 && fd_ != nullptr)
+  if (std::erase(endpoints_, &endpoint) > 0 && fd_ != nullptr) {
     fd_->remove(endpoint.inner().wait_fd());
+  }
 }
 
 Polled Watcher::progress() const {
