@@ -86,7 +86,7 @@ kernels = static_library(
   cpp_args: strict_warnings,
   dependencies: highway,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['b_lto=false'],
+  override_options: ['b_lto=false', 'unity=off'],
 )
 
 core_dep = declare_dependency(

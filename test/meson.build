@@ -85,7 +85,7 @@ if have_tools
     'trace/recording_test.cpp',
     cpp_args: ['-g1', '-DSHARP_FIXTURES="@0@"'.format(meson.current_source_dir() / 'trace/fixtures')],
     dependencies: [support_dep, world_dep, reader_dep],
-    override_options: test_options,
+    override_options: ['b_lto=false', 'optimization=0'],
   )
   static_library(
     'trace-fuzzer',

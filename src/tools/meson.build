@@ -24,6 +24,9 @@ if not have_tools
   subdir_done()
 endif
 
+# Their libraries take minutes to optimise once they are instrumented.
+tool_options = ['b_lto=false', get_option('b_sanitize') == 'none' ? 'optimization=2' : 'optimization=0']
+
 up_from_bin = ''
 foreach part : get_option('bindir').split('/')
   up_from_bin += '../'
@@ -44,7 +47,7 @@ bench = executable(
     '-DSHARP_PROVIDER_DIR_BUILT="../../prov"',
   ],
   dependencies: [client_dep, cli11, json],
-  override_options: ['b_lto=false'],
+  override_options: tool_options,
   install: true,
 )
 
@@ -54,6 +57,6 @@ trace_tool = executable(
   'trace/main.cpp',
   cpp_args: strict_warnings,
   dependencies: [reader_dep, cli11],
-  override_options: ['b_lto=false', 'optimization=1'],
+  override_options: ['b_lto=false', 'optimization=0'],
   install: true,
 )

@@ -30,7 +30,7 @@ reader_dep = declare_dependency(
     cpp_args: strict_warnings,
     include_directories: public_includes,
     dependencies: reader_dependencies,
-    override_options: ['b_lto=false', 'optimization=2'],
+    override_options: tool_options,
   ),
   include_directories: public_includes,
   dependencies: reader_dependencies,
