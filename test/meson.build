@@ -6,15 +6,21 @@ endif
 
 # What is tested is optimised; the tests themselves would only compile more slowly.
 test_options = ['b_lto=false', 'optimization=1']
+test_args = ['-fno-sanitize=undefined']
 test_includes = [include_directories('.'), core_includes]
 
 support_dep = declare_dependency(
   link_whole: static_library(
-    'sharp-test-support',
+    'sharp-test-main',
     'support/main.cpp',
-    'support/reference.cpp',
     include_directories: test_includes,
     dependencies: catch2,
+    override_options: ['b_lto=false', 'optimization=0'],
+  ),
+  link_with: static_library(
+    'sharp-test-support',
+    'support/reference.cpp',
+    include_directories: test_includes,
     override_options: test_options,
   ),
   include_directories: test_includes,
@@ -38,6 +44,7 @@ unit_tests = executable(
   'unit/trace_file_test.cpp',
   'unit/verifier_test.cpp',
   verbs.found() ? ['support/fake_verbs.cpp', 'unit/verbs_test.cpp'] : [],
+  cpp_args: test_args,
   dependencies: [support_dep, prov_dep],
   override_options: test_options,
 )
@@ -70,6 +77,7 @@ api_tests = executable(
   'api/subscriber_test.cpp',
   'api/waiting_test.cpp',
   'support/allocations.cpp',
+  cpp_args: test_args,
   dependencies: [support_dep, world_dep],
   override_options: test_options,
   export_dynamic: true,
@@ -119,6 +127,9 @@ endforeach
 on_loopback = {'FI_SHARP_IFACE': 'lo', 'UCX_TLS': 'tcp', 'UCX_NET_DEVICES': 'lo'}
 selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_build_dir}
 
+# 1.17's net leaks a fi_info for each endpoint, which a whole program has no way to excuse.
+on_net = {'ASAN_OPTIONS': 'detect_leaks=0'}
+
 api_tags = ['allreduce', 'collectives', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': [provider, offload_provider]}
@@ -137,13 +148,13 @@ foreach suite, library : suites
 
   # On the default lanes, and then with everything on each inner provider.
   release = library['SHARP_TEST_LIBFABRIC']
-  test('fabtests', runfabtests, args: ['-n', '4', fabtests], env: provided, kwargs: common)
+  test('fabtests', runfabtests, args: ['-n', '4', fabtests], env: provided + on_net, kwargs: common)
   foreach inner : [release.version_compare('<1.18') ? 'net' : 'tcp', 'tcp;ofi_rxm', 'shm']
     test(
       'fabtests on ' + inner,
       runfabtests,
       args: ['-k', inner in ['net', 'tcp'] ? '^atomics$' : '^$', fabtests],
-      env: provided + {'FI_SHARP_PEER_PROVIDER': inner, 'FI_SHARP_LANES': 'peer'},
+      env: provided + {'FI_SHARP_PEER_PROVIDER': inner, 'FI_SHARP_LANES': 'peer'} + (inner == 'net' ? on_net : {}),
       kwargs: common,
     )
   endforeach

@@ -9,6 +9,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 folder=$work/traces
 
+export ASAN_OPTIONS=detect_leaks=0 # The jobs run on 1.17's net, which leaks.
 expect 0 'collective of 32 bytes by .*: UCS_OK' "$3"
 
 expect 1 'No such file' "$trace" summary "$folder"

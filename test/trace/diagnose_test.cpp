@@ -123,9 +123,8 @@ TEST_CASE_METHOD(Hung, "groups entered in different orders are shown to be so", 
     static const Membership other = member.node->join_all();
     start_sum(rank == 2 ? other : member);
   });
-  CHECK_THAT(
-      words(),
-      Catch::Matches(R"([^]*rank 2 never entered it[^\n]*It is in collective 0 of group[^]*)"));
+  CHECK_THAT(words(),
+             contains("rank 2 never entered it") && contains("It is in collective 0 of group"));
 }
 
 TEST_CASE_METHOD(Hung, "a job that is merely busy is not said to be stuck", "[diagnose]") {

@@ -90,8 +90,9 @@ TEST_CASE_METHOD(Traced, "point-to-point is counted, and no payload is kept", "[
   Json summary = summary_of(scratch.path());
   CHECK(summary["point_to_point"]["sent"] == Json{{"transfers", 4}, {"bytes", 64}});
   CHECK(summary["point_to_point"]["bytes"] == 128);
-  CHECK_THAT(output_of(trace::write_csv, scratch.path()),
-             Catch::Matches(R"([^]*\npoint_to_point,3,[^,]*,\d+,\d+,UCS_OK,0,send[^]*)"));
+  CHECK_THAT(
+      output_of(trace::write_csv, scratch.path()),
+      contains("\npoint_to_point,3,") && contains("UCS_OK,0,send,,zcopy,active message,16,"));
   for (const auto& path : scratch.files()) {
     const std::string bytes(std::istreambuf_iterator<char>(std::ifstream(path).rdbuf()), {});
     CHECK(bytes.find(kSecret.substr(0, 8)) == std::string::npos);
