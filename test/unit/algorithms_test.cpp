@@ -173,7 +173,8 @@ TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algo
       CAPTURE(std::string(name(collective)), info(type).name);
       const Layout layout =
           book.find({{.collective = collective, .type = type, .count = 1}}).plan.layout;
-      CHECK((layout.sectioned ? layout.widest : 1) * info(type).size <= shape.transfer_size());
+      CHECK(std::size_t{layout.sectioned ? layout.widest : 1} * info(type).size <=
+            shape.transfer_size());
     }
   }
 }
