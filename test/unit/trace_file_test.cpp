@@ -88,7 +88,9 @@ TEST_CASE_METHOD(Traced, "records that find no room among open ones are counted"
 }
 
 TEST_CASE_METHOD(Traced, "threads share a file and lose nothing", "[trace file]") {
-  TraceFile trace(platform, options(GENERATE(TraceFile::kLeastSize, 16 * MiB)));
+  // Given a named constant first, Catch2 2 would keep references to the temporaries after it.
+  const std::size_t size = GENERATE(as<std::size_t>(), TraceFile::kLeastSize, 16 * MiB);
+  TraceFile trace(platform, options(size));
   {
     std::vector<std::jthread> threads;
     for (std::uint64_t thread = 0; thread < 4; ++thread) {
