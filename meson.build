@@ -62,6 +62,7 @@ provider_dir = get_option('libdir') / 'libfabric'
 subdir('src')
 subdir('prov')
 subdir('src/tools')
+subdir('src/mpi')
 subdir('examples')
 if have_tools
   subdir('fabtests')

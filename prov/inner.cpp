@@ -25,14 +25,12 @@ void set_provider_name(fi_info& info, const char* name) {
   std::free(std::exchange(info.fabric_attr->prov_name, copy));  // NOLINT(*-no-malloc)
 }
 
-std::vector<InfoPtr> query_hidden(const std::string& name, std::uint32_t version,
-                                  const Location& where, fi_info& hints) {
+std::vector<InfoPtr> query_named(const std::string& name, std::uint32_t version,
+                                 const Location& where, fi_info& hints, bool even_hidden = true) {
   set_provider_name(hints, name.c_str());
   fi_info* list = nullptr;
-  if (fi_getinfo(version, where.node, where.service, where.flags | abi::kIncludeHidden, &hints,
-                 &list) != 0) {
-    return {};
-  }
+  const std::uint64_t flags = where.flags | (even_hidden ? abi::kIncludeHidden : 0);
+  if (fi_getinfo(version, where.node, where.service, flags, &hints, &list) != 0) return {};
 
   std::vector<InfoPtr> entries;
   for (InfoPtr rest(list); rest;) {
@@ -55,15 +53,26 @@ InnerProvider::Scope::~Scope() {
 }
 
 InnerProvider::InnerProvider(const std::string& name) : name_(name), opened_as_(name) {
-  if (const std::size_t layer = name.find(';'); layer != std::string::npos) {
+  if (const std::size_t layer = name.find(';'); layer != std::string::npos && is_listed()) {
     core_ = name.substr(0, layer);
     opened_as_ = kProviderName + name.substr(layer);
   }
 }
 
+bool InnerProvider::is_listed() {
+  static const bool listed = [] {
+    const InnerProvider probe(kProviderName);
+    const Scope scope(probe);
+    query_named(kProviderName, abi::kInnerVersion, {}, *duplicate(nullptr), false);
+    return probe.was_asked_;
+  }();
+  return listed;
+}
+
 std::vector<InfoPtr> InnerProvider::query(const Location& where, fi_info& hints) const {
   const Scope scope(*this);
-  return query_hidden(opened_as_, abi::kInnerVersion, where, hints);
+  const bool opens_when_hidden = !core_.empty() || name_.find(';') == std::string::npos;
+  return query_named(opened_as_, abi::kInnerVersion, where, hints, opens_when_hidden);
 }
 
 const InnerProvider* InnerProvider::current() {
@@ -72,9 +81,10 @@ const InnerProvider* InnerProvider::current() {
 
 int InnerProvider::stand_in_get_info(std::uint32_t version, const Location& where,
                                      const fi_info* hints, fi_info** info) const {
+  was_asked_ = true;
   if (core_.empty() || (where.flags & abi::kCoreProvidersOnly) == 0) return -FI_ENODATA;
   const InfoPtr forwarded = duplicate(hints);
-  *info = publish(query_hidden(core_, version, where, *forwarded));
+  *info = publish(query_named(core_, version, where, *forwarded));
   return *info != nullptr ? 0 : -FI_ENODATA;
 }
 

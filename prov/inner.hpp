@@ -22,7 +22,8 @@ struct Location {
 //
 // A private flag shows it to our own queries. A utility provider such as ofi_rxm queries again,
 // without that flag, whenever it opens an object. So for "tcp;ofi_rxm" we open "sharp;ofi_rxm", and
-// while that call is under way stand in for tcp, passing rxm's questions on.
+// while that call is under way stand in for tcp, passing rxm's questions on. Where libfabric
+// does not list sharp, since a client has loaded it directly, the layers must both be visible.
 class InnerProvider {
  public:
   // Must surround each call that opens an inner fabric, domain or endpoint.
@@ -50,9 +51,13 @@ class InnerProvider {
   int stand_in_fabric(const fi_fabric_attr& attr, fid_fabric** fabric, void* context) const;
 
  private:
+  // Whether an ordinary fi_getinfo reaches sharp.
+  static bool is_listed();
+
   std::string name_;
   std::string core_;  // What we stand in for. Empty for a provider of one layer.
   std::string opened_as_;
+  mutable bool was_asked_ = false;
 };
 
 InfoPtr duplicate(const fi_info* info);

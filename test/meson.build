@@ -176,6 +176,10 @@ if have_tools
   test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool], kwargs: common)
 endif
 
+if have_tools and jq.found()
+  subdir('mpi')
+endif
+
 # On this machine's RDMA devices if it has any, and on emulated ones.
 if verbs.found() and ucx.found() and have_tools and jq.found()
   rdma_test = find_program('rdma_test.sh')

@@ -9,15 +9,10 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "own_provider.hpp"
+
 namespace sharp::tools {
 namespace {
-
-template <class Handle, class Call>
-Open<Handle> open(std::string_view name, Call call) {
-  Handle* handle = nullptr;
-  check(call(&handle), name);
-  return Open<Handle>(handle);
-}
 
 // The shm provider would take a host's address for the name of every endpoint.
 bool runs_on_shm(const ClientOptions& options) {
@@ -37,8 +32,9 @@ int get_info(const ClientOptions& options, fi_info** info) {
   if (!options.domain.empty()) hints->domain_attr->name = ::strdup(options.domain.c_str());
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
   const char* node = options.node.empty() || runs_on_shm(options) ? nullptr : options.node.c_str();
-  return fi_getinfo(FI_VERSION(1, 17), node, nullptr, node != nullptr ? FI_SOURCE : 0, hints.get(),
-                    info);
+  const std::uint64_t flags = node != nullptr ? FI_SOURCE : 0;
+  return options.is_guest ? get_sharp_info(kApiVersion, node, flags, *hints, info)
+                          : fi_getinfo(kApiVersion, node, nullptr, flags, hints.get(), info);
 }
 
 Open<fi_info> find_provider(const ClientOptions& options) {
@@ -71,8 +67,8 @@ Client::Client(const ClientOptions& options) : info(find_provider(options)) {
   cq_attr.format = options.cq_format;
   cq_attr.wait_obj = options.wait;
 
-  fabric = open<fid_fabric>("fi_fabric",
-                            [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
+  fabric =
+      open<fid_fabric>("fi_fabric", [&](auto out) { return open_fabric(*info->fabric_attr, out); });
   eq = open<fid_eq>("fi_eq_open",
                     [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
   domain = open<fid_domain>(

@@ -27,6 +27,16 @@ struct Closer {
 template <class Handle>
 using Open = std::unique_ptr<Handle, Closer>;
 
+// `call` gets the place for the handle.
+template <class Handle, class Call>
+Open<Handle> open(std::string_view name, Call call) {
+  Handle* handle = nullptr;
+  check(call(&handle), name);
+  return Open<Handle>(handle);
+}
+
+inline constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
+
 using Name = std::vector<std::byte>;
 
 struct Client;
@@ -44,6 +54,7 @@ struct ClientOptions {
   std::string fabric{};
   std::string domain{};
   std::function<void(Client&)> before_enable{};
+  bool is_guest = false;  // Finds sharp as own_provider.hpp says.
 };
 
 bool is_offered(const ClientOptions& options);

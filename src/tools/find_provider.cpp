@@ -1,19 +1,56 @@
 #include "find_provider.hpp"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
-#include <string>
 
 namespace sharp::tools {
 namespace {
 
-bool holds_provider(const std::filesystem::path& folder) {
+constexpr const char* kProviderFile = "libsharp-fi.so";
+
+std::filesystem::path find_own_folder() {
+  Dl_info info{};
+  link_map* object = nullptr;
+  ::dladdr1(kProviderFile, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  const bool is_library = object != nullptr && object->l_name[0] != '\0';
   std::error_code ignored;
-  return std::filesystem::exists(folder / "libsharp-fi.so", ignored);
+  return std::filesystem::canonical(is_library ? object->l_name : "/proc/self/exe", ignored)
+      .parent_path();
+}
+
+// A library may have been loaded by a relative path, from a folder that the program then leaves.
+const std::filesystem::path& own_folder() {
+  static const std::filesystem::path folder = find_own_folder();
+  return folder;
+}
+
+[[gnu::constructor]] void note_own_folder() {
+  own_folder();
+}
+
+bool holds(const std::filesystem::path& folder, const std::string& file) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / file, ignored);
 }
 
 }  // namespace
+
+std::string find_beside(const std::string& file, std::initializer_list<const char*> folders) {
+  for (const char* relative : folders) {
+    const std::filesystem::path folder = (own_folder() / relative).lexically_normal();
+    if (holds(folder, file)) return folder / file;
+  }
+  return {};
+}
+
+std::string find_own_provider() {
+  // From an installed library, an installed program, and the build folder.
+  return find_beside(kProviderFile, {"libfabric", SHARP_LIB_FROM_BIN "/libfabric", "../../prov"});
+}
 
 // NOLINTBEGIN(concurrency-mt-unsafe)
 void add_provider_to_path() {
@@ -21,17 +58,11 @@ void add_provider_to_path() {
   const std::string path = current != nullptr ? current : "";
   std::istringstream folders(path);
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (holds_provider(folder)) return;
+    if (holds(folder, kProviderFile)) return;
   }
-
-  // Both are relative to the program, so that an installation can be moved.
-  const std::filesystem::path here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const char* relative : {SHARP_PROVIDER_DIR_INSTALLED, SHARP_PROVIDER_DIR_BUILT}) {
-    const std::filesystem::path folder = (here / relative).lexically_normal();
-    if (!holds_provider(folder)) continue;
-    ::setenv("FI_PROVIDER_PATH", (folder.string() + (path.empty() ? "" : ":" + path)).c_str(), 1);
-    return;
-  }
+  const std::string folder = std::filesystem::path(find_own_provider()).parent_path();
+  if (folder.empty()) return;
+  ::setenv("FI_PROVIDER_PATH", (folder + (path.empty() ? "" : ":" + path)).c_str(), 1);
 }
 // NOLINTEND(concurrency-mt-unsafe)
 

@@ -1,19 +1,38 @@
 # The tools see only libfabric's public API and include/sharp. The tests share their client.
+up_from_bin = ''
+foreach part : get_option('bindir').split('/')
+  up_from_bin += '../'
+endforeach
+client_args = ['-DSHARP_LIB_FROM_BIN="@0@"'.format(up_from_bin / get_option('libdir'))]
 client_includes = [public_includes, include_directories('.')]
+client_sources = files('client.cpp', 'find_provider.cpp', 'own_provider.cpp')
+
 client_dep = declare_dependency(
   link_with: static_library(
     'sharp-client',
-    'client.cpp',
+    client_sources,
     'exercise.cpp',
     'rendezvous.cpp',
     'socket.cpp',
-    cpp_args: strict_warnings,
+    cpp_args: strict_warnings + client_args,
     include_directories: client_includes,
-    dependencies: [libfabric, fmt],
+    dependencies: [libfabric, fmt, dependency('dl')],
     override_options: ['b_lto=false'],
   ),
+  compile_args: client_args,
   include_directories: client_includes,
   dependencies: [libfabric, fmt],
+)
+
+# It starts every rank, so it links no more than it must.
+run_tool = executable(
+  'sharp-run',
+  'find_provider.cpp',
+  'run.cpp',
+  cpp_args: strict_warnings + client_args,
+  dependencies: [fmt, dependency('dl')],
+  override_options: ['b_lto=false', 'optimization=1'],
+  install: true,
 )
 
 cli11 = dependency('CLI11', required: get_option('tools'), include_type: 'system')
@@ -27,11 +46,6 @@ endif
 # Their libraries take minutes to optimise once they are instrumented.
 tool_options = ['b_lto=false', get_option('b_sanitize') == 'none' ? 'optimization=2' : 'optimization=0']
 
-up_from_bin = ''
-foreach part : get_option('bindir').split('/')
-  up_from_bin += '../'
-endforeach
-
 bench = executable(
   'sharp-bench',
   'bench/contender.cpp',
@@ -41,11 +55,7 @@ bench = executable(
   'bench/options.cpp',
   'bench/report.cpp',
   'bench/workload.cpp',
-  'find_provider.cpp',
-  cpp_args: strict_warnings + [
-    '-DSHARP_PROVIDER_DIR_INSTALLED="@0@"'.format(up_from_bin / provider_dir),
-    '-DSHARP_PROVIDER_DIR_BUILT="../../prov"',
-  ],
+  cpp_args: strict_warnings,
   dependencies: [client_dep, cli11, json],
   override_options: tool_options,
   install: true,

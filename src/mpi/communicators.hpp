@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "base/pinned.hpp"
+#include "base/pool.hpp"
+#include "mpi/endpoint.hpp"
+#include "mpi/library.hpp"
+#include "mpi/tally.hpp"
+
+namespace sharp::mpi {
+
+// What the interposer knows of a communicator. All but the rank is the same on every member, and
+// MPI's rules let one thread at a time make collective calls on it.
+struct Communicator {
+  MpiProgress progress() const { return {handle, rank == 0 ? 1 : 0}; }
+
+  MPI_Comm handle{};
+  int rank = 0;
+  int size = 0;
+  Outcome standing = Outcome::not_joined_yet;  // `taken` once it has a group.
+  bool has_met = false;                        // Whether its members have compared settings.
+  bool may_have_device_memory = false;
+  std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
+  Group group{};
+  std::optional<Failure> refusal{};  // What every call gets, in strict mode, without a group.
+};
+
+// Keeps each Communicator in an attribute, so that it goes when MPI frees the handle, and a
+// duplicate starts afresh.
+class Communicators : Pinned {
+ public:
+  Communicators();
+
+  Communicator& find(MPI_Comm comm) {
+    Entry* entry = recent_[slot_of(comm)].load(std::memory_order_acquire);
+    const bool is_hit = entry != nullptr && entry->key.load(std::memory_order_acquire) == comm;
+    return is_hit ? entry->communicator : ask_mpi(comm);
+  }
+
+  // Before the endpoint closes.
+  void close_groups();
+
+ private:
+  // Entries are recycled and never freed, so a stale pointer to one is safe to read.
+  struct Entry {
+    std::atomic<MPI_Comm> key{};
+    Communicator communicator;
+  };
+
+  static constexpr std::size_t kSlotBits = 6;
+
+  static std::size_t slot_of(MPI_Comm comm) {
+    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return std::hash<MPI_Comm>()(comm) * kGoldenRatio >> (64 - kSlotBits);
+  }
+
+  Communicator& ask_mpi(MPI_Comm comm);
+  Entry& add(MPI_Comm comm);
+  void remove(Entry& entry) noexcept;
+
+  int keyval_ = MPI_KEYVAL_INVALID;
+  std::array<std::atomic<Entry*>, 1U << kSlotBits> recent_{};  // Quicker than the attribute.
+  std::mutex mutex_;
+  Pool<Entry> entries_;
+};
+
+// Has MPI call `on_delete` with `state` for each communicator that has the attribute. Duplicates do
+// not inherit it.
+int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state);
+
+}  // namespace sharp::mpi

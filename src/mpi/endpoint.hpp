@@ -1,0 +1,83 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "client.hpp"
+#include "completion.hpp"
+#include "mpi/kind.hpp"
+#include "mpi/library.hpp"
+#include "mpi/reductions.hpp"
+
+namespace sharp::mpi {
+
+// Keeps MPI's own transfers moving while a rank waits for the provider. Another rank may be unable
+// to reach the collective until this one has taken its synchronous send.
+class MpiProgress {
+ public:
+  MpiProgress(MPI_Comm comm, int other_rank) : comm_(comm), source_(other_rank) {}
+
+  void after_idle_poll() {
+    if (++polls_ % kPollsPerProbe == 0) [[unlikely]] {
+      probe();
+    }
+  }
+
+ private:
+  static constexpr unsigned kPollsPerProbe = 128;  // More than a short collective takes.
+  static constexpr int kHighestTag = 32767;        // That every MPI allows.
+
+  void probe();
+
+  MPI_Comm comm_;
+  int source_;
+  int tag_ = kHighestTag;
+  unsigned polls_ = 0;
+};
+
+struct Group {
+  tools::Open<fid_mc> handle;
+  std::vector<fi_addr_t> members;  // By rank.
+};
+
+// A collective in the provider's terms. The count is that of one rank's part.
+struct Request {
+  Kind kind = Kind::barrier;
+  void* input = nullptr;
+  void* output = nullptr;
+  std::size_t count = 0;
+  Reduction reduction{};
+  int root = 0;
+};
+
+// The process's one endpoint, which all communicators share. No lock is held while MPI is called.
+class Endpoint {
+ public:
+  // Throws std::runtime_error.
+  explicit Endpoint(bool has_threads);
+
+  tools::Name name() const { return client_.name(); }
+
+  // All members must be about to call it, so that one that takes long can count as unreachable.
+  // Throws std::runtime_error.
+  Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
+
+  // Throws Failure.
+  void run(const Group& group, const Request& request, MpiProgress mpi);
+
+  void poll() const { tools::deliver_completion(*client_.cq); }
+
+ private:
+  fi_addr_t address_of(std::string_view name);
+  ssize_t post(const Group& group, const Request& request, void* context) const;
+
+  tools::Client client_;
+  std::mutex mutex_;  // For the addresses and the EQ.
+  std::unordered_map<std::string, fi_addr_t> addresses_;
+};
+
+}  // namespace sharp::mpi

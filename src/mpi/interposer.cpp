@@ -1,0 +1,136 @@
+#include "mpi/interposer.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/immortal.hpp"
+#include "mpi/device_memory.hpp"
+
+namespace sharp::mpi {
+
+void Interposer::start_world() {
+  const Library& mpi = library();
+  world_ = &communicators_.find(mpi.world);
+
+  // MPI_Finalize begins by deleting these attributes, the earliest last. So this comes after the
+  // clean-up of other libraries, which may still call collectives.
+  const auto on_finalize = [](MPI_Comm, int, void*, void* self) {
+    try {
+      static_cast<Interposer*>(self)->finish_world();
+    } catch (...) {
+      return MPI_ERR_OTHER;
+    }
+    return MPI_SUCCESS;
+  };
+  check(mpi.Comm_set_attr(mpi.self, make_keyval(on_finalize, this), nullptr));
+
+  if (world_->size > 1) join(*world_);
+  if (world_->rank == 0 && !settings_.unknown.empty()) say(settings_.unknown);
+  if (world_->refusal) throw Failure(*world_->refusal);
+}
+
+void Interposer::introduce(Communicator& communicator) {
+  if (world_ == nullptr) {
+    meet(communicator);
+  } else if (world_->standing == Outcome::provider_off) {
+    communicator.standing = Outcome::provider_off;
+    communicator.refusal = world_->refusal;
+  }
+  communicator.has_met = true;
+}
+
+void Interposer::note_use(Communicator& communicator, std::size_t bytes) {
+  constexpr std::size_t kBytesPerCall = 4 * KiB;  // On which as much is saved as on one call.
+  communicator.use += 1 + bytes / kBytesPerCall;
+  if (communicator.use <= settings_.join_after) return;
+  if (world_ != nullptr && spans_jobs(communicator)) {
+    communicator.standing = Outcome::other_job;
+  } else {
+    join(communicator);
+  }
+}
+
+void Interposer::open_endpoint() {
+  card_ = {.settings = settings_.digest(),
+           .is_strict = settings_.strict,
+           .wants_report = settings_.report,
+           // Before libfabric, which may load a driver for itself.
+           .may_have_device_memory = settings_.device_memory.value_or(has_gpu_driver())};
+  int threads = MPI_THREAD_MULTIPLE;
+  if (world_ != nullptr) {
+    check(library().Query_thread(&threads));
+  } else if (settings_.report) {
+    static_cast<void>(std::atexit([] { immortal<Interposer>().report_alone(); }));
+  }
+  try {
+    if (!settings_.mistake.empty()) throw std::runtime_error(settings_.mistake);
+    endpoint_ = std::make_unique<Endpoint>(threads == MPI_THREAD_MULTIPLE);
+    const tools::Name name = endpoint_->name();
+    if (name.size() > card_.name.size()) throw std::runtime_error("its address is too long");
+    copy_bytes(card_.name.data(), name);
+    card_.name_size = static_cast<std::uint32_t>(name.size());
+  } catch (const std::exception& error) {
+    card_.has_failed = true;
+    failure_ = error.what();
+  }
+}
+
+Meeting Interposer::meet(Communicator& communicator) {
+  std::call_once(opened_, [&] { open_endpoint(); });
+  Card own = card_;
+  own.key = ++joins_;
+  Meeting meeting(communicator, own, failure_);
+  communicator.may_have_device_memory = meeting.any(&Card::may_have_device_memory);
+  if (meeting.any(&Card::wants_report)) reports_ = true;
+  if (!meeting.obstacle.empty()) give_up(communicator, meeting, meeting.obstacle);
+  return meeting;
+}
+
+// The key keeps apart the joins of two threads whose communicators have the same members.
+void Interposer::join(Communicator& communicator) {
+  const Meeting meeting = meet(communicator);
+  if (!meeting.obstacle.empty()) return;
+  std::string failure;
+  try {
+    std::vector<std::string_view> names;
+    for (const Card& card : meeting.cards) names.push_back(card.endpoint_name());
+    communicator.group = endpoint_->join(names, meeting.cards.front().key, communicator.progress());
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  communicator.standing = Outcome::taken;
+  const std::string verdict = vote(communicator, failure, *endpoint_);
+  if (!verdict.empty()) give_up(communicator, meeting, verdict);
+}
+
+void Interposer::give_up(Communicator& communicator, const Meeting& meeting,
+                         const std::string& why) {
+  communicator.standing = Outcome::provider_off;
+  communicator.group = {};
+  if (meeting.any(&Card::is_strict)) {
+    communicator.refusal.emplace(MPI_ERR_OTHER, why);
+  } else if (communicator.rank == 0 && !has_warned_.exchange(true)) {
+    say(fmt::format("using MPI's own collectives, since {}", why));
+  }
+}
+
+// The sum is also a barrier, after which no rank needs anything from this endpoint.
+void Interposer::finish_world() {
+  has_finished_ = true;
+  Tally::Counts all{};
+  check(library().Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T,
+                            MPI_SUM, library().world));
+  if (reports_ && world_->rank == 0) {
+    say(describe(all, fmt::format("{} rank{}, summed", world_->size, world_->size > 1 ? "s" : "")));
+  }
+  communicators_.close_groups();
+  endpoint_.reset();
+}
+
+void Interposer::report_alone() const {
+  if (world_ == nullptr) say(describe(tally_.counts(), fmt::format("process {}", ::getpid())));
+}
+
+}  // namespace sharp::mpi

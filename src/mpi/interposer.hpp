@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/pinned.hpp"
+#include "mpi/communicators.hpp"
+#include "mpi/endpoint.hpp"
+#include "mpi/meeting.hpp"
+#include "mpi/reductions.hpp"
+#include "mpi/settings.hpp"
+#include "mpi/tally.hpp"
+
+namespace sharp::mpi {
+
+// The interposer's state in one process, and the decision of which communicators get a group. It is
+// made once MPI has started, and never destroyed.
+//
+// MPI_COMM_WORLD joins in MPI_Init, which settles for the whole job whether the provider works.
+// Other communicators join once they have been used enough to pay for it. A program that has only
+// sessions settles it for each communicator, at its first collective.
+class Interposer : Pinned {
+ public:
+  // Collective over MPI_COMM_WORLD. Throws Failure in strict mode.
+  void start_world();
+
+  // Whether MPI_Finalize has gone too far for MPI's objects to be asked about.
+  bool has_finished() const { return has_finished_; }
+
+  // Collective, the first time that it is given a communicator.
+  Communicator& find(MPI_Comm comm) {
+    Communicator& communicator = communicators_.find(comm);
+    if (communicator.standing == Outcome::not_joined_yet && !communicator.has_met) [[unlikely]] {
+      introduce(communicator);
+    }
+    return communicator;
+  }
+
+  // Counts a valid call on a communicator that is `not_joined_yet`, and joins if it is time.
+  // Collective, and `bytes` must be the same on all members.
+  void note_use(Communicator& communicator, std::size_t bytes);
+
+  void count(Kind kind, Outcome outcome) {
+    if (reports_.load(std::memory_order_relaxed)) tally_.add(kind, outcome);
+  }
+
+  const Settings& settings() const { return settings_; }
+  const Reductions& reductions() const { return reductions_; }
+  Endpoint& endpoint() { return *endpoint_; }
+
+ private:
+  void introduce(Communicator& communicator);
+  void open_endpoint();
+  Meeting meet(Communicator& communicator);
+  void join(Communicator& communicator);
+  void give_up(Communicator& communicator, const Meeting& meeting, const std::string& why);
+  void finish_world();
+  void report_alone() const;
+
+  Settings settings_ = Settings::read();
+  Reductions reductions_;
+  Tally tally_;
+  std::atomic<bool> reports_ = settings_.report;
+  std::atomic<bool> has_warned_ = false;
+
+  std::once_flag opened_;
+  std::unique_ptr<Endpoint> endpoint_;
+  Card card_;
+  std::string failure_;  // Why there is no endpoint.
+  std::atomic<std::uint64_t> joins_ = 0;
+
+  Communicators communicators_;
+  Communicator* world_ = nullptr;
+  bool has_finished_ = false;
+};
+
+}  // namespace sharp::mpi

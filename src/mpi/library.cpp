@@ -1,0 +1,98 @@
+#include "mpi/library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+namespace sharp::mpi {
+namespace {
+
+// A symbol that each library of an ABI has, and no other.
+struct Abi {
+  const char* name;
+  const char* mark;
+};
+constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world"};
+constexpr Abi kMpich{"mpich", "MPIR_Dup_fn"};
+#ifdef OPEN_MPI
+constexpr Abi kOurs = kOpenMpi;
+constexpr Abi kOther = kMpich;
+#else
+constexpr Abi kOurs = kMpich;
+constexpr Abi kOther = kOpenMpi;
+#endif
+
+void* open_private_mpi() {
+  std::vector<std::string> loaded;
+  const auto note = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
+    static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
+    return 0;
+  };
+  ::dl_iterate_phdr(note, &loaded);
+  for (const std::string& name : loaded) {
+    void* handle = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (handle == nullptr) continue;
+    if (::dlsym(handle, "PMPI_Init") != nullptr) return handle;
+    ::dlclose(handle);
+  }
+  return nullptr;
+}
+
+bool check_library() {
+  if (find_symbol(kOurs.mark) != nullptr) return true;
+  say(fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
+                  find_symbol(kOther.mark) != nullptr
+                      ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
+                      : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
+  return false;
+}
+
+}  // namespace
+
+// The program comes first, since it may hold the copy of a variable that everybody uses.
+void* find_symbol(const char* name) {
+  if (void* symbol = ::dlsym(RTLD_DEFAULT, name)) return symbol;
+  static void* const handle = open_private_mpi();
+  return handle != nullptr ? ::dlsym(handle, name) : nullptr;
+}
+
+void say(std::string_view text) {
+  static_cast<void>(
+      std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
+}
+
+bool is_right_library() {
+  static const bool is_right = check_library();
+  return is_right;
+}
+
+// A code of that class for which MPI_Error_string gives the text, or else the class itself.
+int Library::make_code(int error_class, const std::string& text) const {
+  constexpr int kMostCodes = 100;  // MPI never frees them, and has few.
+  static std::atomic<int> codes = 0;
+  int code = 0;
+  std::array<char, MPI_MAX_ERROR_STRING> given{};
+  int length = 0;
+  // MPICH 4.0 takes the text, and gives another.
+  const bool works = codes++ < kMostCodes && Add_error_code(error_class, &code) == MPI_SUCCESS &&
+                     Add_error_string(code, text.c_str()) == MPI_SUCCESS &&
+                     Error_string(code, given.data(), &length) == MPI_SUCCESS &&
+                     std::string_view(given.data()).find(text) != std::string_view::npos;
+  return works ? code : error_class;
+}
+
+int Library::report(MPI_Comm comm, const Failure& failure) const {
+  const std::string text = fmt::format("sharp: {}", failure.what());
+  const int code = make_code(failure.error_class, text.substr(0, MPI_MAX_ERROR_STRING - 1));
+  if (code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING) say(failure.what());
+  Comm_call_errhandler(comm, code);
+  return code;
+}
+
+}  // namespace sharp::mpi

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+// The MPI library of the host program.
+//
+// The interposer is not linked with it. It is preloaded into shells and launchers too, serves
+// several libraries of one ABI, and in Python must find one that is loaded late and privately.
+namespace sharp::mpi {
+
+// The symbol as MPI itself sees it, or null.
+void* find_symbol(const char* name);
+
+}  // namespace sharp::mpi
+
+// Open MPI's constants are addresses of its variables. Each use is now a search, so those that a
+// collective needs are kept in the Library.
+#ifdef OPEN_MPI
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global) static_cast<type>(::sharp::mpi::find_symbol(#global))
+#endif
+
+namespace sharp::mpi {
+
+// What the communicator's error handler is to be told.
+struct Failure : std::runtime_error {
+  Failure(int kind, const std::string& text) : std::runtime_error(text), error_class(kind) {}
+
+  int error_class;
+};
+
+// An error code of MPI's, which has been through the error handler already.
+struct Reported {
+  int code;
+};
+
+inline void check(int code) {
+  if (code != MPI_SUCCESS) [[unlikely]] {
+    throw Reported{code};
+  }
+}
+
+// Writes a line to standard error.
+void say(std::string_view text);
+
+// Whether the program's MPI has the ABI that this was built for. If not, says so, once. Nothing
+// else here may be used then.
+bool is_right_library();
+
+// NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
+#define SHARP_PMPI_AS(name, Type) Type name = reinterpret_cast<Type>(find_symbol("PMPI_" #name))
+#define SHARP_PMPI(name) SHARP_PMPI_AS(name, decltype(&::PMPI_##name))
+
+struct Library {
+  // Calls the error handler, and gives the code to return. The failure's text is that of
+  // MPI_Error_string, or where it cannot be, goes to standard error.
+  int report(MPI_Comm comm, const Failure& failure) const;
+
+  MPI_Comm world = MPI_COMM_WORLD;
+  MPI_Comm self = MPI_COMM_SELF;
+  MPI_Comm no_comm = MPI_COMM_NULL;
+  MPI_Datatype no_type = MPI_DATATYPE_NULL;
+
+  SHARP_PMPI(Add_error_code);
+  SHARP_PMPI(Add_error_string);
+  SHARP_PMPI(Allgather);
+  SHARP_PMPI(Allreduce);
+  SHARP_PMPI(Bcast);
+  SHARP_PMPI(Comm_call_errhandler);
+  SHARP_PMPI(Comm_create_keyval);
+  SHARP_PMPI(Comm_get_attr);
+  SHARP_PMPI(Comm_group);
+  SHARP_PMPI(Comm_rank);
+  SHARP_PMPI(Comm_set_attr);
+  SHARP_PMPI(Comm_size);
+  SHARP_PMPI(Comm_test_inter);
+  SHARP_PMPI(Error_string);
+  SHARP_PMPI(Group_free);
+  SHARP_PMPI(Group_translate_ranks);
+  SHARP_PMPI(Iallreduce);
+  SHARP_PMPI(Init);
+  SHARP_PMPI(Init_thread);
+  SHARP_PMPI(Iprobe);
+  SHARP_PMPI(Pack);
+  SHARP_PMPI(Query_thread);
+  SHARP_PMPI(Test);
+  SHARP_PMPI(Type_commit);
+  SHARP_PMPI(Type_create_hindexed);
+  SHARP_PMPI(Type_free);
+  SHARP_PMPI(Type_get_contents);
+  SHARP_PMPI(Type_get_envelope);
+  SHARP_PMPI(Type_get_extent_x);
+  SHARP_PMPI(Type_get_true_extent_x);
+  SHARP_PMPI(Type_size_x);
+  SHARP_PMPI(Unpack);
+
+  // From MPI 4, and null before it.
+  using LargeEnvelope = int (*)(MPI_Datatype, MPI_Count*, MPI_Count*, MPI_Count*, MPI_Count*, int*);
+  using LargeContents = int (*)(MPI_Datatype, MPI_Count, MPI_Count, MPI_Count, MPI_Count, int*,
+                                MPI_Aint*, MPI_Count*, MPI_Datatype*);
+  SHARP_PMPI_AS(Type_get_envelope_c, LargeEnvelope);
+  SHARP_PMPI_AS(Type_get_contents_c, LargeContents);
+
+ private:
+  int make_code(int error_class, const std::string& text) const;
+};
+// NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+
+inline const Library& library() {
+  static const Library found;
+  return found;
+}
+
+}  // namespace sharp::mpi

@@ -1,0 +1,91 @@
+#include "mpi/reductions.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace sharp::mpi {
+
+Reductions::Reductions()
+    : ops_{{MPI_SUM, FI_SUM},   {MPI_MAX, FI_MAX},  {MPI_MIN, FI_MIN},   {MPI_PROD, FI_PROD},
+           {MPI_LAND, FI_LAND}, {MPI_LOR, FI_LOR},  {MPI_LXOR, FI_LXOR}, {MPI_BAND, FI_BAND},
+           {MPI_BOR, FI_BOR},   {MPI_BXOR, FI_BXOR}} {
+  const auto add = [&](Family family, std::initializer_list<MPI_Datatype> datatypes) {
+    for (MPI_Datatype datatype : datatypes) families_.emplace(datatype, family);
+  };
+  add(Family::c_signed, {MPI_SIGNED_CHAR, MPI_SHORT, MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_INT8_T,
+                         MPI_INT16_T, MPI_INT32_T, MPI_INT64_T});
+  add(Family::c_unsigned,
+      {MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED, MPI_UNSIGNED_LONG,
+       MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T});
+  add(Family::fortran_integer, {MPI_INTEGER, MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8,
+                                MPI_AINT, MPI_OFFSET, MPI_COUNT});
+  add(Family::floating,
+      {MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8});
+  add(Family::long_floating, {MPI_LONG_DOUBLE});
+  add(Family::complex,
+      {MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_CXX_FLOAT_COMPLEX, MPI_CXX_DOUBLE_COMPLEX,
+       MPI_COMPLEX, MPI_DOUBLE_COMPLEX, MPI_COMPLEX8, MPI_COMPLEX16});
+  add(Family::long_complex, {MPI_C_LONG_DOUBLE_COMPLEX, MPI_CXX_LONG_DOUBLE_COMPLEX});
+  add(Family::c_logical, {MPI_C_BOOL, MPI_CXX_BOOL});
+  add(Family::fortran_logical, {MPI_LOGICAL});
+  add(Family::byte, {MPI_BYTE});
+  // Those that the library or its header lacks.
+  families_.erase(MPI_Datatype{});
+  families_.erase(library().no_type);
+}
+
+// FI_VOID for a size that the provider lacks. A Fortran real of 16 bytes is not a long double.
+fi_datatype Reductions::datatype_of(Family family, MPI_Count size) {
+  switch (family) {
+    case Family::floating: return size == 4 ? FI_FLOAT : size == 8 ? FI_DOUBLE : FI_VOID;
+    case Family::complex:
+      return size == 8 ? FI_FLOAT_COMPLEX : size == 16 ? FI_DOUBLE_COMPLEX : FI_VOID;
+    case Family::long_floating: return size == sizeof(long double) ? FI_LONG_DOUBLE : FI_VOID;
+    case Family::long_complex:
+      return size == 2 * sizeof(long double) ? FI_LONG_DOUBLE_COMPLEX : FI_VOID;
+    default: break;
+  }
+  const bool is_signed = family == Family::c_signed || family == Family::fortran_integer;
+  switch (size) {
+    case 1: return is_signed ? FI_INT8 : FI_UINT8;
+    case 2: return is_signed ? FI_INT16 : FI_UINT16;
+    case 4: return is_signed ? FI_INT32 : FI_UINT32;
+    case 8: return is_signed ? FI_INT64 : FI_UINT64;
+    default: return FI_VOID;
+  }
+}
+
+// FI_NOOP if the standard does not define it.
+fi_op Reductions::op_for(Family family, fi_op op) {
+  const bool is_logical = op == FI_LAND || op == FI_LOR || op == FI_LXOR;
+  const bool is_bitwise = op == FI_BAND || op == FI_BOR || op == FI_BXOR;
+  switch (family) {
+    case Family::c_signed:
+    case Family::c_unsigned: return op;
+    case Family::fortran_integer: return is_logical ? FI_NOOP : op;
+    case Family::floating:
+    case Family::long_floating: return is_logical || is_bitwise ? FI_NOOP : op;
+    case Family::complex:
+    case Family::long_complex: return op == FI_SUM || op == FI_PROD ? op : FI_NOOP;
+    case Family::c_logical: return is_logical ? op : FI_NOOP;
+    case Family::byte: return is_bitwise ? op : FI_NOOP;
+    case Family::fortran_logical: break;
+  }
+  // Compilers write .true. as 1 or as -1, and the bitwise operations keep either.
+  return op == FI_LAND ? FI_BAND : op == FI_LOR ? FI_BOR : op == FI_LXOR ? FI_BXOR : FI_NOOP;
+}
+
+Outcome Reductions::find(MPI_Datatype datatype, MPI_Op op, Reduction& found) const {
+  const auto known_op = std::ranges::find(ops_, op, &std::pair<MPI_Op, fi_op>::first);
+  if (known_op == ops_.end()) return Outcome::operation;
+  const auto family = families_.find(datatype);
+  if (family == families_.end()) return Outcome::datatype;
+
+  MPI_Count size = 0;
+  check(library().Type_size_x(datatype, &size));
+  found = {datatype_of(family->second, size), op_for(family->second, known_op->second),
+           static_cast<std::size_t>(size)};
+  return found.datatype == FI_VOID || found.op == FI_NOOP ? Outcome::datatype : Outcome::taken;
+}
+
+}  // namespace sharp::mpi

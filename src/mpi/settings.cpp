@@ -1,0 +1,95 @@
+#include "mpi/settings.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/digest.hpp"
+#include "base/parse.hpp"
+
+namespace sharp::mpi {
+namespace {
+
+struct Setting {
+  std::string_view variable;
+  const char* accepts;
+  bool (*parse)(std::string_view value, Settings& into);
+};
+
+bool parse_collectives(std::string_view value, Settings& into) {
+  into.collectives.reset();
+  for (const std::string& item : split(value, ',')) {
+    bool is_known = item.empty() || item == "none";
+    for (std::size_t kind = 0; kind < kKinds; ++kind) {
+      const std::string name = to_lower(kKindNames[kind]);
+      if (item != "all" && item != name && item != "mpi_" + name) continue;
+      into.collectives.set(kind);
+      is_known = true;
+    }
+    if (!is_known) return false;
+  }
+  return true;
+}
+
+constexpr const char* kBoolean = "1, yes, true or on, or 0, no, false or off";
+
+constexpr auto kSettings = std::to_array<Setting>({
+    {"SHARP_MPI_STRICT", kBoolean,
+     [](std::string_view value, Settings& into) { return parse_boolean(value, into.strict); }},
+    {"SHARP_MPI_REPORT", kBoolean,
+     [](std::string_view value, Settings& into) { return parse_boolean(value, into.report); }},
+    {"SHARP_MPI_COLLECTIVES",
+     "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, allgather, "
+     "gather, scatter and alltoall",
+     parse_collectives},
+    {"SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 500",
+     [](std::string_view value, Settings& into) {
+       return parse_number<std::uint64_t>(value, 0, INT64_MAX, into.join_after);
+     }},
+    {"SHARP_MPI_DEVICE_MEMORY", "auto, yes or no",
+     [](std::string_view value, Settings& into) {
+       return to_lower(value) == "auto" || parse_boolean(value, into.device_memory.emplace());
+     }},
+});
+
+void apply(std::string_view variable, std::string_view value, Settings& into) {
+  const auto* setting = std::ranges::find(kSettings, variable, &Setting::variable);
+  if (setting == kSettings.end()) {
+    std::array<std::string_view, kSettings.size()> known;
+    std::ranges::transform(kSettings, known.begin(), &Setting::variable);
+    into.unknown = fmt::format("{} is not a setting and is ignored; the nearest is {}", variable,
+                               nearest(variable, known));
+  } else if (!value.empty() && !setting->parse(value, into) && into.mistake.empty()) {
+    into.mistake =
+        fmt::format("{}=\"{}\" is not valid: it takes {}", variable, value, setting->accepts);
+  }
+}
+
+}  // namespace
+
+Settings Settings::read() {
+  Settings settings;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (!text.starts_with("SHARP_MPI_") || equals == std::string_view::npos) continue;
+    apply(text.substr(0, equals), trim(text.substr(equals + 1)), settings);
+  }
+
+  // The calls before a join would have MPI's order of reduction. The provider judges a bad value.
+  const char* value = std::getenv("FI_SHARP_REPRODUCIBLE");  // NOLINT(*-mt-unsafe)
+  bool reproducible = false;
+  if (value != nullptr && parse_boolean(value, reproducible) && reproducible) {
+    settings.join_after = 0;
+  }
+  return settings;
+}
+
+// Of those that decide which calls are taken. The others hold for all ranks if one asks for them.
+std::uint64_t Settings::digest() const {
+  return Digest().add(collectives.to_ulong()).add(join_after).value();
+}
+
+}  // namespace sharp::mpi

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "mpi/kind.hpp"
+
+namespace sharp::mpi {
+
+// The SHARP_MPI_ variables. Every rank must have the same.
+struct Settings {
+  // Reads the environment, and never throws for what it finds there.
+  static Settings read();
+
+  std::uint64_t digest() const;
+
+  bool strict = false;
+  bool report = false;
+  std::bitset<kKinds> collectives = std::bitset<kKinds>().set();
+  // By then, what the calls would have saved is about what a join costs.
+  std::uint64_t join_after = 500;
+  std::optional<bool> device_memory;  // Empty to detect it.
+
+  std::string mistake;  // About the first bad value.
+  std::string unknown;  // About a name that is no setting.
+};
+
+}  // namespace sharp::mpi

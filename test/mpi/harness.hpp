@@ -1,0 +1,48 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <source_location>
+#include <string>
+
+// The scenarios of mpi-tests, an ordinary MPI program that knows nothing of sharp.
+//
+// Each says which of its calls the provider should have run. At the end, every process prints those
+// counts as JSON, for mpi_test.sh to hold against the trace.
+namespace sharp::test {
+
+// Ends the job if it does not hold.
+void require(bool holds, const std::string& what = "",
+             std::source_location where = std::source_location::current());
+
+// `collective` is named as in a trace.
+void expect_taken(const std::string& collective, int calls = 1);
+
+int rank_in(MPI_Comm comm);
+int size_of(MPI_Comm comm);
+
+// A checked allreduce of the ranks, each times `factor`.
+void sum_ranks(MPI_Comm comm, int factor = 1);
+
+void reduction_twins();
+void layout_twins();
+
+void handed_back();
+void keeps_mpi_moving();
+void awkward_buffers();
+void large_counts();
+void huge_buffers();
+void device_memory();
+void disagreement();
+
+void short_lived_communicators();
+void first_call_joins();
+void threads();
+void calls_in_finalize();
+void other_job();
+void sessions();
+
+// The part of the processes that other_job spawns.
+void be_other_job(MPI_Comm parent);
+
+}  // namespace sharp::test

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# What must hold under every MPI. Usage: interposer_test.sh MPI_TESTS
+set -euo pipefail
+here=$(realpath "$(dirname "$0")")
+# shellcheck source=test/mpi/launch.sh
+source "$here/launch.sh"
+tests=$1
+export SHARP_MPI_JOIN_AFTER=0
+
+scenarios=(reduction-twins layout-twins handed-back keeps-mpi-moving awkward-buffers first-call-joins disagreement calls-in-finalize)
+[[ $abi == openmpi ]] || scenarios+=(large-counts)
+taken 3 --report "$tests" "${scenarios[@]}"
+expect_trace '(.lanes | keys) == ["shm"]'
+for reason in 'user-defined op' 'datatype that' intercommunicator 'no data' 'one rank' 'invalid arguments'; do
+  expect 0 "^  .* [0-9]+  .*$reason" cat err
+done
+expect 0 'sharp: MPI_Allreduce: .* on rank . of 3 failed' cat err
+expect 0 '^  Scatter +[1-9][0-9]+ +0$' cat err
+
+taken 2 "$tests" threads
+if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
+  taken 2 --report "$tests" sessions
+  expect 0 '^  Barrier +1 +0$' cat err
+fi
+
+warnings=(-Wall -Wextra -Werror)
+[[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
+"mpifort.$abi" "${warnings[@]}" -o fortran "$here/collectives.f90"
+taken 2 ./fortran
+
+# MPI's own traffic over the provider, with the twins to make some.
+case $SHARP_TEST_MPI in
+openmpi-4) export OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=sharp OMPI_MCA_btl=self ;;
+openmpi-5) export OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_btl=self ;;
+mpich-5) export MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 ;;
+impi)
+  I_MPI_OFI_LIBRARY=$(pkg-config --variable=libdir libfabric)/libfabric.so.1
+  export I_MPI_FABRICS=ofi I_MPI_OFI_LIBRARY_INTERNAL=0 I_MPI_OFI_LIBRARY FI_PROVIDER_PATH=
+  ;;
+*) exit 0 ;; # Debian builds its MPICH on UCX.
+esac
+FI_PROVIDER=sharp taken 2 "$tests" layout-twins keeps-mpi-moving
+expect_trace '.point_to_point | .sent.bytes > 1000000 and .received.bytes > 1000000'

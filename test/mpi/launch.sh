@@ -1,0 +1,75 @@
+# Starts MPI jobs, on loopback only. Sourced, not run.
+# shellcheck shell=bash disable=SC2034
+#
+# SHARP_TEST_MPI is openmpi-4, openmpi-5, mpich-4, mpich-5 or impi. SHARP_TEST_MPI_PREFIX is where
+# it is installed, unless it is the system's. Programs are built against the system's, of that ABI.
+
+# shellcheck source=test/expect.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../expect.sh"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch" || exit
+unset FI_PROVIDER FI_PROVIDER_PATH # The interposer must manage without.
+prefix=${SHARP_TEST_MPI_PREFIX:-}
+
+case $SHARP_TEST_MPI in
+openmpi-*)
+  abi=openmpi
+  mpirun=(mpirun.openmpi)
+  [[ -z $prefix ]] || mpirun=("$prefix/bin/mpirun")
+  mpirun+=(--allow-run-as-root --oversubscribe --bind-to none)
+  export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_mpi_yield_when_idle=1 \
+    OMPI_MCA_{btl,oob}_tcp_if_include=lo PRTE_MCA_prte_if_include=lo PMIX_MCA_ptl_base_if_include=lo
+  [[ $SHARP_TEST_MPI == openmpi-4 ]] || OMPI_MCA_btl=self,sm,tcp
+  ;;
+*)
+  abi=mpich
+  mpirun=(mpiexec.mpich)
+  [[ -z $prefix ]] || mpirun=("$prefix/bin/mpiexec")
+  mpirun+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
+  export UCX_TLS=self,sm,tcp FI_TCP_IFACE=lo FI_SOCKETS_IFACE=lo MPIR_CVAR_ENABLE_HEAVY_YIELD=1 I_MPI_PIN=0
+  ;;
+esac
+
+if [[ -n $prefix ]]; then
+  # Debian has its own names for MPICH's libraries.
+  ln -s "$prefix/lib/libmpi.so.12" libmpich.so.12
+  ln -s "$prefix/lib/libmpifort.so.12" libmpichfort.so.12
+  mpirun=(env "LD_LIBRARY_PATH=$scratch:$prefix/lib" "${mpirun[@]}")
+fi
+# The default algorithms of these fail some twins by themselves: a reduce in place at a root other
+# than 0, and an allgather whose ranks have different datatypes.
+case $SHARP_TEST_MPI in
+mpich-4) export MPIR_CVAR_DEVICE_COLLECTIVES=none ;;
+impi) export I_MPI_ADJUST_ALLGATHER=3 I_MPI_ROOT=$prefix FI_PROVIDER_PATH=$prefix/lib FI_PROVIDER=tcp ;;
+esac
+
+# job RANKS COMMAND...: leaves what it prints in $scratch/out and $scratch/err.
+job() {
+  if ! timeout --foreground -k 5 200 "${mpirun[@]}" -n "$@" >out 2>err </dev/null; then
+    printf 'FAILED: %s\n' "$*"
+    cat out err
+    exit 1
+  fi
+}
+
+# traced RANKS ARGUMENTS OF SHARP-RUN...: the same, and leaves the trace in $scratch/trace.
+traced() {
+  rm -rf trace
+  job "$1" "$SHARP_RUN" --trace trace "${@:2}"
+}
+
+# expect_trace FILTER
+expect_trace() {
+  expect_json "$1" "$SHARP_TRACE" summary --run all trace
+}
+
+# taken RANKS ARGUMENTS OF SHARP-RUN...: the provider ran just the calls that the program expected.
+taken() {
+  echo "at $SECONDS s: ${*##*/}"
+  traced "$@"
+  local expected
+  # shellcheck disable=SC2016
+  expected=$(grep '^{' out | jq --slurp --compact-output 'reduce (.[] | to_entries[]) as $e ({}; .[$e.key] += $e.value)')
+  expect_trace "(.collectives | map_values(.calls)) as \$calls | if \$calls == $expected then true else \$calls end"
+}

@@ -1,0 +1,46 @@
+# Each program is built once for an ABI, and runs on every library that has it.
+mpi_tests = {}
+foreach abi, mpi : mpis
+  mpi_tests += {abi: executable(
+    'mpi-tests-' + abi,
+    'arguments.cpp',
+    'lifetimes.cpp',
+    'main.cpp',
+    'twins.cpp',
+    dependencies: [mpi, threads, dependency('dl')],
+    override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
+  )}
+endforeach
+
+libraries = {'openmpi-4': '', 'mpich-4': ''}
+foreach other : get_option('test_mpis')
+  libraries += {other.split('=')[0]: other.split('=')[1]}
+endforeach
+
+mpi_env = {'FI_SHARP_IFACE': 'lo', 'SHARP_RUN': run_tool.full_path(), 'SHARP_TRACE': trace_tool.full_path()}
+common = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
+foreach name, prefix : libraries
+  abi = name.startswith('openmpi') ? 'openmpi' : 'mpich'
+  if abi in mpis
+    test(
+      name,
+      files('interposer_test.sh'),
+      args: mpi_tests[abi].full_path(),
+      env: mpi_env + {'SHARP_TEST_MPI': name, 'SHARP_TEST_MPI_PREFIX': prefix},
+      depends: [provider, run_tool, trace_tool, interposers[abi], mpi_tests[abi]],
+      kwargs: common,
+    )
+  endif
+endforeach
+
+if mpis.keys().length() == 2
+  common += {'env': mpi_env + {'SHARP_TEST_MPI': 'openmpi-4'}}
+  used = [mpi_tests['openmpi'], interposers['openmpi'], interposers['mpich'], mpi_benches['openmpi']]
+  paths = []
+  foreach target : used
+    paths += target.full_path()
+  endforeach
+  common += {'depends': used + [provider, run_tool, trace_tool]}
+  test('decisions', files('decisions_test.sh'), args: paths, kwargs: common)
+  test('programs', files('programs_test.sh'), kwargs: common)
+endif
