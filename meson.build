@@ -63,6 +63,7 @@ subdir('src')
 subdir('prov')
 subdir('src/tools')
 subdir('src/mpi')
+subdir('src/nccl')
 subdir('examples')
 if have_tools
   subdir('fabtests')
@@ -72,4 +73,4 @@ subdir('test')
 install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')
 install_data('docs/fi_sharp.md', install_dir: get_option('datadir') / 'doc/sharp')
 
-summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')
+summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'nccl': have_nccl, 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

@@ -100,6 +100,11 @@ InfoPtr make_inner_hints(const fi_info& hints, std::uint64_t caps) {
   inner->handle = nullptr;
   inner->tx_attr->caps = inner->rx_attr->caps = 0;
   inner->tx_attr->mode = inner->rx_attr->mode = 0;
+  // Intel MPI asks for all that is listed, and then for atomics in order, which ofi_rxm lacks.
+  if ((caps & ~asked_caps(hints) & FI_ATOMIC) != 0) {
+    inner->tx_attr->msg_order |=
+        FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+  }
   if (inner->rx_attr->size > 0) inner->rx_attr->size += reserved_receives(hints);
   inner->ep_attr->type = FI_EP_RDM;
   inner->ep_attr->mem_tag_format = 0;

@@ -6,9 +6,11 @@ BUILD_PACKAGES=(
   g++ meson ninja-build pkg-config libfabric-dev libfabric-bin libfmt-dev libhwy-dev # The provider.
   libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
   libcli11-dev nlohmann-json3-dev libdw-dev                                          # The tools.
+  libopenmpi-dev libmpich-dev                                                        # The interposers.
   catch2 iproute2 jq                                                                 # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
+MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy)
 LINT_PACKAGES=("clang-format-$CLANG" "clang-tidy-$CLANG" shellcheck)
 
 install_packages() {

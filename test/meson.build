@@ -95,6 +95,18 @@ if have_tools
     dependencies: [support_dep, world_dep, reader_dep],
     override_options: ['b_lto=false', 'optimization=0'],
   )
+  if have_nccl
+    nccl_tests = executable(
+      'nccl-tests',
+      'nccl/collnet_test.cpp',
+      'nccl/driver.cpp',
+      'nccl/layout_test.cpp',
+      'nccl/net_test.cpp',
+      cpp_args: ['-Wno-missing-field-initializers', '-DSHARP_NCCL_PLUGIN="@0@"'.format(nccl_plugin.full_path())],
+      dependencies: [support_dep, reader_dep, dependency('dl')],
+      override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
+    )
+  endif
   static_library(
     'trace-fuzzer',
     'trace/fuzzer.cpp',
@@ -146,6 +158,10 @@ foreach suite, library : suites
     continue
   endif
 
+  if have_nccl
+    test('nccl', nccl_tests, env: library + on_loopback, suite: suite, timeout: 600, depends: [provider, nccl_plugin])
+  endif
+
   # On the default lanes, and then with everything on each inner provider.
   release = library['SHARP_TEST_LIBFABRIC']
   test('fabtests', runfabtests, args: ['-n', '4', fabtests], env: provided + on_net, kwargs: common)
@@ -173,7 +189,7 @@ if have_tools
   if jq.found()
     test('sharp-trace', files('trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
   endif
-  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool], kwargs: common)
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool, run_tool], kwargs: common)
 endif
 
 if have_tools and jq.found()

@@ -37,13 +37,13 @@ int get_info(const ClientOptions& options, fi_info** info) {
                           : fi_getinfo(kApiVersion, node, nullptr, flags, hints.get(), info);
 }
 
-Open<fi_info> find_provider(const ClientOptions& options) {
+}  // namespace
+
+Open<fi_info> find_entries(const ClientOptions& options) {
   const char* purpose = (options.caps & FI_COLLECTIVE) != 0 ? "collectives" : "messages";
   return open<fi_info>(fmt::format("fi_getinfo for {} on \"{}\"", purpose, options.provider),
                        [&](auto out) { return get_info(options, out); });
 }
-
-}  // namespace
 
 bool is_offered(const ClientOptions& options) {
   fi_info* info = nullptr;
@@ -59,7 +59,7 @@ ssize_t check(ssize_t result, std::string_view call) {
   return result;
 }
 
-Client::Client(const ClientOptions& options) : info(find_provider(options)) {
+Client::Client(const ClientOptions& options) : info(find_entries(options)) {
   fi_eq_attr eq_attr{};
   fi_av_attr av_attr{};
   av_attr.type = FI_AV_TABLE;

@@ -58,6 +58,8 @@ struct ClientOptions {
 };
 
 bool is_offered(const ClientOptions& options);
+// The list from fi_getinfo. Throws if it is empty.
+Open<fi_info> find_entries(const ClientOptions& options);
 
 // An enabled endpoint with one AV, CQ and EQ. The members close in reverse order.
 struct Client {

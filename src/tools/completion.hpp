@@ -67,13 +67,15 @@ using ErrorData = std::array<char, 2048>;
                             : fi_strerror(entry.err));
 }
 
-// Makes progress, and ends one operation if any has finished. The CQ has FI_CQ_FORMAT_CONTEXT or
-// FI_CQ_FORMAT_MSG. A read that fails counts as empty: the operations are still in flight.
-inline void deliver_completion(fid_cq& cq) noexcept {
+// Makes progress, and ends one operation if any has finished, and says so. The CQ has
+// FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG. A read that fails counts as empty: the operations are
+// still in flight.
+inline bool deliver_completion(fid_cq& cq) noexcept {
   fi_cq_msg_entry entry{};
   const ssize_t result = fi_cq_read(&cq, &entry, 1);
   if (result > 0) static_cast<Completion*>(entry.op_context)->succeed(entry.len);
   if (result == -FI_EAVAIL) deliver_failure(cq);
+  return result > 0 || result == -FI_EAVAIL;
 }
 
 // The same for joins.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # When the interposer takes calls and when it stands aside, and sharp-run. Under Open MPI.
-# Usage: decisions_test.sh MPI_TESTS INTERPOSER INTERPOSER_OF_THE_OTHER_ABI BENCH
+# Usage: decisions_test.sh MPI_TESTS INTERPOSER INTERPOSER_OF_THE_OTHER_ABI BENCH BUILD_DIR
 set -euo pipefail
 # shellcheck source=test/mpi/launch.sh
 source "$(dirname "$0")/launch.sh"
@@ -70,6 +70,10 @@ expect 2 'takes a folder' "$SHARP_RUN" --trace --report true
 expect 2 'no program' "$SHARP_RUN" --report
 expect 127 'no such program' "$SHARP_RUN" nonesuch
 expect 126 'Permission denied' "$SHARP_RUN" ./err
+
+echo "An installed copy, which has been moved"
+meson install -C "$5" --no-rebuild --quiet --destdir "$PWD/moved"
+SHARP_RUN=$(find "$PWD/moved" -name sharp-run) taken 2 --strict "$tests" one-sum
 
 echo "The benchmark"
 traced 2 "$bench" all --sizes 8,64k --batches 1 --json

@@ -10,6 +10,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
 unset FI_PROVIDER FI_PROVIDER_PATH # The interposer must manage without.
+# MPI leaks, and the interposer is loaded before the sanitizer's library.
+export ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0
 prefix=${SHARP_TEST_MPI_PREFIX:-}
 
 case $SHARP_TEST_MPI in

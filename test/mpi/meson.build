@@ -41,6 +41,6 @@ if mpis.keys().length() == 2
     paths += target.full_path()
   endforeach
   common += {'depends': used + [provider, run_tool, trace_tool]}
-  test('decisions', files('decisions_test.sh'), args: paths, kwargs: common)
+  test('decisions', files('decisions_test.sh'), args: [paths, meson.project_build_root()], kwargs: common)
   test('programs', files('programs_test.sh'), kwargs: common)
 endif

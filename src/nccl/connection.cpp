@@ -1,0 +1,240 @@
+#include "nccl/connection.hpp"
+
+#include <fmt/core.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+
+#include <thread>
+#include <utility>
+
+namespace sharp::nccl {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+Connection::Connection(std::shared_ptr<Endpoint> endpoint, const Address& remote,
+                       std::uint32_t remote_party)
+    : endpoint_(std::move(endpoint)),
+      remote_(endpoint_->resolve(remote)),
+      remote_party_(remote_party) {
+  party_ = endpoint_->add(*this);
+}
+
+void Connection::say(Note::Kind kind, std::uint32_t limit) {
+  unsaid_ = {kind, remote_party_, party_, limit, endpoint_->address()};
+}
+
+void Connection::send_note() {
+  auto& [transfers, note, text] = *contexts_;
+  if (is_in_flight(note)) return;
+  if (note.connection != nullptr && note.completion.error() != 0) throw failure_of(note.completion);
+  if (!unsaid_) return;
+  text = *unsaid_;
+  note.connection = nullptr;
+  note.completion.reset();
+  const ssize_t result =
+      fi_send(endpoint_->get(), &text, sizeof text, nullptr, remote_, note.completion.context());
+  if (result == -FI_EAGAIN) return;
+  tools::check(result, "fi_send");
+  note.connection = this;
+  unsaid_.reset();
+}
+
+void Connection::poll() {
+  endpoint_->poll();
+  send_note();
+}
+
+template <class Call>
+Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const char* name, Call call) {
+  constexpr std::uint32_t kNumbers = 1U << 14;  // Many windows, and 46 bits in all.
+  Transfer& transfer = contexts_->transfers.take();
+  transfer.completion.reset();
+  const ssize_t result =
+      call(std::uint64_t{receiver} * kNumbers + posted_ % kNumbers, transfer.completion.context());
+  if (result != 0) {
+    contexts_->transfers.give_back(transfer);
+    if (result != -FI_EAGAIN) tools::check(result, name);
+    poll();
+    return nullptr;
+  }
+  ++posted_;
+  transfer.connection = this;
+  transfer.size = size;
+  return &transfer;
+}
+
+std::optional<std::size_t> Connection::test(Transfer& transfer) {
+  const std::scoped_lock lock(endpoint_->mutex());
+  if (!transfer.completion.is_done()) poll();
+  if (!transfer.completion.is_done()) return std::nullopt;
+  if (transfer.completion.error() == FI_ETRUNC) {
+    throw Failure(Result::invalid_argument,
+                  fmt::format("a message is longer than the {} bytes posted for it; the ranks may "
+                              "differ in a call's size, or in their NCCL_ settings",
+                              transfer.size));
+  }
+  if (transfer.completion.error() != 0) throw failure_of(transfer.completion);
+  transfer.connection = nullptr;
+  contexts_->transfers.give_back(transfer);
+  return size_of(transfer);
+}
+
+void Connection::cancel_transfers() {
+  if (endpoint_->has_halted()) return;
+  contexts_->transfers.for_each([&](Transfer& transfer) {
+    if (is_in_flight(transfer)) fi_cancel(&endpoint_->get()->fid, transfer.completion.context());
+  });
+}
+
+bool Connection::leave(std::unique_lock<std::mutex>& lock,
+                       std::chrono::milliseconds patience) noexcept {
+  endpoint_->remove(party_);
+  const auto has_data_in_flight = [&] {
+    bool has = false;
+    contexts_->transfers.for_each([&](const Transfer& each) { has = has || is_in_flight(each); });
+    return has;
+  };
+  const auto is_busy = [&] { return has_data_in_flight() || is_in_flight(contexts_->note); };
+  guarded([&] {
+    for (const auto deadline = Clock::now() + patience;
+         is_busy() && !endpoint_->has_halted() && Clock::now() < deadline;) {
+      endpoint_->poll();
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    }
+  });
+  if (is_busy() && guarded([&] { endpoint_->keep(contexts_); }) != Result::success) {
+    endpoint_->halt();
+  }
+  return !has_data_in_flight();
+}
+
+std::unique_ptr<Sender> Sender::connect(Endpoints& endpoints, const Device& device,
+                                        const Handle& handle) {
+  const std::shared_ptr<Endpoint> endpoint = endpoints.connect(device, handle.address);
+  const std::scoped_lock lock(endpoint->mutex());
+  return std::make_unique<Sender>(endpoints, endpoint, handle);
+}
+
+Sender::Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const Handle& handle)
+    : Connection(std::move(endpoint), handle.address, handle.listener),
+      endpoints_(&endpoints),
+      address_(handle.address),
+      warning_time_(Clock::now() + 1min) {
+  say(Note::Kind::hello, 0);
+}
+
+// A send that is stuck only reads its buffer, but would hold up a later connection behind it.
+Sender::~Sender() {
+  std::unique_lock lock(endpoint_->mutex());
+  const bool is_clear = leave(lock, 1s);
+  lock.unlock();
+  if (is_clear) endpoints_->disconnect(*endpoint_, address_);
+}
+
+void Sender::on_note(const Note& note) {
+  if (note.kind == Note::Kind::welcome && !is_welcome_) {
+    is_welcome_ = true;
+    remote_party_ = note.from;
+  } else if (note.kind != Note::Kind::grant) {
+    return;
+  }
+  limit_ = note.limit;
+  has_asked_ = false;
+}
+
+bool Sender::is_connected() {
+  const std::scoped_lock lock(endpoint_->mutex());
+  poll();
+  if (!is_welcome_ && warning_time_ && Clock::now() > *warning_time_) {
+    warning_time_.reset();
+    log(LogLevel::warn,
+        "a listener has not answered for a minute; if its rank is running, check FI_SHARP_IFACE");
+  }
+  return is_welcome_;
+}
+
+Transfer* Sender::send(Bytes data) {
+  const std::scoped_lock lock(endpoint_->mutex());
+  if (posted_ == limit_) {
+    if (!std::exchange(has_asked_, true)) say(Note::Kind::ask, limit_);
+    poll();
+    if (posted_ == limit_) return nullptr;
+  }
+  fid_ep* ep = endpoint_->get();
+  return post(remote_party_, data.size(), "fi_tsend", [&](std::uint64_t tag, void* context) {
+    return fi_tsend(ep, data.data(), data.size(), nullptr, remote_, tag, context);
+  });
+}
+
+Receiver::Receiver(std::shared_ptr<Endpoint> endpoint, const Note& hello)
+    : Connection(std::move(endpoint), hello.address, hello.from) {
+  say(Note::Kind::welcome, limit_);
+}
+
+// NCCL frees the buffers next.
+Receiver::~Receiver() {
+  std::unique_lock lock(endpoint_->mutex());
+  cancel_transfers();
+  if (!leave(lock, 5s)) endpoint_->halt();
+}
+
+bool Receiver::is_connected() {
+  poll();
+  return has_said_all();
+}
+
+void Receiver::on_note(const Note& note) {
+  if (note.kind != Note::Kind::ask) return;
+  is_asked_ = true;
+  grant_if_asked();
+}
+
+// Not for less than half a window, which would have the sender wait for every message.
+void Receiver::grant_if_asked() {
+  if (!is_asked_ || posted_ + kWindow - limit_ < kWindow / 2) return;
+  is_asked_ = false;
+  limit_ = posted_ + kWindow;
+  say(Note::Kind::grant, limit_);
+}
+
+Transfer* Receiver::receive(MutableBytes buffer) {
+  const std::scoped_lock lock(endpoint_->mutex());
+  fid_ep* ep = endpoint_->get();
+  Transfer* transfer =
+      post(party_, buffer.size(), "fi_trecv", [&](std::uint64_t tag, void* context) {
+        return fi_trecv(ep, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, tag, 0, context);
+      });
+  grant_if_asked();
+  return transfer;
+}
+
+Listener::Listener(std::shared_ptr<Endpoint> endpoint) : endpoint_(std::move(endpoint)) {
+  const std::scoped_lock lock(endpoint_->mutex());
+  party_ = endpoint_->add(*this);
+}
+
+Listener::~Listener() {
+  const std::scoped_lock lock(endpoint_->mutex());
+  endpoint_->remove(party_);
+}
+
+void Listener::on_note(const Note& note) {
+  if (note.kind == Note::Kind::hello) hellos_.push_back(note);
+}
+
+std::unique_ptr<Receiver> Listener::accept() {
+  const std::scoped_lock lock(endpoint_->mutex());
+  if (!welcoming_) {
+    endpoint_->poll();
+    if (hellos_.empty()) return nullptr;
+    const Note hello = hellos_.front();
+    hellos_.pop_front();
+    welcoming_ = std::make_unique<Receiver>(endpoint_, hello);
+  }
+  return welcoming_->is_connected() ? std::move(welcoming_) : nullptr;
+}
+
+}  // namespace sharp::nccl

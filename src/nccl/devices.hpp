@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "client.hpp"
+
+namespace sharp::nccl {
+
+// A domain of the provider, as NCCL sees it. The net and CollNet halves list the same ones.
+struct Device {
+  // For an endpoint on it, which one thread at a time may use.
+  tools::ClientOptions options(std::uint64_t caps) const;
+
+  std::string name;
+  std::string pci_path;  // Empty if it is virtual.
+  int megabits = 0;
+};
+
+// Found at the first call, and kept. Throws if there are none.
+const std::vector<Device>& devices();
+
+// Throws Failure for a bad index.
+const Device& device_at(int index);
+
+}  // namespace sharp::nccl

@@ -1,0 +1,64 @@
+#include "nccl/endpoint.hpp"
+
+#include <rdma/fi_endpoint.h>
+
+namespace sharp::nccl {
+
+Endpoint::Endpoint(const Device& device)
+    : client_(std::make_unique<tools::Client>(device.options(FI_MSG | FI_TAGGED))),
+      address_(Address::of(*client_)) {
+  for (Slot& slot : inbox_) post(slot);
+}
+
+Endpoint::~Endpoint() {
+  if (!kept_.empty()) std::ignore = client_.release();
+}
+
+fid_ep* Endpoint::get() const {
+  if (has_halted_) {
+    throw Failure(Result::remote_error,
+                  "the endpoint has stopped, since another of its connections was closed in the "
+                  "middle of a message that never ended");
+  }
+  return client_->ep.get();
+}
+
+fi_addr_t Endpoint::resolve(const Address& remote) {
+  if (const auto known = remotes_.find(remote.view()); known != remotes_.end()) {
+    return known->second;
+  }
+  require(remote.size == address_.size, "the other side has another kind of address");
+  return remotes_.emplace(remote.view(), client_->insert(remote.name())).first->second;
+}
+
+std::uint32_t Endpoint::add(Party& party) {
+  parties_.emplace(++last_party_, &party);
+  return last_party_;
+}
+
+void Endpoint::post(Slot& slot) {
+  slot.arrival.reset();
+  const ssize_t result =
+      fi_recv(get(), &slot.note, sizeof slot.note, nullptr, FI_ADDR_UNSPEC, slot.arrival.context());
+  slot.is_posted = result != -FI_EAGAIN && tools::check(result, "fi_recv") == 0;
+}
+
+void Endpoint::poll() {
+  get();
+  while (tools::deliver_completion(*client_->cq)) {
+  }
+  for (;;) {
+    Slot& slot = inbox_[next_slot_];
+    if (!slot.is_posted) post(slot);
+    if (!slot.arrival.is_done()) return;
+    const Note note = slot.note;
+    const bool is_whole = slot.arrival.size() == sizeof note;
+    next_slot_ = (next_slot_ + 1) % inbox_.size();
+    post(slot);
+    // Its party may have closed.
+    const auto party = parties_.find(note.to);
+    if (is_whole && party != parties_.end()) party->second->on_note(note);
+  }
+}
+
+}  // namespace sharp::nccl

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "client.hpp"
+#include "completion.hpp"
+#include "nccl/address.hpp"
+#include "nccl/devices.hpp"
+
+namespace sharp::nccl {
+
+// What the two ends of a connection tell each other. These are untagged, and data is tagged.
+struct Note {
+  enum class Kind : std::uint32_t {  // NOLINT(performance-enum-size): it leaves no padding.
+    hello,                           // To a listener, from a sender at `address`.
+    welcome,                         // Its answer, from the new receiver.
+    ask,                             // The sender has reached its limit.
+    grant,                           // A higher one.
+  };
+
+  Kind kind = Kind::hello;
+  std::uint32_t to = 0;
+  std::uint32_t from = 0;
+  std::uint32_t limit = 0;  // The number of the first message that may not be sent yet.
+  Address address{};
+};
+
+// A listener, sender or receiver.
+class Party : Pinned {
+ public:
+  virtual ~Party() = default;
+  virtual void on_note(const Note& note) = 0;
+};
+
+// An endpoint of the net half, which many connections share. Hold its mutex for every call, and
+// for all that its parties do.
+class Endpoint : Pinned {
+ public:
+  explicit Endpoint(const Device& device);
+  ~Endpoint();
+
+  std::mutex& mutex() { return mutex_; }
+  const Address& address() const { return address_; }
+  // Throws Failure once it has halted.
+  fid_ep* get() const;
+  fi_addr_t resolve(const Address& remote);
+
+  // Gives the number to which notes for the party are sent.
+  std::uint32_t add(Party& party);
+  void remove(std::uint32_t party) { parties_.erase(party); }
+
+  // Ends the operations that have finished, and delivers notes. Throws Failure once it has halted.
+  void poll();
+
+  // Keeps the contexts of operations that cannot be taken back. The endpoint is then never closed,
+  // which ofi_rxm would not survive.
+  void keep(std::shared_ptr<void> contexts) { kept_.push_back(std::move(contexts)); }
+  // Stops all progress for good, so that nothing more is written to any buffer.
+  void halt() { has_halted_ = true; }
+  bool has_halted() const { return has_halted_; }
+
+ private:
+  struct Slot {
+    tools::Completion arrival;
+    Note note;
+    bool is_posted = false;
+  };
+
+  void post(Slot& slot);
+
+  std::mutex mutex_;
+  std::array<Slot, 16> inbox_;  // Before the client, which writes to it until it closes.
+  std::size_t next_slot_ = 0;
+  std::vector<std::shared_ptr<void>> kept_;
+  std::unique_ptr<tools::Client> client_;
+  Address address_;
+  std::map<std::string, fi_addr_t, std::less<>> remotes_;
+  std::unordered_map<std::uint32_t, Party*> parties_;
+  std::uint32_t last_party_ = 0;
+  std::atomic<bool> has_halted_ = false;
+};
+
+}  // namespace sharp::nccl

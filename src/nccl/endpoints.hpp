@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "nccl/endpoint.hpp"
+
+namespace sharp::nccl {
+
+// The endpoints of the net half. Each device has one that listens and receives, and some that send.
+//
+// Connections to one remote address each get an endpoint of their own, and so a socket or queue
+// pair of their own: NCCL opens several in order to use more of the network, and one that waits for
+// its receiver must not hold up the others. Connections to different addresses share.
+class Endpoints {
+ public:
+  std::shared_ptr<Endpoint> for_listening(const Device& device);
+
+  // Any that is not connected to that address, or else a new one. It is from then on.
+  std::shared_ptr<Endpoint> connect(const Device& device, const Address& remote);
+  void disconnect(const Endpoint& endpoint, const Address& remote) noexcept;
+
+  // Each closes with its last connection.
+  void clear();
+
+ private:
+  struct Entry {
+    const Device* device;
+    bool listens;
+    std::shared_ptr<Endpoint> endpoint;
+    std::set<std::string, std::less<>> connected{};
+  };
+
+  Entry& find_or_open(const Device& device, bool listens, std::string_view remote);
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace sharp::nccl

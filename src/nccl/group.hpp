@@ -1,0 +1,103 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/pinned.hpp"
+#include "base/pool.hpp"
+#include "client.hpp"
+#include "completion.hpp"
+#include "nccl/address.hpp"
+#include "nccl/devices.hpp"
+
+// The CollNet half. Each listener has an endpoint of its own, which its group takes over, so joins
+// and collectives of different communicators cannot meet.
+namespace sharp::nccl {
+
+struct Reduction {
+  // Empty if the provider cannot do it.
+  static std::optional<Reduction> of(DataType type, ReduceOp op);
+
+  fi_datatype datatype;
+  fi_op op;
+  std::size_t element_size;
+};
+
+// NCCL gathers and scatters a long buffer, with one section for each rank, a window at a time. A
+// rank's own buffer has only the part of its section that lies in the window.
+struct Window {
+  std::size_t section_size;
+  std::size_t offset;
+  std::size_t size;
+};
+
+using Pieces = std::vector<MutableBytes>;  // The window's bytes, in order.
+
+struct Member {
+  explicit Member(const Device& device) : client(device.options(FI_COLLECTIVE)) {}
+
+  tools::Client client;
+  std::mutex mutex;
+};
+
+class Group;
+
+struct Collective {
+  Group* group = nullptr;
+  std::deque<tools::Completion> steps;  // Those before `used` have been posted.
+  std::size_t used = 0;
+  std::size_t size = 0;
+  // A window in several pieces goes through here.
+  std::vector<std::byte> staged;
+  Pieces destinations;
+};
+
+// Any thread may call it. Calls that start a collective give null if NCCL should try again.
+class Group : Pinned {
+ public:
+  // Blocks until all have joined.
+  Group(std::shared_ptr<Member> member, std::span<void* const> handles, std::size_t rank);
+  ~Group();
+
+  void* register_memory(MutableBytes memory);
+  void deregister_memory(void* region);
+
+  Collective* allreduce(const void* input, void* output, std::size_t count, Reduction reduction);
+  Collective* allgather(const void* input, Pieces outputs, Window window);
+  Collective* reduce_scatter(const Pieces& inputs, void* output, Window window,
+                             Reduction reduction);
+
+  // Its size, once it has finished. The collective is then no more. Throws Failure.
+  std::optional<std::size_t> test(Collective& collective);
+
+ private:
+  // Where a rank's section lies in a window.
+  struct Share {
+    std::size_t offset;
+    std::size_t size;
+  };
+
+  void check(Window window, const Pieces& pieces, std::size_t element_size) const;
+  bool is_whole(Window window) const;
+  static Share share_of(std::size_t rank, Window window);
+  template <class Steps>
+  Collective* start(std::size_t size, Steps steps);
+  template <class Call>
+  void post(Collective& collective, const char* name, Call call);
+
+  std::shared_ptr<Member> member_;
+  fid_ep* ep_;
+  std::size_t rank_;
+  std::vector<fi_addr_t> addresses_;
+  Pool<Collective> collectives_;
+  std::size_t in_flight_ = 0;
+  std::uint64_t last_key_ = 0;
+  tools::Open<fid_mc> handle_;
+};
+
+}  // namespace sharp::nccl

@@ -1,0 +1,334 @@
+// The tables that NCCL looks for, in each version of its interface.
+
+#include <climits>
+#include <tuple>
+#include <utility>
+
+#include "base/digest.hpp"
+#include "base/immortal.hpp"
+#include "nccl/connection.hpp"
+#include "nccl/group.hpp"
+
+namespace sharp::nccl {
+namespace {
+
+// The most that `test` can report in an int, as a power of two.
+constexpr std::size_t kLongest = std::size_t{1} << 30;
+
+// From version 11, each of NCCL's communicators has a context, and finalizes it.
+struct Shared {
+  Endpoints endpoints;
+  std::atomic<int> contexts = 0;
+};
+
+Result init(Logger write) {
+  logger() = write;
+  return guarded(devices);
+}
+
+Result init_context(void** context, Logger write) {
+  const Result result = init(write);
+  if (result != Result::success) return result;
+  *context = &immortal<Shared>();
+  ++immortal<Shared>().contexts;
+  return result;
+}
+
+Result finalize(void* /*context*/) {
+  return guarded([] {
+    if (--immortal<Shared>().contexts == 0) immortal<Shared>().endpoints.clear();
+  });
+}
+
+Result count_devices(int* count) {
+  return guarded([&] { *count = static_cast<int>(devices().size()); });
+}
+
+template <int Version>
+Result get_properties(int index, Properties<Version>* properties) {
+  return guarded([&] {
+    const Device& device = device_at(index);
+    *properties = {.name = device.name.c_str(),
+                   .pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str(),
+                   .guid = Digest().add(device.name).value(),
+                   .pointer_kinds = kHostPointer,
+                   .megabits = device.megabits,
+                   .max_connections = 65536,
+                   .max_grouped_receives = 1};
+    if constexpr (Version >= 9) {
+      properties->parts = {1, {index}};
+      properties->max_message = properties->max_collective = kLongest;
+    }
+    if constexpr (Version >= 11) properties->max_multi_request = 1;
+    if constexpr (Version >= 12) properties->rail = properties->plane = -1;  // Unknown.
+  });
+}
+
+void require_host_memory(int kind) {
+  require(kind == kHostPointer, "only host memory can be registered");
+}
+
+// A negative int becomes too long.
+std::size_t checked_size(auto size) {
+  require(static_cast<std::size_t>(size) <= INT_MAX, "a transfer is longer than 2 GiB");
+  return static_cast<std::size_t>(size);
+}
+
+void answer(std::optional<std::size_t> outcome, int* done, int* size) {
+  *done = outcome ? 1 : 0;
+  if (outcome && size != nullptr) *size = static_cast<int>(*outcome);
+}
+
+template <class Object>
+Result destroy(void* object) {
+  delete static_cast<Object*>(object);
+  return Result::success;
+}
+
+namespace net {
+
+Result listen(int device, void* handle, void** listener) {
+  return guarded([&] {
+    require(handle != nullptr, "a handle is null");
+    auto* made = new Listener(immortal<Shared>().endpoints.for_listening(device_at(device)));
+    made->handle().write(handle);
+    *listener = made;
+  });
+}
+
+Result connect(int device, void* place, void** sender) {
+  *sender = nullptr;
+  return guarded([&] {
+    Handle handle = Handle::read(place);
+    std::unique_ptr<Sender> attempt(static_cast<Sender*>(std::exchange(handle.attempt, nullptr)));
+    handle.write(place);
+    if (!attempt)
+      attempt = Sender::connect(immortal<Shared>().endpoints, device_at(device), handle);
+    const bool is_connected = attempt->is_connected();
+    (is_connected ? *sender : handle.attempt) = attempt.release();
+    handle.write(place);
+  });
+}
+
+Result accept(void* listener, void** receiver, void** /*offload*/) {
+  *receiver = nullptr;
+  return guarded([&] { *receiver = static_cast<Listener*>(listener)->accept().release(); });
+}
+
+// The inner provider registers what it needs to.
+Result register_memory(void* comm, void* /*data*/, std::size_t /*size*/, int kind, void** region) {
+  *region = comm;
+  return guarded([&] { require_host_memory(kind); });
+}
+
+// With one buffer to a receive, NCCL has no use for tags.
+Result send(void* sender, const void* data, auto size, void** request) {
+  *request = nullptr;
+  return guarded([&] {
+    *request = static_cast<Sender*>(sender)->send(
+        {static_cast<const std::byte*>(data), checked_size(size)});
+  });
+}
+
+Result receive(void* receiver, int count, void** data, const auto* sizes, void** request) {
+  *request = nullptr;
+  return guarded([&] {
+    require(count == 1, "a receive takes one buffer");
+    *request = static_cast<Receiver*>(receiver)->receive(
+        {static_cast<std::byte*>(*data), checked_size(*sizes)});
+  });
+}
+
+Result test(void* request, int* done, int* size) {
+  *done = 0;
+  auto& transfer = *static_cast<Transfer*>(request);
+  return guarded([&] { answer(transfer.connection->test(transfer), done, size); });
+}
+
+// The request, before which version 10 put a profiler's handle.
+void** last_of(auto... arguments) {
+  return std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
+}
+
+template <int Version>
+constexpr Net<Version> make_table() {
+  Net<Version> table{};
+  table.name = "sharp";
+  table.devices = count_devices;
+  table.get_properties = get_properties<Version>;
+  table.accept = accept;
+  table.register_memory = register_memory;
+  table.deregister_memory = [](void*, void*) { return Result::success; };
+  table.send = [](void* sender, void* data, auto size, int, void*, auto... rest) {
+    return send(sender, data, size, last_of(rest...));
+  };
+  table.receive = [](void* receiver, int count, void** data, auto* sizes, int*, auto... rest) {
+    return receive(receiver, count, data, sizes, last_of(rest...));
+  };
+  table.flush = [](void*, int, void**, int*, void**, void** request) {
+    *request = nullptr;  // Host memory needs none.
+    return Result::success;
+  };
+  table.test = test;
+  table.close_sender = destroy<Sender>;
+  table.close_receiver = destroy<Receiver>;
+  table.close_listener = destroy<Listener>;
+  if constexpr (Version >= 11) {
+    table.init = [](void** context, std::uint64_t, void*, Logger write, void*) {
+      return init_context(context, write);
+    };
+    table.listen = [](void*, auto... rest) { return listen(rest...); };
+    table.connect = [](void*, int device, void* handle, void** sender, void**) {
+      return connect(device, handle, sender);
+    };
+    table.finalize = finalize;
+    table.set_attributes = [](void*, void*) { return Result::success; };
+  } else {
+    table.init = [](Logger write, auto...) { return init(write); };
+    table.listen = listen;
+  }
+  if constexpr (Version == 10) {
+    table.connect = [](int device, void*, void* handle, void** sender, void**) {
+      return connect(device, handle, sender);
+    };
+  } else if constexpr (Version < 10) {
+    table.connect = [](int device, void* handle, void** sender, void**) {
+      return connect(device, handle, sender);
+    };
+  }
+  return table;
+}
+
+}  // namespace net
+
+namespace collnet {
+
+using Listener = std::shared_ptr<Member>;
+
+Result listen(int device, void* handle, void** listener) {
+  return guarded([&] {
+    require(handle != nullptr, "a handle is null");
+    const auto member = std::make_shared<Member>(device_at(device));
+    Handle{.address = Address::of(member->client)}.write(handle);
+    *listener = new Listener(member);
+  });
+}
+
+Result connect(void** handles, int ranks, int rank, void* listener, void** group) {
+  *group = nullptr;
+  return guarded([&] {
+    require(rank >= 0 && rank < ranks, "the rank is not one of the group's");
+    *group = new Group(*static_cast<Listener*>(listener),
+                       {handles, static_cast<std::size_t>(ranks)}, static_cast<std::size_t>(rank));
+  });
+}
+
+Result register_memory(void* group, void* data, std::size_t size, int kind, void** region) {
+  return guarded([&] {
+    require_host_memory(kind);
+    *region = static_cast<Group*>(group)->register_memory({static_cast<std::byte*>(data), size});
+  });
+}
+
+Reduction reduction_of(DataType type, ReduceOp op) {
+  const std::optional<Reduction> reduction = Reduction::of(type, op);
+  require(reduction.has_value(), "the type or the operation is not supported");
+  return *reduction;
+}
+
+template <int Version>
+Pieces pieces_of(int count, const Piece<Version>* given) {
+  require(count >= 0, "a window has a negative number of pieces");
+  Pieces pieces;
+  for (const Piece<Version>& piece : std::span(given, static_cast<std::size_t>(count))) {
+    pieces.emplace_back(static_cast<std::byte*>(piece.address), piece.size);
+  }
+  return pieces;
+}
+
+// `call` gets the group, and gives the request.
+Result start(void* group, void** request, auto call) {
+  *request = nullptr;
+  return guarded([&] { *request = call(*static_cast<Group*>(group)); });
+}
+
+Result test(void* request, int* done, int* size) {
+  *done = 0;
+  auto& collective = *static_cast<Collective*>(request);
+  return guarded([&] { answer(collective.group->test(collective), done, size); });
+}
+
+template <int Version>
+constexpr CollNet<Version> make_table() {
+  CollNet<Version> table{};
+  table.name = "sharp";
+  table.devices = count_devices;
+  table.get_properties = get_properties<Version>;
+  table.connect = connect;
+  table.can_reduce = [](DataType type, ReduceOp op, int* supported) {
+    *supported = Reduction::of(type, op) ? 1 : 0;
+    return Result::success;
+  };
+  table.register_memory = register_memory;
+  table.deregister_memory = [](void* group, void* region) {
+    return guarded([&] { static_cast<Group*>(group)->deregister_memory(region); });
+  };
+  table.allreduce = [](void* comm, void* input, void* output, Size<Version> count, DataType type,
+                       ReduceOp op, void*, void*, void** request) {
+    return start(comm, request, [&](Group& group) {
+      return group.allreduce(input, output, checked_size(count), reduction_of(type, op));
+    });
+  };
+  table.allgather = [](void* comm, void* input, int count, Piece<Version>* outputs,
+                       std::size_t section, std::size_t offset, std::size_t size, void*,
+                       void** request) {
+    return start(comm, request, [&](Group& group) {
+      return group.allgather(input, pieces_of(count, outputs), {section, offset, size});
+    });
+  };
+  table.reduce_scatter = [](void* comm, int count, Piece<Version>* inputs, void* output,
+                            std::size_t section, std::size_t offset, std::size_t size,
+                            DataType type, ReduceOp op, void*, void** request) {
+    return start(comm, request, [&](Group& group) {
+      return group.reduce_scatter(pieces_of(count, inputs), output, {section, offset, size},
+                                  reduction_of(type, op));
+    });
+  };
+  table.flush = [](void*, void*, int, void*, void** request) {
+    *request = nullptr;
+    return Result::success;
+  };
+  table.test = test;
+  table.close_group = destroy<Group>;
+  table.close_listener = destroy<Listener>;
+  if constexpr (Version >= 11) {
+    table.init = [](void** context, std::uint64_t, Logger write) {
+      return init_context(context, write);
+    };
+    table.listen = [](void*, auto... rest) { return listen(rest...); };
+    table.finalize = finalize;
+  } else {
+    table.init = init;
+    table.listen = listen;
+  }
+  return table;
+}
+
+}  // namespace collnet
+}  // namespace
+}  // namespace sharp::nccl
+
+// Not const: NCCL may write to a table that it has loaded.
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
+#define SHARP_EXPORT(version)                                                        \
+  constinit auto ncclNetPlugin_v##version = sharp::nccl::net::make_table<version>(); \
+  constinit auto ncclCollNetPlugin_v##version = sharp::nccl::collnet::make_table<version>()
+
+extern "C" {
+SHARP_EXPORT(8);
+SHARP_EXPORT(9);
+SHARP_EXPORT(10);
+SHARP_EXPORT(11);
+SHARP_EXPORT(12);
+}
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)

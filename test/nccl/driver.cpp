@@ -1,0 +1,259 @@
+#include "driver.hpp"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <cstdarg>
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "support/deadline.hpp"
+
+namespace sharp::test {
+namespace {
+
+struct Log {
+  std::mutex mutex;
+  std::string warning;
+};
+
+Log& plugin_log() {
+  static Log log;
+  return log;
+}
+
+void write_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/,
+               int /*line*/, const char* format, ...) {
+  if (level != nccl::LogLevel::warn) return;
+  std::array<char, 2048> text{};
+  va_list arguments;
+  va_start(arguments, format);
+  static_cast<void>(std::vsnprintf(text.data(), text.size(), format, arguments));
+  va_end(arguments);
+  const std::scoped_lock lock(plugin_log().mutex);
+  plugin_log().warning = text.data();
+}
+
+template <class Table>
+const Table& find_table(const std::string& name) {
+  void* library = ::dlopen(SHARP_NCCL_PLUGIN, RTLD_NOW | RTLD_LOCAL);
+  void* table = library != nullptr ? ::dlsym(library, name.c_str()) : nullptr;
+  expect(table != nullptr, name.c_str());
+  return *static_cast<const Table*>(table);
+}
+
+template <int Version>
+void check_device(const auto& table) {
+  int count = 0;
+  ok(table.devices(&count));
+  nccl::Properties<Version> device;
+  ok(table.get_properties(0, &device));
+  expect(std::string(table.name) == "sharp" && count == 1 && std::string(device.name) == "lo",
+         "the device is not the one asked for");
+  expect(device.pointer_kinds == nccl::kHostPointer && device.megabits > 0 &&
+             device.max_grouped_receives == 1 && device.max_connections > 0,
+         "NCCL could not use the device");
+  if constexpr (Version >= 9) {
+    expect(device.max_message > 0 && device.max_collective > 0, "NCCL would refuse the limits");
+  }
+  expect(table.get_properties(1, &device) == Result::invalid_argument, "it has a second device");
+}
+
+template <int Version>
+std::vector<nccl::Piece<Version>> pieces_in(const WindowCall& call) {
+  std::vector<nccl::Piece<Version>> pieces;
+  for (const auto piece : call.pieces) {
+    pieces.push_back({nullptr, piece.data(), static_cast<std::uint32_t>(piece.size())});
+  }
+  return pieces;
+}
+
+template <int Version>
+void adapt_net(const nccl::Net<Version>& net, void* context, Plugin& plugin) {
+  plugin.net = {.accept = net.accept,
+                .register_memory = net.register_memory,
+                .deregister_memory = net.deregister_memory,
+                .flush = net.flush,
+                .test = net.test,
+                .close_sender = net.close_sender,
+                .close_receiver = net.close_receiver,
+                .close_listener = net.close_listener};
+  plugin.connect = [=, &net](NcclHandle& handle, void** sender) {
+    void* offload = nullptr;
+    if constexpr (Version >= 11) return net.connect(context, 0, handle.data(), sender, &offload);
+    if constexpr (Version == 10) return net.connect(0, nullptr, handle.data(), sender, &offload);
+    if constexpr (Version < 10) return net.connect(0, handle.data(), sender, &offload);
+  };
+  plugin.send = [&net](void* sender, std::span<std::byte> data, void** request) {
+    const auto size = static_cast<nccl::Size<Version>>(data.size());
+    if constexpr (Version >= 10) return net.send(sender, data.data(), size, 3, {}, {}, request);
+    if constexpr (Version < 10) return net.send(sender, data.data(), size, 3, {}, request);
+  };
+  plugin.receive = [&net](void* receiver, std::span<std::byte> buffer, void** request) {
+    auto size = static_cast<nccl::Size<Version>>(buffer.size());
+    void* data = buffer.data();
+    void* none = nullptr;
+    int tag = 3;
+    if constexpr (Version >= 10) {
+      return net.receive(receiver, 1, &data, &size, &tag, &none, &none, request);
+    } else {
+      return net.receive(receiver, 1, &data, &size, &tag, &none, request);
+    }
+  };
+}
+
+template <int Version>
+void adapt_collnet(const nccl::CollNet<Version>& collnet, Plugin& plugin) {
+  plugin.collnet = {.connect = collnet.connect,
+                    .can_reduce = collnet.can_reduce,
+                    .register_memory = collnet.register_memory,
+                    .deregister_memory = collnet.deregister_memory,
+                    .flush = collnet.flush,
+                    .test = collnet.test,
+                    .close_group = collnet.close_group,
+                    .close_listener = collnet.close_listener};
+  plugin.allreduce = [&collnet](void* group, void* input, void* output, std::size_t count,
+                                nccl::DataType type, nccl::ReduceOp op, void** request) {
+    return collnet.allreduce(group, input, output, static_cast<nccl::Size<Version>>(count), type,
+                             op, nullptr, nullptr, request);
+  };
+  plugin.allgather = [&collnet](void* group, const WindowCall& call, void** request) {
+    auto pieces = pieces_in<Version>(call);
+    return collnet.allgather(group, call.own, static_cast<int>(pieces.size()), pieces.data(),
+                             call.section_size, call.offset, call.size, nullptr, request);
+  };
+  plugin.reduce_scatter = [&collnet](void* group, const WindowCall& call, nccl::DataType type,
+                                     nccl::ReduceOp op, void** request) {
+    auto pieces = pieces_in<Version>(call);
+    return collnet.reduce_scatter(group, static_cast<int>(pieces.size()), pieces.data(), call.own,
+                                  call.section_size, call.offset, call.size, type, op, nullptr,
+                                  request);
+  };
+}
+
+template <int Version>
+void load(Plugin& plugin) {
+  const std::string suffix = "Plugin_v" + std::to_string(Version);
+  const auto& net = find_table<nccl::Net<Version>>("ncclNet" + suffix);
+  const auto& collnet = find_table<nccl::CollNet<Version>>("ncclCollNet" + suffix);
+  void* context = nullptr;
+  void* collnet_context = nullptr;
+  if constexpr (Version >= 11) {
+    ok(net.init(&context, 1, nullptr, write_log, nullptr));
+    ok(collnet.init(&collnet_context, 1, write_log));
+    ok(net.set_attributes(context, nullptr));
+    plugin.finalize = [=, &net, &collnet] {
+      ok(net.finalize(context));
+      ok(collnet.finalize(collnet_context));
+    };
+  } else {
+    if constexpr (Version == 10) ok(net.init(write_log, nullptr));
+    if constexpr (Version < 10) ok(net.init(write_log));
+    ok(collnet.init(write_log));
+  }
+  check_device<Version>(net);
+  check_device<Version>(collnet);
+
+  const auto adapt_listen = [](nccl::Listen<Version> listen, [[maybe_unused]] void* of) {
+    return [=](int device, NcclHandle& handle, void** listener) {
+      if constexpr (Version >= 11) return listen(of, device, handle.data(), listener);
+      if constexpr (Version < 11) return listen(device, handle.data(), listener);
+    };
+  };
+  plugin.listen = adapt_listen(net.listen, context);
+  plugin.listen_for_group = adapt_listen(collnet.listen, collnet_context);
+  adapt_net(net, context, plugin);
+  adapt_collnet(collnet, plugin);
+}
+
+int finish(decltype(nccl::Net<12>::test) test, void* request) {
+  int done = 0;
+  int size = -1;
+  const auto poll = [&] {
+    ok(test(request, &done, &size));
+    std::this_thread::yield();
+  };
+  poll_until(poll, [&] { return done != 0; });
+  return size;
+}
+
+}  // namespace
+
+std::string last_warning() {
+  const std::scoped_lock lock(plugin_log().mutex);
+  return plugin_log().warning;
+}
+
+void ok(Result result) {
+  if (result != Result::success) throw std::runtime_error(last_warning());
+}
+
+Plugin::Plugin(int version) {
+  constexpr std::array kLoaders{load<8>, load<9>, load<10>, load<11>, load<12>};
+  kLoaders.at(static_cast<std::size_t>(version - 8))(*this);
+}
+
+int Plugin::finish_transfer(void* request) const {
+  return finish(net.test, request);
+}
+
+int Plugin::finish_collective(void* request) const {
+  return finish(collnet.test, request);
+}
+
+NcclJob::NcclJob(std::size_t size)
+    : size_(size),
+      board_(static_cast<Board*>(::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+                                        MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
+  expect(board_ != MAP_FAILED, "mmap failed");
+}
+
+NcclJob::~NcclJob() {
+  ::munmap(board_, sizeof(Board));
+}
+
+bool NcclJob::run(const std::function<void(std::size_t rank)>& body) {
+  std::vector<Child> ranks;
+  for (std::size_t rank = 0; rank < size_; ++rank) {
+    ranks.emplace_back([&] {
+      // NOLINTBEGIN(concurrency-mt-unsafe)
+      ::setenv("FI_SHARP_TRACE", traces().c_str(), 1);
+      ::setenv("PMI_RANK", std::to_string(rank).c_str(), 1);
+      ::setenv("PMI_SIZE", std::to_string(size_).c_str(), 1);
+      ::setenv("FI_SHARP_HOST_ID", std::to_string(rank).c_str(), 1);  // As CollNet's ranks are.
+      // NOLINTEND(concurrency-mt-unsafe)
+      try {
+        body(rank);
+      } catch (...) {
+        board_->has_failed = true;
+        throw;
+      }
+    });
+  }
+  return std::ranges::all_of(ranks, &Child::succeeds);
+}
+
+void NcclJob::barrier() {
+  const std::size_t goal = (board_->arrivals++ / size_ + 1) * size_;
+  const auto wait = [&] {
+    expect(!board_->has_failed, "another rank has failed");
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  };
+  poll_until(wait, [&] { return board_->arrivals >= goal; });
+}
+
+std::vector<NcclHandle> NcclJob::exchange(std::size_t rank, const NcclHandle& own) {
+  board_->handles.at(rank) = own;
+  barrier();
+  const auto all = std::span(board_->handles).first(size_);
+  std::vector<NcclHandle> handles(all.begin(), all.end());
+  barrier();
+  return handles;
+}
+
+void on_another_thread(const std::function<void()>& body) {
+  std::async(std::launch::async, body).get();
+}
+
+}  // namespace sharp::test

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nccl/abi.hpp"
+#include "support/child.hpp"
+#include "support/reference.hpp"
+#include "support/scratch.hpp"
+
+// Stands in for NCCL: it loads the plugin by dlopen, in a process for each rank, and calls it in
+// NCCL's order.
+namespace sharp::test {
+
+using nccl::Result;
+using NcclHandle = std::array<char, nccl::kHandleSize>;
+
+// Throws, with the plugin's last warning, for anything but success.
+void ok(Result result);
+std::string last_warning();
+
+// A window of allgather or reduce-scatter.
+struct WindowCall {
+  std::vector<std::span<std::byte>> pieces;
+  void* own;
+  std::size_t section_size;
+  std::size_t offset;
+  std::size_t size;
+};
+
+// One version's tables. Those of version 12 stand for the entries that have never changed, and
+// the functions adapt the rest, as NCCL itself does. It is initialized, and has one device.
+struct Plugin {
+  explicit Plugin(int version);
+
+  // Tests until the request is done, and gives the size.
+  int finish_transfer(void* request) const;
+  int finish_collective(void* request) const;
+
+  nccl::Net<12> net{};
+  nccl::CollNet<12> collnet{};
+  std::function<Result(int device, NcclHandle&, void** listener)> listen;
+  std::function<Result(int device, NcclHandle&, void** listener)> listen_for_group;
+  std::function<Result(NcclHandle&, void** sender)> connect;
+  std::function<Result(void* sender, std::span<std::byte>, void** request)> send;
+  std::function<Result(void* receiver, std::span<std::byte>, void** request)> receive;
+  std::function<Result(void* group, void* input, void* output, std::size_t count, nccl::DataType,
+                       nccl::ReduceOp, void** request)>
+      allreduce;
+  std::function<Result(void* group, const WindowCall&, void** request)> allgather;
+  std::function<Result(void* group, const WindowCall&, nccl::DataType, nccl::ReduceOp,
+                       void** request)>
+      reduce_scatter;
+  std::function<void()> finalize = [] {};
+};
+
+// The ranks, and NCCL's bootstrap network among them.
+class NcclJob {
+ public:
+  explicit NcclJob(std::size_t size);
+  NcclJob(const NcclJob&) = delete;
+  NcclJob& operator=(const NcclJob&) = delete;
+  ~NcclJob();
+
+  // Whether `body` ended without throwing in each rank's process. They are traced.
+  bool run(const std::function<void(std::size_t rank)>& body);
+  const std::string& traces() const { return scratch_.path(); }
+
+  // For the ranks. Neither touches the plugin while it waits.
+  void barrier();
+  std::vector<NcclHandle> exchange(std::size_t rank, const NcclHandle& own);
+
+ private:
+  struct Board {
+    std::atomic<std::size_t> arrivals;
+    std::atomic<bool> has_failed;
+    std::array<NcclHandle, 8> handles;
+  };
+
+  std::size_t size_;
+  Board* board_;
+  Scratch scratch_;
+};
+
+// Runs it on a new thread, and waits for that.
+void on_another_thread(const std::function<void()>& body);
+
+}  // namespace sharp::test

@@ -1,0 +1,238 @@
+#include <filesystem>
+#include <fstream>
+#include <future>
+#include <thread>
+
+#include "driver.hpp"
+#include "support/catch.hpp"
+#include "support/deadline.hpp"
+#include "trace/reading.hpp"
+
+namespace sharp::test {
+namespace {
+
+// A rank's connection to the next rank, and the one from the rank before.
+struct RingLinks {
+  RingLinks(const Plugin& loaded, NcclJob& job, std::size_t rank, std::size_t hop = 1)
+      : plugin(&loaded) {
+    NcclHandle own{};
+    void* listener = nullptr;
+    ok(plugin->listen(0, own, &listener));
+    std::vector<NcclHandle> handles = job.exchange(rank, own);
+    const auto try_both = [&] {
+      void* offload = nullptr;
+      if (sender == nullptr) ok(plugin->connect(handles[(rank + hop) % handles.size()], &sender));
+      if (receiver == nullptr) ok(plugin->net.accept(listener, &receiver, &offload));
+      std::this_thread::yield();
+    };
+    poll_until(try_both, [&] { return sender != nullptr && receiver != nullptr; });
+    ok(plugin->net.close_listener(listener));
+  }
+
+  void close() const {
+    ok(plugin->net.close_sender(sender));
+    ok(plugin->net.close_receiver(receiver));
+  }
+
+  // Asks until the plugin takes it.
+  void* start(bool sends, std::span<std::byte> buffer) const {
+    void* request = nullptr;
+    poll_until(
+        [&] {
+          ok(sends ? plugin->send(sender, buffer, &request)
+                   : plugin->receive(receiver, buffer, &request));
+        },
+        [&] { return request != nullptr; });
+    return request;
+  }
+
+  // Sends messages of those sizes round the ring, all at once, into buffers that are longer.
+  void pass_round(const std::vector<std::size_t>& sizes, unsigned seed) const {
+    std::mt19937_64 random(seed);
+    std::vector<Data> sent;
+    std::vector<Data> received;
+    std::vector<void*> requests;
+    for (const std::size_t size : sizes) {
+      sent.push_back(awkward_values(DataType::uint8, size, random));
+      received.emplace_back(size + 9);
+      requests.push_back(start(true, sent.back()));
+      requests.push_back(start(false, received.back()));
+    }
+    const auto test_all = [&] {
+      for (std::size_t i = 0; i < requests.size(); ++i) {
+        int done = 0;
+        int size = -1;
+        if (requests[i] != nullptr) ok(plugin->net.test(requests[i], &done, &size));
+        if (done == 0) continue;
+        expect(std::cmp_equal(size, sizes[i / 2]), "a message has the wrong size");
+        requests[i] = nullptr;
+      }
+      std::this_thread::yield();
+    };
+    poll_until(test_all, [&] { return std::ranges::none_of(requests, std::identity()); });
+    for (Data& data : sent) data.resize(data.size() + 9);
+    expect(received == sent, "a message has the wrong bytes");
+  }
+
+  const Plugin* plugin;
+  void* sender = nullptr;
+  void* receiver = nullptr;
+};
+
+// That all ranks have opened.
+std::size_t endpoints_in(const NcclJob& job) {
+  std::size_t endpoints = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(job.traces())) {
+    std::ifstream file(entry.path());
+    file.seekg(sizeof(sharp_trace_header));
+    for (sharp_trace_record record; file.read(reinterpret_cast<char*>(&record), sizeof record);) {
+      endpoints += record.type == SHARP_TRACE_ENDPOINT ? 1 : 0;
+    }
+  }
+  return endpoints;
+}
+
+TEST_CASE("each version of the net interface carries messages over the provider") {
+  const int version = GENERATE(range(8, 13));
+  CAPTURE(version);
+  NcclJob job(2);
+  REQUIRE(job.run([&](std::size_t rank) {
+    const Plugin plugin(version);
+    std::optional<RingLinks> links;
+    on_another_thread([&] { links.emplace(plugin, job, rank); });
+
+    std::array<std::byte, 8> memory{};
+    void* region = nullptr;
+    void* request = &region;
+    expect(plugin.net.register_memory(links->sender, &memory, 8, 2, &region) ==
+               Result::invalid_argument,
+           "device memory was registered");
+    ok(plugin.net.register_memory(links->sender, &memory, 8, nccl::kHostPointer, &region));
+    ok(plugin.net.flush(links->receiver, 0, nullptr, nullptr, nullptr, &request));
+    expect(request == nullptr, "a flush has to be waited for");
+
+    on_another_thread([&] { links->pass_round({0, 1, 16384, 16385, 7, 1 << 20, 100}, 1); });
+    ok(plugin.net.deregister_memory(links->sender, region));
+    links->close();
+    plugin.finalize();
+  }));
+  CHECK(summary_of(job.traces())["point_to_point"]["received"]["bytes"] > 2 << 20);
+}
+
+TEST_CASE("connections to one address get endpoints of their own, and others share them") {
+  NcclJob job(3);
+  REQUIRE(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    std::vector<RingLinks> all;
+    for (const std::size_t hop : {1U, 1U, 2U, 2U}) all.emplace_back(plugin, job, rank, hop);
+    all[0].close();
+    all[0] = RingLinks(plugin, job, rank, 1);
+
+    // They share a listening endpoint, and so its queues.
+    std::vector<std::future<void>> threads;
+    for (unsigned i = 0; i < all.size(); ++i) {
+      threads.push_back(std::async(std::launch::async, [&, i] {
+        all[i].pass_round(std::vector<std::size_t>(32, 20000), i);
+      }));
+    }
+    for (auto& thread : threads) thread.get();
+    for (const RingLinks& links : all) links.close();
+    plugin.finalize();
+  }));
+  CHECK(endpoints_in(job) == 3UL * (1 + 2));
+}
+
+TEST_CASE("a sender is held back until its receiver catches up") {
+  NcclJob job(2);
+  CHECK(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    const RingLinks links(plugin, job, rank);
+    constexpr std::uint64_t kMessages = 20000;  // Enough for their numbers to go round.
+    std::uint64_t number = 0;
+    std::uint64_t value = 0;
+    const auto bytes = std::as_writable_bytes(std::span(&value, 1));
+    for (void* request = nullptr; rank == 0 && number < 1000; value = ++number) {
+      ok(plugin.send(links.sender, bytes, &request));
+      if (request == nullptr) break;
+      plugin.finish_transfer(request);
+    }
+    expect(rank == 1 || number == 256, "the sender did not stop at its window");
+    job.barrier();
+    for (; number < kMessages; value = ++number) {
+      if (rank == 1) value = 0;
+      plugin.finish_transfer(links.start(rank == 0, bytes));
+      expect(value == number, "the messages are out of order");
+    }
+    links.close();
+  }));
+}
+
+TEST_CASE("closing with transfers in flight leaves their buffers and other connections alone") {
+  NcclJob job(2);
+  CHECK(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    const RingLinks lasting(plugin, job, rank);
+    const RingLinks doomed(plugin, job, rank);
+    Data buffer(100);
+    if (rank == 1) {
+      doomed.start(false, buffer);
+      ok(plugin.net.close_receiver(doomed.receiver));
+    }
+    job.barrier();
+    Data late(100, std::byte{1});
+    Data stuck(32 << 20);
+    if (rank == 0) {
+      plugin.finish_transfer(doomed.start(true, late));
+      doomed.start(true, stuck);
+      ok(plugin.net.close_sender(doomed.sender));
+    }
+    job.barrier();
+    lasting.pass_round({5, 100000}, 1);
+    RingLinks(plugin, job, rank).pass_round({5, 100000}, 2);
+    expect(buffer == Data(100), "a closed connection wrote to its buffer");
+    plugin.finalize();
+  }));
+}
+
+TEST_CASE("the net half refuses bad arguments, and says why") {
+  NcclJob job(1);
+  CHECK(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    const auto is_refused = [](Result result, const char* reason) {
+      expect(result == Result::invalid_argument && last_warning().find(reason) != std::string::npos,
+             reason);
+    };
+    NcclHandle junk{};
+    void* comm = nullptr;
+    is_refused(plugin.listen(-1, junk, &comm), "no such device");
+    is_refused(plugin.connect(junk, &comm), "not from this release");
+
+    const RingLinks links(plugin, job, rank);
+    Data longer(100);
+    Data shorter(10);
+    void* request = links.start(false, shorter);
+    plugin.finish_transfer(links.start(true, longer));
+    Result result = Result::success;
+    int done = 0;
+    poll_until([&] { result = plugin.net.test(request, &done, nullptr); },
+               [&] { return done != 0 || result != Result::success; });
+    is_refused(result, "longer than the 10 bytes");
+    links.close();
+  }));
+}
+
+TEST_CASE("without a provider, the plugin fails to start, and NCCL goes on to the next") {
+  NcclJob job(1);
+  CHECK(job.run([](std::size_t) {
+    ::setenv("FI_SHARP_IFACE", "nonesuch", 1);  // NOLINT(concurrency-mt-unsafe)
+    try {
+      const Plugin plugin(12);
+    } catch (const std::runtime_error& error) {
+      return expect(std::string(error.what()).starts_with("NET/sharp: fi_getinfo"), error.what());
+    }
+    expect(false, "it started");
+  }));
+}
+
+}  // namespace
+}  // namespace sharp::test
