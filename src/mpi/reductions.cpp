@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <type_traits>
 
 namespace sharp::mpi {
 
@@ -17,6 +18,8 @@ Reductions::Reductions()
   add(Family::c_unsigned,
       {MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED, MPI_UNSIGNED_LONG,
        MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T});
+  // Not in the standard, but libraries take it, and it is the default of OSU's benchmarks.
+  add(std::is_signed_v<char> ? Family::c_signed : Family::c_unsigned, {MPI_CHAR});
   add(Family::fortran_integer, {MPI_INTEGER, MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8,
                                 MPI_AINT, MPI_OFFSET, MPI_COUNT});
   add(Family::floating,

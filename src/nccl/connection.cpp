@@ -47,11 +47,9 @@ void Connection::poll() {
 
 template <class Call>
 Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const char* name, Call call) {
-  constexpr std::uint32_t kNumbers = 1U << 14;  // Many windows, and 46 bits in all.
   Transfer& transfer = contexts_->transfers.take();
   transfer.completion.reset();
-  const ssize_t result =
-      call(std::uint64_t{receiver} * kNumbers + posted_ % kNumbers, transfer.completion.context());
+  const ssize_t result = call(tag_of(receiver, posted_), transfer.completion.context());
   if (result != 0) {
     contexts_->transfers.give_back(transfer);
     if (result != -FI_EAGAIN) tools::check(result, name);
@@ -85,6 +83,14 @@ void Connection::cancel_transfers() {
   contexts_->transfers.for_each([&](Transfer& transfer) {
     if (is_in_flight(transfer)) fi_cancel(&endpoint_->get()->fid, transfer.completion.context());
   });
+}
+
+std::uint32_t Connection::count_canceled() {
+  std::uint32_t canceled = 0;
+  contexts_->transfers.for_each([&](const Transfer& transfer) {
+    if (transfer.connection != nullptr && transfer.completion.error() == FI_ECANCELED) ++canceled;
+  });
+  return canceled;
 }
 
 bool Connection::leave(std::unique_lock<std::mutex>& lock,
@@ -130,6 +136,11 @@ Sender::Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const H
 Sender::~Sender() {
   std::unique_lock lock(endpoint_->mutex());
   const bool is_clear = leave(lock, 1s);
+  if (is_welcome_ && !endpoint_->has_halted()) {
+    // If it is lost, the other side only keeps a Drain.
+    const Note goodbye{Note::Kind::goodbye, remote_party_, party_, posted_};
+    fi_inject(endpoint_->get(), &goodbye, sizeof goodbye, remote_);
+  }
   lock.unlock();
   if (is_clear) endpoints_->disconnect(*endpoint_, address_);
 }
@@ -179,6 +190,7 @@ Receiver::~Receiver() {
   std::unique_lock lock(endpoint_->mutex());
   cancel_transfers();
   if (!leave(lock, 5s)) endpoint_->halt();
+  guarded([&] { endpoint_->drain(party_, posted_ - count_canceled(), sent_); });
 }
 
 bool Receiver::is_connected() {
@@ -187,6 +199,7 @@ bool Receiver::is_connected() {
 }
 
 void Receiver::on_note(const Note& note) {
+  if (note.kind == Note::Kind::goodbye) sent_ = note.limit;
   if (note.kind != Note::Kind::ask) return;
   is_asked_ = true;
   grant_if_asked();

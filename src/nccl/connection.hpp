@@ -15,7 +15,7 @@
 // A sender says hello to a listener, which makes a receiver to welcome it. Data is tagged with that
 // receiver's number and the message's own. A sender may be a window ahead of the receives that have
 // been posted, which bounds what the inner provider has to hold. It asks for more only once it has
-// to wait, so no note is ever left unread, to reset the socket when it closes.
+// to wait, so it leaves no note unread, which would reset its socket when that closes.
 //
 // Public calls take the endpoint's mutex, and none blocks but closing.
 namespace sharp::nccl {
@@ -47,6 +47,7 @@ class Connection : public Party {
   template <class Call>
   Transfer* post(std::uint32_t receiver, std::size_t size, const char* name, Call call);
   void cancel_transfers();
+  std::uint32_t count_canceled();
   // Whether all that was in flight ended in time. If not, the endpoint keeps the contexts.
   bool leave(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds patience) noexcept;
 
@@ -115,6 +116,7 @@ class Receiver final : public Connection {
   void grant_if_asked();
 
   bool is_asked_ = false;
+  std::optional<std::uint32_t> sent_;  // In all, once the sender has closed.
   std::uint32_t limit_ = kWindow;
 };
 

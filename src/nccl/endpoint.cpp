@@ -47,6 +47,8 @@ void Endpoint::poll() {
   get();
   while (tools::deliver_completion(*client_->cq)) {
   }
+  drains_.remove_if(
+      [&](Drain& drain) { return drain.advance(get()) && parties_.erase(drain.receiver()) > 0; });
   for (;;) {
     Slot& slot = inbox_[next_slot_];
     if (!slot.is_posted) post(slot);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,31 +15,10 @@
 #include "completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
+#include "nccl/drain.hpp"
+#include "nccl/note.hpp"
 
 namespace sharp::nccl {
-
-// What the two ends of a connection tell each other. These are untagged, and data is tagged.
-struct Note {
-  enum class Kind : std::uint32_t {  // NOLINT(performance-enum-size): it leaves no padding.
-    hello,                           // To a listener, from a sender at `address`.
-    welcome,                         // Its answer, from the new receiver.
-    ask,                             // The sender has reached its limit.
-    grant,                           // A higher one.
-  };
-
-  Kind kind = Kind::hello;
-  std::uint32_t to = 0;
-  std::uint32_t from = 0;
-  std::uint32_t limit = 0;  // The number of the first message that may not be sent yet.
-  Address address{};
-};
-
-// A listener, sender or receiver.
-class Party : Pinned {
- public:
-  virtual ~Party() = default;
-  virtual void on_note(const Note& note) = 0;
-};
 
 // An endpoint of the net half, which many connections share. Hold its mutex for every call, and
 // for all that its parties do.
@@ -56,6 +36,11 @@ class Endpoint : Pinned {
   // Gives the number to which notes for the party are sent.
   std::uint32_t add(Party& party);
   void remove(std::uint32_t party) { parties_.erase(party); }
+
+  // For a receiver that has been removed.
+  void drain(std::uint32_t receiver, std::uint32_t received, std::optional<std::uint32_t> sent) {
+    parties_[receiver] = &drains_.emplace_back(receiver, received, sent);
+  }
 
   // Ends the operations that have finished, and delivers notes. Throws Failure once it has halted.
   void poll();
@@ -79,6 +64,7 @@ class Endpoint : Pinned {
   std::mutex mutex_;
   std::array<Slot, 16> inbox_;  // Before the client, which writes to it until it closes.
   std::size_t next_slot_ = 0;
+  std::list<Drain> drains_;
   std::vector<std::shared_ptr<void>> kept_;
   std::unique_ptr<tools::Client> client_;
   Address address_;

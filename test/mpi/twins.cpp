@@ -91,7 +91,7 @@ std::vector<Element> elements() {
 #define ELEMENT(T, type, ops) element<T>(#type, type, ops)
   Element fortran_logical = ELEMENT(int, MPI_LOGICAL, logical);
   fortran_logical.store = [](void* to, int number) { *static_cast<int*>(to) = number > 0 ? 1 : 0; };
-  return {ELEMENT(signed char, MPI_SIGNED_CHAR, all),
+  return {ELEMENT(char, MPI_CHAR, ordered), ELEMENT(signed char, MPI_SIGNED_CHAR, all),
           ELEMENT(unsigned char, MPI_UNSIGNED_CHAR, all), ELEMENT(short, MPI_SHORT, all),
           ELEMENT(unsigned short, MPI_UNSIGNED_SHORT, all), ELEMENT(int, MPI_INT, all),
           ELEMENT(unsigned, MPI_UNSIGNED, all), ELEMENT(long, MPI_LONG, all),

@@ -194,6 +194,19 @@ TEST_CASE("closing with transfers in flight leaves their buffers and other conne
   }));
 }
 
+TEST_CASE("messages that were never received do not block the next connection") {
+  NcclJob job(2);
+  REQUIRE(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    const RingLinks first(plugin, job, rank);
+    Data unwanted(100);
+    for (int i = 0; i < 200; ++i) plugin.finish_transfer(first.start(true, unwanted));
+    first.close();
+    RingLinks(plugin, job, rank).pass_round({5, 100000}, 1);
+  }));
+  CHECK(endpoints_in(job) == 2UL * (1 + 1));
+}
+
 TEST_CASE("the net half refuses bad arguments, and says why") {
   NcclJob job(1);
   CHECK(job.run([&](std::size_t rank) {
