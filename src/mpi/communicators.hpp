@@ -14,8 +14,18 @@
 
 namespace sharp::mpi {
 
-// What the interposer knows of a communicator. All but the rank is the same on every member, and
-// MPI's rules let one thread at a time make collective calls on it.
+// The predefined datatypes of a communicator's latest calls, which the next is likely to repeat.
+// Asking MPI about one takes a good part of a short collective's time.
+struct Recent {
+  MPI_Datatype reduced{};
+  MPI_Op op{};
+  Reduction reduction{};
+  MPI_Datatype moved{};  // It has no gaps.
+  MPI_Count moved_size = 0;
+};
+
+// What the interposer knows of a communicator. Its standing and use are the same on every member,
+// and MPI's rules let one thread at a time make collective calls on it.
 struct Communicator {
   MpiProgress progress() const { return {handle, rank == 0 ? 1 : 0}; }
 
@@ -26,6 +36,7 @@ struct Communicator {
   bool has_met = false;                        // Whether its members have compared settings.
   bool may_have_device_memory = false;
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
+  Recent recent{};
   Group group{};
   std::optional<Failure> refusal{};  // What every call gets, in strict mode, without a group.
 };

@@ -29,6 +29,7 @@ class Interposer : Pinned {
   // Whether MPI_Finalize has gone too far for MPI's objects to be asked about.
   bool has_finished() const { return has_finished_; }
 
+  bool is_null(MPI_Comm comm) const { return comm == MPI_Comm{} || comm == no_comm_; }
   // Collective, the first time that it is given a communicator.
   Communicator& find(MPI_Comm comm) {
     Communicator& communicator = communicators_.find(comm);
@@ -72,6 +73,7 @@ class Interposer : Pinned {
   std::atomic<std::uint64_t> joins_ = 0;
 
   Communicators communicators_;
+  MPI_Comm no_comm_ = MPI_COMM_NULL;
   Communicator* world_ = nullptr;
   bool has_finished_ = false;
 };

@@ -44,15 +44,6 @@ void* open_private_mpi() {
   return nullptr;
 }
 
-bool check_library() {
-  if (find_symbol(kOurs.mark) != nullptr) return true;
-  say(fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
-                  find_symbol(kOther.mark) != nullptr
-                      ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
-                      : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
-  return false;
-}
-
 }  // namespace
 
 // The program comes first, since it may hold the copy of a variable that everybody uses.
@@ -67,9 +58,13 @@ void say(std::string_view text) {
       std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
 }
 
-bool is_right_library() {
-  static const bool is_right = check_library();
-  return is_right;
+bool check_library() {
+  if (find_symbol(kOurs.mark) != nullptr) return true;
+  say(fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
+                  find_symbol(kOther.mark) != nullptr
+                      ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
+                      : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
+  return false;
 }
 
 // A code of that class for which MPI_Error_string gives the text, or else the class itself.

@@ -18,8 +18,8 @@ void* find_symbol(const char* name);
 
 }  // namespace sharp::mpi
 
-// Open MPI's constants are addresses of its variables. Each use is now a search, so those that a
-// collective needs are kept in the Library.
+// Open MPI's constants are addresses of its variables. Each use is now a search, so a collective
+// must not make one.
 #ifdef OPEN_MPI
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, global) static_cast<type>(::sharp::mpi::find_symbol(#global))
@@ -48,9 +48,13 @@ inline void check(int code) {
 // Writes a line to standard error.
 void say(std::string_view text);
 
-// Whether the program's MPI has the ABI that this was built for. If not, says so, once. Nothing
-// else here may be used then.
-bool is_right_library();
+// Whether the program's MPI has the ABI that this was built for. If not, says so. Nothing else
+// here may be used then.
+bool check_library();
+inline bool is_right_library() {
+  static const bool is_right = check_library();
+  return is_right;
+}
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
 #define SHARP_PMPI_AS(name, Type) Type name = reinterpret_cast<Type>(find_symbol("PMPI_" #name))
@@ -63,7 +67,6 @@ struct Library {
 
   MPI_Comm world = MPI_COMM_WORLD;
   MPI_Comm self = MPI_COMM_SELF;
-  MPI_Comm no_comm = MPI_COMM_NULL;
   MPI_Datatype no_type = MPI_DATATYPE_NULL;
 
   SHARP_PMPI(Add_error_code);

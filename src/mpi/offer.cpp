@@ -74,8 +74,7 @@ class Attempt {
     if (call_.kind == Kind::barrier) return Outcome::taken;
     if (call_.root < 0 || call_.root >= communicator_.size) return Outcome::invalid;
     if (form_.reduces) {
-      const Outcome found = interposer_.reductions().find(call_.send.type, call_.op, reduction_);
-      if (found != Outcome::taken) return found;
+      if (const Outcome found = find_reduction(); found != Outcome::taken) return found;
     }
     const bool is_root = !form_.has_root() || call_.root == communicator_.rank;
     const Parts sends = is_root ? form_.root_sends : form_.others_send;
@@ -96,14 +95,42 @@ class Attempt {
     return part_size() > 0 ? Outcome::taken : Outcome::empty;
   }
 
-  bool read(const Buffer& buffer, Parts parts, Operand& into) const {
+  Outcome find_reduction() {
+    Recent& recent = communicator_.recent;
+    if (call_.send.type == MPI_Datatype{}) return Outcome::invalid;
+    if (call_.send.type != recent.reduced || call_.op != recent.op) [[unlikely]] {
+      const Outcome found = interposer_.reductions().find(call_.send.type, call_.op, reduction_);
+      if (found != Outcome::taken) return found;
+      recent.reduced = call_.send.type;
+      recent.op = call_.op;
+      recent.reduction = reduction_;
+    }
+    reduction_ = recent.reduction;
+    return Outcome::taken;
+  }
+
+  // Negative if it is no datatype.
+  MPI_Count find_size(MPI_Datatype type) {
+    Recent& recent = communicator_.recent;
+    if (type == MPI_Datatype{}) return -1;
+    if (type == recent.moved) return recent.moved_size;
+    if (type == library().no_type) return -1;
+    MPI_Count size = 0;
+    check(library().Type_size_x(type, &size));
+    if (interposer_.reductions().knows(type)) {
+      recent.moved = type;
+      recent.moved_size = size;
+    } else {
+      may_have_gaps_ = true;
+    }
+    return size;
+  }
+
+  bool read(const Buffer& buffer, Parts parts, Operand& into) {
     if (parts == Parts::none) return true;
     if (buffer.count < 0 || buffer.address == MPI_IN_PLACE) return false;
-    auto element_size = static_cast<MPI_Count>(reduction_.element_size);
-    if (!form_.reduces) {
-      if (buffer.type == MPI_Datatype{} || buffer.type == library().no_type) return false;
-      check(library().Type_size_x(buffer.type, &element_size));
-    }
+    const MPI_Count element_size =
+        form_.reduces ? static_cast<MPI_Count>(reduction_.element_size) : find_size(buffer.type);
     MPI_Count size = 0;
     if (element_size < 0 || __builtin_mul_overflow(buffer.count, element_size, &size) ||
         __builtin_mul_overflow(size, communicator_.size, &size)) {
@@ -125,6 +152,7 @@ class Attempt {
                                 kKindNames[index(call_.kind)], communicator_.rank,
                                 input_.section_size(), output_.section_size()));
     }
+    if (!may_have_gaps_) return;
     input_.examine();
     output_.examine();
   }
@@ -176,19 +204,37 @@ class Attempt {
   Communicator& communicator_;
   Interposer& interposer_;
   Reduction reduction_;
+  bool may_have_gaps_ = false;
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Operand input_;
   Operand output_;
 };
 
+[[gnu::noinline]] Outcome attempt(const Call& call, Communicator& communicator,
+                                  Interposer& interposer) {
+  return Attempt(call, communicator, interposer).make();
+}
+
+// Such a call counts as one towards a join, which spares reading its arguments. Other collectives
+// may have another count on each rank.
+bool is_short_on_all_ranks(const Call& call) {
+  constexpr MPI_Count kFewElements = 128;
+  return call.kind == Kind::barrier ||
+         (kForms[index(call.kind)].reduces && call.send.count < kFewElements);
+}
+
 Outcome decide_and_run(const Call& call, Interposer& interposer) {
-  if (call.comm == MPI_Comm{} || call.comm == library().no_comm) return Outcome::invalid;
+  if (interposer.is_null(call.comm)) return Outcome::invalid;
   Communicator& communicator = interposer.find(call.comm);
   Outcome outcome = communicator.standing;
   if (outcome == Outcome::taken || outcome == Outcome::not_joined_yet) {
-    outcome = interposer.settings().collectives[index(call.kind)]
-                  ? Attempt(call, communicator, interposer).make()
-                  : Outcome::not_selected;
+    if (!interposer.settings().collectives[index(call.kind)]) return Outcome::not_selected;
+    if (outcome == Outcome::not_joined_yet && is_short_on_all_ranks(call) &&
+        communicator.use < interposer.settings().join_after) {
+      ++communicator.use;
+      return outcome;
+    }
+    outcome = attempt(call, communicator, interposer);
   }
   if (communicator.refusal) throw Failure(*communicator.refusal);
   return outcome;
@@ -217,11 +263,11 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
 
 std::optional<int> offer(const Call& call) noexcept {
   try {
-    if (!is_right_library()) return MPI_ERR_OTHER;
-    auto& interposer = immortal<Interposer>();
-    if (interposer.has_finished()) return std::nullopt;
-    const Outcome outcome = decide_and_run(call, interposer);
-    interposer.count(call.kind, outcome);
+    static Interposer* const interposer = is_right_library() ? &immortal<Interposer>() : nullptr;
+    if (interposer == nullptr) return MPI_ERR_OTHER;
+    if (interposer->has_finished()) return std::nullopt;
+    const Outcome outcome = decide_and_run(call, *interposer);
+    interposer->count(call.kind, outcome);
     return outcome == Outcome::taken ? std::optional(MPI_SUCCESS) : std::nullopt;
   } catch (...) {
     return report_current(call.comm);

@@ -31,7 +31,7 @@ class Operand {
   std::size_t size() const { return sections_ * section_size_; }
   std::byte* data() const { return data_; }
 
-  // Until this is called, the data counts as packed, which it is in a reduction.
+  // Until this is called, the data counts as packed.
   void examine();
   bool is_packed() const { return is_packed_; }
   const void* lowest_address() const;

@@ -26,6 +26,9 @@ class Reductions {
   // `taken`, or why there is no translation. MPI has all ranks give the same datatype and op.
   Outcome find(MPI_Datatype datatype, MPI_Op op, Reduction& found) const;
 
+  // If so, it is predefined and has no gaps.
+  bool knows(MPI_Datatype datatype) const { return families_.contains(datatype); }
+
  private:
   enum class Family : std::uint8_t {
     c_signed,

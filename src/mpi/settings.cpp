@@ -44,7 +44,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, allgather, "
      "gather, scatter and alltoall",
      parse_collectives},
-    {"SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 500",
+    {"SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 1000",
      [](std::string_view value, Settings& into) {
        return parse_number<std::uint64_t>(value, 0, INT64_MAX, into.join_after);
      }},

@@ -20,7 +20,7 @@ struct Settings {
   bool report = false;
   std::bitset<kKinds> collectives = std::bitset<kKinds>().set();
   // By then, what the calls would have saved is about what a join costs.
-  std::uint64_t join_after = 500;
+  std::uint64_t join_after = 1000;
   std::optional<bool> device_memory;  // Empty to detect it.
 
   std::string mistake;  // About the first bad value.

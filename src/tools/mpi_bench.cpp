@@ -24,7 +24,7 @@ constexpr std::string_view kUsage =
 
 Times sharp against MPI's own collectives, in alternating batches. The cases are barrier, bcast,
 allreduce (the default), reduce, reduce_scatter_block, allgather, gather, scatter and alltoall;
-all, for those nine; and communicators, which makes one, uses it and frees it.
+all, for those nine; and communicators, which makes one, calls allreduce on it Size times and frees it.
 
   --sizes LIST   bytes of floats for each rank (default: 8,256,4k,64k,1m,16m)
   --batches N    pairs of batches (default: 11)
@@ -147,7 +147,8 @@ class Bench {
     for (const std::string& name : options_.cases) {
       const auto* found = std::ranges::find(kCases, name, &Case::name);
       if (found == kCases.end()) {
-        for (const int calls : {1, 10, 100, 1000, 10000}) time_communicators(calls);
+        // The third is the worst case: it joins, and has few calls left to gain from that.
+        for (const int calls : {1, 30, 1100, 30000}) time_communicators(calls);
       } else if (name == "barrier") {
         time_collective(*found, 0);
       } else {

@@ -21,7 +21,7 @@ openmpi-*)
   [[ -z $prefix ]] || mpirun=("$prefix/bin/mpirun")
   mpirun+=(--allow-run-as-root --oversubscribe --bind-to none)
   export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_mpi_yield_when_idle=1 \
-    OMPI_MCA_{btl,oob}_tcp_if_include=lo PRTE_MCA_prte_if_include=lo PMIX_MCA_ptl_base_if_include=lo
+    OMPI_MCA_{btl,oob}_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
   [[ $SHARP_TEST_MPI == openmpi-4 ]] || OMPI_MCA_btl=self,sm,tcp
   ;;
 *)
