@@ -12,24 +12,46 @@ int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
   return keyval;
 }
 
-Communicators::Communicators() {
+int Communicators::hold_keyval() {
+  std::unique_lock lock(mutex_);
+  if (keyval_holders_ > 0) return ++keyval_holders_, keyval_;
+  lock.unlock();
   const auto on_delete = [](MPI_Comm, int, void* entry, void* self) {
     static_cast<Communicators*>(self)->remove(*static_cast<Entry*>(entry));
     return MPI_SUCCESS;
   };
-  keyval_ = make_keyval(on_delete, this);
+  int fresh = make_keyval(on_delete, this);
+  lock.lock();
+  if (keyval_holders_++ == 0) return keyval_ = fresh;
+  const int earlier = keyval_;  // Another thread was quicker.
+  lock.unlock();
+  library().Comm_free_keyval(&fresh);
+  return earlier;
+}
+
+void Communicators::release_keyval() noexcept {
+  std::unique_lock lock(mutex_);
+  if (--keyval_holders_ > 0) return;
+  int unused = keyval_;
+  lock.unlock();
+  library().Comm_free_keyval(&unused);
 }
 
 [[gnu::noinline]] Communicator& Communicators::ask_mpi(MPI_Comm comm) {
+  const int keyval = hold_keyval();
   Entry* entry = nullptr;
   int found = 0;
-  check(library().Comm_get_attr(comm, keyval_, static_cast<void*>(&entry), &found));
-  if (found == 0) entry = &add(comm);
+  check(library().Comm_get_attr(comm, keyval, static_cast<void*>(&entry), &found));
+  if (found != 0) {
+    release_keyval();
+  } else {
+    entry = &add(comm, keyval);
+  }
   recent_[slot_of(comm)].store(entry, std::memory_order_release);
   return entry->communicator;
 }
 
-Communicators::Entry& Communicators::add(MPI_Comm comm) {
+Communicators::Entry& Communicators::add(MPI_Comm comm, int keyval) {
   const Library& mpi = library();
   Communicator fresh{.handle = comm};
   int is_inter = 0;
@@ -43,13 +65,14 @@ Communicators::Entry& Communicators::add(MPI_Comm comm) {
   Entry& entry = entries_.take();
   lock.unlock();
   entry.communicator = std::move(fresh);
-  check(mpi.Comm_set_attr(comm, keyval_, &entry));
+  check(mpi.Comm_set_attr(comm, keyval, &entry));
   entry.key.store(comm, std::memory_order_release);
   return entry;
 }
 
 void Communicators::remove(Entry& entry) noexcept {
   entry.key.store({}, std::memory_order_release);
+  release_keyval();
   const std::scoped_lock lock(mutex_);
   entry.communicator.group = {};
   entries_.give_back(entry);

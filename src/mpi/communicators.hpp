@@ -45,8 +45,6 @@ struct Communicator {
 // duplicate starts afresh.
 class Communicators : Pinned {
  public:
-  Communicators();
-
   Communicator& find(MPI_Comm comm) {
     Entry* entry = recent_[slot_of(comm)].load(std::memory_order_acquire);
     const bool is_hit = entry != nullptr && entry->key.load(std::memory_order_acquire) == comm;
@@ -71,13 +69,17 @@ class Communicators : Pinned {
   }
 
   Communicator& ask_mpi(MPI_Comm comm);
-  Entry& add(MPI_Comm comm);
+  int hold_keyval();
+  void release_keyval() noexcept;
+  Entry& add(MPI_Comm comm, int keyval);
   void remove(Entry& entry) noexcept;
 
-  int keyval_ = MPI_KEYVAL_INVALID;
   std::array<std::atomic<Entry*>, 1U << kSlotBits> recent_{};  // Quicker than the attribute.
   std::mutex mutex_;
   Pool<Entry> entries_;
+  // It lasts only while it is in use: with sessions, MPI may end, forget it, and start again.
+  int keyval_ = MPI_KEYVAL_INVALID;
+  std::size_t keyval_holders_ = 0;
 };
 
 // Has MPI call `on_delete` with `state` for each communicator that has the attribute. Duplicates do

@@ -9,6 +9,19 @@
 #include "mpi/device_memory.hpp"
 
 namespace sharp::mpi {
+namespace {
+
+bool may_have_threads() {
+#ifdef OPEN_MPI
+  // It grants a session a higher level than MPI_Init has given.
+  if (find_symbol("PMPI_Session_init") != nullptr) return true;
+#endif
+  int level = MPI_THREAD_MULTIPLE;
+  library().Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+}  // namespace
 
 void Interposer::start_world() {
   const Library& mpi = library();
@@ -58,15 +71,12 @@ void Interposer::open_endpoint() {
            .wants_report = settings_.report,
            // Before libfabric, which may load a driver for itself.
            .may_have_device_memory = settings_.device_memory.value_or(has_gpu_driver())};
-  int threads = MPI_THREAD_MULTIPLE;
-  if (world_ != nullptr) {
-    check(library().Query_thread(&threads));
-  } else if (settings_.report) {
+  if (world_ == nullptr && settings_.report) {
     static_cast<void>(std::atexit([] { immortal<Interposer>().report_alone(); }));
   }
   try {
     if (!settings_.mistake.empty()) throw std::runtime_error(settings_.mistake);
-    endpoint_ = std::make_unique<Endpoint>(threads == MPI_THREAD_MULTIPLE);
+    endpoint_ = std::make_unique<Endpoint>(world_ == nullptr || may_have_threads());
     const tools::Name name = endpoint_->name();
     if (name.size() > card_.name.size()) throw std::runtime_error("its address is too long");
     copy_bytes(card_.name.data(), name);

@@ -76,6 +76,7 @@ struct Library {
   SHARP_PMPI(Bcast);
   SHARP_PMPI(Comm_call_errhandler);
   SHARP_PMPI(Comm_create_keyval);
+  SHARP_PMPI(Comm_free_keyval);
   SHARP_PMPI(Comm_get_attr);
   SHARP_PMPI(Comm_group);
   SHARP_PMPI(Comm_rank);

@@ -274,7 +274,7 @@ std::optional<int> offer(const Call& call) noexcept {
   }
 }
 
-void* find_original(Kind kind, bool has_large_counts) noexcept {
+void* find_original(Kind kind, bool has_large_counts) {
   std::array<char, 32> name{};
   fmt::format_to_n(name.data(), name.size() - 1, "PMPI_{}{}", kKindNames[index(kind)],
                    has_large_counts ? "_c" : "");

@@ -24,7 +24,7 @@ struct Call {
 std::optional<int> offer(const Call& call) noexcept;
 
 // MPI's own function, or null if it has none that takes large counts.
-void* find_original(Kind kind, bool has_large_counts) noexcept;
+void* find_original(Kind kind, bool has_large_counts);
 
 // MPI_Init_thread, or with a null `provided`, MPI_Init.
 int initialize(int* argc, char*** argv, int required, int* provided) noexcept;

@@ -46,7 +46,8 @@ void Connection::poll() {
 }
 
 template <class Call>
-Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const char* name, Call call) {
+Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const void* region,
+                           const char* name, Call call) {
   Transfer& transfer = contexts_->transfers.take();
   transfer.completion.reset();
   const ssize_t result = call(tag_of(receiver, posted_), transfer.completion.context());
@@ -59,6 +60,7 @@ Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const char*
   ++posted_;
   transfer.connection = this;
   transfer.size = size;
+  transfer.region = region;
   return &transfer;
 }
 
@@ -75,14 +77,7 @@ std::optional<std::size_t> Connection::test(Transfer& transfer) {
   if (transfer.completion.error() != 0) throw failure_of(transfer.completion);
   transfer.connection = nullptr;
   contexts_->transfers.give_back(transfer);
-  return size_of(transfer);
-}
-
-void Connection::cancel_transfers() {
-  if (endpoint_->has_halted()) return;
-  contexts_->transfers.for_each([&](Transfer& transfer) {
-    if (is_in_flight(transfer)) fi_cancel(&endpoint_->get()->fid, transfer.completion.context());
-  });
+  return is_receiver() ? transfer.completion.size() : transfer.size;
 }
 
 std::uint32_t Connection::count_canceled() {
@@ -93,28 +88,48 @@ std::uint32_t Connection::count_canceled() {
   return canceled;
 }
 
-bool Connection::leave(std::unique_lock<std::mutex>& lock,
-                       std::chrono::milliseconds patience) noexcept {
-  endpoint_->remove(party_);
-  const auto has_data_in_flight = [&] {
-    bool has = false;
-    contexts_->transfers.for_each([&](const Transfer& each) { has = has || is_in_flight(each); });
-    return has;
+// A send cannot be canceled, nor can a receive whose message has begun. Both end soon if the other
+// side is running, and a receiver waits the longer since more depends on its endpoint.
+template <class Which>
+void Connection::end_transfers(std::unique_lock<std::mutex>& lock, Which which) noexcept {
+  const auto for_each_in_flight = [&](auto visit) {
+    contexts_->transfers.for_each([&](Transfer& transfer) {
+      if (is_in_flight(transfer) && which(transfer)) visit(transfer);
+    });
   };
-  const auto is_busy = [&] { return has_data_in_flight() || is_in_flight(contexts_->note); };
+  const auto is_busy = [&] {
+    bool found = false;
+    for_each_in_flight([&](const Transfer&) { found = true; });
+    return found;
+  };
+  if (endpoint_->has_halted()) return;
   guarded([&] {
-    for (const auto deadline = Clock::now() + patience;
-         is_busy() && !endpoint_->has_halted() && Clock::now() < deadline;) {
+    for_each_in_flight([&](Transfer& transfer) {
+      if (is_receiver()) fi_cancel(&endpoint_->get()->fid, transfer.completion.context());
+    });
+    const auto deadline = Clock::now() + (is_receiver() ? 5s : 1s);
+    while (is_busy() && Clock::now() < deadline) {
       endpoint_->poll();
       lock.unlock();
       std::this_thread::yield();
       lock.lock();
     }
   });
-  if (is_busy() && guarded([&] { endpoint_->keep(contexts_); }) != Result::success) {
+  if (is_busy()) endpoint_->halt();
+}
+
+void Connection::release(const void* region) noexcept {
+  std::unique_lock lock(endpoint_->mutex());
+  end_transfers(lock, [&](const Transfer& transfer) { return transfer.region == region; });
+}
+
+void Connection::leave(std::unique_lock<std::mutex>& lock) noexcept {
+  end_transfers(lock, [](const Transfer&) { return true; });
+  endpoint_->remove(party_);
+  if (is_in_flight(contexts_->note) &&
+      guarded([&] { endpoint_->keep(contexts_); }) != Result::success) {
     endpoint_->halt();
   }
-  return !has_data_in_flight();
 }
 
 std::unique_ptr<Sender> Sender::connect(Endpoints& endpoints, const Device& device,
@@ -132,17 +147,16 @@ Sender::Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const H
   say(Note::Kind::hello, 0);
 }
 
-// A send that is stuck only reads its buffer, but would hold up a later connection behind it.
 Sender::~Sender() {
   std::unique_lock lock(endpoint_->mutex());
-  const bool is_clear = leave(lock, 1s);
+  leave(lock);
   if (is_welcome_ && !endpoint_->has_halted()) {
     // If it is lost, the other side only keeps a Drain.
     const Note goodbye{Note::Kind::goodbye, remote_party_, party_, posted_};
     fi_inject(endpoint_->get(), &goodbye, sizeof goodbye, remote_);
   }
   lock.unlock();
-  if (is_clear) endpoints_->disconnect(*endpoint_, address_);
+  endpoints_->disconnect(*endpoint_, address_);
 }
 
 void Sender::on_note(const Note& note) {
@@ -167,7 +181,7 @@ bool Sender::is_connected() {
   return is_welcome_;
 }
 
-Transfer* Sender::send(Bytes data) {
+Transfer* Sender::send(Bytes data, const void* region) {
   const std::scoped_lock lock(endpoint_->mutex());
   if (posted_ == limit_) {
     if (!std::exchange(has_asked_, true)) say(Note::Kind::ask, limit_);
@@ -175,9 +189,10 @@ Transfer* Sender::send(Bytes data) {
     if (posted_ == limit_) return nullptr;
   }
   fid_ep* ep = endpoint_->get();
-  return post(remote_party_, data.size(), "fi_tsend", [&](std::uint64_t tag, void* context) {
-    return fi_tsend(ep, data.data(), data.size(), nullptr, remote_, tag, context);
-  });
+  return post(remote_party_, data.size(), region, "fi_tsend",
+              [&](std::uint64_t tag, void* context) {
+                return fi_tsend(ep, data.data(), data.size(), nullptr, remote_, tag, context);
+              });
 }
 
 Receiver::Receiver(std::shared_ptr<Endpoint> endpoint, const Note& hello)
@@ -185,11 +200,9 @@ Receiver::Receiver(std::shared_ptr<Endpoint> endpoint, const Note& hello)
   say(Note::Kind::welcome, limit_);
 }
 
-// NCCL frees the buffers next.
 Receiver::~Receiver() {
   std::unique_lock lock(endpoint_->mutex());
-  cancel_transfers();
-  if (!leave(lock, 5s)) endpoint_->halt();
+  leave(lock);
   guarded([&] { endpoint_->drain(party_, posted_ - count_canceled(), sent_); });
 }
 
@@ -213,11 +226,11 @@ void Receiver::grant_if_asked() {
   say(Note::Kind::grant, limit_);
 }
 
-Transfer* Receiver::receive(MutableBytes buffer) {
+Transfer* Receiver::receive(MutableBytes buffer, const void* region) {
   const std::scoped_lock lock(endpoint_->mutex());
   fid_ep* ep = endpoint_->get();
   Transfer* transfer =
-      post(party_, buffer.size(), "fi_trecv", [&](std::uint64_t tag, void* context) {
+      post(party_, buffer.size(), region, "fi_trecv", [&](std::uint64_t tag, void* context) {
         return fi_trecv(ep, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, tag, 0, context);
       });
   grant_if_asked();

@@ -17,7 +17,7 @@
 // been posted, which bounds what the inner provider has to hold. It asks for more only once it has
 // to wait, so it leaves no note unread, which would reset its socket when that closes.
 //
-// Public calls take the endpoint's mutex, and none blocks but closing.
+// Public calls take the endpoint's mutex, and none blocks but releasing and closing.
 namespace sharp::nccl {
 
 class Connection;
@@ -26,12 +26,17 @@ struct Transfer {
   tools::Completion completion;
   Connection* connection = nullptr;  // Null while it is free.
   std::size_t size = 0;              // Of the buffer.
+  const void* region = nullptr;
 };
 
 class Connection : public Party {
  public:
   // The message's size, once it has gone or come. The transfer is then no more. Throws Failure.
   std::optional<std::size_t> test(Transfer& transfer);
+
+  // Ends the transfers that use a region, which NCCL frees next: when it aborts, that comes before
+  // it closes the connection. If one cannot be ended, the endpoint halts.
+  void release(const void* region) noexcept;
 
  protected:
   static constexpr std::uint32_t kWindow = 256;
@@ -45,13 +50,13 @@ class Connection : public Party {
   bool has_said_all() const { return !unsaid_ && !is_in_flight(contexts_->note); }
   // Null if the provider is busy. `call` gets the tag and the context.
   template <class Call>
-  Transfer* post(std::uint32_t receiver, std::size_t size, const char* name, Call call);
-  void cancel_transfers();
+  Transfer* post(std::uint32_t receiver, std::size_t size, const void* region, const char* name,
+                 Call call);
   std::uint32_t count_canceled();
-  // Whether all that was in flight ended in time. If not, the endpoint keeps the contexts.
-  bool leave(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds patience) noexcept;
+  // As release(), for everything, and no more notes come.
+  void leave(std::unique_lock<std::mutex>& lock) noexcept;
 
-  virtual std::size_t size_of(const Transfer& transfer) const = 0;
+  virtual bool is_receiver() const = 0;
 
   std::shared_ptr<Endpoint> endpoint_;  // NOLINTBEGIN(readability-identifier-naming)
   fi_addr_t remote_;
@@ -70,6 +75,8 @@ class Connection : public Party {
     return transfer.connection != nullptr && !transfer.completion.is_done();
   }
   void send_note();
+  template <class Which>
+  void end_transfers(std::unique_lock<std::mutex>& lock, Which which) noexcept;
 
   std::shared_ptr<Contexts> contexts_ = std::make_shared<Contexts>();
   std::optional<Note> unsaid_;
@@ -84,11 +91,11 @@ class Sender final : public Connection {
 
   bool is_connected();
   // Null if NCCL should try again.
-  Transfer* send(Bytes data);
+  Transfer* send(Bytes data, const void* region);
 
  private:
   void on_note(const Note& note) override;
-  std::size_t size_of(const Transfer& transfer) const override { return transfer.size; }
+  bool is_receiver() const override { return false; }
 
   Endpoints* endpoints_;
   Address address_;
@@ -106,13 +113,11 @@ class Receiver final : public Connection {
   // With the endpoint's mutex held.
   bool is_connected();
   // Null if NCCL should try again.
-  Transfer* receive(MutableBytes buffer);
+  Transfer* receive(MutableBytes buffer, const void* region);
 
  private:
   void on_note(const Note& note) override;
-  std::size_t size_of(const Transfer& transfer) const override {
-    return transfer.completion.size();
-  }
+  bool is_receiver() const override { return true; }
   void grant_if_asked();
 
   bool is_asked_ = false;

@@ -11,13 +11,13 @@ Endpoint::Endpoint(const Device& device)
 }
 
 Endpoint::~Endpoint() {
-  if (!kept_.empty()) std::ignore = client_.release();
+  if (has_halted_) std::ignore = client_.release();
 }
 
 fid_ep* Endpoint::get() const {
   if (has_halted_) {
     throw Failure(Result::remote_error,
-                  "the endpoint has stopped, since another of its connections was closed in the "
+                  "the endpoint has stopped, since one of its connections was given up in the "
                   "middle of a message that never ended");
   }
   return client_->ep.get();
@@ -36,7 +36,7 @@ std::uint32_t Endpoint::add(Party& party) {
   return last_party_;
 }
 
-void Endpoint::post(Slot& slot) {
+void Endpoint::post(Slot& slot) const {
   slot.arrival.reset();
   const ssize_t result =
       fi_recv(get(), &slot.note, sizeof slot.note, nullptr, FI_ADDR_UNSPEC, slot.arrival.context());

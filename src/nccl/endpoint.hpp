@@ -45,10 +45,10 @@ class Endpoint : Pinned {
   // Ends the operations that have finished, and delivers notes. Throws Failure once it has halted.
   void poll();
 
-  // Keeps the contexts of operations that cannot be taken back. The endpoint is then never closed,
-  // which ofi_rxm would not survive.
+  // Keeps the context of a note that is still on its way when its connection closes.
   void keep(std::shared_ptr<void> contexts) { kept_.push_back(std::move(contexts)); }
-  // Stops all progress for good, so that nothing more is written to any buffer.
+  // Stops all progress for good, so that no buffer or context is touched again. It is then never
+  // closed, which ofi_rxm would not survive in the middle of a message.
   void halt() { has_halted_ = true; }
   bool has_halted() const { return has_halted_; }
 
@@ -59,7 +59,7 @@ class Endpoint : Pinned {
     bool is_posted = false;
   };
 
-  void post(Slot& slot);
+  void post(Slot& slot) const;
 
   std::mutex mutex_;
   std::array<Slot, 16> inbox_;  // Before the client, which writes to it until it closes.

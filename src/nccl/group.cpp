@@ -1,13 +1,26 @@
 #include "nccl/group.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <utility>
 
 namespace sharp::nccl {
 namespace {
 
 // Twice what NCCL asks a plugin to allow.
 constexpr std::size_t kMostCollectives = 64;
+constexpr const char* kShutDown = "the group has ended, since memory was deregistered while in use";
+
+void await_set_up(const tools::Completion& completion, auto poll) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  for (; !completion.is_done(); poll()) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    throw Failure(Result::remote_error,
+                  "the ranks did not reach each other in 2 minutes; check FI_SHARP_IFACE");
+  }
+  if (completion.error() != 0) throw failure_of(completion);
+}
 
 void gather_pieces(const Pieces& pieces, std::vector<std::byte>& into) {
   into.clear();
@@ -49,32 +62,68 @@ Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std
     : member_(std::move(member)), ep_(member_->client.ep.get()), rank_(rank) {
   const std::scoped_lock lock(member_->mutex);
   const tools::Client& client = member_->client;
-  require(rank < handles.size() && Handle::read(handles[rank]).address.name() == client.name(),
-          "the handle at this rank is not the listener's own");
+  const tools::Name own = client.name();
+  bool is_listed = false;
   for (const void* handle : handles) {
     const Address address = Handle::read(handle).address;
-    require(address.size == client.name().size(), "a rank has another kind of address");
+    require(address.size == own.size(), "a rank has another kind of address");
     addresses_.push_back(client.insert(address.name()));
+    is_listed = is_listed || address.name() == own;
   }
+  require(is_listed, "the listener's own handle is not among those of the group");
+  join();
+  put_in_order();
+}
 
-  const auto set = client.make_set(addresses_);
+// NCCL has just exchanged the handles, so a rank that takes long cannot be reached.
+void Group::join() {
+  const auto set = member_->client.make_set(addresses_);
   tools::Completion joined;
   handle_ = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
     return fi_join_collective(ep_, FI_ADDR_NOTAVAIL, set.get(), 0, out, joined.context());
   });
-  while (!joined.is_done()) tools::deliver_event(*client.eq);
-  if (joined.error() != 0) throw failure_of(joined);
+  await_set_up(joined, [&] { tools::deliver_event(*member_->client.eq); });
 }
 
-// Closing cancels what is in flight, which may use NCCL's buffers until its completion comes.
-Group::~Group() {
-  const std::scoped_lock lock(member_->mutex);
+// NCCL lists the handles by its own ranks, and numbers the sections by node.
+void Group::put_in_order() {
+  std::vector<std::uint64_t>& ranks = member_->ranks;
+  ranks.assign(addresses_.size(), rank_);
+  tools::Completion& gathered = member_->ranks_gathered;
+  tools::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr,
+                            fi_mc_addr(handle_.get()), FI_UINT64, 0, gathered.context()),
+               "fi_allgather");
+  await_set_up(gathered, [&] { tools::deliver_completion(*member_->client.cq); });
+
+  std::vector<fi_addr_t> ordered(ranks.size(), FI_ADDR_NOTAVAIL);
+  for (std::size_t place = 0; place < ranks.size(); ++place) {
+    require(ranks[place] < ranks.size() && ordered[ranks[place]] == FI_ADDR_NOTAVAIL,
+            "two members of a group have the same rank");
+    ordered[ranks[place]] = addresses_[place];
+  }
+  if (std::exchange(addresses_, ordered) != ordered) join();
+}
+
+// Closing cancels what is in flight, which may use its buffers until its completion comes. If a
+// peer has stopped, that may be never; the endpoint is then left alone for good.
+void Group::shut_down() noexcept {
+  if (!handle_) return;
   handle_.reset();
-  collectives_.for_each([&](const Collective& collective) {
-    for (std::size_t step = 0; step < collective.used; ++step) {
-      while (!collective.steps[step].is_done()) tools::deliver_completion(*member_->client.cq);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  collectives_->for_each([&](const Collective& collective) {
+    while (!collective.is_done() && !is_stuck_) {
+      tools::deliver_completion(*member_->client.cq);
+      is_stuck_ = std::chrono::steady_clock::now() > deadline;
     }
   });
+}
+
+Group::~Group() {
+  const std::scoped_lock lock(member_->mutex);
+  shut_down();
+  if (!is_stuck_) return;
+  std::ignore = collectives_.release();
+  member_->self = member_;
 }
 
 void* Group::register_memory(MutableBytes memory) {
@@ -88,7 +137,13 @@ void* Group::register_memory(MutableBytes memory) {
 
 void Group::deregister_memory(void* region) {
   const std::scoped_lock lock(member_->mutex);
-  if (region != nullptr) tools::check(fi_close(&static_cast<fid_mr*>(region)->fid), "fi_close");
+  if (region == nullptr) return;
+  bool is_in_use = false;
+  collectives_->for_each([&](const Collective& collective) {
+    is_in_use |= !collective.is_done() && std::ranges::count(collective.regions, region) > 0;
+  });
+  if (is_in_use) shut_down();
+  if (!is_stuck_) tools::check(fi_close(&static_cast<fid_mr*>(region)->fid), "fi_close");
 }
 
 void Group::check(Window window, const Pieces& pieces, std::size_t element_size) const {
@@ -115,13 +170,15 @@ Group::Share Group::share_of(std::size_t rank, Window window) {
 }
 
 template <class Steps>
-Collective* Group::start(std::size_t size, Steps steps) {
+Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
   const std::scoped_lock lock(member_->mutex);
+  require(handle_ != nullptr, kShutDown);
   if (in_flight_ == kMostCollectives) return nullptr;
-  Collective& collective = collectives_.take();
+  Collective& collective = collectives_->take();
   collective.group = this;
   collective.used = 0;
   collective.size = size;
+  collective.regions = regions;
   collective.destinations.clear();
   steps(collective);  // If this throws, its earlier steps keep it until the group closes.
   ++in_flight_;
@@ -142,8 +199,8 @@ void Group::post(Collective& collective, const char* name, Call call) {
 }
 
 Collective* Group::allreduce(const void* input, void* output, std::size_t count,
-                             Reduction reduction) {
-  return start(count * reduction.element_size, [&](Collective& collective) {
+                             Reduction reduction, Regions regions) {
+  return start(count * reduction.element_size, regions, [&](Collective& collective) {
     post(collective, "fi_allreduce", [&](fi_addr_t group, void* context) {
       return fi_allreduce(ep_, input, count, nullptr, output, nullptr, group, reduction.datatype,
                           reduction.op, 0, context);
@@ -152,9 +209,9 @@ Collective* Group::allreduce(const void* input, void* output, std::size_t count,
 }
 
 // Part of the whole is a broadcast from each rank that has a share in it.
-Collective* Group::allgather(const void* input, Pieces outputs, Window window) {
+Collective* Group::allgather(const void* input, Pieces outputs, Window window, Regions regions) {
   check(window, outputs, 1);
-  return start(window.size, [&](Collective& collective) {
+  return start(window.size, regions, [&](Collective& collective) {
     if (outputs.size() != 1) collective.staged.resize(window.size);
     std::byte* all = outputs.size() == 1 ? outputs.front().data() : collective.staged.data();
     if (outputs.size() != 1) collective.destinations = std::move(outputs);
@@ -179,9 +236,9 @@ Collective* Group::allgather(const void* input, Pieces outputs, Window window) {
 
 // Part of the whole is a reduction to each rank that has a share in it.
 Collective* Group::reduce_scatter(const Pieces& inputs, void* output, Window window,
-                                  Reduction reduction) {
+                                  Reduction reduction, Regions regions) {
   check(window, inputs, reduction.element_size);
-  return start(window.size, [&](Collective& collective) {
+  return start(window.size, regions, [&](Collective& collective) {
     if (inputs.size() != 1) gather_pieces(inputs, collective.staged);
     const std::byte* all = inputs.size() == 1 ? inputs.front().data() : collective.staged.data();
 
@@ -204,19 +261,18 @@ Collective* Group::reduce_scatter(const Pieces& inputs, void* output, Window win
   });
 }
 
-// Steps complete in order, and all after a failed one fail too. So the last speaks for them all.
 std::optional<std::size_t> Group::test(Collective& collective) {
   const std::scoped_lock lock(member_->mutex);
-  if (collective.used > 0) {
-    const tools::Completion& last = collective.steps[collective.used - 1];
-    while (!last.is_done()) {
-      if (!tools::deliver_completion(*member_->client.cq)) return std::nullopt;
-    }
-    if (last.error() != 0) throw failure_of(last);
+  require(handle_ != nullptr, kShutDown);
+  while (!collective.is_done()) {
+    if (!tools::deliver_completion(*member_->client.cq)) return std::nullopt;
+  }
+  if (collective.used > 0 && collective.last_step().error() != 0) {
+    throw failure_of(collective.last_step());
   }
   scatter_pieces(collective.staged, collective.destinations);
   --in_flight_;
-  collectives_.give_back(collective);
+  collectives_->give_back(collective);
   return collective.size;
 }
 

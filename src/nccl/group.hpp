@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -38,20 +39,32 @@ struct Window {
 
 using Pieces = std::vector<MutableBytes>;  // The window's bytes, in order.
 
+using Regions = std::array<const void*, 2>;  // Those of a call's two buffers.
+
 struct Member {
   explicit Member(const Device& device) : client(device.options(FI_COLLECTIVE)) {}
 
+  // For the set-up. They outlive the client, in case that fails with its collective in flight.
+  std::vector<std::uint64_t> ranks;
+  tools::Completion ranks_gathered;
+
   tools::Client client;
   std::mutex mutex;
+  std::shared_ptr<Member> self;  // Set to keep it from ever closing.
 };
 
 class Group;
 
 struct Collective {
+  // Steps complete in order, and all after a failed one fail too. So the last speaks for them all.
+  const tools::Completion& last_step() const { return steps[used - 1]; }
+  bool is_done() const { return used == 0 || last_step().is_done(); }
+
   Group* group = nullptr;
   std::deque<tools::Completion> steps;  // Those before `used` have been posted.
   std::size_t used = 0;
   std::size_t size = 0;
+  Regions regions{};
   // A window in several pieces goes through here.
   std::vector<std::byte> staged;
   Pieces destinations;
@@ -60,17 +73,19 @@ struct Collective {
 // Any thread may call it. Calls that start a collective give null if NCCL should try again.
 class Group : Pinned {
  public:
-  // Blocks until all have joined.
+  // Blocks until all have joined. The handles need not be in the order of the ranks.
   Group(std::shared_ptr<Member> member, std::span<void* const> handles, std::size_t rank);
   ~Group();
 
   void* register_memory(MutableBytes memory);
+  // NCCL frees the memory next, even when it aborts. A collective that uses it ends the group.
   void deregister_memory(void* region);
 
-  Collective* allreduce(const void* input, void* output, std::size_t count, Reduction reduction);
-  Collective* allgather(const void* input, Pieces outputs, Window window);
-  Collective* reduce_scatter(const Pieces& inputs, void* output, Window window,
-                             Reduction reduction);
+  Collective* allreduce(const void* input, void* output, std::size_t count, Reduction reduction,
+                        Regions regions);
+  Collective* allgather(const void* input, Pieces outputs, Window window, Regions regions);
+  Collective* reduce_scatter(const Pieces& inputs, void* output, Window window, Reduction reduction,
+                             Regions regions);
 
   // Its size, once it has finished. The collective is then no more. Throws Failure.
   std::optional<std::size_t> test(Collective& collective);
@@ -82,11 +97,14 @@ class Group : Pinned {
     std::size_t size;
   };
 
+  void join();
+  void put_in_order();
+  void shut_down() noexcept;
   void check(Window window, const Pieces& pieces, std::size_t element_size) const;
   bool is_whole(Window window) const;
   static Share share_of(std::size_t rank, Window window);
   template <class Steps>
-  Collective* start(std::size_t size, Steps steps);
+  Collective* start(std::size_t size, Regions regions, Steps steps);
   template <class Call>
   void post(Collective& collective, const char* name, Call call);
 
@@ -94,10 +112,11 @@ class Group : Pinned {
   fid_ep* ep_;
   std::size_t rank_;
   std::vector<fi_addr_t> addresses_;
-  Pool<Collective> collectives_;
+  std::unique_ptr<Pool<Collective>> collectives_ = std::make_unique<Pool<Collective>>();
   std::size_t in_flight_ = 0;
   std::uint64_t last_key_ = 0;
-  tools::Open<fid_mc> handle_;
+  tools::Open<fid_mc> handle_;  // Null once it has shut down.
+  bool is_stuck_ = false;
 };
 
 }  // namespace sharp::nccl

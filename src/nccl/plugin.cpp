@@ -102,40 +102,61 @@ Result connect(int device, void* place, void** sender) {
     Handle handle = Handle::read(place);
     std::unique_ptr<Sender> attempt(static_cast<Sender*>(std::exchange(handle.attempt, nullptr)));
     handle.write(place);
-    if (!attempt)
+    if (!attempt) {
       attempt = Sender::connect(immortal<Shared>().endpoints, device_at(device), handle);
+    }
     const bool is_connected = attempt->is_connected();
-    (is_connected ? *sender : handle.attempt) = attempt.release();
+    if (is_connected) {
+      *sender = static_cast<Connection*>(attempt.release());
+    } else {
+      handle.attempt = attempt.release();
+    }
     handle.write(place);
   });
 }
 
 Result accept(void* listener, void** receiver, void** /*offload*/) {
   *receiver = nullptr;
-  return guarded([&] { *receiver = static_cast<Listener*>(listener)->accept().release(); });
-}
-
-// The inner provider registers what it needs to.
-Result register_memory(void* comm, void* /*data*/, std::size_t /*size*/, int kind, void** region) {
-  *region = comm;
-  return guarded([&] { require_host_memory(kind); });
-}
-
-// With one buffer to a receive, NCCL has no use for tags.
-Result send(void* sender, const void* data, auto size, void** request) {
-  *request = nullptr;
   return guarded([&] {
-    *request = static_cast<Sender*>(sender)->send(
-        {static_cast<const std::byte*>(data), checked_size(size)});
+    *receiver = static_cast<Connection*>(static_cast<Listener*>(listener)->accept().release());
   });
 }
 
-Result receive(void* receiver, int count, void** data, const auto* sizes, void** request) {
+template <class Side>
+Side& side_of(void* connection) {
+  return static_cast<Side&>(*static_cast<Connection*>(connection));
+}
+
+// The inner provider registers what it needs to, so a region is only a number of its own.
+Result register_memory(void* /*comm*/, void* /*data*/, std::size_t /*size*/, int kind,
+                       void** region) {
+  static constinit std::atomic<std::uintptr_t> last = 0;
+  *region = reinterpret_cast<void*>(++last);
+  return guarded([&] { require_host_memory(kind); });
+}
+
+Result deregister_memory(void* connection, void* region) {
+  static_cast<Connection*>(connection)->release(region);
+  return Result::success;
+}
+
+// With one buffer to a receive, NCCL has no use for tags.
+Result send(void* sender, const void* data, auto size, const void* region, void** request) {
+  *request = nullptr;
+  return guarded([&] {
+    *request = side_of<Sender>(sender).send(
+        {static_cast<const std::byte*>(data), checked_size(size)}, region);
+  });
+}
+
+Result receive(void* receiver, int count, void** data, const auto* sizes, void** regions,
+               void** request) {
   *request = nullptr;
   return guarded([&] {
     require(count == 1, "a receive takes one buffer");
-    *request = static_cast<Receiver*>(receiver)->receive(
-        {static_cast<std::byte*>(*data), checked_size(*sizes)});
+    *request =
+        side_of<Receiver>(receiver).receive({static_cast<std::byte*>(*data), checked_size(*sizes)},
+                                            regions != nullptr ? *regions : nullptr);
   });
 }
 
@@ -158,20 +179,21 @@ constexpr Net<Version> make_table() {
   table.get_properties = get_properties<Version>;
   table.accept = accept;
   table.register_memory = register_memory;
-  table.deregister_memory = [](void*, void*) { return Result::success; };
-  table.send = [](void* sender, void* data, auto size, int, void*, auto... rest) {
-    return send(sender, data, size, last_of(rest...));
+  table.deregister_memory = deregister_memory;
+  table.send = [](void* sender, void* data, auto size, int, void* region, auto... rest) {
+    return send(sender, data, size, region, last_of(rest...));
   };
-  table.receive = [](void* receiver, int count, void** data, auto* sizes, int*, auto... rest) {
-    return receive(receiver, count, data, sizes, last_of(rest...));
+  table.receive = [](void* receiver, int count, void** data, auto* sizes, int*, void** regions,
+                     auto... rest) {
+    return receive(receiver, count, data, sizes, regions, last_of(rest...));
   };
   table.flush = [](void*, int, void**, int*, void**, void** request) {
     *request = nullptr;  // Host memory needs none.
     return Result::success;
   };
   table.test = test;
-  table.close_sender = destroy<Sender>;
-  table.close_receiver = destroy<Receiver>;
+  table.close_sender = destroy<Connection>;
+  table.close_receiver = destroy<Connection>;
   table.close_listener = destroy<Listener>;
   if constexpr (Version >= 11) {
     table.init = [](void** context, std::uint64_t, void*, Logger write, void*) {
@@ -246,6 +268,11 @@ Pieces pieces_of(int count, const Piece<Version>* given) {
   return pieces;
 }
 
+// Several pieces are staged, so the provider never touches them.
+Regions regions_of(const void* own, int count, const auto* pieces) {
+  return {own, count == 1 ? pieces->registration : nullptr};
+}
+
 // `call` gets the group, and gives the request.
 Result start(void* group, void** request, auto call) {
   *request = nullptr;
@@ -274,24 +301,26 @@ constexpr CollNet<Version> make_table() {
     return guarded([&] { static_cast<Group*>(group)->deregister_memory(region); });
   };
   table.allreduce = [](void* comm, void* input, void* output, Size<Version> count, DataType type,
-                       ReduceOp op, void*, void*, void** request) {
+                       ReduceOp op, void* input_region, void* output_region, void** request) {
     return start(comm, request, [&](Group& group) {
-      return group.allreduce(input, output, checked_size(count), reduction_of(type, op));
+      return group.allreduce(input, output, checked_size(count), reduction_of(type, op),
+                             {input_region, output_region});
     });
   };
   table.allgather = [](void* comm, void* input, int count, Piece<Version>* outputs,
-                       std::size_t section, std::size_t offset, std::size_t size, void*,
+                       std::size_t section, std::size_t offset, std::size_t size, void* region,
                        void** request) {
     return start(comm, request, [&](Group& group) {
-      return group.allgather(input, pieces_of(count, outputs), {section, offset, size});
+      return group.allgather(input, pieces_of(count, outputs), {section, offset, size},
+                             regions_of(region, count, outputs));
     });
   };
   table.reduce_scatter = [](void* comm, int count, Piece<Version>* inputs, void* output,
                             std::size_t section, std::size_t offset, std::size_t size,
-                            DataType type, ReduceOp op, void*, void** request) {
+                            DataType type, ReduceOp op, void* region, void** request) {
     return start(comm, request, [&](Group& group) {
       return group.reduce_scatter(pieces_of(count, inputs), output, {section, offset, size},
-                                  reduction_of(type, op));
+                                  reduction_of(type, op), regions_of(region, count, inputs));
     });
   };
   table.flush = [](void*, void*, int, void*, void** request) {

@@ -24,7 +24,8 @@ constexpr std::string_view kUsage =
 
 Times sharp against MPI's own collectives, in alternating batches. The cases are barrier, bcast,
 allreduce (the default), reduce, reduce_scatter_block, allgather, gather, scatter and alltoall;
-all, for those nine; and communicators, which makes one, calls allreduce on it Size times and frees it.
+all, for those nine; and communicators, which makes one, calls allreduce on it some number
+of times, and frees it.
 
   --sizes LIST   bytes of floats for each rank (default: 8,256,4k,64k,1m,16m)
   --batches N    pairs of batches (default: 11)
@@ -102,8 +103,8 @@ Options read_options(int argc, char** argv) {
   Options options;
   opterr = 0;
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  for (int letter = 0;
-       (letter = ::getopt_long(argc, argv, "s:h", kOptions.data(), nullptr)) >= 0;) {
+  const auto next = [&] { return ::getopt_long(argc, argv, "s:h", kOptions.data(), nullptr); };
+  for (int letter = 0; (letter = next()) >= 0;) {
     switch (letter) {
       case 's': options.sizes = read_sizes(optarg); break;
       case 'b':

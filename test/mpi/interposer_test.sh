@@ -22,6 +22,7 @@ if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
   taken 2 --report "$tests" sessions
   expect 0 '^  Barrier +1 +0$' cat err
 fi
+[[ $SHARP_TEST_MPI != *-5 ]] || taken 2 "$tests" sessions sessions # These can start again.
 
 warnings=(-Wall -Wextra -Werror)
 [[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.

@@ -121,7 +121,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace sharp::test;
   const std::span names(argv + 1, argv + argc);
   if (!names.empty() && names[0] == std::string_view("sessions")) {
-    sessions();
+    for (std::size_t round = 0; round < names.size(); ++round) sessions();
   } else {
     run(names);
   }

@@ -19,13 +19,14 @@ constexpr std::array kNcclTypes{DataType::int8,     DataType::uint8,       DataT
 constexpr std::array kNcclOps{ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
 
 // What NCCL's service thread does.
-void* connect_group(const Plugin& plugin, NcclJob& job, std::size_t rank) {
+void* connect_group(const Plugin& plugin, NcclJob& job, std::size_t rank, bool shuffled = false) {
   void* group = nullptr;
   on_another_thread([&] {
     NcclHandle own{};
     void* listener = nullptr;
     ok(plugin.listen_for_group(0, own, &listener));
     std::vector<NcclHandle> handles = job.exchange(rank, own);
+    if (shuffled) std::swap(handles.front(), handles.back());
     std::vector<void*> pointers;
     for (NcclHandle& handle : handles) pointers.push_back(handle.data());
     ok(plugin.collnet.connect(pointers.data(), static_cast<int>(pointers.size()),
@@ -91,8 +92,9 @@ void run_window(const Plugin& plugin, void* group, std::size_t rank, unsigned ty
   const std::size_t own_to = std::clamp((rank + 1) * section, from, to);
   const auto call_on = [&](Data& window, Data& own) {
     WindowCall call{{window}, own.data(), section, from, to - from};
-    if (in_two_pieces)
+    if (in_two_pieces) {
       call.pieces = {std::span(window).first(element), std::span(window).subspan(element)};
+    }
     return call;
   };
   void* request = nullptr;
@@ -117,7 +119,7 @@ TEST_CASE("each version of CollNet runs its collectives on the provider") {
   NcclJob job(kNodes);
   REQUIRE(job.run([&](std::size_t rank) {
     const Plugin plugin(version);
-    void* group = connect_group(plugin, job, rank);
+    void* group = connect_group(plugin, job, rank, version % 2 == 0);
     Data memory(4096);
     void* region = nullptr;
     ok(plugin.collnet.register_memory(group, memory.data(), memory.size(), nccl::kHostPointer,
@@ -136,9 +138,10 @@ TEST_CASE("each version of CollNet runs its collectives on the provider") {
     plugin.finalize();
   }));
 
+  // One allgather is of the ranks, as the group forms.
   Json summary = summary_of(job.traces());
   for (const auto& [collective, calls] : {std::pair("allreduce", 48U),
-                                          {"allgather", 12},
+                                          {"allgather", 12 + 1},
                                           {"reduce_scatter", 12},
                                           {"broadcast", 6},
                                           {"reduce", 6}}) {
@@ -148,21 +151,29 @@ TEST_CASE("each version of CollNet runs its collectives on the provider") {
   CHECK(summary["lanes"].contains("peer"));
 }
 
-TEST_CASE("CollNet says to try again when it is full, and closes with work in flight") {
+TEST_CASE("CollNet says to try again when it is full, and ends work whose memory goes") {
   NcclJob job(2);
   CHECK(job.run([&](std::size_t rank) {
-    const Plugin plugin(12);
+    Plugin plugin(12);
     void* group = connect_group(plugin, job, rank);
     std::vector<float> values(1000);
+    ok(plugin.collnet.register_memory(group, values.data(), values.size() * sizeof(float),
+                                      nccl::kHostPointer, &plugin.region));
+    const auto sum = [&](std::size_t at, void** request) {
+      return plugin.allreduce(group, &values[at], &values[at], 1, nccl::DataType::float32,
+                              nccl::ReduceOp::sum, request);
+    };
     std::size_t taken = 0;
-    for (void* request = nullptr; rank == 0 && taken < values.size(); ++taken) {
-      ok(plugin.allreduce(group, &values[taken], &values[taken], 1, nccl::DataType::float32,
-                          nccl::ReduceOp::sum, &request));
+    void* request = nullptr;
+    for (; rank == 0 && taken < values.size(); ++taken) {
+      ok(sum(taken, &request));
       if (request == nullptr) break;
     }
     expect(rank == 1 || taken == 64, "it did not stop at its limit");
-    if (rank == 0) ok(plugin.collnet.close_group(group));
+    ok(plugin.collnet.deregister_memory(group, plugin.region));
+    expect(rank == 1 || sum(0, &request) == Result::invalid_argument, "the group went on");
     job.barrier();
+    ok(plugin.collnet.close_group(group));
   }));
 }
 

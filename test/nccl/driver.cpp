@@ -85,20 +85,21 @@ void adapt_net(const nccl::Net<Version>& net, void* context, Plugin& plugin) {
     if constexpr (Version == 10) return net.connect(0, nullptr, handle.data(), sender, &offload);
     if constexpr (Version < 10) return net.connect(0, handle.data(), sender, &offload);
   };
-  plugin.send = [&net](void* sender, std::span<std::byte> data, void** request) {
+  plugin.send = [&](void* sender, std::span<std::byte> data, void** request) {
     const auto size = static_cast<nccl::Size<Version>>(data.size());
-    if constexpr (Version >= 10) return net.send(sender, data.data(), size, 3, {}, {}, request);
-    if constexpr (Version < 10) return net.send(sender, data.data(), size, 3, {}, request);
+    if constexpr (Version >= 10)
+      return net.send(sender, data.data(), size, 3, plugin.region, {}, request);
+    if constexpr (Version < 10)
+      return net.send(sender, data.data(), size, 3, plugin.region, request);
   };
-  plugin.receive = [&net](void* receiver, std::span<std::byte> buffer, void** request) {
+  plugin.receive = [&](void* receiver, std::span<std::byte> buffer, void** request) {
     auto size = static_cast<nccl::Size<Version>>(buffer.size());
     void* data = buffer.data();
-    void* none = nullptr;
     int tag = 3;
     if constexpr (Version >= 10) {
-      return net.receive(receiver, 1, &data, &size, &tag, &none, &none, request);
+      return net.receive(receiver, 1, &data, &size, &tag, &plugin.region, nullptr, request);
     } else {
-      return net.receive(receiver, 1, &data, &size, &tag, &none, request);
+      return net.receive(receiver, 1, &data, &size, &tag, &plugin.region, request);
     }
   };
 }
@@ -113,10 +114,10 @@ void adapt_collnet(const nccl::CollNet<Version>& collnet, Plugin& plugin) {
                     .test = collnet.test,
                     .close_group = collnet.close_group,
                     .close_listener = collnet.close_listener};
-  plugin.allreduce = [&collnet](void* group, void* input, void* output, std::size_t count,
-                                nccl::DataType type, nccl::ReduceOp op, void** request) {
+  plugin.allreduce = [&](void* group, void* input, void* output, std::size_t count,
+                         nccl::DataType type, nccl::ReduceOp op, void** request) {
     return collnet.allreduce(group, input, output, static_cast<nccl::Size<Version>>(count), type,
-                             op, nullptr, nullptr, request);
+                             op, plugin.region, plugin.region, request);
   };
   plugin.allgather = [&collnet](void* group, const WindowCall& call, void** request) {
     auto pieces = pieces_in<Version>(call);

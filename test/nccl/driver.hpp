@@ -55,6 +55,7 @@ struct Plugin {
   std::function<Result(void* group, const WindowCall&, nccl::DataType, nccl::ReduceOp,
                        void** request)>
       reduce_scatter;
+  void* region = nullptr;  // What the next calls say that their buffers are in.
   std::function<void()> finalize = [] {};
 };
 

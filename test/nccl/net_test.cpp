@@ -167,29 +167,34 @@ TEST_CASE("a sender is held back until its receiver catches up") {
   }));
 }
 
-TEST_CASE("closing with transfers in flight leaves their buffers and other connections alone") {
+TEST_CASE("an abort leaves its buffers and other connections alone") {
   NcclJob job(2);
   CHECK(job.run([&](std::size_t rank) {
-    const Plugin plugin(12);
+    Plugin plugin(12);
     const RingLinks lasting(plugin, job, rank);
     const RingLinks doomed(plugin, job, rank);
+    // As in NCCL, the memory goes before the connection closes.
+    const auto abort_with = [&](bool sends, Data& buffer) {
+      void* side = sends ? doomed.sender : doomed.receiver;
+      ok(plugin.net.register_memory(side, buffer.data(), buffer.size(), nccl::kHostPointer,
+                                    &plugin.region));
+      doomed.start(sends, buffer);
+      ok(plugin.net.deregister_memory(side, std::exchange(plugin.region, nullptr)));
+    };
     Data buffer(100);
-    if (rank == 1) {
-      doomed.start(false, buffer);
-      ok(plugin.net.close_receiver(doomed.receiver));
-    }
+    if (rank == 1) abort_with(false, buffer);
     job.barrier();
-    Data late(100, std::byte{1});
-    Data stuck(32 << 20);
     if (rank == 0) {
+      Data late(100, std::byte{1});
       plugin.finish_transfer(doomed.start(true, late));
-      doomed.start(true, stuck);
-      ok(plugin.net.close_sender(doomed.sender));
+      Data stuck(32 << 20);
+      abort_with(true, stuck);
     }
     job.barrier();
     lasting.pass_round({5, 100000}, 1);
+    expect(buffer == Data(100), "a buffer was written after it had been deregistered");
+    doomed.close();
     RingLinks(plugin, job, rank).pass_round({5, 100000}, 2);
-    expect(buffer == Data(100), "a closed connection wrote to its buffer");
     plugin.finalize();
   }));
 }
