@@ -11,7 +11,9 @@ mkdir "$folder"
 
 # Highway's kernels include themselves, and so must stand alone.
 jq --arg folder "$folder" '
-  group_by(if .file | contains("/reduce/") then .file else .output | sub("/[^/]*$"; "") end)
+  # These differ between the two ABIs of MPI only in the header that they read.
+  map(select(.output | test("(mpi-tests|mpi-bench)-mpich") | not))
+  | group_by(if .file | contains("/reduce/") then .file else .output | sub("/[^/]*$"; "") end)
   | to_entries
   | map(.value[0] as $first
     | [.value[] | "\(.directory)/\(.file)"] as $sources
