@@ -14,7 +14,10 @@ int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
 
 int Communicators::hold_keyval() {
   std::unique_lock lock(mutex_);
-  if (keyval_holders_ > 0) return ++keyval_holders_, keyval_;
+  if (keyval_holders_ > 0) {
+    ++keyval_holders_;
+    return keyval_;
+  }
   lock.unlock();
   const auto on_delete = [](MPI_Comm, int, void* entry, void* self) {
     static_cast<Communicators*>(self)->remove(*static_cast<Entry*>(entry));

@@ -69,6 +69,11 @@ class Attempt {
     return (output_ && (scatters || !input_) ? output_ : input_).section_size();
   }
 
+  // MPI forbids it, but some libraries take a receive that is too long.
+  bool sizes_differ() const {
+    return input_ && output_ && input_.section_size() != output_.section_size();
+  }
+
   // What MPI would refuse is left for it to refuse.
   Outcome read_arguments() {
     if (call_.kind == Kind::barrier) return Outcome::taken;
@@ -91,7 +96,7 @@ class Attempt {
     } else {
       is_valid = read(call_.receive, std::max(sends, receives), output_);
     }
-    if (!is_valid) return Outcome::invalid;
+    if (!is_valid || (!form_.has_root() && sizes_differ())) return Outcome::invalid;
     return part_size() > 0 ? Outcome::taken : Outcome::empty;
   }
 
@@ -145,8 +150,8 @@ class Attempt {
   std::size_t ranks() const { return static_cast<std::size_t>(communicator_.size); }
 
   void examine_layouts() {
-    // Not handed back: only the root may see it, and the others are on their way to the provider.
-    if (input_ && output_ && input_.section_size() != output_.section_size()) {
+    // Not handed back: only the root sees it, and the others are on their way to the provider.
+    if (sizes_differ()) {
       throw Failure(MPI_ERR_TRUNCATE,
                     fmt::format("MPI_{}: rank {} sends {} bytes for each rank, and receives {}",
                                 kKindNames[index(call_.kind)], communicator_.rank,

@@ -95,6 +95,10 @@ void give_bad_arguments(int size) {
   require(class_of(MPI_Bcast(&in, 1, MPI_DATATYPE_NULL, 0, comm)) == MPI_ERR_TYPE);
   require(class_of(MPI_Allreduce(&in, &out, 1, MPI_FLOAT, MPI_OP_NULL, comm)) == MPI_ERR_OP);
   require(class_of(MPI_Allreduce(&in, &out, 1, MPI_FLOAT, MPI_BAND, comm)) == MPI_ERR_OP);
+#ifdef OPEN_MPI
+  std::vector<float> roomy(2 * static_cast<std::size_t>(size));
+  require(MPI_Allgather(&in, 1, MPI_FLOAT, roomy.data(), 2, MPI_FLOAT, comm) == MPI_SUCCESS);
+#endif
   sum_ranks(comm);
   expect_taken("allreduce");
   MPI_Comm_free(&comm);
@@ -313,8 +317,8 @@ void disagreement() {
 
   std::array<int, 2> pair{};
   std::vector<int> all(static_cast<std::size_t>(size_of(comm)));
-  require(class_of(MPI_Allgather(pair.data(), 2, MPI_INT, all.data(), 1, MPI_INT, comm)) ==
-          MPI_ERR_TRUNCATE);
+  require(rank_in(comm) != 0 || class_of(MPI_Gather(pair.data(), 2, MPI_INT, all.data(), 1, MPI_INT,
+                                                    0, comm)) == MPI_ERR_TRUNCATE);
   MPI_Comm_free(&comm);
   MPI_Errhandler_free(&handler);
   sum_ranks(MPI_COMM_WORLD);
