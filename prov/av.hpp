@@ -43,6 +43,7 @@ class AddressVector : public fid_av, public Shared {
   Domain& domain() const { return *domain_; }
   fid_av& inner() const { return *inner_; }
 
+  std::size_t size() const { return entries_.size(); }
   bool contains(fi_addr_t address) const { return entries_.contains(address); }
   // The digest of the name at an address, or 0 if there is none.
   std::uint64_t name_of(fi_addr_t address);
