@@ -26,7 +26,7 @@ fi
 
 warnings=(-Wall -Wextra -Werror)
 [[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
-"mpifort.$abi" "${warnings[@]}" -o fortran "$here/collectives.f90"
+"mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
 if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
 
 # MPI's own traffic over the provider, with the twins to make some.
