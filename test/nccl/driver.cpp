@@ -87,10 +87,11 @@ void adapt_net(const nccl::Net<Version>& net, void* context, Plugin& plugin) {
   };
   plugin.send = [&](void* sender, std::span<std::byte> data, void** request) {
     const auto size = static_cast<nccl::Size<Version>>(data.size());
-    if constexpr (Version >= 10)
+    if constexpr (Version >= 10) {
       return net.send(sender, data.data(), size, 3, plugin.region, {}, request);
-    if constexpr (Version < 10)
+    } else {
       return net.send(sender, data.data(), size, 3, plugin.region, request);
+    }
   };
   plugin.receive = [&](void* receiver, std::span<std::byte> buffer, void** request) {
     auto size = static_cast<nccl::Size<Version>>(buffer.size());
