@@ -51,7 +51,8 @@ TEST_CASE_METHOD(Traced, "the summary counts the application's calls and each la
   CHECK(summary["notes"].empty());
   CHECK_THAT(output_of(trace::write_diagnosis, scratch.path()), contains("Nothing is stuck"));
 
-  // Each arrow has one start and one end, in that order.
+  // Each arrow has one start and one end, in that order as far as two TraceClocks can tell.
+  constexpr double kClockError = 4;  // Microseconds.
   std::map<std::uint64_t, std::map<std::string, std::vector<double>>> arrows;
   const Json timeline = Json::parse(output_of(trace::write_perfetto, scratch.path()));
   for (const Json& event : timeline["traceEvents"]) {
@@ -61,7 +62,7 @@ TEST_CASE_METHOD(Traced, "the summary counts the application's calls and each la
   for (auto& [id, ends] : arrows) {
     REQUIRE(ends["s"].size() == 1);
     REQUIRE(ends["f"].size() == 1);
-    REQUIRE(ends["s"][0] <= ends["f"][0]);
+    REQUIRE(ends["s"][0] <= ends["f"][0] + kClockError);
   }
 }
 
