@@ -10,6 +10,9 @@ project(
     'libdir=lib',
     # The short path crosses every layer, and should be optimised as one.
     'b_lto=true',
+    # Most of the time to compile a file goes to its headers.
+    'unity=on',
+    'unity_size=20',
   ],
 )
 
@@ -21,6 +24,8 @@ add_project_arguments(
   '-DSHARP_VERSION_MINOR=' + version[1],
   # Fused multiply-add would make a product's bits depend on the instruction set.
   '-ffp-contract=off',
+  # Each instruction set takes its time to compile, and no cluster is left that has only this one.
+  '-DHWY_DISABLED_TARGETS=HWY_SSSE3',
   language: 'cpp',
 )
 

@@ -89,7 +89,10 @@ int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t
   const int inserted = count == 0 ? 0 : insert(assigned.data());
   check_inner(inserted, "fi_av_insert");
   for (const fi_addr_t address : assigned) {
-    if (address != FI_ADDR_NOTAVAIL) ++entries_[address].insertions;
+    if (address == FI_ADDR_NOTAVAIL) continue;
+    Entry& entry = entries_[address];
+    ++entry.insertions;
+    doubt(entry.name);
   }
   if (addresses != nullptr) std::ranges::copy(assigned, addresses);
   if (!reports_events_) return inserted;
@@ -129,6 +132,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
     }
     check_inner(fi_av_remove(inner_.get(), &address, 1, flags), "fi_av_remove");
     if (--entry->second.insertions > 0) continue;
+    doubt(entry->second.name);
     entries_.erase(entry);
     for (Endpoint* endpoint : endpoints_) endpoint->forget(address);
   }
@@ -154,6 +158,19 @@ std::uint64_t AddressVector::name_of(fi_addr_t address) {
   std::uint64_t& name = entry->second.name;
   if (name == 0) name = name_at(*inner_, address, domain_->addr_format());
   return name;
+}
+
+std::optional<fi_addr_t> AddressVector::find(std::uint64_t name) {
+  for (const auto& [address, entry] : entries_) {
+    if (name_of(address) == name) return address;
+  }
+  return std::nullopt;
+}
+
+// A name has a digest here once some join has used it.
+void AddressVector::doubt(std::uint64_t name) const {
+  if (name == 0) return;
+  for (Endpoint* endpoint : endpoints_) endpoint->doubt(name);
 }
 
 std::vector<fi_addr_t> AddressVector::addresses_between(fi_addr_t first, fi_addr_t last) const {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <unordered_set>
 #include <vector>
@@ -47,6 +48,7 @@ class AddressVector : public fid_av, public Shared {
   bool contains(fi_addr_t address) const { return entries_.contains(address); }
   // The digest of the name at an address, or 0 if there is none.
   std::uint64_t name_of(fi_addr_t address);
+  std::optional<fi_addr_t> find(std::uint64_t name);
   // Those from `first` to `last` inclusive, in order.
   std::vector<fi_addr_t> addresses_between(fi_addr_t first, fi_addr_t last) const;
 
@@ -65,6 +67,7 @@ class AddressVector : public fid_av, public Shared {
   template <class Insert>
   int record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, void* context,
              Insert insert);
+  void doubt(std::uint64_t name) const;
   void report(std::span<const fi_addr_t> assigned, int inserted, void* context);
 
   Use<Domain> domain_;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <unordered_set>
 #include <utility>
 
+#include "engine/socket_lifelines.hpp"
 #include "prov/coll_addr.hpp"
 #include "prov/entry.hpp"
 #include "prov/names.hpp"
@@ -20,6 +22,12 @@ Entry error_entry(const Error& failure) {
   entry.err_data = const_cast<char*>(failure.what());  // NOLINT(*-const-cast): it is only read.
   entry.err_data_size = std::strlen(failure.what()) + 1;
   return entry;
+}
+
+void check_written(ssize_t result) {
+  if (result == -FI_ENOMEM) [[unlikely]] {
+    throw std::bad_alloc();
+  }
 }
 
 }  // namespace
@@ -63,13 +71,17 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
 
   const std::uint64_t name = own_name(*transfers->ep, info.addr_format);
   const fi_info& owner_info = transfers->info != nullptr ? *transfers->info : info;
-  auto lane = std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol);
-  return std::unique_ptr<CollectiveEndpoint>(
-      new CollectiveEndpoint(std::move(owner), name, std::move(lane), platform, settings));
+  auto lane =
+      std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol, owner.helper);
+  auto lifelines = std::make_unique<SocketLifelines>(
+      platform, own_socket(*transfers->ep, info.addr_format), settings.cutoff);
+  return std::unique_ptr<CollectiveEndpoint>(new CollectiveEndpoint(
+      std::move(owner), name, std::move(lane), std::move(lifelines), platform, settings));
 }
 
 CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
-                                       std::unique_ptr<PeerLane> peer_lane, Platform& platform,
+                                       std::unique_ptr<PeerLane> peer_lane,
+                                       std::unique_ptr<Lifelines> lifelines, Platform& platform,
                                        const Settings& settings)
     : fid_ep{},
       owner_(std::move(owner)),
@@ -78,7 +90,7 @@ CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
       engine_(
           platform, settings,
           Lanes(platform, settings, *owner_.stable_memory, *owner_.tracer, std::move(peer_lane)),
-          *this) {
+          std::move(lifelines), *this) {
   fid.fclass = FI_CLASS_EP;
 }
 
@@ -104,17 +116,25 @@ ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
   return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
 }
 
-void CollectiveEndpoint::on_finished(void* context, const Error* failure) noexcept {
+void CollectiveEndpoint::on_finished(void* context, const Error* failure) {
   if (closing_) return;
   if (failure == nullptr) {
-    owner_.cq->owner_ops->write(owner_.cq, context, FI_COLLECTIVE, 0, nullptr, 0, 0,
-                                FI_ADDR_NOTAVAIL);
+    check_written(owner_.cq->owner_ops->write(owner_.cq, context, FI_COLLECTIVE, 0, nullptr, 0, 0,
+                                              FI_ADDR_NOTAVAIL));
     return;
   }
   abi::CqErrorSpace space{error_entry<fi_cq_err_entry>(*failure)};
   space.entry.op_context = context;
   space.entry.flags = FI_COLLECTIVE;
-  owner_.cq->owner_ops->writeerr(owner_.cq, &space.entry);
+  check_written(owner_.cq->owner_ops->writeerr(owner_.cq, &space.entry));
+}
+
+bool CollectiveEndpoint::cancel(const void* context) {
+  return engine_.cancel_collective(context) ||
+         (engine_.is_joining() && std::ranges::any_of(groups_, [&](const Multicast* multicast) {
+            return multicast != nullptr && multicast->fid.context == context &&
+                   engine_.cancel_join(multicast);
+          }));
 }
 
 Rank CollectiveEndpoint::find_own_rank(std::span<const MemberAddress> members) const {
@@ -171,18 +191,18 @@ void CollectiveEndpoint::start(Multicast& multicast, std::span<const MemberAddre
   multicast.group = &engine_.join(members, find_own_rank(members), key, &multicast);
 }
 
-void CollectiveEndpoint::on_joined(void* context, const Error* failure) noexcept {
+void CollectiveEndpoint::on_joined(void* context, const Error* failure) {
   auto& multicast = *static_cast<Multicast*>(context);
   multicast.state = failure == nullptr ? Multicast::State::joined : Multicast::State::failed;
   if (failure == nullptr) {
     const fi_eq_entry entry{&multicast.fid, multicast.fid.context, 0};
-    fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, 0);
+    check_written(fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, 0));
     return;
   }
   auto entry = error_entry<fi_eq_err_entry>(*failure);
   entry.fid = &multicast.fid;
   entry.context = multicast.fid.context;
-  fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, abi::kEventIsError);
+  check_written(fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, abi::kEventIsError));
 }
 
 void CollectiveEndpoint::leave(Multicast& multicast) {

@@ -32,6 +32,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
     std::shared_ptr<DomainLock> lock;
     StableMemory* stable_memory;
     Tracer* tracer;
+    PeerLane::Helper* helper = nullptr;
   };
 
   // `info` must have the mode FI_PEER_TRANSFER, and the context must be whole. Both throw Refusal.
@@ -49,6 +50,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   // Throws Refusal.
   ssize_t submit(const CollectiveCall& call);
+
+  // Returns whether a collective or a join has this context.
+  bool cancel(const void* context);
 
   // For an owner that can give the members' names. Throws Refusal.
   fid_mc& join(std::span<const MemberAddress> members, Bytes key, fid_eq& eq, void* context);
@@ -70,11 +74,12 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
  private:
   CollectiveEndpoint(Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane,
-                     Platform& platform, const Settings& settings);
+                     std::unique_ptr<Lifelines> lifelines, Platform& platform,
+                     const Settings& settings);
 
   Rank find_own_rank(std::span<const MemberAddress> members) const;
-  void on_joined(void* context, const Error* failure) noexcept override;
-  void on_finished(void* context, const Error* failure) noexcept override;
+  void on_joined(void* context, const Error* failure) override;
+  void on_finished(void* context, const Error* failure) override;
 
   Owner owner_;
   fid_eq* eq_ = nullptr;

@@ -88,6 +88,7 @@ int CompletionQueue::close() {
 }
 
 void CompletionQueue::write_error(const fi_cq_err_entry& entry, std::string text) {
+  entries_.reserve_one();  // So that both get it, or neither.
   errors_.push_back({entry, std::move(text)});
   entries_.push({{}, FI_ADDR_NOTAVAIL, true});
   announce();

@@ -10,6 +10,7 @@
 #include "prov/endpoint_tables.hpp"
 #include "prov/entry.hpp"
 #include "prov/extension.hpp"
+#include "prov/inner_sockets.hpp"
 #include "prov/names.hpp"
 #include "prov/provider.hpp"
 
@@ -194,7 +195,7 @@ void Endpoint::enable() {
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
     const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(), domain_->lock(),
-                                          &domain_->stable_memory(), &tracer_};
+                                          &domain_->stable_memory(), &tracer_, this};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     peer_->report_successes(transmit().reports_success(transmit().op_flags));
@@ -324,6 +325,23 @@ Rest Endpoint::prepare_to_sleep() {
 
 void Endpoint::forget(fi_addr_t address) {
   if (peer_) peer_->forget(address);
+}
+
+void Endpoint::doubt(std::uint64_t name) {
+  if (peer_) peer_->engine().doubt(name);
+}
+
+void Endpoint::disconnect(fi_addr_t address) {
+  if (!av_->contains(address)) return;
+  const std::optional<SocketAddress> own = own_socket(*inner_.get(), domain_->addr_format());
+  const auto other = socket_at(av_->inner(), address, domain_->addr_format());
+  if (own && other) shut_down_connections(*own, *other);
+}
+
+ssize_t Endpoint::cancel(void* context) {
+  if (!peer_ || context == nullptr || !peer_->cancel(context)) return inner_.cancel(context);
+  wake_thread();
+  return 0;
 }
 
 PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {

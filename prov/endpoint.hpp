@@ -22,12 +22,12 @@ namespace sharp::prov {
 
 // The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
 // the inner provider (transfer_tables.cpp), and collective ones to the peer.
-class Endpoint : public fid_ep, Pinned {
+class Endpoint final : public fid_ep, PeerLane::Helper {
  public:
   using Handle = fid_ep;
 
   Endpoint(Domain& domain, const fi_info* info, void* context);
-  ~Endpoint();
+  ~Endpoint() override;
   static fi_ops* fid_ops();
   DomainLock& mutex() const { return *lock_; }
 
@@ -46,7 +46,10 @@ class Endpoint : public fid_ep, Pinned {
   // Safe without it.
   bool is_joining() const { return joining_.load(std::memory_order_acquire); }
 
+  ssize_t cancel(void* context);
+  // The AV has lost this address, or the name at it has been inserted again.
   void forget(fi_addr_t address);
+  void doubt(std::uint64_t name);
 
   InnerEndpoint& inner() { return inner_; }
   Tracer& tracer() { return tracer_; }
@@ -62,6 +65,9 @@ class Endpoint : public fid_ep, Pinned {
   }
 
  private:
+  std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
+  void disconnect(fi_addr_t address) override;
+
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
   std::vector<Watcher*> watchers();

@@ -23,7 +23,7 @@ auto to_inner(fid* handle, Args... args) noexcept {
 
 constexpr fi_ops_ep general_table() {
   auto t = sized_table<fi_ops_ep>();
-  t.cancel = to_inner<&InnerEndpoint::cancel>;
+  t.cancel = Method<&Endpoint::cancel>::call;
   t.getopt = to_inner<&InnerEndpoint::get_option>;
   t.setopt = to_inner<&InnerEndpoint::set_option>;
   t.tx_ctx = unsupported;

@@ -91,12 +91,22 @@ int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
   return 0;
 }
 
+int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
+  constexpr const char* kCall = "sharp_ops_ep.join_rounds";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(rounds, kCall, "rounds");
+  const std::scoped_lock lock(endpoint.mutex());
+  *rounds = endpoint.collectives(kCall).joined(coll_addr, kCall).group->join_rounds();
+  return 0;
+}
+
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
-  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep),        Function<get_choice>::call,
-                                      Function<get_traffic>::call, Function<get_lane_state>::call,
-                                      Function<subscribe>::call,   Function<unsubscribe>::call};
+  static constinit sharp_ops_ep table{
+      sizeof(sharp_ops_ep),           Function<get_choice>::call, Function<get_traffic>::call,
+      Function<get_lane_state>::call, Function<subscribe>::call,  Function<unsubscribe>::call,
+      Function<get_join_rounds>::call};
   return &table;
 }
 

@@ -18,6 +18,7 @@ prov_objects = static_library(
   'info.cpp',
   'inner.cpp',
   'inner_endpoint.cpp',
+  'inner_sockets.cpp',
   'mr.cpp',
   'multicast.cpp',
   'names.cpp',

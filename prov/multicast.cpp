@@ -10,23 +10,24 @@ namespace sharp::prov {
 
 Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock,
                      fi_addr_t address, std::span<const fi_addr_t> members, void* context)
-    : fid_mc{}, endpoint(&of), lock(std::move(domain_lock)) {
+    : fid_mc{},
+      endpoint(&of),
+      lock(std::move(domain_lock)),
+      addresses(members.begin(), members.end()) {
   static constinit fi_ops table = closable<Multicast>();
   fid = {FI_CLASS_MC, context, &table};
   fi_addr = address;
-  ranks.reserve(members.size());
-  for (Rank rank = 0; rank < members.size(); ++rank) ranks.emplace_back(members[rank], rank);
-  std::ranges::sort(ranks);
 }
 
 Rank Multicast::rank_of(fi_addr_t root, const char* call) const {
-  const auto found = std::ranges::lower_bound(ranks, std::pair(root, Rank{0}));
-  if (found == ranks.end() || found->first != root) {
+  if (root < addresses.size() && addresses[root] == root) return static_cast<Rank>(root);
+  const auto found = std::ranges::find(addresses, root);
+  if (found == addresses.end()) {
     refuse(FI_EINVAL,
            "{}: root_addr {} is not a member of the group; give the root's address in this AV",
            call, root);
   }
-  return found->second;
+  return static_cast<Rank>(found - addresses.begin());
 }
 
 int Multicast::close() {

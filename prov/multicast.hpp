@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "engine/group.hpp"
@@ -32,7 +31,7 @@ struct Multicast : fid_mc, Pinned {
   std::shared_ptr<DomainLock> lock;
   Group* group = nullptr;  // Until the join has started.
   State state = State::joining;
-  std::vector<std::pair<fi_addr_t, Rank>> ranks;  // Sorted.
+  std::vector<fi_addr_t> addresses;  // By rank.
 };
 
 }  // namespace sharp::prov

@@ -6,12 +6,19 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "base/digest.hpp"
 #include "prov/errors.hpp"
 
 namespace sharp::prov {
 namespace {
+
+std::optional<SocketAddress> socket_of(Bytes name, std::uint32_t format) {
+  const bool is_socket =
+      format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
+  return is_socket ? SocketAddress::from_bytes(name) : std::nullopt;
+}
 
 // Leaves out what differs between copies of one name: padding, an IPv6 scope (the number of a
 // local interface), and the scheme that the shm provider drops from its strings.
@@ -24,49 +31,60 @@ std::uint64_t digest_of(Bytes name, std::uint32_t format) {
     }
     return Digest().add(text).value();
   }
-  const bool is_socket =
-      format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
-  if (is_socket && name.size() >= sizeof(sockaddr_in) &&
-      load<sa_family_t>(name.data()) == AF_INET) {
-    const auto socket = load<sockaddr_in>(name.data());
-    return Digest().add(socket.sin_addr.s_addr).add(socket.sin_port).value();
-  }
-  if (is_socket && name.size() >= sizeof(sockaddr_in6) &&
-      load<sa_family_t>(name.data()) == AF_INET6) {
-    const auto socket = load<sockaddr_in6>(name.data());
-    return Digest().add(bytes_of(socket.sin6_addr)).add(socket.sin6_port).value();
+  if (const std::optional<SocketAddress> socket = socket_of(name, format)) {
+    // As they are in memory, which is what earlier releases digest.
+    if (socket->family() == AF_INET) {
+      const auto ipv4 = load<sockaddr_in>(socket->get());
+      return Digest().add(ipv4.sin_addr.s_addr).add(ipv4.sin_port).value();
+    }
+    return Digest().add(bytes_of(socket->host())).add(htons(socket->port())).value();
   }
   return Digest().add(name).value();
 }
 
 template <class Read>
-std::uint64_t read_name(const char* call, std::uint32_t format, Read read) {
-  std::array<std::byte, 512> name{};
+std::vector<std::byte> read_name(const char* call, Read read) {
+  std::vector<std::byte> name(512);
   std::size_t size = name.size();
   check_inner(read(name.data(), &size), call);
-  return digest_of(Bytes(name).first(std::min(size, name.size())), format);
+  name.resize(std::min(size, name.size()));
+  return name;
+}
+
+std::vector<std::byte> raw_name(fid_ep& endpoint) {
+  return read_name("fi_getname", [&](void* name, std::size_t* size) {
+    return fi_getname(&endpoint.fid, name, size);
+  });
+}
+
+std::vector<std::byte> raw_name(fid_av& av, fi_addr_t address) {
+  return read_name("fi_av_lookup", [&](void* name, std::size_t* size) {
+    return fi_av_lookup(&av, address, name, size);
+  });
 }
 
 }  // namespace
 
 std::uint64_t own_name(fid_ep& endpoint, std::uint32_t addr_format) {
-  return read_name("fi_getname", addr_format, [&](void* name, std::size_t* size) {
-    return fi_getname(&endpoint.fid, name, size);
-  });
+  return digest_of(raw_name(endpoint), addr_format);
 }
 
 std::uint64_t name_at(fid_av& av, fi_addr_t address, std::uint32_t addr_format) {
-  return read_name("fi_av_lookup", addr_format, [&](void* name, std::size_t* size) {
-    return fi_av_lookup(&av, address, name, size);
-  });
+  return digest_of(raw_name(av, address), addr_format);
+}
+
+std::optional<SocketAddress> own_socket(fid_ep& endpoint, std::uint32_t addr_format) {
+  return socket_of(raw_name(endpoint), addr_format);
+}
+
+std::optional<SocketAddress> socket_at(fid_av& av, fi_addr_t address, std::uint32_t addr_format) {
+  return socket_of(raw_name(av, address), addr_format);
 }
 
 std::string printed_name(fid_ep& endpoint, fid_av& av) {
-  std::array<std::byte, 512> name{};
-  std::size_t size = name.size();
-  check_inner(fi_getname(&endpoint.fid, name.data(), &size), "fi_getname");
+  const std::vector<std::byte> name = raw_name(endpoint);
   std::array<char, 256> text{};
-  size = text.size() - 1;
+  std::size_t size = text.size() - 1;
   fi_av_straddr(&av, name.data(), text.data(), &size);
   return text.data();
 }

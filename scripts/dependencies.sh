@@ -7,7 +7,7 @@ BUILD_PACKAGES=(
   libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
   libcli11-dev nlohmann-json3-dev libdw-dev                                          # The tools.
   libopenmpi-dev libmpich-dev                                                        # The interposers.
-  catch2 iproute2 jq                                                                 # The tests.
+  catch2 iproute2 jq nftables                                                        # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
 MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy)

@@ -12,6 +12,12 @@ export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
 
 quick=(--batches 2 --iterations 3)
 
+# Nothing else here depends on the release of UCX.
+if [[ -v SHARP_TEST_UCX ]]; then
+  expect 0 "uses UCX $SHARP_TEST_UCX" env FI_SHARP_LANES=ucx FI_LOG_LEVEL=info "$bench" allreduce -s 1m "${quick[@]}"
+  exit
+fi
+
 expect 0 '^1048576 +[0-9.]+ +[0-9.]+ +[a-z-]+ +shm *$' "$bench" allreduce -n 4 --max-size 1m "${quick[@]}"
 expect 0 '^0 +[0-9.]+ .* self *$' "$bench" barrier -n 1
 for type in int8 int16 int32 int64 double float16 bfloat16; do
@@ -23,10 +29,6 @@ expect_json '.ranks == 3 and (.results | map([.size, .algorithm, .lane, .calls])
   env FI_SHARP_LANES=peer FI_SHARP_ALGO=ring "$bench" allreduce -n 3 -s 8,2MiB "${quick[@]}"
 expect_json '.results[0].against.correct and .results[0].against.speedup > 0 and .results[1].against == null' \
   "$bench" allreduce -s 4k,32k --against 'tcp;ofi_rxm' "${quick[@]}"
-
-if [[ -v SHARP_TEST_UCX ]]; then
-  expect 0 "uses UCX $SHARP_TEST_UCX" env FI_SHARP_LANES=ucx FI_LOG_LEVEL=info "$bench" allreduce -s 1m "${quick[@]}"
-fi
 
 # A wrong result must not go unnoticed.
 expect 1 'WRONG RESULT at element 249 of a 1000-byte' \

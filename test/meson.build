@@ -9,6 +9,12 @@ test_options = ['b_lto=false', 'optimization=1']
 test_args = ['-fno-sanitize=undefined']
 test_includes = [include_directories('.'), core_includes]
 
+reference = static_library(
+  'sharp-test-support',
+  'support/reference.cpp',
+  include_directories: test_includes,
+  override_options: test_options,
+)
 support_dep = declare_dependency(
   link_whole: static_library(
     'sharp-test-main',
@@ -17,19 +23,35 @@ support_dep = declare_dependency(
     dependencies: catch2,
     override_options: ['b_lto=false', 'optimization=0'],
   ),
-  link_with: static_library(
-    'sharp-test-support',
-    'support/reference.cpp',
-    include_directories: test_includes,
-    override_options: test_options,
-  ),
+  link_with: reference,
   include_directories: test_includes,
   dependencies: [catch2, client_dep, threads],
 )
 
+simulator_dep = declare_dependency(
+  link_whole: static_library(
+    'sharp-simulator',
+    'sim/network.cpp',
+    'sim/simulation.cpp',
+    'sim/survey.cpp',
+    'sim/wire_fuzzer.cpp',
+    'support/scarcity.cpp',
+    cpp_args: test_args,
+    include_directories: test_includes,
+    dependencies: [client_dep, prov_dep],
+    override_options: test_options,
+  ),
+  include_directories: test_includes,
+  dependencies: [client_dep, prov_dep],
+)
+executable('sharp-sim', 'sim/main.cpp', dependencies: simulator_dep, override_options: test_options, build_by_default: false)
+
 # Linked with the provider's own code.
 unit_tests = executable(
   'unit-tests',
+  'sim/disagreement_test.cpp',
+  'sim/faults_test.cpp',
+  'sim/strays_test.cpp',
   'support/cluster.cpp',
   'unit/algorithms_test.cpp',
   'unit/backoff_test.cpp',
@@ -39,13 +61,14 @@ unit_tests = executable(
   'unit/join_test.cpp',
   'unit/kernels_test.cpp',
   'unit/lane_contract_test.cpp',
+  'unit/lifelines_test.cpp',
   'unit/settings_test.cpp',
   'unit/shm_lane_test.cpp',
   'unit/trace_file_test.cpp',
   'unit/verifier_test.cpp',
   verbs.found() ? ['support/fake_verbs.cpp', 'unit/verbs_test.cpp'] : [],
   cpp_args: test_args,
-  dependencies: [support_dep, prov_dep],
+  dependencies: [support_dep, simulator_dep],
   override_options: test_options,
 )
 
@@ -66,6 +89,7 @@ api_tests = executable(
   'api/av_test.cpp',
   'api/bad_input_test.cpp',
   'api/collectives_test.cpp',
+  'api/faults_test.cpp',
   'api/groups_test.cpp',
   'api/info_test.cpp',
   'api/objects_test.cpp',
@@ -81,6 +105,16 @@ api_tests = executable(
   dependencies: [support_dep, world_dep],
   override_options: test_options,
   export_dynamic: true,
+)
+
+soak = executable(
+  'sharp-soak',
+  'soak/main.cpp',
+  'soak/worker.cpp',
+  include_directories: test_includes,
+  dependencies: [client_dep, world_dep],
+  link_with: reference,
+  override_options: test_options,
 )
 
 if have_tools
@@ -142,7 +176,7 @@ selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_b
 # 1.17's net leaks a fi_info for each endpoint, which a whole program has no way to excuse.
 on_net = {'ASAN_OPTIONS': 'detect_leaks=0'}
 
-api_tags = ['allreduce', 'collectives', 'groups', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
+api_tags = ['allreduce', 'collectives', 'groups', 'faults', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': [provider, offload_provider]}
   provided = library + selected
@@ -180,8 +214,24 @@ foreach suite, library : suites
 endforeach
 
 common = {'suite': 'system', 'timeout': 600}
-test('units', unit_tests, args: '~[lanes]~[.]', kwargs: common)
+test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', kwargs: common)
+test('simulator', unit_tests, args: '[sim]', kwargs: common)
+
+# These are about size, or measure memory, and sanitizers would only slow or upset them.
+on_system = {'suite': 'scale', 'timeout': 600, 'env': suites['system'] + selected, 'depends': provider}
+test('verifier', unit_tests, args: '[huge]', priority: 1, kwargs: on_system)
+test('huge', api_tests, args: '[huge]', priority: 1, kwargs: on_system)
+foreach lane : ['shm', 'peer']
+  test('soak on ' + lane, soak, args: ['6', '2'], kwargs: on_system + {'env': on_system['env'] + {'FI_SHARP_LANES': lane}})
+endforeach
+if have_tools and jq.found()
+  test('64 ranks', files('crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
+endif
+
 if run_command('id', '-u', check: true).stdout().strip() == '0'
+  if have_tools and jq.found() and find_program('nft', dirs: '/usr/sbin', required: get_option('tests')).found()
+    test('16 hosts', files('hosts_test.sh'), args: bench, is_parallel: false, kwargs: on_system)
+  endif
   test('another user', unit_tests, args: '[root]', kwargs: common)
 endif
 if have_tools

@@ -75,6 +75,9 @@ struct sharp_ops_ep {
    */
   int (*subscribe)(struct fid_ep* ep, sharp_trace_callback callback, void* context);
   int (*unsubscribe)(struct fid_ep* ep, sharp_trace_callback callback, void* context);
+
+  /* How many rounds of messages the group's join took. */
+  int (*join_rounds)(struct fid_ep* ep, fi_addr_t coll_addr, size_t* rounds);
 };
 
 #ifdef __cplusplus

@@ -165,6 +165,10 @@ ssize_t PeerEndpoint::submit(const CollectiveCall& call) {
   return collectives(call.name()).submit(call);
 }
 
+ssize_t PeerEndpoint::cancel(void* context) {
+  return collectives_ && collectives_->cancel(context) ? 0 : -FI_ENOENT;
+}
+
 ssize_t PeerEndpoint::complete(fi_cq_tagged_entry* entry) {
   if (introductions_ && introductions_->complete(entry->op_context, Status::ok)) return 0;
   return transfers_.peer_ops->complete(&collectives("a completion"), entry, {});

@@ -28,6 +28,7 @@ class PeerEndpoint : public fid_ep, Pinned {
   int control(int command, void* argument);
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
   ssize_t submit(const CollectiveCall& call);
+  ssize_t cancel(void* context);
   ssize_t complete(fi_cq_tagged_entry* entry);
   ssize_t fail(fi_cq_err_entry* entry);
 

@@ -30,6 +30,7 @@ class RxmEndpoint : public rxm::EndpointShell, Pinned {
 
   int close();
   ssize_t submit(const CollectiveCall& call);
+  ssize_t cancel(void* /*context*/) { return -FI_ENOSYS; }  // NOLINT(*-to-static): rxm never asks.
   // These two may be called under rxm's locks, so they take none.
   ssize_t complete(fi_cq_tagged_entry* entry);
   ssize_t fail(fi_cq_err_entry* entry);

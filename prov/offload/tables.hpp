@@ -18,11 +18,14 @@ ssize_t submit_to(fid_ep* handle, const CollectiveCall& call) noexcept {
   return Method<&Object::submit>::template call<ssize_t>(handle, call);
 }
 
-// Sends collectives to Object::submit, and the ends of peer transfers to its complete and fail.
+// Sends collectives to Object::submit and cancel, and the ends of peer transfers to its complete
+// and fail.
 template <class Object>
 void install_tables(fid_ep& endpoint, fi_peer_transfer_context& transfers) {
-  static constinit fi_ops_ep general{sizeof general, unsupported, unsupported, unsupported,
-                                     unsupported,    unsupported, unsupported, unsupported};
+  static constinit fi_ops_ep general{sizeof general, Method<&Object::cancel>::call,
+                                     unsupported,    unsupported,
+                                     unsupported,    unsupported,
+                                     unsupported,    unsupported};
   static constinit fi_ops_transfer_peer callbacks{
       sizeof callbacks,
       // The last argument is an address or a pointer to one, depending on the release.

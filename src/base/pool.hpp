@@ -30,7 +30,7 @@ class Pool {
 
   // Visits every object, out or not.
   template <class Visitor>
-  void for_each(Visitor visit) {
+  void for_each(Visitor visit) const {
     for (std::size_t i = 0; i < all_.size(); ++i) visit(*all_[i]);
   }
 

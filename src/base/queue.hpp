@@ -19,10 +19,15 @@ class Queue {
   T& front() { return items_[head_ & mask_]; }
   void pop() { ++head_; }
 
-  void push(const T& item) {
+  // The next push cannot fail.
+  void reserve_one() {
     if (size() > mask_) [[unlikely]] {
       grow();
     }
+  }
+
+  void push(const T& item) {
+    reserve_one();
     items_[tail_++ & mask_] = item;
   }
 

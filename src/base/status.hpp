@@ -45,6 +45,16 @@ constexpr const char* describe(Status status) {
   return "unknown status";
 }
 
+// For a number from the wire, which should be that of a failure.
+constexpr Status as_failure(std::int64_t number) {
+  for (const Status known :
+       {Status::no_memory, Status::invalid, Status::unreachable, Status::canceled,
+        Status::timed_out, Status::exceeds_limit, Status::unsupported, Status::mismatch}) {
+    if (number == static_cast<std::int64_t>(known)) return known;
+  }
+  return Status::io_error;
+}
+
 // A failure, with the sentence that the user will read. Fast paths return a bare Status instead.
 class Error : public std::runtime_error {
  public:

@@ -49,14 +49,16 @@ LaneKind first_usable(const Services& services, std::span<const Card> cards,
 }  // namespace
 
 Card make_card(const Services& services, GroupId group) {
-  Card card{
-      .group = group, .host = services.host, .verbs_threshold = services.settings->verbs_threshold};
+  Card card{.group = group,
+            .host = services.host,
+            .verbs_threshold = static_cast<std::uint32_t>(services.settings->verbs_threshold),
+            .lifeline = services.lifelines->address()};
 
   if (services.board.tracer->has_file()) card.clock = services.clock;
 
-  Digest lanes;
-  for (const LaneKind kind : services.settings->lanes) lanes.add(index(kind));
-  card.lanes_setting = lanes.value();
+  for (const LaneKind kind : services.settings->lanes) {
+    card.lanes_setting = static_cast<std::uint16_t>(card.lanes_setting * kLaneKinds + index(kind));
+  }
 
   Digest rules;
   for (const AlgorithmRule& rule : services.settings->algorithm_rules) {
@@ -65,7 +67,7 @@ Card make_card(const Services& services, GroupId group) {
         .add(rule.max_bytes)
         .add(rule.algorithm->name);
   }
-  card.algo_setting = rules.value();
+  card.algo_setting = static_cast<std::uint32_t>(rules.value());
   card.reproducible = services.settings->reproducible ? 1 : 0;
 
   services.board.lanes->for_each(
@@ -74,7 +76,7 @@ Card make_card(const Services& services, GroupId group) {
 }
 
 void check_cards(std::span<const Card> cards) {
-  require_same(cards, &Card::wire_version, "the release of sharp");
+  require_same(cards, &Card::wire_version, "the release of sharp (its wire version)");
   require_same(cards, &Card::lanes_setting, "FI_SHARP_LANES");
   require_same(cards, &Card::algo_setting, "FI_SHARP_ALGO");
   require_same(cards, &Card::reproducible, "FI_SHARP_REPRODUCIBLE");

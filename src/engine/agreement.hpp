@@ -12,21 +12,24 @@
 // What members tell each other at join, and the conclusions that all of them draw from it.
 namespace sharp {
 
-// Who a member is and what it can do.
+// Who a member is and what it can do. Its size and its first four fields are the same in every
+// release, as is a Vote, so that members of two releases get far enough to refuse each other.
 struct Card {
-  static constexpr std::uint32_t kWireVersion = 2;
+  static constexpr std::uint32_t kWireVersion = 3;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;
   std::uint64_t host = 0;
   std::uint64_t clock = 0;  // Its identity, if the member writes a trace file.
-  // Digests of the settings that shape plans.
-  std::uint64_t lanes_setting = 0;
-  std::uint64_t algo_setting = 0;
-  std::uint64_t reproducible = 0;
-  std::uint64_t verbs_threshold = 0;
+  // The settings that shape plans, the first two as digests.
+  std::uint32_t algo_setting = 0;
+  std::uint16_t lanes_setting = 0;
+  std::uint16_t reproducible = 0;
+  std::uint32_t verbs_threshold = 0;
+  LifelineAddress lifeline{};
   std::array<std::uint64_t, kLaneKinds> lane_addresses{};  // Zero for a lane that is off.
 };
+static_assert(sizeof(Card) == 96);
 
 Card make_card(const Services& services, GroupId group);
 

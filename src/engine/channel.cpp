@@ -1,6 +1,7 @@
 #include "engine/channel.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 namespace sharp {
@@ -26,64 +27,99 @@ bool accepted(Status status, const Link& via, Rank peer) {
 
 }  // namespace
 
-[[gnu::noinline]] void discard(Message& message) {
-  if (Envelope::of(message).kind() == MessageKind::ready && message.size == sizeof(Ticket)) {
-    message.from->decline(load<Ticket>(message.payload().data()));
+[[gnu::noinline]] void discard(Message& message) noexcept {
+  try {
+    if (Envelope::of(message).kind() == MessageKind::ready && message.size == sizeof(Ticket)) {
+      message.from->decline(load<Ticket>(message.payload().data()));
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): a notice or an answer will tell it.
   }
   message.release();
 }
 
-void Channel::open(std::uint64_t identity, Rank rank, std::span<const Route> routes) {
-  identity_ = identity;
-  rank_ = rank;
-  members_.reserve(routes.size());
-  for (const Route& route : routes) {
-    members_.push_back(
-        {route.link, route.short_link, route.group, static_cast<std::uint32_t>(route.short_below)});
+Channel::~Channel() {
+  close();
+  for (const Member& member : members_) {
+    if (member.link != nullptr) --member.link->users;
   }
+}
+
+void Channel::open(std::uint64_t identity, std::span<const Route> routes, std::size_t short_below) {
+  identity_ = identity;
+  short_below_ = static_cast<std::uint32_t>(short_below);
+  for (Rank rank = 0; rank < members_.size(); ++rank) {
+    members_[rank] = {routes[rank].link, routes[rank].group, routes[rank].peer};
+    ++routes[rank].link->users;
+  }
+  is_open_ = true;
+  parcels_.sift([&](Message& message) {
+    const bool is_strange = !is_from_member(message);
+    if (is_strange) message.release();
+    return is_strange;
+  });
 }
 
 void Channel::close() noexcept {
   closed_ = true;
-  while (parcels_ != nullptr) {
-    Parcel& parcel = *std::exchange(parcels_, parcels_->next);
-    discard(parcel.message);
-    board_->parcels.give_back(parcel);
+  parcels_.sift([](Message& message) {
+    discard(message);
+    return true;
+  });
+}
+
+bool Channel::is_from_member(const Message& message) const {
+  const Rank source = Envelope::of(message).source();
+  return source < members_.size() && (!is_open_ || leads_to(message.from, source));
+}
+
+// What is not expected has come before, or comes from a sender that has no credit for it. Dropping
+// it is what bounds the parcels.
+bool Channel::is_expected(const Message& message) {
+  if (!is_from_member(message)) return false;
+  const Envelope envelope = Envelope::of(message);
+  const Flow& flow = members_[envelope.source()].flows[envelope.stream()];
+  if (envelope.kind() == MessageKind::credit) {
+    return flow.credits == 0 && envelope.signature == flow.sent;
   }
+  const bool is_data = envelope.kind() == MessageKind::data;
+  const std::uint32_t ahead =
+      (envelope.number() - (is_data ? flow.received : flow.tickets_taken)) % Envelope::kNumbers;
+  return ahead < (is_data ? kWindow : 1U) && !parcels_.contains(*message.from, envelope.route());
 }
 
 void Channel::deliver(Message& message) {
-  const Envelope envelope = Envelope::of(message);
-  const Rank source = envelope.source();
-  const bool is_open = !members_.empty();
-  const bool from_member =
-      source < members_.size() &&
-      (members_[source].link == message.from || members_[source].short_link == message.from);
-  if (from_member) add_credits(envelope);
-  if (closed_ || (is_open && !from_member) || envelope.kind() == MessageKind::credit) {
+  if (closed_) {
     discard(message);
     return;
   }
-
-  if (algorithm_ != nullptr && Signature::conflict(envelope.signature, signature_)) {
-    dissenter_ = source;
+  const Envelope envelope = Envelope::of(message);
+  const bool expected = is_expected(message);
+  if (expected) add_credits(envelope);
+  if (!expected || envelope.kind() == MessageKind::credit) {
+    message.release();
+    return;
   }
-  Parcel& parcel = board_->parcels.take();
-  parcel = {message, parcels_};
-  parcels_ = &parcel;
+  if (algorithm_ != nullptr && signature_.conflicts_with(envelope.signature)) {
+    dissent_ = {envelope.source(), signature_.difference(envelope.signature)};
+  }
+  parcels_.add(message);
 }
 
-void Channel::check_parcels() {
-  for (const Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) {
-    const Envelope envelope = Envelope::of(parcel->message);
-    if (Signature::conflict(envelope.signature, signature_)) dissenter_ = envelope.source();
-  }
+[[gnu::noinline]] void Channel::check_parcels() {
+  parcels_.sift([&](const Message& message) {
+    const Envelope envelope = Envelope::of(message);
+    if (signature_.conflicts_with(envelope.signature)) {
+      dissent_ = {envelope.source(), signature_.difference(envelope.signature)};
+    }
+    return false;
+  });
 }
 
 void Channel::detach_parcels() {
-  for (Parcel* parcel = parcels_; parcel != nullptr; parcel = parcel->next) {
-    parcel->message.detach();
-  }
+  parcels_.sift([](Message& message) {
+    message.detach();
+    return false;
+  });
 }
 
 bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends) {
@@ -98,7 +134,7 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
   Link& via = link(to, payload.size());
   const std::uint64_t time = tracer().is_on() ? tracer().recent() : 0;
   const std::uint32_t pending = sends.pending;
-  if (!post(via, to, stream, MessageKind::data, payload, novelty, sends)) return false;
+  if (!post(via, to, stream, MessageKind::data, flow.sent, payload, novelty, sends)) return false;
   if (tracer().is_on()) [[unlikely]] {
     record_send(to, payload.size(), time, eager_passage(via, payload.size(), stream, flow.sent),
                 sends.pending == pending, sends);
@@ -114,8 +150,8 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
 // and the reset that TCP answers with would take that rank's last messages with it.
 bool Channel::expect(Rank from, StreamIndex stream, std::size_t size, Sends& sends, Span& record) {
   const Flow& flow = members_[from].flows[stream];
-  if (flow.owed >= kWindow && !post(link(from, 0), from, stream, MessageKind::credit, {},
-                                    Payload::fresh, sends)) [[unlikely]] {
+  if (flow.owed >= kWindow && !post(link(from, 0), from, stream, MessageKind::credit, flow.received,
+                                    {}, Payload::fresh, sends)) [[unlikely]] {
     return false;
   }
   if (tracer().is_on()) [[unlikely]] {
@@ -129,8 +165,8 @@ bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& 
                       Span& record) {
   Flow& flow = members_[from].flows[stream];
   Link& via = link(from, size);
-  if (!take(via, from, Envelope::route(from, stream, MessageKind::data, flow.received), size,
-            message)) {
+  if (!take(via, Envelope::route(from, stream, MessageKind::data, flow.received), flow.received,
+            size, message)) {
     return false;
   }
   ++flow.received;
@@ -154,8 +190,13 @@ bool Channel::expose(Rank from, MutableBytes buffer, Completion& completion, Tic
 // A ticket needs no credit: a flow has one receive open at most.
 bool Channel::announce(Rank from, StreamIndex stream, std::size_t size, const Ticket& ticket,
                        Completion& completion) {
-  return post(link(from, size), from, stream, MessageKind::ready, bytes_of(ticket), Payload::fresh,
-              completion);
+  Flow& flow = members_[from].flows[stream];
+  if (!post(link(from, size), from, stream, MessageKind::ready, flow.tickets_given,
+            bytes_of(ticket), Payload::fresh, completion)) {
+    return false;
+  }
+  ++flow.tickets_given;
+  return true;
 }
 
 [[gnu::noinline]] bool Channel::has_landed(Rank from, std::size_t size,
@@ -168,11 +209,13 @@ bool Channel::announce(Rank from, StreamIndex stream, std::size_t size, const Ti
 }
 
 bool Channel::take_ticket(Rank to, StreamIndex stream, std::size_t size, Ticket& ticket) {
+  std::uint8_t& taken = members_[to].flows[stream].tickets_taken;
   Message message;
-  if (!take(link(to, size), to, Envelope::route(to, stream, MessageKind::ready), sizeof ticket,
-            message)) {
+  if (!take(link(to, size), Envelope::route(to, stream, MessageKind::ready, taken), taken,
+            sizeof ticket, message)) {
     return false;
   }
+  ++taken;
   ticket = load<Ticket>(message.payload().data());
   message.release();
   return true;
@@ -194,21 +237,48 @@ void Channel::cancel(Completion& completion) {
   if (completion.pending > 0) board_->lanes->for_each([&](Lane& lane) { lane.cancel(completion); });
 }
 
-bool Channel::post(Link& via, Rank to, StreamIndex stream, MessageKind kind, Bytes payload,
-                   Payload novelty, Completion& completion) {
+void Channel::find_recipients(const Completion& sends, std::vector<Rank>& ranks) const {
+  if (sends.pending == 0) return;
+  std::vector<const Link*> links;
+  board_->lanes->for_each([&](const Lane& lane) { lane.find_recipients(sends, links); });
+  for (Rank rank = 0; rank < members_.size(); ++rank) {
+    if (std::ranges::any_of(links, [&](const Link* link) { return leads_to(link, rank); })) {
+      ranks.push_back(rank);
+    }
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void Channel::throw_failure(const Completion& sends) const {
+  for (Rank rank = 0; rank < members_.size(); ++rank) {
+    if (leads_to(sends.failed_link, rank)) {
+      throw_lane_failure(sends.status, rank, sends.failed_link->kind());
+    }
+  }
+  throw Error(sends.status, "a send failed: {}", describe(sends.status));
+}
+
+void Channel::sever(Rank rank, Loss loss) const {
+  members_[rank].link->sever(loss);
+  if (members_[rank].link != &setup_link(rank)) setup_link(rank).sever(loss);
+}
+
+// A credit belongs to no collective, and has the number of messages consumed for a signature.
+bool Channel::post(Link& via, Rank to, StreamIndex stream, MessageKind kind, std::uint16_t number,
+                   Bytes payload, Payload novelty, Completion& completion) {
   Member& member = members_[to];
   Flow& flow = member.flows[stream];
-  const std::uint32_t route =
-      Envelope::route(rank_, stream, kind, kind == MessageKind::data ? flow.sent : 0);
-  const Envelope envelope{signature_, member.group, Envelope::with_credits(route, flow.owed)};
+  const Envelope envelope{
+      kind == MessageKind::credit ? number : signature_.on_message(stream, number), member.group,
+      Envelope::with_credits(Envelope::route(rank_, stream, kind, number), flow.owed)};
   if (!accepted(via.send(envelope.header(), payload, novelty, completion), via, to)) return false;
   flow.owed = 0;
   return true;
 }
 
 // On success `message` has to be released; otherwise it holds nothing.
-bool Channel::take(Link& via, Rank from, std::uint32_t route, std::size_t size, Message& message) {
-  if (parcels_ == nullptr || !take_parcel(via, route, message)) {
+bool Channel::take(Link& via, std::uint32_t route, std::uint16_t number, std::size_t size,
+                   Message& message) {
+  if (parcels_.empty() || !parcels_.take(via, route, message)) {
     while (true) {
       if (!via.receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
@@ -222,26 +292,14 @@ bool Channel::take(Link& via, Rank from, std::uint32_t route, std::size_t size, 
     }
   }
 
-  if (Envelope::of(message).signature != signature_ || message.size != size) [[unlikely]] {
-    dissenter_ = from;
+  const Envelope envelope = Envelope::of(message);
+  if (envelope.signature != signature_.on_message(envelope.stream(), number) ||
+      message.size != size) [[unlikely]] {
+    dissent_ = {envelope.source(), signature_.difference(envelope.signature)};
     discard(message);
     return false;
   }
   return true;
-}
-
-[[gnu::noinline]] bool Channel::take_parcel(const Link& from, std::uint32_t route,
-                                            Message& message) {
-  for (Parcel** at = &parcels_; *at != nullptr; at = &(*at)->next) {
-    Parcel& parcel = **at;
-    if (Envelope::of(parcel.message).route() == route && parcel.message.from == &from) {
-      message = parcel.message;
-      *at = parcel.next;
-      board_->parcels.give_back(parcel);
-      return true;
-    }
-  }
-  return false;
 }
 
 void Channel::add_credits(const Envelope& envelope) {

@@ -6,25 +6,24 @@
 #include <vector>
 
 #include "base/pool.hpp"
+#include "engine/directory.hpp"
 #include "engine/envelope.hpp"
 #include "engine/lanes.hpp"
+#include "engine/notices.hpp"
+#include "engine/parcels.hpp"
+#include "engine/signature.hpp"
 #include "lane/lane.hpp"
 #include "plan/collective.hpp"
 #include "trace/tracer.hpp"
 
 namespace sharp {
 
-// A message that came before its step.
-struct Parcel {
-  Message message;
-  Parcel* next;
-};
-
 // What the channels of one endpoint share.
 struct Switchboard {
   const Lanes* lanes;
   MessageSink* router;  // Takes what a channel reads from a link but was not looking for.
   Tracer* tracer = &lanes->tracer();
+  Directory directory{};
   Pool<Parcel> parcels{256};
 };
 
@@ -42,7 +41,7 @@ struct Sends : Completion {
 };
 
 // Drops a message that nobody will take, freeing its sender from waiting for an answer.
-void discard(Message& message);
+void discard(Message& message) noexcept;
 
 // One group's messages, between the executor above and the links below, which all groups share.
 // It gives each pair of ranks an ordered flow per stream, holds senders back with credits, checks
@@ -54,29 +53,38 @@ class Channel : Pinned {
   struct Route {
     Link* link;
     GroupId group;  // The member's own number for this group.
-    // Carries the messages below `short_below` bytes, if they take another lane than the rest.
-    Link* short_link = nullptr;
-    std::size_t short_below = 0;
+    PeerId peer;
   };
 
-  Channel(Switchboard& board, GroupId id) : board_(&board), id_(id) {}
-  ~Channel() { close(); }
+  // A member that is known to have called the current collective with other arguments.
+  struct Dissent {
+    Rank rank;
+    const char* difference;
+  };
 
-  // Messages may be delivered before this, from members whose join ended sooner.
-  void open(std::uint64_t identity, Rank rank, std::span<const Route> routes);
+  Channel(Switchboard& board, GroupId id, Rank size, Rank rank)
+      : board_(&board), members_(size), parcels_(board.parcels, size), id_(id), rank_(rank) {}
+  ~Channel();
+
+  GroupId id() const { return id_; }
+  Rank rank() const { return rank_; }
+  std::uint64_t identity() const { return identity_; }
+
+  // Messages may be delivered before this, from members whose join ended sooner. Those below
+  // `short_below` bytes that would take the verbs lane take the set-up lane instead.
+  void open(std::uint64_t identity, std::span<const Route> routes, std::size_t short_below = 0);
   // Drops all messages, now and from now on.
   void close() noexcept;
 
   void deliver(Message& message);
 
   // The collective that the following calls are for.
-  void begin(std::uint64_t digest, std::uint64_t sequence, Collective collective,
-             const char* algorithm) {
-    signature_ = Signature::make(digest, sequence);
+  void begin(const Arguments& call, std::uint64_t sequence, const char* algorithm) {
+    signature_ = Signature(call, identity_, sequence);
     sequence_ = sequence;
-    collective_ = collective;
+    collective_ = call.collective;
     algorithm_ = algorithm;
-    if (parcels_ != nullptr) check_parcels();
+    if (!parcels_.empty()) check_parcels();
   }
 
   bool is_eager(Rank peer, std::size_t size) const {
@@ -110,35 +118,52 @@ class Channel : Pinned {
 
   // Changes whenever a message moves.
   std::uint32_t activity() const { return activity_; }
-  // A member that is known to have called the current collective with other arguments.
-  std::optional<Rank> dissenter() const { return dissenter_; }
+  const std::optional<Dissent>& dissent() const { return dissent_; }
+
+  // For finding out what is wrong, once it is open.
+  PeerId peer(Rank rank) const { return members_[rank].peer; }
+  LaneKind lane_to(Rank rank) const { return members_[rank].link->kind(); }
+  Notices::Address control_address(Rank rank) const {
+    return {&setup_link(rank), identity_, members_[rank].group, rank_};
+  }
+  bool is_from_member(const Message& message) const;
+  // Adds the members that have yet to take some of these sends.
+  void find_recipients(const Completion& sends, std::vector<Rank>& ranks) const;
+  [[noreturn]] void throw_failure(const Completion& sends) const;
+  void sever(Rank rank, Loss loss) const;
 
  private:
   struct Flow {
-    std::uint8_t credits = kWindow;  // Data messages that may still be sent.
-    std::uint8_t owed = 0;           // Consumed here, and not yet credited.
-    std::uint16_t sent = 0;
+    std::uint16_t sent = 0;  // Data messages.
     std::uint16_t received = 0;
+    std::uint8_t credits = kWindow;  // Those that may still be sent.
+    std::uint8_t owed = 0;           // Consumed here, and not yet credited.
+    std::uint8_t tickets_given = 0;
+    std::uint8_t tickets_taken = 0;
   };
 
   struct Member {
-    Link* link;
-    Link* short_link;
-    GroupId group;
-    std::uint32_t short_below;
+    Link* link = nullptr;  // Until the channel is open.
+    GroupId group = kNoGroup;
+    PeerId peer = 0;
     std::array<Flow, kStreams> flows{};
   };
 
+  Link& setup_link(Rank peer) const { return *board_->directory[members_[peer].peer].setup; }
   // A ticket takes the link of the data that it is for.
   Link& link(Rank peer, std::size_t size) const {
-    const Member& member = members_[peer];
-    return *(size < member.short_below ? member.short_link : member.link);
+    Link& usual = *members_[peer].link;
+    return size < short_below_ && usual.kind() == LaneKind::verbs ? setup_link(peer) : usual;
+  }
+  bool leads_to(const Link* link, Rank rank) const {
+    return members_[rank].link == link || &setup_link(rank) == link;
   }
 
-  bool post(Link& via, Rank to, StreamIndex stream, MessageKind kind, Bytes payload,
-            Payload novelty, Completion& completion);
-  bool take(Link& via, Rank from, std::uint32_t route, std::size_t size, Message& message);
-  bool take_parcel(const Link& from, std::uint32_t route, Message& message);
+  bool post(Link& via, Rank to, StreamIndex stream, MessageKind kind, std::uint16_t number,
+            Bytes payload, Payload novelty, Completion& completion);
+  bool take(Link& via, std::uint32_t route, std::uint16_t number, std::size_t size,
+            Message& message);
+  bool is_expected(const Message& message);
   void add_credits(const Envelope& envelope);
   void check_parcels();
   void count(const Link& via, Direction direction, std::size_t bytes);
@@ -149,17 +174,19 @@ class Channel : Pinned {
 
   Switchboard* board_;
   std::vector<Member> members_;
-  Parcel* parcels_ = nullptr;
-  std::uint64_t signature_ = 0;
+  Parcels parcels_;
+  Signature signature_;
   GroupId id_;
-  Rank rank_ = 0;
+  Rank rank_;
+  std::uint32_t short_below_ = 0;
   std::uint32_t activity_ = 0;
+  bool is_open_ = false;
   bool closed_ = false;
   Collective collective_{};
-  std::optional<Rank> dissenter_;
+  std::optional<Dissent> dissent_;
+  std::uint64_t identity_ = 0;
 
   // For the records.
-  std::uint64_t identity_ = 0;
   std::uint64_t sequence_ = 0;
   const char* algorithm_ = nullptr;  // Null before the first collective.
 };

@@ -1,12 +1,16 @@
 #include "engine/engine.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "base/digest.hpp"
 
 namespace sharp {
 namespace {
+
+// The most that the time between two ticks counts towards Services::attention.
+constexpr std::chrono::milliseconds kLongestGlance{250};
 
 std::uint64_t host_of(Platform& platform, const Settings& settings) {
   return Digest()
@@ -21,18 +25,45 @@ std::size_t uses_setup_lane(const Group& group) {
 
 }  // namespace
 
-Engine::Engine(Platform& platform, Settings settings, Lanes lanes, Listener& listener)
+Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
+               std::unique_ptr<Lifelines> lifelines, Listener& listener)
     : settings_(std::move(settings)),
       lanes_(std::move(lanes)),
+      lifelines_(std::move(lifelines)),
       services_{&platform,
                 &settings_,
                 &listener,
+                lifelines_.get(),
                 host_of(platform, settings_),
                 platform.clock_identity(),
                 {&lanes_, this}},
+      joins_(services_, [this](Group& group) { erase_if_left(group); }),
       // Messages meant for an earlier endpoint of the same name should find no group.
-      last_group_(static_cast<GroupId>(platform.random())) {
+      last_group_(static_cast<GroupId>(platform.random())),
+      last_tick_(platform.now()) {
   lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
+}
+
+// An exception that gets this far has left something half done, and no one can say for whom.
+template <class Body>
+void Engine::guard(Body body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    loss_ = error;
+  } catch (const std::bad_alloc&) {
+    loss_ = services_.out_of_memory;
+  }
+}
+
+[[gnu::cold]] void Engine::fail_everything() {
+  joins_.abort_all(*loss_);
+  for (auto& [id, entry] : groups_) {
+    if (entry.group->has_failed() && !entry.group->has_work()) continue;
+    entry.group->abandon(Error(loss_->status(), "rank {} has lost messages: {}",
+                               entry.group->rank(), loss_->what()));
+  }
+  loss_.reset();
 }
 
 Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context) {
@@ -40,51 +71,54 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
     ++last_group_;
   } while (last_group_ == kNoGroup || groups_.contains(last_group_));
   if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
+  if (has_closed_groups_ && joins_.empty()) drop_departed();
 
-  const std::uint64_t identity = join_identity(members, key);
-  auto join = std::make_unique<Join>(services_, mail_, identity, members, rank, last_group_);
-  Entry& entry =
-      groups_.emplace(last_group_, Entry{std::make_unique<Group>(services_, last_group_)})
-          .first->second;
-  std::list<PendingJoin>& queue = joins_[identity].joins;
-  entry.pending = &queue.emplace_back(PendingJoin{std::move(join), context});
-  queue.front().join->resume();
-  ++awaited_joins_;
-  return *entry.group;
+  auto made = std::make_unique<Group>(services_, last_group_, members.size(), rank);
+  Group& group = *groups_.emplace(last_group_, Entry{std::move(made)}).first->second.group;
+  try {
+    joins_.start(group, members, key, context);
+  } catch (...) {
+    joins_.leave(group);
+    groups_.erase(last_group_);
+    throw;
+  }
+  return group;
 }
 
 void Engine::leave(Group& group) {
-  Entry& entry = groups_.at(group.id());
-  entry.left = true;
-  if (PendingJoin* pending = entry.pending) {
-    give_up(*pending, Error(Status::canceled, "rank {} closed the group while joining",
-                            pending->join->rank()));
-    advance_joins();
-  } else if (group.has_work()) {
+  if (group.has_work()) {
     group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
-                        group.plans().rank()));
-    draining_.push_back(group.id());
-    advance_groups();
-  } else {
-    groups_.erase(group.id());
+                        group.rank()));
   }
+  const bool is_joining = joins_.leave(group);
+  groups_.at(group.id()).left = true;
+  ++left_;
+  if (!is_joining && !group.has_work()) {
+    erase_if_left(group);
+  } else if (!loss_) {
+    guard([&] { is_joining ? joins_.advance() : advance_groups(); });
+  }
+}
+
+void Engine::erase_if_left(const Group& group) {
+  if (left_ == 0 || !groups_.at(group.id()).left) return;
+  groups_.erase(group.id());
+  --left_;
+  has_closed_groups_ = true;
+}
+
+void Engine::drop_departed() {
+  lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
+  has_closed_groups_ = false;
 }
 
 bool Engine::announce_closing() {
-  const auto reason = [](Rank rank) {
-    return Error(Status::canceled, "rank {} closed its endpoint with work in flight", rank);
-  };
-  for (Group* group : active_) group->abandon(reason(group->plans().rank()));
-  for (auto& [identity, queue] : joins_) {
-    for (PendingJoin& pending : queue.joins) give_up(pending, reason(pending.join->rank()));
+  for (Group* group : active_) {
+    group->abandon(
+        Error(Status::canceled, "rank {} closed its endpoint with work in flight", group->rank()));
   }
-  return !active_.empty() || !joins_.empty();
-}
-
-void Engine::give_up(PendingJoin& pending, const Error& reason) {
-  pending.join->veto(reason);
-  pending.join->record_failure(reason);
-  if (std::exchange(pending.awaited, false)) --awaited_joins_;
+  joins_.leave_all();
+  return !active_.empty() || !joins_.empty() || services_.notices.is_flushing();
 }
 
 [[gnu::noinline]] bool Engine::submit(Group& group, const Request& request, void* context,
@@ -94,7 +128,7 @@ void Engine::give_up(PendingJoin& pending, const Error& reason) {
   group.submit(request, context, reports_success);
   if (was_active) return true;
 
-  group.advance();
+  guard([&] { group.advance(); });
   if (group.has_work()) {
     active_.push_back(&group);
     active_on_setup_lane_ += uses_setup_lane(group);
@@ -102,37 +136,77 @@ void Engine::give_up(PendingJoin& pending, const Error& reason) {
   return true;
 }
 
+bool Engine::cancel_collective(const void* context) {
+  return std::ranges::any_of(active_, [&](Group* group) { return group->cancel(context); });
+}
+
+void Engine::doubt(std::uint64_t name) {
+  services_.board.directory.doubt(name);
+  joins_.pardon(name);
+}
+
 Activity Engine::progress(bool overdue) {
   bool moved = false;
-  if (waits_on_setup_lane()) {
-    for (const LaneKind kind : {LaneKind::peer, LaneKind::verbs, LaneKind::ucx}) {
-      if (Lane* lane = lanes_.find(kind)) moved |= lane->poll(*this);
-    }
+  guard([&] { moved = poll(overdue); });
+  if (loss_) [[unlikely]] {
+    guard([&] {
+      fail_everything();
+      joins_.advance();  // Even if a lane goes on throwing.
+      advance_groups();
+    });
   }
-  if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
-    tick();
-  }
-  if (!joins_.empty() && (moved || is_joining())) moved |= advance_joins();
-  tracer().lapse();
-  moved |= advance_groups();
   if (moved) return Activity::moved;
   return has_work() ? Activity::waiting : Activity::none;
 }
 
+bool Engine::poll(bool overdue) {
+  if (loss_) [[unlikely]] {
+    return false;
+  }
+  bool moved = false;
+  if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
+    moved = tick();
+  } else if (waits_on_setup_lane()) {
+    for (const LaneKind kind : {LaneKind::peer, LaneKind::verbs, LaneKind::ucx}) {
+      if (Lane* lane = lanes_.find(kind)) moved |= lane->poll(*this);
+    }
+    if (!joins_.empty() && (moved || is_joining())) moved |= joins_.advance();
+  }
+  tracer().lapse();
+  return advance_groups() || moved;
+}
+
 [[gnu::noinline]] void Engine::deliver(Message& message) {
+  try {
+    route(message);
+  } catch (const std::bad_alloc&) {
+    message.release();
+    loss_ = services_.out_of_memory;
+  }
+}
+
+void Engine::route(Message& message) {
   const Envelope envelope = Envelope::of(message);
-  if (envelope.is_for_lane()) {
+  const bool is_control = envelope.kind() == MessageKind::control;
+  if (is_control && message.from->kind() != LaneKind::peer) {
+    message.release();
+    return;
+  }
+  if (const auto entry = groups_.find(envelope.group); entry != groups_.end()) {
+    entry->second.group->deliver(message);
+    return;
+  }
+
+  if (is_control && envelope.group != kNoGroup) {
+    Group::disown(services_.notices, message);
+  } else if (is_control && envelope.subject() != Subject::lane) {
+    joins_.deliver(message);
+  } else if (is_control && envelope.source() < kLaneKinds) {
     if (Lane* lane = lanes_.find(static_cast<LaneKind>(envelope.source()))) {
       lane->on_control(*message.from, message.payload());
     }
-    message.release();
-  } else if (envelope.group == kNoGroup) {
-    mail_.deliver(message);
-  } else if (const auto entry = groups_.find(envelope.group); entry != groups_.end()) {
-    entry->second.group->deliver(message);
-  } else {
-    discard(message);
   }
+  discard(message);
 }
 
 bool Engine::advance_groups() {
@@ -147,94 +221,37 @@ bool Engine::advance_groups() {
     active_[i] = active_.back();
     active_.pop_back();
     active_on_setup_lane_ -= uses_setup_lane(group);
-    if (!draining_.empty() && std::erase(draining_, group.id()) > 0) groups_.erase(group.id());
+    erase_if_left(group);
   }
   return moved;
-}
-
-bool Engine::advance_joins() {
-  bool moved = false;
-  for (auto entry = joins_.begin(); entry != joins_.end();) {
-    auto& [queue, activity] = entry->second;
-    while (!queue.empty()) {
-      Join& join = *queue.front().join;
-      const std::uint32_t steps = join.steps_done();
-      const bool ended = join.advance();
-      if (ended || join.steps_done() != steps) {
-        moved = true;
-        ++activity;
-      }
-      if (join.is_suspended()) {  // Those behind it would meet the same failure.
-        for (PendingJoin& pending : queue) fail_early(pending, *join.failure());
-      }
-      if (!ended) break;
-      end_join(queue.front());
-      queue.pop_front();
-    }
-    entry = queue.empty() ? joins_.erase(entry) : std::next(entry);
-  }
-  return moved;
-}
-
-void Engine::end_join(PendingJoin& pending) {
-  Join& join = *pending.join;
-  Entry& entry = groups_.at(join.group());
-  entry.pending = nullptr;
-  if (const std::optional<Error>& failure = join.failure()) {
-    report(pending, &*failure);
-  } else {
-    join.open(*entry.group);
-    // It was given up too late for a veto, so the others have a group and must hear otherwise.
-    if (!pending.awaited) {
-      entry.group->abandon(Error(Status::canceled, "rank {} gave up the join", join.rank()));
-    }
-    report(pending, nullptr);
-  }
-  if (entry.left) groups_.erase(join.group());
-}
-
-void Engine::fail_early(PendingJoin& pending, const Error& failure) {
-  if (!pending.awaited) return;
-  pending.join->veto(failure);
-  report(pending, &failure);
-}
-
-void Engine::report(PendingJoin& pending, const Error* failure) {
-  if (!std::exchange(pending.awaited, false)) return;
-  --awaited_joins_;
-  if (failure != nullptr) {
-    services_.platform->warn(fmt::format("join failed: {}", failure->what()));
-    pending.join->record_failure(*failure);
-  }
-  services_.listener->on_joined(pending.context, failure);
 }
 
 // Waiting steps read only the links that they need. This reads the rest, so that messages for idle
 // groups never block those behind them.
-[[gnu::noinline]] void Engine::tick() {
+[[gnu::noinline]] bool Engine::tick() {
+  const Time now = services_.platform->now();
+  services_.attention += std::min<Duration>(now - std::exchange(last_tick_, now), kLongestGlance);
+  services_.notices.retry(services_.attention);
+
+  bool moved = false;
   bool slots_wanted = false;
   lanes_.for_each([&](Lane& lane) {
-    lane.poll(*this);
+    moved |= lane.poll(*this);
     slots_wanted |= lane.wants_slots_back();
     if (!joins_.empty()) lane.accept_offers();
   });
   if (slots_wanted) {
     for (auto& [id, entry] : groups_) entry.group->detach_borrowed();
   }
+  // Whatever has just arrived counts before anything is judged to have stalled.
+  moved |= joins_.advance();
+  moved |= advance_groups();
 
-  const Time now = services_.platform->now();
   tracer().note_poll();
-  services_.notices.retry(now);
+  lifelines_->tend(services_.attention);
   for (Group* group : active_) group->tick(now);
-  for (auto& [identity, queue] : joins_) {
-    for (PendingJoin& pending : queue.joins) {
-      if (!pending.awaited) continue;
-      if (const auto timeout = pending.join->check_clock(now, queue.activity)) {
-        fail_early(pending, *timeout);
-      }
-    }
-  }
-  advance_joins();
+  joins_.tick(now);
+  return moved;
 }
 
 }  // namespace sharp

@@ -2,14 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "engine/group.hpp"
-#include "engine/join.hpp"
+#include "engine/joins.hpp"
 #include "engine/lanes.hpp"
 #include "engine/services.hpp"
 
@@ -28,7 +28,8 @@ class Engine final : MessageSink {
   // Collectives in flight, over all groups.
   static constexpr std::size_t kMaxInFlight = 65536;
 
-  Engine(Platform& platform, Settings settings, Lanes lanes, Listener& listener);
+  Engine(Platform& platform, Settings settings, Lanes lanes, std::unique_ptr<Lifelines> lifelines,
+         Listener& listener);
 
   // The listener hears of `context` when the group is open or has failed, unless it is left first.
   // The nth join of some members and key is matched with the other members' nth.
@@ -47,6 +48,13 @@ class Engine final : MessageSink {
   // For an open group and a valid request. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
 
+  // These fail the work that has this context, on all members, and return whether there is any.
+  bool cancel_collective(const void* context);
+  bool cancel_join(const void* context) { return joins_.cancel(context); }
+
+  // The name may now be another process's, so what is known of its death no longer counts.
+  void doubt(std::uint64_t name);
+
   // Every so many calls it also does what is not urgent, such as looking at the clock. A caller
   // that polls slowly should ask for that with `overdue`.
   Activity progress(bool overdue = false);
@@ -56,7 +64,7 @@ class Engine final : MessageSink {
   bool waits_on_setup_lane() const {
     return active_.empty() || active_on_setup_lane_ > 0 || is_joining();
   }
-  bool is_joining() const { return awaited_joins_ > 0; }
+  bool is_joining() const { return joins_.is_awaited(); }
   bool has_work() const { return !active_.empty() || is_joining(); }
 
   Tracer& tracer() const { return *services_.board.tracer; }
@@ -65,47 +73,40 @@ class Engine final : MessageSink {
  private:
   static constexpr std::uint32_t kPollsPerTick = 256;
 
-  struct PendingJoin {
-    std::unique_ptr<Join> join;
-    void* context;
-    bool awaited = true;  // The listener has yet to hear of it.
-  };
-
-  // Joins of the same members and key run one at a time, oldest first.
-  struct JoinQueue {
-    std::list<PendingJoin> joins;
-    std::uint64_t activity = 0;  // Those that wait their turn are not stalled while this changes.
-  };
-
   struct Entry {
     std::unique_ptr<Group> group;
-    PendingJoin* pending = nullptr;
     bool left = false;  // It goes once its join and its work have ended.
   };
 
   void deliver(Message& message) override;
+  void route(Message& message);
+  bool poll(bool overdue);
   bool advance_groups();
-  bool advance_joins();
-  void give_up(PendingJoin& pending, const Error& reason);
-  void fail_early(PendingJoin& pending, const Error& failure);
-  void end_join(PendingJoin& pending);
-  void report(PendingJoin& pending, const Error* failure);
-  void tick();
+  void erase_if_left(const Group& group);
+  void drop_departed();
+  bool tick();
+  template <class Body>
+  void guard(Body body);
+  void fail_everything();
 
   // In this order, since each points into those above it.
   Settings settings_;
   Lanes lanes_;
+  std::unique_ptr<Lifelines> lifelines_;
   Services services_;
-  JoinMail mail_;
   std::unordered_map<GroupId, Entry> groups_;
-  std::unordered_map<std::uint64_t, JoinQueue> joins_;  // By identity.
+  Joins joins_;
 
   std::vector<Group*> active_;  // Those with work.
   std::size_t active_on_setup_lane_ = 0;
-  std::size_t awaited_joins_ = 0;
-  std::vector<GroupId> draining_;  // Left, with work that has yet to let go of its buffers.
+  std::size_t left_ = 0;  // Groups.
   GroupId last_group_;
   std::uint32_t polls_ = 0;
+  Time last_tick_;
+
+  // Why some message may have been lost, until that has been acted on.
+  std::optional<Error> loss_;
+  bool has_closed_groups_ = false;  // Since the lanes last dropped their departed peers.
 };
 
 }  // namespace sharp

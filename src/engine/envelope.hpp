@@ -26,35 +26,33 @@ enum class MessageKind : std::uint8_t {
   data,     // A step's payload.
   ready,    // The Ticket for a step's payload that is too long for that.
   credit,   // Nothing but the envelope's credits.
-  control,  // A FailureNotice; or for kNoGroup, part of a join or a lane's own set-up.
+  control,  // On the set-up lane, with a Subject.
 };
 
-// The collective that a message belongs to:
-//
-//   | digest of group, collective, type, op and count: 48 | sequence number: 16 |
-//
-// Two that are equal in the low part only come from ranks that disagree.
-struct Signature {
-  static constexpr std::uint64_t kSequenceMask = 0xffff;
-
-  static std::uint64_t make(std::uint64_t digest, std::uint64_t sequence) {
-    return (digest & ~kSequenceMask) | (sequence & kSequenceMask);
-  }
-  static bool conflict(std::uint64_t a, std::uint64_t b) {
-    return a != b && ((a ^ b) & kSequenceMask) == 0;
-  }
+// What a control message is about. It takes the place of the stream and the number.
+enum class Subject : std::uint8_t {
+  // For kNoGroup.
+  join_step,
+  lane,  // A lane's own set-up, with the lane in place of the rank.
+  join_abort,
+  roster,
+  // For a group.
+  failure,
+  question,
+  answer,
 };
 
 // What the engine puts in a lane's Header.
 struct Envelope {
   static constexpr std::uint32_t kNumbers = 16;
 
-  std::uint64_t signature;  // For a join, its identity; for a notice, the group's.
-  GroupId group;            // The receiver's.
+  // A Signature. In a control message, the identity of the group or the join.
+  std::uint64_t signature;
+  GroupId group;  // The receiver's.
   // | credits: 4 | number: 4 | kind: 2 | stream: 2 | source rank: 20 |
   std::uint32_t bits;
 
-  // `number` counts data messages on their stream, which lets lanes reorder them.
+  // `number` counts the messages of one kind on their stream, which lets lanes reorder them.
   static std::uint32_t route(Rank source, StreamIndex stream, MessageKind kind,
                              std::uint32_t number = 0) {
     return source | stream << 20 | static_cast<std::uint32_t>(kind) << 22 |
@@ -70,17 +68,21 @@ struct Envelope {
   StreamIndex stream() const { return bits >> 20 & 3; }
   MessageKind kind() const { return static_cast<MessageKind>(bits >> 22 & 3); }
   std::uint8_t credits() const { return static_cast<std::uint8_t>(bits >> 28); }
+  std::uint32_t number() const { return bits >> 24 & 15; }
+  Subject subject() const { return static_cast<Subject>(number() << 2 | stream()); }
 
-  // A lane's own messages have the lane in place of the rank, and a stream that joins do not use.
-  static Envelope for_lane(LaneKind lane) {
-    return {0, kNoGroup, route(static_cast<Rank>(lane), 1, MessageKind::control)};
+  static Envelope control(std::uint64_t identity, GroupId group, Rank source, Subject subject) {
+    const auto code = static_cast<std::uint32_t>(subject);
+    return {identity, group, route(source, code & 3, MessageKind::control, code >> 2)};
   }
-  bool is_for_lane() const { return group == kNoGroup && stream() == 1 && source() < kLaneKinds; }
+  static Envelope for_lane(LaneKind lane) {
+    return control(0, kNoGroup, static_cast<Rank>(lane), Subject::lane);
+  }
 
   static Envelope of(const Message& message) { return std::bit_cast<Envelope>(message.header); }
   Header header() const { return std::bit_cast<Header>(*this); }
 };
 
-static_assert(kStreams <= 4 && kWindow < Envelope::kNumbers);
+static_assert(kStreams <= 4 && 2 * kWindow <= Envelope::kNumbers);
 
 }  // namespace sharp

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 namespace sharp {
@@ -16,38 +17,53 @@ struct FragmentHeader {
 
 }  // namespace
 
-void JoinMail::deliver(Message& message) {
+bool JoinMail::deliver(const Message& message) {
   const Bytes payload = message.payload();
-  if (payload.size() > sizeof(FragmentHeader)) {
-    const auto header = load<FragmentHeader>(payload.data());
-    const Bytes data = payload.subspan(sizeof header);
-    letters_.emplace(Envelope::of(message).signature,
-                     Letter{message.from, header.step, header.offset, {data.begin(), data.end()}});
-  }
-  message.release();
+  if (payload.size() <= sizeof(FragmentHeader)) return true;
+  const auto header = load<FragmentHeader>(payload.data());
+  const Bytes data = payload.subspan(sizeof header);
+  if (bytes_ + weight(data.size()) > kMostBytes) return false;
+  letters_.emplace(Envelope::of(message).signature,
+                   Letter{message.from, header.step, header.offset, {data.begin(), data.end()}});
+  bytes_ += weight(data.size());
+  return true;
 }
 
+// Taking them in order is what keeps one that comes twice from counting twice.
 std::size_t JoinMail::collect(std::uint64_t join, std::uint32_t step, const Link& from,
-                              MutableBytes into) {
-  std::size_t collected = 0;
+                              MutableBytes into, std::size_t at) {
   for (auto [entry, end] = letters_.equal_range(join); entry != end;) {
     const Letter& letter = entry->second;
-    if (letter.step != step || letter.from != &from) {
+    if (letter.step != step || letter.from != &from || letter.offset > at) {
       ++entry;
       continue;
     }
-    if (letter.offset + letter.data.size() <= into.size()) {
-      copy_bytes(into.data() + letter.offset, letter.data);
-      collected += letter.data.size();
+    const bool is_next =
+        letter.offset == at && letter.data.size() == std::min(kFragment, into.size() - at);
+    if (is_next) {
+      copy_bytes(into.data() + at, letter.data);
+      at += letter.data.size();
     }
-    entry = letters_.erase(entry);
+    entry = erase(entry);
+    if (is_next) std::tie(entry, end) = letters_.equal_range(join);
   }
-  return collected;
+  return at;
+}
+
+void JoinMail::discard(std::uint64_t join, std::uint32_t first_step) {
+  for (auto [entry, end] = letters_.equal_range(join); entry != end;) {
+    entry = entry->second.step >= first_step ? erase(entry) : std::next(entry);
+  }
+}
+
+JoinMail::Letters::iterator JoinMail::erase(Letters::iterator letter) {
+  bytes_ -= weight(letter->second.data.size());
+  return letters_.erase(letter);
 }
 
 bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
   const Rank to = target();
-  const Envelope envelope{join_, kNoGroup, Envelope::route(rank_, 0, MessageKind::control)};
+  const Envelope envelope = Envelope::control(join_, kNoGroup, rank_, Subject::join_step);
   while (sent_ < outgoing.size()) {
     const Bytes data = outgoing.subspan(sent_, std::min(kFragment, outgoing.size() - sent_));
     std::array<std::byte, sizeof(FragmentHeader) + kFragment> fragment;
@@ -61,13 +77,15 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
   }
   if (sends_.status != Status::ok && sends_.pending == 0) {
     sent_ = 0;
+    was_refused_ = sends_.status == Status::unreachable;
     fail(std::exchange(sends_.status, Status::ok));
   }
   // Not done until it has left, because the caller may stop making progress once it has its answer.
   sending_ = sent_ < outgoing.size() || sends_.pending > 0;
 
-  received_ += mail_->collect(join_, step_, link(source()), incoming);
-  if (sending_ || received_ < incoming.size()) return false;
+  received_ = mail_->collect(join_, step_, link(source()), incoming, received_);
+  receiving_ = received_ < incoming.size();
+  if (sending_ || receiving_) return false;
   sent_ = received_ = 0;
   ++step_;
   distance_ *= 2;
@@ -75,7 +93,7 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
 }
 
 void Exchange::fail(Status status) const {
-  throw Error(status, "cannot send to rank {}: {}", target(), describe(status));
+  throw Error(status, "cannot send to rank {} ({})", target(), describe(status));
 }
 
 }  // namespace sharp

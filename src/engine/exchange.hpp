@@ -20,13 +20,27 @@ class JoinMail {
     std::vector<std::byte> data;
   };
 
-  void deliver(Message& message);
+  // Returns false if the letter had to be dropped, for there are too many.
+  bool deliver(const Message& message);
 
-  // Copies into `into` what `from` has sent for this step. Returns how many bytes that was.
-  std::size_t collect(std::uint64_t join, std::uint32_t step, const Link& from, MutableBytes into);
+  // Copies into `into` what `from` has sent for this step, from offset `at` on. Returns where that
+  // ends.
+  std::size_t collect(std::uint64_t join, std::uint32_t step, const Link& from, MutableBytes into,
+                      std::size_t at);
+  // Drops those from some step on.
+  void discard(std::uint64_t join, std::uint32_t first_step = 0);
 
  private:
-  std::unordered_multimap<std::uint64_t, Letter> letters_;
+  // Room for every join that a few members may have under way.
+  static constexpr std::size_t kMostBytes = 64 * MiB;
+
+  using Letters = std::unordered_multimap<std::uint64_t, Letter>;
+
+  static std::size_t weight(std::size_t data) { return 2 * sizeof(Letter) + data; }
+  Letters::iterator erase(Letters::iterator letter);
+
+  Letters letters_;
+  std::size_t bytes_ = 0;
 };
 
 // The talk of one join, on the set-up lane. It goes in laps of ceil(log2 p) steps: at distance
@@ -60,7 +74,13 @@ class Exchange : Pinned {
   // The members of the current step.
   Rank source() const { return before(backwards_ ? distance_ : size() - distance_); }
   Rank target() const { return before(backwards_ ? size() - distance_ : distance_); }
+  bool is_sending() const { return sending_; }
+  bool is_receiving() const { return receiving_; }
   Rank awaited() const { return sending_ ? target() : source(); }
+  // Whether the failure last thrown was the transport's word that the target is not there.
+  bool was_refused() const { return was_refused_; }
+  // Before it goes, unless its last step is done.
+  void cancel_sends(Lane& lane) { lane.cancel(sends_); }
   std::uint32_t steps_done() const { return step_; }
 
  private:
@@ -76,6 +96,8 @@ class Exchange : Pinned {
   std::size_t received_ = 0;
   bool backwards_ = false;
   bool sending_ = false;
+  bool receiving_ = false;
+  bool was_refused_ = false;
   Completion sends_;
 };
 

@@ -58,11 +58,20 @@ bool Executor::drain() {
   return busy_ == 0;
 }
 
-std::optional<Rank> Executor::awaited() const {
+std::optional<Rank> Executor::first_awaited() const {
   for (StreamIndex stream = 0; stream < kStreams; ++stream) {
-    if (const auto rank = is_busy(stream) ? streams_[stream].awaited() : std::nullopt) return rank;
+    if (!is_busy(stream)) continue;
+    if (const std::optional<Rank> rank = streams_[stream].first_awaited()) return rank;
   }
   return std::nullopt;
+}
+
+std::vector<Rank> Executor::awaited() const {
+  std::vector<Rank> ranks;
+  for (StreamIndex stream = 0; stream < kStreams; ++stream) {
+    if (is_busy(stream)) streams_[stream].find_awaited(ranks);
+  }
+  return ranks;
 }
 
 void Executor::detach_borrowed() {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "engine/request.hpp"
 #include "engine/stream.hpp"
@@ -28,7 +29,8 @@ class Executor : Pinned {
   // As in Stream.
   void cancel();
   bool drain();
-  std::optional<Rank> awaited() const;
+  std::optional<Rank> first_awaited() const;
+  std::vector<Rank> awaited() const;
   void detach_borrowed();
 
  private:

@@ -7,10 +7,9 @@ namespace sharp {
 
 void Group::open(Membership membership, Span record) {
   record_ = std::move(record);
-  channel_.open(membership.identity, membership.plans->rank(), membership.routes);
-  identity_ = membership.identity;
+  channel_.open(membership.identity, membership.routes, membership.short_below);
   lanes_ = membership.lanes;
-  neighbours_ = std::move(membership.neighbours);
+  join_rounds_ = membership.rounds;
   plans_ = std::move(membership.plans);
   if (failure_) tell_neighbours();
 }
@@ -38,7 +37,7 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   operation.record = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
     record.text = algorithm;
     record.as.collective = {
-        .group = identity_,
+        .group = channel_.identity(),
         .sequence = submitted_,
         .count = request.count,
         .bytes = request.bytes(),
@@ -56,39 +55,45 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
 bool Group::advance() {
   const std::uint32_t activity = channel_.activity();
   const std::uint64_t sequence = sequence_;
-  while (head_ != nullptr) {
-    const bool doomed = failure_ && sequence_ >= failure_->first_failed;
-    if (!(doomed ? fail_head() : run_head())) break;
+  while (head_ != nullptr && (is_doomed() ? fail_head() : run_head())) {
   }
   return channel_.activity() != activity || sequence_ != sequence;
 }
 
-// Both return whether there is more to do at once.
+// Both return whether the head has ended.
 bool Group::run_head() {
+  if (trouble_) [[unlikely]] {
+    return false;
+  }
   try {
     if (executor_ == nullptr) {
       const Request& request = head_->request;
       const PlanBook::Entry& entry = plans_->find(request);
       executor_ = &services_->executors.take();
-      services_->history.add(id_, sequence_, request);
-      channel_.begin(request.digest(identity_), sequence_, request.collective,
-                     entry.algorithm->name);
+      services_->history.add(id(), sequence_, request);
+      channel_.begin(request, sequence_, entry.algorithm->name);
       executor_->begin(channel_, services_->scratch, request, entry.plan, plans_->transfer_size());
     }
     if (executor_->run()) {
       finish_head(nullptr);
-    } else if (const std::optional<Rank> dissenter = channel_.dissenter()) [[unlikely]] {
-      fail_here(Status::mismatch,
-                fmt::format("rank {} called it with other arguments", *dissenter));
-    } else {
-      return false;
+      return true;
+    }
+    if (const std::optional<Channel::Dissent>& dissent = channel_.dissent()) [[unlikely]] {
+      hear_of_dissent(*dissent);
     }
   } catch (const Error& error) {
-    fail_here(error.status(), error.what());
+    trouble_ = {error, services_->attention + Vigil::kHearing};
   } catch (const std::bad_alloc&) {
-    fail_here(Status::no_memory, describe(Status::no_memory));
+    trouble_ = {services_->out_of_memory, services_->attention};
   }
-  return true;
+  return false;
+}
+
+[[gnu::cold]] void Group::hear_of_dissent(const Channel::Dissent& dissent) {
+  trouble_ = {Error(Status::mismatch, "rank {} called it with other arguments: {}", dissent.rank,
+                    dissent.difference),
+              services_->attention + Vigil::kHearing};
+  inquest().ask(dissent.rank);
 }
 
 [[gnu::cold]] bool Group::fail_head() {
@@ -97,33 +102,59 @@ bool Group::run_head() {
     if (!std::exchange(canceled_, true)) executor_->cancel();
     if (!executor_->drain()) return false;
   }
+  // One who cancels is not surprised into exiting, and expects the completion at once.
+  if (failure_->error.status() != Status::canceled && services_->notices.is_flushing())
+    return false;
   finish_head(&failure_->error);
   return true;
 }
 
 void Group::finish_head(const Error* failure) {
+  if (failure != nullptr || head_->reports_success) {
+    services_->listener->on_finished(head_->context, failure);
+  }
   Operation& operation = *std::exchange(head_, head_->next);
   operation.record.end(failure != nullptr ? failure->status() : Status::ok);
-  if (failure != nullptr || operation.reports_success) {
-    services_->listener->on_finished(operation.context, failure);
-  }
   services_->operations.give_back(operation);
   --services_->in_flight;
   if (executor_ != nullptr) services_->executors.give_back(*std::exchange(executor_, nullptr));
+  inquest_.reset();
   ++sequence_;
 }
 
-void Group::tick(Time now) {
-  if (executor_ == nullptr || canceled_) return;
-  const std::optional<Rank> awaited = executor_->awaited();
-  if (head_->record) head_->record->as.collective.awaited = awaited.value_or(SHARP_TRACE_NO_RANK);
+Inquest& Group::inquest() {
+  if (!inquest_) {
+    inquest_ = std::make_unique<Inquest>(*services_, channel_, sequence_, head_->request);
+  }
+  return *inquest_;
+}
 
-  const std::uint64_t activity = sequence_ << 32 | channel_.activity();
+void Group::tick(Time now) {
+  if (trouble_ && !is_doomed()) {
+    if (services_->attention >= trouble_->deadline) fail_here(trouble_->error);
+    return;
+  }
+  if (executor_ == nullptr) return;
+  const std::optional<Rank> first = executor_->first_awaited();
+  if (head_->record && !is_doomed()) {
+    head_->record->as.collective.awaited = first.value_or(SHARP_TRACE_NO_RANK);
+  }
+
+  // One that has failed is still watched, since its buffers may be in a transfer with a lost
+  // member.
+  if (watch_.observe(sequence_ << 32 | channel_.activity(), now, services_->attention)) {
+    if (const auto verdict = inquest().pursue(*executor_)) fail_here(*verdict);
+  } else {
+    inquest_.reset();
+  }
+  if (is_doomed()) return;
+
   const auto timeout = watch_.check(
-      *services_->platform, now, services_->settings->timeout, activity,
+      *services_->platform, now, services_->settings->timeout,
       [&] {
-        return fmt::format("{} is still waiting for {}", describe_head(),
-                           awaited ? fmt::format("rank {}", *awaited) : "its sends to be taken");
+        std::string awaited = inquest_ ? inquest_->describe() : "";
+        if (awaited.empty()) awaited = first ? fmt::format("rank {}", *first) : "its sends";
+        return fmt::format("{} is still waiting for {}", describe_head(), awaited);
       },
       [&] { return describe_past(); });
   if (timeout) {
@@ -133,19 +164,57 @@ void Group::tick(Time now) {
 }
 
 void Group::deliver(Message& message) {
-  const Envelope envelope = Envelope::of(message);
-  if (envelope.kind() != MessageKind::control) {
+  if (Envelope::of(message).kind() != MessageKind::control) {
     channel_.deliver(message);
     return;
   }
-  const bool is_notice =
-      message.size == sizeof(FailureNotice) && (!is_open() || envelope.signature == identity_);
-  const auto notice = is_notice ? load<FailureNotice>(message.payload().data()) : FailureNotice{};
+  deliver_control(message);
   message.release();
-  if (notice.status < 0) {
-    fail_from(notice.first_failed,
-              Error(static_cast<Status>(notice.status), "{}", notice.reason.text()));
+}
+
+// Until the group is open, its members and its identity are not known.
+void Group::deliver_control(const Message& message) {
+  const Envelope envelope = Envelope::of(message);
+  if (is_open() &&
+      (envelope.signature != channel_.identity() || !channel_.is_from_member(message))) {
+    disown(services_->notices, message);
+  } else if (const auto notice = read_control<FailureNotice>(message)) {
+    fail_from(notice->first_failed, notice->why.error());
+  } else if (const auto question = read_control<Question>(message)) {
+    answer({message.from, envelope.signature, question->reply_to, rank()}, question->sequence);
+  } else if (const auto reply = read_control<Answer>(message); reply && inquest_) {
+    if (const auto mismatch = inquest_->hear(envelope.source(), *reply)) fail_here(*mismatch);
   }
+}
+
+void Group::disown(Notices& notices, const Message& message) {
+  if (const auto question = read_control<Question>(message)) {
+    notices.send({message.from, Envelope::of(message).signature, question->reply_to,
+                  question->asked % kMaxMembers},
+                 Answer{.sequence = question->sequence, .standing = Standing::left});
+  }
+}
+
+void Group::answer(const Notices::Address& asker, std::uint64_t sequence) {
+  if (failure_ && failure_->first_failed <= sequence) {
+    services_->notices.send(asker,
+                            FailureNotice{failure_->first_failed, WireError(failure_->error)});
+    return;
+  }
+  Answer reply{.sequence = sequence};
+  if (sequence < sequence_) {
+    reply.standing = Standing::finished;
+    if (const Arguments* call = services_->history.find(id(), sequence)) reply.set_arguments(*call);
+  } else if (sequence < submitted_) {
+    const Operation* operation = head_;
+    for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;
+    reply.standing = Standing::present;
+    reply.set_arguments(operation->request);
+    const Culprit culprit = inquest_ ? inquest_->culprit() : Culprit{};
+    reply.culprit = culprit.rank;
+    reply.culprit_standing = culprit.standing;
+  }
+  services_->notices.send(asker, reply);
 }
 
 void Group::detach_borrowed() {
@@ -153,12 +222,22 @@ void Group::detach_borrowed() {
   if (executor_ != nullptr) executor_->detach_borrowed();
 }
 
-void Group::abandon(const Error& reason) {
-  fail_from(sequence_, reason);
+bool Group::cancel(const void* context) {
+  std::uint64_t sequence = sequence_;
+  for (const Operation* operation = head_; operation != nullptr; operation = operation->next) {
+    if (operation->context == context) {
+      fail_from(sequence, Error(Status::canceled, "rank {} canceled collective {} ({})", rank(),
+                                sequence, operation->request.describe()));
+      return true;
+    }
+    ++sequence;
+  }
+  return false;
 }
 
-[[gnu::cold]] void Group::fail_here(Status status, std::string_view what) {
-  const Error error(status, "{} failed: {}", describe_head(), what);
+[[gnu::cold]] void Group::fail_here(const Error& cause) {
+  if (is_doomed()) return;
+  const Error error(cause.status(), "{} failed: {}", describe_head(), cause.what());
   services_->platform->warn(error.what() + describe_past());
   fail_from(sequence_, error);
 }
@@ -166,28 +245,26 @@ void Group::abandon(const Error& reason) {
 void Group::fail_from(std::uint64_t sequence, const Error& error) {
   if (failure_ && failure_->first_failed <= sequence) return;
   failure_ = std::make_unique<Failure>(Failure{sequence, error});
-  tell_neighbours();
+  if (is_open()) tell_neighbours();
 }
 
-// Each member passes the news on once, so it reaches all in a logarithmic number of hops.
+// Each member passes the news on once, so it reaches all in a logarithmic number of hops. These
+// are the members to which the join has made connections. One that it misses will ask.
 void Group::tell_neighbours() {
-  const FailureNotice notice{failure_->first_failed,
-                             static_cast<std::int64_t>(failure_->error.status()),
-                             Reason(failure_->error.what())};
-  for (const Channel::Route& neighbour : neighbours_) {
-    const Envelope envelope{identity_, neighbour.group,
-                            Envelope::route(plans_->rank(), 0, MessageKind::control)};
-    services_->notices.send(*neighbour.link, envelope, notice);
+  const FailureNotice notice{failure_->first_failed, WireError(failure_->error)};
+  const Rank size = plans_->shape().size();
+  for (Rank distance = 1; distance < size; distance *= 2) {
+    services_->notices.send(channel_.control_address((rank() + size - distance) % size), notice);
   }
 }
 
 std::string Group::describe_head() const {
   return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->request.describe(),
-                     plans_->rank(), plans_->shape().size());
+                     rank(), plans_->shape().size());
 }
 
 std::string Group::describe_past() const {
-  return services_->history.describe(id_, sequence_, channel_.tracer());
+  return services_->history.describe(id(), sequence_, channel_.tracer());
 }
 
 }  // namespace sharp

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/channel.hpp"
+#include "engine/inquest.hpp"
 #include "engine/services.hpp"
 #include "engine/stall_watch.hpp"
 
@@ -23,31 +24,35 @@ struct Membership {
   std::uint64_t identity = 0;  // The same on all members, and different for each join.
   LaneChoice lanes;
   std::shared_ptr<const PlanBook> plans;
-  std::vector<Channel::Route> routes;      // By rank.
-  std::vector<Channel::Route> neighbours;  // On the set-up lane: enough to flood the group.
+  std::vector<Channel::Route> routes;  // By rank.
+  std::size_t short_below = 0;         // As in Channel::open.
+  std::uint32_t rounds = 0;            // How many the join took.
 };
 
 // Runs a group's collectives one after the other, in the order of the calls. Once one has failed
 // so do all later ones, on every member: their messages can no longer be matched up.
 class Group : Pinned {
  public:
-  Group(Services& services, GroupId id)
-      : services_(&services), channel_(services.board, id), id_(id) {}
+  Group(Services& services, GroupId id, Rank size, Rank rank)
+      : services_(&services), channel_(services.board, id, size, rank) {}
   ~Group() {
     if (executor_ != nullptr && !canceled_) executor_->cancel();
   }
 
-  GroupId id() const { return id_; }
+  GroupId id() const { return channel_.id(); }
+  Rank rank() const { return channel_.rank(); }
 
   // `record` is the group's.
   void open(Membership membership, Span record);
   bool is_open() const { return plans_ != nullptr; }
-  // These two need it open.
+  // These three need it open.
   const PlanBook& plans() const { return *plans_; }
   LaneChoice lanes() const { return lanes_; }
+  std::uint32_t join_rounds() const { return join_rounds_; }
 
   void submit(const Request& request, void* context, bool reports_success);
   bool has_work() const { return head_ != nullptr; }
+  bool has_failed() const { return failure_ != nullptr; }
 
   // Returns whether anything moved.
   bool advance();
@@ -58,7 +63,12 @@ class Group : Pinned {
   void detach_borrowed();
 
   // Fails what is unfinished, here and on the other members.
-  void abandon(const Error& reason);
+  void abandon(const Error& reason) { fail_from(sequence_, reason); }
+  // The same from the collective that has this context on. Returns whether there is one.
+  bool cancel(const void* context);
+
+  // Answers a member whose group is not one of this endpoint's.
+  static void disown(Notices& notices, const Message& message);
 
  private:
   struct Failure {
@@ -66,12 +76,25 @@ class Group : Pinned {
     Error error;
   };
 
+  // The head has met an error, and rests while the other members may know more of the cause.
+  struct Trouble {
+    Error error;
+    Time deadline;
+  };
+
+  bool is_doomed() const { return failure_ && sequence_ >= failure_->first_failed; }
   bool run_head();
   bool fail_head();
   void finish_head(const Error* failure);
-  void fail_here(Status status, std::string_view what);
+  void hear_of_dissent(const Channel::Dissent& dissent);
+  Inquest& inquest();
+
+  void deliver_control(const Message& message);
+  void answer(const Notices::Address& asker, std::uint64_t sequence);
+  void fail_here(const Error& cause);
   void fail_from(std::uint64_t sequence, const Error& error);
   void tell_neighbours();
+
   void begin_record(Operation& operation);
   std::string describe_head() const;
   std::string describe_past() const;
@@ -82,16 +105,16 @@ class Group : Pinned {
   Executor* executor_ = nullptr;  // Leased while the head runs.
   std::uint64_t sequence_ = 0;    // The head's.
   std::uint64_t submitted_ = 0;
-  std::uint64_t identity_ = 0;
   std::unique_ptr<Failure> failure_;
+  std::optional<Trouble> trouble_;
   std::shared_ptr<const PlanBook> plans_;
   Channel channel_;
 
-  GroupId id_;
   LaneChoice lanes_;
   bool canceled_ = false;  // The executor has been.
-  std::vector<Channel::Route> neighbours_;
+  std::uint32_t join_rounds_ = 0;
   StallWatch watch_;
+  std::unique_ptr<Inquest> inquest_;  // Into the head.
   Span record_;
 };
 

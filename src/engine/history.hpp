@@ -21,6 +21,14 @@ class History {
     entries_[added_++ % kEntries] = {sequence, arguments, group};
   }
 
+  // Null if it has been forgotten.
+  const Arguments* find(GroupId group, std::uint64_t sequence) const {
+    for (const Entry& entry : entries_) {
+      if (entry.group == group && entry.sequence == sequence) return &entry.arguments;
+    }
+    return nullptr;
+  }
+
   // The calls of the group before `sequence`, and the endpoint's counters.
   std::string describe(GroupId group, std::uint64_t sequence, const Tracer& tracer) const {
     std::string text;

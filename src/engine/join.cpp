@@ -7,46 +7,70 @@
 namespace sharp {
 namespace {
 
-std::vector<Link*> setup_links(Lane& lane, std::span<const MemberAddress> members) {
-  std::vector<Link*> links;
-  links.reserve(members.size());
+std::vector<PeerId> enrol(Switchboard& board, std::span<const MemberAddress> members) {
+  std::vector<PeerId> peers;
+  peers.reserve(members.size());
   for (const MemberAddress& member : members) {
-    links.push_back(&lane.link({member.name, member.fabric_address, 0}));
+    Link& link = board.lanes->setup().link({member.name, member.fabric_address, 0});
+    peers.push_back(board.directory.add(member, link));
   }
+  return peers;
+}
+
+std::vector<Link*> setup_links(Directory& directory, std::span<const PeerId> peers) {
+  std::vector<Link*> links;
+  links.reserve(peers.size());
+  for (const PeerId peer : peers) links.push_back(directory[peer].setup);
   return links;
 }
 
 }  // namespace
 
-std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key) {
+Roster make_roster(std::span<const MemberAddress> members, Rank rank, Bytes key) {
   Digest digest;
   digest.add(key);
-  for (const MemberAddress& member : members) digest.add(member.name);
-  return digest.value();
+  Roster roster{.key = key.empty() ? 0 : digest.value() | 1,
+                .size = static_cast<Rank>(members.size()),
+                .rank = rank};
+  for (const MemberAddress& member : members) {
+    digest.add(member.name);
+    roster.members += Digest().add(member.name).value();
+  }
+  roster.identity = digest.value();
+  return roster;
 }
 
-Join::Join(Services& services, JoinMail& mail, std::uint64_t identity,
-           std::span<const MemberAddress> members, Rank rank, GroupId group)
+Join::Join(Services& services, JoinMail& mail, const Roster& roster,
+           std::span<const MemberAddress> members, GroupId group)
     : services_(&services),
-      identity_(identity),
-      members_(members.begin(), members.end()),
-      rank_(rank),
+      roster_(roster),
+      members_(enrol(services.board, members)),
+      rank_(roster.rank),
       group_(group),
-      exchange_(mail, identity, setup_links(services.board.lanes->setup(), members), rank),
+      exchange_(mail, roster.identity, setup_links(services.board.directory, members_), rank_),
       cards_(members.size(), make_card(services, group)) {
   Tracer& tracer = *services.board.tracer;
   record_ = tracer.begin(SHARP_TRACE_JOIN, tracer.now(), [&](Record& record) {
-    record.as.group = {0, identity, rank, exchange_.size(), SHARP_TRACE_NO_RANK, 0, 0};
+    record.as.group = {0, roster.identity, rank_, roster.size, SHARP_TRACE_NO_RANK, 0, 0};
   });
 }
 
+bool Join::has_member(const Link& setup) const {
+  return std::ranges::any_of(
+      members_, [&](PeerId peer) { return services_->board.directory[peer].setup == &setup; });
+}
+
 bool Join::advance() {
-  if (suspended_) return false;
+  if (suspended_ || exchange_.was_refused()) return false;
   try {
     return run_stages();
   } catch (const Error& error) {
-    failure_ = own_veto_ = error;
-    suspended_ = true;
+    if (exchange_.was_refused()) {
+      vigil_for(exchange_.target()).condemn(error, {});
+    } else {
+      failure_ = own_veto_ = error;
+      suspended_ = true;
+    }
     return false;
   }
 }
@@ -85,6 +109,14 @@ bool Join::gather_cards() {
                         std::as_writable_bytes(cards.subspan(known, count)))) {
       return false;
     }
+    for (Rank ahead = known; ahead < known + count; ++ahead) {
+      if (cards[ahead].wire_version != Card::kWireVersion) continue;
+      Directory::Entry& entry = member((rank_ + ahead) % exchange_.size());
+      if (entry.lifeline != cards[ahead].lifeline) entry.gone_since.reset();
+      entry.lifeline = cards[ahead].lifeline;
+      entry.may_be_replaced = false;
+      services_->lifelines->meet(entry.lifeline);
+    }
   }
   std::ranges::rotate(cards_, cards_.end() - rank_);
 
@@ -99,7 +131,7 @@ bool Join::survey_clocks() {
   if (!clocks_.advance(exchange_, *services_->platform)) return false;
   for (const auto& [rank, delay] : clocks_.least_delays()) {
     if (cards_[rank].clock != cards_[rank_].clock) {
-      services_->topology.note_clock(members_[rank].name, delay);
+      services_->topology.note_clock(member(rank).address.name, delay);
     }
   }
   return true;
@@ -142,15 +174,9 @@ void Join::take_up_links() {
   for (Rank rank = 0; rank < exchange_.size(); ++rank) {
     Lane& lane = lane_to(rank);
     try {
-      Channel::Route route{&lane.link(contact(rank)), cards_[rank].group};
-      const Settings& settings = *services_->settings;
-      if (lane.kind() == LaneKind::verbs &&
-          std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
-        route.short_link = &exchange_.link(rank);
-        route.short_below = settings.verbs_threshold;
-      }
+      const Channel::Route route{&lane.link(contact(rank)), cards_[rank].group, members_[rank]};
       if (lane.kind() == LaneKind::shm || lane.kind() == LaneKind::ucx) {
-        services_->topology.note_connection(lane.kind(), members_[rank].name);
+        services_->topology.note_connection(lane.kind(), member(rank).address.name);
       }
       membership_.routes.push_back(route);
     } catch (const Error& error) {
@@ -189,7 +215,9 @@ bool Join::vote() {
 void Join::act_on_vote() {
   const Vote result = std::exchange(vote_, {});
   if (result.veto != Status::ok) {
-    if (!failure_) failure_ = Error(result.veto, "{}", result.reason.text());
+    if (!failure_)
+      failure_ =
+          Error(as_failure(static_cast<std::int64_t>(result.veto)), "{}", result.reason.text());
     stage_ = Stage::ended;
   } else if (result.complainant != Vote::kNobody) {
     lane_failures_[index(result.failed_lane) % kLaneKinds] = result.reason.text();
@@ -214,16 +242,19 @@ void Join::conclude() {
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   membership_.plans = services_->plans.find(shape_, rank_, *services_->settings);
-  membership_.identity = Digest().add(identity_).add(cards_.front().group).value();
-  for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
-    const Rank neighbour = exchange_.before(distance);
-    membership_.neighbours.push_back({&exchange_.link(neighbour), cards_[neighbour].group});
+  membership_.identity = Digest().add(roster_.identity).add(cards_.front().group).value();
+  membership_.rounds = exchange_.steps_done();
+  const Settings& settings = *services_->settings;
+  const bool uses_verbs =
+      membership_.lanes.local == LaneKind::verbs || membership_.lanes.remote == LaneKind::verbs;
+  if (uses_verbs && std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
+    membership_.short_below = settings.verbs_threshold;
   }
 }
 
 void Join::open(Group& group) {
   const sharp_trace_group body{membership_.identity,
-                               identity_,
+                               roster_.identity,
                                rank_,
                                exchange_.size(),
                                SHARP_TRACE_NO_RANK,
@@ -243,19 +274,75 @@ Lane& Join::lane_to(Rank rank) const {
 }
 
 Contact Join::contact(Rank rank) const {
-  return {members_[rank].name, members_[rank].fabric_address,
+  return {member(rank).address.name, member(rank).address.fabric_address,
           cards_[rank].lane_addresses[index(lane_to(rank).kind())], &exchange_.link(rank)};
 }
 
-std::optional<Error> Join::check_clock(Time now, std::uint64_t activity) {
-  if (record_) record_->as.group.awaited = exchange_.awaited();
+bool Join::is_stalled(Time now, std::uint64_t activity) {
+  if (record_) record_->as.group.awaited = first_awaited();
+  const bool stalled = watch_.observe(activity, now, services_->attention);
+  if (!stalled && !exchange_.was_refused()) vigils_.clear();
+  return stalled;
+}
+
+// Nobody can be done with a join while a member is gathering cards, so that member also watches the
+// first that it heard from. Those who wait for that one later on may not know its lifeline.
+std::vector<Rank> Join::awaited() const {
+  std::vector<Rank> ranks{first_awaited()};
+  if (exchange_.is_sending() && exchange_.is_receiving()) ranks.push_back(exchange_.source());
+  if (stage_ == Stage::cards && exchange_.steps_done() > 0) {
+    ranks.push_back((rank_ + 1) % exchange_.size());
+  }
+  return ranks;
+}
+
+Vigil& Join::vigil_for(Rank rank) {
+  const auto found = std::ranges::find(vigils_, rank, &Vigil::rank);
+  return found != vigils_.end() ? *found : vigils_.emplace_back(*services_, rank, members_[rank]);
+}
+
+std::optional<JoinAbort> Join::inquire() {
+  if (services_->attention < next_inquiry_) return std::nullopt;
+  next_inquiry_ = services_->attention + Vigil::kBetweenRounds;
+
+  std::vector<Rank> ranks = awaited();
+  if (exchange_.was_refused()) ranks.push_back(exchange_.target());
+  for (const Rank rank : ranks) {
+    Vigil& vigil = vigil_for(rank);
+    if (!member(rank).may_be_replaced) vigil.consult_lifeline(Vigil::kNetworkGrace);
+    if (roster_.key != 0 && stage_ == Stage::cards && vigil.take_turn_to_ask()) {
+      services_->notices.send(address_of(rank), roster_);
+    }
+    if (const std::optional<Error> verdict = vigil.verdict()) {
+      return JoinAbort{member(rank).address.name,
+                       WireError(Error(verdict->status(), "the join on rank {} of {} failed: {}",
+                                       rank_, roster_.size, verdict->what()))};
+    }
+  }
+  return std::nullopt;
+}
+
+void Join::abort(const JoinAbort& news) {
+  exchange_.cancel_sends(services_->board.lanes->setup());
+  failure_ = news.why.error();
+  for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
+    services_->notices.send(address_of(exchange_.before(distance)), news);
+    services_->notices.send(address_of((rank_ + distance) % exchange_.size()), news);
+  }
+}
+
+Notices::Address Join::address_of(Rank rank) const {
+  return {&exchange_.link(rank), roster_.identity, kNoGroup, rank_};
+}
+
+std::optional<Error> Join::check_clock(Time now) {
   return watch_.check(
-      *services_->platform, now, services_->settings->timeout, activity,
+      *services_->platform, now, services_->settings->timeout,
       [&] {
         return fmt::format(
             "the join on rank {} of {} is still waiting for rank {}, which must list the same "
             "members in the same order",
-            rank_, exchange_.size(), exchange_.awaited());
+            rank_, exchange_.size(), first_awaited());
       },
       [] { return ""; });
 }

@@ -10,17 +10,12 @@
 #include "engine/exchange.hpp"
 #include "engine/group.hpp"
 #include "engine/stall_watch.hpp"
+#include "engine/vigil.hpp"
 
 namespace sharp {
 
-// A member, as the caller of a join knows it.
-struct MemberAddress {
-  std::uint64_t name;  // Digest of its fabric name: the same on every rank, unlike the address.
-  std::uint64_t fabric_address;
-};
-
-// Equal on the ranks that list the same members in the same order, under the same key.
-std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key);
+// Its identity is equal on the ranks that list the same members in the same order, under one key.
+Roster make_roster(std::span<const MemberAddress> members, Rank rank, Bytes key);
 
 // Makes a group, in O(log p) steps:
 //
@@ -31,11 +26,11 @@ std::uint64_t join_identity(std::span<const MemberAddress> members, Bytes key);
 // Every choice follows from the cards and votes, which all members see, so none falls back alone.
 class Join : Pinned {
  public:
-  Join(Services& services, JoinMail& mail, std::uint64_t identity,
-       std::span<const MemberAddress> members, Rank rank, GroupId group);
+  Join(Services& services, JoinMail& mail, const Roster& roster,
+       std::span<const MemberAddress> members, GroupId group);
 
-  GroupId group() const { return group_; }
-  Rank rank() const { return rank_; }
+  const Roster& roster() const { return roster_; }
+  bool has_member(const Link& setup) const;
 
   // Whether the join has ended. Then either it has a failure(), or it can open() its group.
   bool advance();
@@ -52,8 +47,14 @@ class Join : Pinned {
   // next join of the same members is matched with their next.
   void veto(const Error& reason) { own_veto_ = reason; }
 
-  // Returns an error if `activity` has stayed the same for too long.
-  std::optional<Error> check_clock(Time now, std::uint64_t activity);
+  // Whether `activity` has stayed the same for long enough to inquire().
+  bool is_stalled(Time now, std::uint64_t activity);
+  // Returns an error if it has for too long.
+  std::optional<Error> check_clock(Time now);
+  // Finds out what has become of the awaited members, and says if the join can never end.
+  std::optional<JoinAbort> inquire();
+  // Gives up at once, and passes the news on.
+  void abort(const JoinAbort& news);
   // Ends its record, if it has not ended.
   void record_failure(const Error& failure) { record_.fail(failure); }
   std::uint32_t steps_done() const { return exchange_.steps_done(); }
@@ -71,14 +72,19 @@ class Join : Pinned {
   bool vote();
   void act_on_vote();
   void conclude();
+  Rank first_awaited() const { return stage_ == Stage::offer ? offers_made_ : exchange_.awaited(); }
+  std::vector<Rank> awaited() const;
+  Vigil& vigil_for(Rank rank);
+  Notices::Address address_of(Rank rank) const;
 
   void complain_of(LaneKind lane, const Error& error);
   Lane& lane_to(Rank rank) const;
+  Directory::Entry& member(Rank rank) const { return services_->board.directory[members_[rank]]; }
   Contact contact(Rank rank) const;
 
   Services* services_;
-  std::uint64_t identity_;
-  std::vector<MemberAddress> members_;
+  Roster roster_;
+  std::vector<PeerId> members_;
   Rank rank_;
   GroupId group_;
   Exchange exchange_;
@@ -97,6 +103,8 @@ class Join : Pinned {
   Membership membership_;
   std::optional<Error> failure_;
   StallWatch watch_;
+  std::vector<Vigil> vigils_;
+  Time next_inquiry_;
   Span record_;
 };
 

@@ -23,10 +23,14 @@ struct Arguments {
 
   std::size_t bytes() const { return count * info(type).size; }
 
-  std::uint64_t digest(std::uint64_t group) const {
-    const auto kind = std::uint64_t{root} << 24 | static_cast<std::uint64_t>(collective) << 16 |
-                      static_cast<std::uint64_t>(type) << 8 | static_cast<std::uint64_t>(op);
-    return Digest().add(group ^ kind).add(count).value();
+  friend bool operator==(const Arguments&, const Arguments&) = default;
+
+  // The first of these in which the two differ.
+  const char* difference(const Arguments& other) const {
+    if (collective != other.collective) return "the collective";
+    if (type != other.type) return "the datatype";
+    if (op != other.op) return "the op";
+    return root != other.root ? "the root" : "the count";
   }
 
   std::string describe() const {

@@ -16,13 +16,13 @@
 namespace sharp {
 
 // Hears how joins and collectives end. `failure` is null for success. It must not call back into
-// the engine.
+// the engine. If it has no room for the news it throws std::bad_alloc, and is told again.
 class Listener : Pinned {
  public:
   virtual ~Listener() = default;
-  virtual void on_joined(void* context, const Error* failure) noexcept = 0;
+  virtual void on_joined(void* context, const Error* failure) = 0;
   // Nothing touches the collective's buffers from now on.
-  virtual void on_finished(void* context, const Error* failure) noexcept = 0;
+  virtual void on_finished(void* context, const Error* failure) = 0;
 };
 
 // A collective that has been accepted.
@@ -40,6 +40,7 @@ struct Services {
   Platform* platform;
   const Settings* settings;
   Listener* listener;
+  Lifelines* lifelines;
   std::uint64_t host;   // Equal for endpoints on one host.
   std::uint64_t clock;  // And for those that read one clock.
   Switchboard board;
@@ -51,6 +52,11 @@ struct Services {
   Pool<Executor> executors{1};
   Pool<ScratchBuffer> scratch{};
   std::size_t in_flight = 0;  // Operations.
+  // A clock that runs only while the endpoint is polled. What has not arrived by a time on this one
+  // is not merely unread.
+  Time attention{};
+  // Made beforehand, since making it takes memory.
+  Error out_of_memory{Status::no_memory, "out of memory"};
 };
 
 }  // namespace sharp

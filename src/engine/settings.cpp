@@ -48,6 +48,12 @@ bool parse_timeout(std::string_view value, Settings& into) {
   return timeout.has_value();
 }
 
+bool parse_cutoff(std::string_view value, Settings& into) {
+  into.cutoff = parse_duration(value);
+  return to_lower(value) == "none" ||
+         (into.cutoff >= std::chrono::seconds(4) && into.cutoff <= std::chrono::hours(24));
+}
+
 bool parse_bytes(std::string_view value, std::size_t max, std::size_t& into) {
   into = parse_size(value).value_or(SIZE_MAX);
   return into <= max;
@@ -150,6 +156,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"timeout",
      "Fails a join or collective that has waited this long without progress (default: none)",
      []() -> std::string { return "a time such as 500ms, 30s or 5m, or none"; }, parse_timeout},
+    {"cutoff", "How long a host may be unreachable before its members count as lost (default: 30s)",
+     []() -> std::string { return "a time from 4s to 24h, or none to open no TCP port for this"; },
+     parse_cutoff},
     {"algo",
      "Forces algorithms, by collective and size; the first match wins (default: by cost model)",
      algorithm_syntax, parse_algorithms},

@@ -36,6 +36,8 @@ struct Settings {
   std::vector<LaneKind> lanes{LaneKind::shm, LaneKind::verbs, LaneKind::peer};
   std::string host_id;
   std::optional<Duration> timeout;
+  // Long enough for a network to find another route.
+  std::optional<Duration> cutoff = std::chrono::seconds(30);
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
   std::vector<std::uint16_t> progress_cores;

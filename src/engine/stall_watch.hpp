@@ -15,19 +15,28 @@ namespace sharp {
 // clock off the fast path.
 class StallWatch {
  public:
+  // Shorter waits are everyday ones, and cost nothing.
+  static constexpr std::chrono::milliseconds kInquireAfter{500};
   // Waiting is no error, since a healthy rank may compute for hours. It does earn one warning.
   static constexpr std::chrono::seconds kWarnAfter{60};
 
-  // `activity` is any number that changes with progress, and `awaited` says who waits for what.
-  // The warning ends with what `background` gives. Returns the error once the timeout has passed.
-  template <class Describe, class Background>
-  std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
-                             std::uint64_t activity, Describe awaited, Background background) {
+  // `activity` is any number that changes with progress. Returns whether it has stayed the same
+  // for long enough to ask why.
+  bool observe(std::uint64_t activity, Time now, Time attention) {
     if (activity != activity_) {
       activity_ = activity;
       since_ = now;
+      watched_since_ = attention;
       warned_ = false;
     }
+    return attention - watched_since_ >= kInquireAfter;
+  }
+
+  // `awaited` says who waits for what. The warning ends with what `background` gives. Returns the
+  // error once the timeout has passed.
+  template <class Describe, class Background>
+  std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
+                             Describe awaited, Background background) {
     const std::chrono::duration<double> waited = now - since_;
     if (timeout && waited >= *timeout) {
       return Error(Status::timed_out, "after {:.3g} s (FI_SHARP_TIMEOUT), {}", waited.count(),
@@ -41,8 +50,9 @@ class StallWatch {
   }
 
  private:
-  std::optional<std::uint64_t> activity_;
+  std::uint64_t activity_ = UINT64_MAX;
   Time since_;
+  Time watched_since_;
   bool warned_ = false;
 };
 

@@ -6,13 +6,6 @@
 #include "reduce/float_environment.hpp"
 
 namespace sharp {
-namespace {
-
-[[noreturn, gnu::cold, gnu::noinline]] void throw_send_failure(Status status) {
-  throw Error(status, "a send failed: {}", describe(status));
-}
-
-}  // namespace
 
 void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count) {
   job_ = &job;
@@ -64,7 +57,7 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
 
 // What a step waits for may never come if an earlier transfer of the round has failed.
 [[gnu::noinline]] bool Stream::blocked() {
-  if (sends_.status != Status::ok) throw_send_failure(sends_.status);
+  if (sends_.status != Status::ok) job_->channel->throw_failure(sends_);
   for (Receive& receive : receives()) {
     if (receive.completion.status != Status::ok) {
       job_->channel->has_landed(receive.from, receive.size, receive.completion,
@@ -184,7 +177,7 @@ bool Stream::wait() {
     any_borrowed |= receive.borrowed;
   }
   if (sends_.status != Status::ok) [[unlikely]] {
-    throw_send_failure(sends_.status);
+    job_->channel->throw_failure(sends_);
   }
   if (sends_.pending > 0) return false;
   sends_.end_records(Status::ok);
@@ -281,10 +274,11 @@ bool Stream::drain() {
   receive_count_ = peers_served_ = 0;
   opening_ = false;
   sends_.status = Status::ok;
+  sends_.failed_link = nullptr;
   return true;
 }
 
-std::optional<Rank> Stream::awaited() const {
+std::optional<Rank> Stream::first_awaited() const {
   if (cursor_.done()) return std::nullopt;
   if (cursor_.step().action == Action::send) {
     return job_->plan->peers_of(cursor_.step())[peers_served_];
@@ -294,6 +288,18 @@ std::optional<Rank> Stream::awaited() const {
     if (receive.state != Receive::State::arrived) return receive.from;
   }
   return std::nullopt;
+}
+
+// An eager message is not looked for until the round's wait, and may be here long before that.
+void Stream::find_awaited(std::vector<Rank>& ranks) const {
+  if (const std::optional<Rank> first = first_awaited()) ranks.push_back(*first);
+  const bool is_waiting = !cursor_.done() && cursor_.step().action == Action::wait;
+  for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
+    if (receive.completion.pending > 0 || (is_waiting && receive.state == Receive::State::eager)) {
+      ranks.push_back(receive.from);
+    }
+  }
+  job_->channel->find_recipients(sends_, ranks);
 }
 
 void Stream::detach_borrowed() {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "base/pool.hpp"
 #include "engine/channel.hpp"
@@ -39,7 +40,9 @@ class Stream {
   bool drain();
 
   // A member that the chunk is waiting for, if it can tell.
-  std::optional<Rank> awaited() const;
+  std::optional<Rank> first_awaited() const;
+  // Adds all those without which it cannot go on.
+  void find_awaited(std::vector<Rank>& ranks) const;
   void detach_borrowed();
 
  private:

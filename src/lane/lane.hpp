@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/pinned.hpp"
@@ -25,11 +26,15 @@ namespace sharp {
 // Counts the transfers that a lane has accepted and not finished. It must outlive them.
 struct Completion {
   std::uint32_t pending = 0;
-  Status status = Status::ok;  // The first failure.
+  Status status = Status::ok;         // The first failure.
+  const Link* failed_link = nullptr;  // Where that was, if it was a send.
 
-  void finish(Status result) {
+  void finish(Status result, const Link* to = nullptr) {
     --pending;
-    if (status == Status::ok) status = result;
+    if (result != Status::ok && status == Status::ok) [[unlikely]] {
+      status = result;
+      failed_link = to;
+    }
   }
 };
 
@@ -50,7 +55,11 @@ struct Contact {
   Link* setup = nullptr;         // To it, on the set-up lane.
 };
 
-// Both directions between this endpoint and one other. It lives as long as its lane.
+// What is known to be gone at the other end of a link.
+enum class Loss : bool { endpoint, host };
+
+// Both directions between this endpoint and one other. It lives as long as its lane, or until
+// Lane::drop_departed.
 class Link : Pinned {
  public:
   explicit Link(LaneKind kind) : kind_(kind) {}
@@ -80,6 +89,11 @@ class Link : Pinned {
     return {Tier::zcopy, Kind::put, static_cast<std::uint32_t>(ticket.words[0])};
   }
 
+  // Breaks off the transfers that cannot be canceled, and would wait long for a peer that is lost.
+  virtual void sever(Loss /*loss*/) {}
+
+  std::uint32_t users = 0;  // Groups.
+
  private:
   LaneKind kind_;
 };
@@ -96,7 +110,7 @@ struct LaneCounters {
 class MessageSink : Pinned {
  public:
   virtual ~MessageSink() = default;
-  // Takes over the duty to release the message, even if it throws.
+  // Takes over the duty to release the message.
   virtual void deliver(Message& message) = 0;
 };
 
@@ -129,7 +143,8 @@ class Lane : Pinned {
   // What it runs on, if there is any choice.
   virtual std::string devices() const { return {}; }
 
-  // Hands over the messages that have arrived on any link. Returns whether there were any.
+  // Hands over the messages that have arrived on any link. Returns whether there were any. Throws
+  // if some may have been lost.
   virtual bool poll(MessageSink& sink) = 0;
 
   // Whether some sender is stuck until messages that it has lent here are released or detached.
@@ -138,6 +153,13 @@ class Lane : Pinned {
   // Ends what can be ended of the transfers that count in `completion`. Any that may still touch
   // the caller's buffers stay pending until they cannot.
   virtual void cancel(Completion& /*completion*/) {}
+  // Adds the links on which sends that count in `completion` are pending.
+  virtual void find_recipients(const Completion& /*completion*/,
+                               std::vector<const Link*>& /*links*/) const {}
+
+  // May free the links that have no users, and whose other end has closed. Not while a join is
+  // under way.
+  virtual void drop_departed() {}
 
  private:
   LaneKind kind_;

@@ -44,7 +44,8 @@ fi_addr_t Endpoint::address_of(std::string_view name) {
 Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi) {
   Group group;
   for (const std::string_view name : names) group.members.push_back(address_of(name));
-  const auto set = client_.make_set(group.members, std::to_string(key));
+  // A key must stand for one list of members, and `key` is unique only on the first of them.
+  const auto set = client_.make_set(group.members, std::to_string(key).append(names.front()));
   tools::Completion joined;
   group.handle = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
     return fi_join_collective(client_.ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out,

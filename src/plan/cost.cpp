@@ -7,8 +7,6 @@ namespace sharp {
 namespace {
 
 constexpr std::uint64_t kPicosecondsPerNanosecond = 1000;
-// For each byte of each operand of a reduction, some of which another core has just written.
-constexpr std::uint64_t kOperandBytePs = 40;
 
 struct Cost {
   std::uint64_t work = 0;     // Adds up over chunks.

@@ -8,6 +8,9 @@
 
 namespace sharp {
 
+// For each byte of each operand of a reduction, some of which another core has just written.
+inline constexpr std::uint64_t kOperandBytePs = 40;
+
 // Estimates, in picoseconds, how long a collective of `bytes` takes, from rank 0's plan: every
 // algorithm gives that rank as much work as any other. `senders` ranks of its host use the network
 // at the same time.

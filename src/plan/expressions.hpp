@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
+
+#include "base/digest.hpp"
 
 namespace sharp {
 
@@ -48,19 +49,35 @@ class Expressions {
   struct Node {
     Id left;
     Id right;
+
+    friend bool operator==(Node, Node) = default;
   };
 
+  // Large groups make millions, for which an open table is several times faster than a map.
   Id intern(Node node) {
-    const auto next = static_cast<Id>(inputs_ + nodes_.size());
-    const auto [entry, is_new] =
-        ids_.try_emplace(std::uint64_t{node.left} << 32 | node.right, next);
-    if (is_new) nodes_.push_back(node);
-    return entry->second;
+    if (2 * nodes_.size() >= table_.size()) {
+      table_.assign(4 * table_.size(), kUndefined);
+      for (Id i = 0; i < nodes_.size(); ++i) place_of(nodes_[i]) = inputs_ + i;
+    }
+    Id& id = place_of(node);
+    if (id == kUndefined) {
+      id = inputs_ + static_cast<Id>(nodes_.size());
+      nodes_.push_back(node);
+    }
+    return id;
+  }
+
+  Id& place_of(Node node) {
+    for (std::uint64_t at = Digest().add(std::uint64_t{node.left} << 32 | node.right).value();;
+         ++at) {
+      Id& id = table_[at & (table_.size() - 1)];
+      if (id == kUndefined || nodes_[id - inputs_] == node) return id;
+    }
   }
 
   Id inputs_;
   std::vector<Node> nodes_;
-  std::unordered_map<std::uint64_t, Id> ids_;
+  std::vector<Id> table_ = std::vector<Id>(16, kUndefined);  // Its size is a power of two.
 };
 
 }  // namespace sharp

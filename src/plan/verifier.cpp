@@ -14,11 +14,14 @@ namespace {
 using Values = std::vector<Expressions::Id>;
 
 template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void reject(Rank rank, fmt::format_string<Args...> flaw,
+                                                   Args&&... args) {
+  throw Error(Status::invalid, "rank {} {}", rank, fmt::format(flaw, std::forward<Args>(args)...));
+}
+
+template <class... Args>
 void require(bool holds, Rank rank, fmt::format_string<Args...> flaw, Args&&... args) {
-  if (!holds) {
-    throw Error(Status::invalid, "rank {} {}", rank,
-                fmt::format(flaw, std::forward<Args>(args)...));
-  }
+  if (!holds) reject(rank, flaw, std::forward<Args>(args)...);
 }
 
 bool overlap(Blocks a, Blocks b) {
@@ -229,8 +232,9 @@ class Verifier {
     require(are_alike(blocks, step.moved(blocks)) && (source == target || !overlap(source, target)),
             rank, "reduces into the wrong blocks");
     const Values own = read(rank, source);
+    Values operands;
     for (std::uint32_t i = 0; i < blocks.count; ++i) {
-      Values operands;
+      operands.clear();
       for (const Receive& receive : state.borrowed) {
         require(are_alike(receive.blocks, blocks), rank,
                 "reduces different blocks with each other");
@@ -303,7 +307,7 @@ class Verifier {
 
     const Values inputs = expressions_.inputs(result(rank, block), size_ + 1);
     if (const auto twice = std::ranges::adjacent_find(inputs); twice != inputs.end()) {
-      require(false, rank, "counts rank {} twice in block {}", *twice % size_, block);
+      reject(rank, "counts rank {} twice in block {}", *twice % size_, block);
     }
     for (Rank member = 0; member < size_; ++member) {
       require(std::ranges::binary_search(inputs, input_of(member, rank)), rank,

@@ -47,24 +47,29 @@ TEST_CASE("allreduce is right for any rank count and size, on the lane that was 
 TEST_CASE("every algorithm is right in place and out of place, across hosts",
           "[allreduce][each lane]") {
   const std::string network = GENERATE(from_range(lanes_under_test(true)));
-  for (const char* algorithm : kAlgorithms) {
-    World world(9,
-                {.settings = {{"FI_SHARP_ALGO", algorithm}, {"FI_SHARP_LANES", "shm," + network}},
-                 .hosts = {0, 1, 0, 1, 0, 2, 2, 1, 0}});
-    for (std::size_t ranks = 4; ranks <= 9; ++ranks) {
-      const Team team = world.join(first_nodes(ranks));
-      CAPTURE(algorithm, ranks);
-      REQUIRE(algorithm_for(team[0], 16) == algorithm);
-      REQUIRE(world.reduces_correctly(team, 2, DataType::float64, ReduceOp::sum, true));
-      if (ranks == 6 || ranks == 9) {
-        const std::size_t count = network == "peer" ? 400003 : 20003;
-        REQUIRE(world.reduces_correctly(team, count, DataType::int64, ReduceOp::sum, ranks == 9));
-      }
-    }
-    for (const char* lane : {"shm", network.c_str()}) {
-      CHECK(world[0].traffic(lane).sends + world[0].traffic(lane).receives > 0);
+  // Each algorithm has two counts to itself, so that one set of endpoints serves for all.
+  const std::size_t long_count = network == "peer" ? 150003 : 20003;
+  std::string rules;
+  for (std::size_t i = 0; i < kAlgorithms.size(); ++i) {
+    for (const std::size_t count : {2 + i, long_count + i}) {
+      rules += std::to_string(8 * count) + ":" + kAlgorithms[i] + ",";
     }
   }
+  World world(9, {.settings = {{"FI_SHARP_ALGO", rules}, {"FI_SHARP_LANES", "shm," + network}},
+                  .hosts = {0, 1, 0, 1, 0, 2, 2, 1, 0}});
+  for (std::size_t ranks = 4; ranks <= 9; ++ranks) {
+    const Team team = world.join(first_nodes(ranks));
+    for (std::size_t i = 0; i < kAlgorithms.size(); ++i) {
+      CAPTURE(kAlgorithms[i], ranks);
+      REQUIRE(algorithm_for(team[0], 8 * (2 + i)) == kAlgorithms[i]);
+      REQUIRE(world.reduces_correctly(team, 2 + i, DataType::float64, ReduceOp::sum, true));
+      if (ranks == 6 || ranks == 9) {
+        REQUIRE(world.reduces_correctly(team, long_count + i, DataType::int64, ReduceOp::sum,
+                                        ranks == 9));
+      }
+    }
+  }
+  for (const char* lane : {"shm", network.c_str()}) CHECK(world[0].traffic(lane).sends > 0);
 }
 
 TEST_CASE("FI_SHARP_ALGO changes what goes on the wire, by size", "[allreduce]") {
@@ -177,7 +182,7 @@ class SparseVector {
   std::uint8_t* data_;
 };
 
-TEST_CASE("more than 2^32 elements are right on both sides of each boundary", "[allreduce]") {
+TEST_CASE("more than 2^32 elements are right on both sides of each boundary", "[huge]") {
   const std::string lane = GENERATE("shm", "peer");
   World world(2, {.settings = {{"FI_SHARP_LANES", lane}}});
   const Team team = world.join();

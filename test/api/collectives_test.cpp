@@ -112,6 +112,23 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
   CHECK(tried >= algorithms().size());
 }
 
+TEST_CASE("in a group of AV entries 1, 3 and 5, ranks count from 0 and roots are addresses",
+          "[collectives]") {
+  World world(6);
+  const Team team = world.join({1, 3, 5});
+  const std::array<std::uint32_t, 3> inputs{1, 3, 5};
+  std::array<std::uint32_t, 3> gathered{};
+  std::vector<Call> calls(3);
+  for (std::size_t rank = 0; rank < 3; ++rank) {
+    const Node& node = *team[rank].node;
+    REQUIRE(fi_gather(node.ep.get(), &inputs[rank], 1, nullptr,
+                      rank == 2 ? gathered.data() : nullptr, nullptr, team[rank].address,
+                      node.address_of[5], FI_UINT32, 0, &calls[rank]) == 0);
+  }
+  world.await_all(calls);
+  CHECK(gathered == inputs);
+}
+
 TEST_CASE("hundreds of mixed collectives may be in flight", "[collectives]") {
   World world(5, {.hosts = {0, 0, 1, 1, 1}});
   const Team team = world.join();

@@ -93,7 +93,7 @@ TEST_CASE("thousands of live groups are small, and all work at once", "[groups]"
   for (const Sum& sum : sums) REQUIRE(sum.is_right(world));
 }
 
-TEST_CASE("long collectives on thousands of groups do not use up the inner receives", "[groups]") {
+TEST_CASE("long collectives on thousands of groups do not use up the inner receives", "[huge]") {
   const std::string inner = GENERATE(as<std::string>(), "tcp;ofi_rxm", plain_tcp());
   [[maybe_unused]] const IgnoreLeaks of_net;
   World world(2, {.settings = {{"FI_SHARP_LANES", "peer"},

@@ -100,7 +100,8 @@ TEST_CASE("when one process can have no shared memory, all do without", "[proces
   CHECK(job.succeeds());
 }
 
-TEST_CASE("shared memory has no name, so killed ranks leave nothing behind", "[processes]") {
+TEST_CASE("shared memory has no name, so killed ranks leave nothing, and a rerun works",
+          "[processes]") {
   Job job;
   job.start(nothing, [](const Node&) { ::pause(); });
   job.await_sums();
@@ -112,6 +113,11 @@ TEST_CASE("shared memory has no name, so killed ranks leave nothing behind", "[p
     CHECK_THAT(mapping, contains("(deleted)") || contains(".cache"));
   }
   CHECK(segments == kRanks);
+
+  for (Child& child : job.children()) child.kill();
+  Job again;
+  again.start(nothing, used_only("shm"));
+  CHECK(again.succeeds());
 }
 
 TEST_CASE("under FI_THREAD_SAFE, threads drive different groups of one endpoint", "[processes]") {

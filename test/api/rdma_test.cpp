@@ -1,7 +1,6 @@
 // The verbs lane on real devices. [rdma] runs on any; [cable] needs those of test/guest.
 
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 
@@ -172,33 +171,15 @@ TEST_CASE("with a low memlock limit the message names it, and other lanes work",
         }).succeeds());
 }
 
-TEST_CASE("a peer that is killed fails the transfers to it", "[.][rdma]") {
-  const ScopedEnvironment environment(Variables{{"FI_SHARP_LANES", "verbs"}});
-  std::array<int, 2> sockets{};
-  REQUIRE(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()) == 0);
-  const auto meet = [&](Node& node, std::size_t rank) {
-    tools::Name name = node.name();
-    expect(::write(sockets[rank], name.data(), name.size()) > 0 &&
-               ::read(sockets[rank], name.data(), name.size()) > 0,
-           "no peer");
-    node.address_of = {node.insert(rank == 0 ? node.name() : name),
-                       node.insert(rank == 0 ? name : node.name())};
-    Membership member = node.join_all();
-    Call call;
-    expect(member.barrier(call) == 0 && node.await(call) == 0, "no barrier");
-    return member;
-  };
-  Child victim([&] {
-    Node node;
-    const Membership member = meet(node, 1);
-    ::pause();
-  });
-  Node node;
-  const Membership member = meet(node, 0);
-  victim.kill();
-  Call call;
-  REQUIRE(member.barrier(call) == 0);
-  CHECK(node.await(call) == FI_EHOSTUNREACH);
+TEST_CASE("when one rank has no RDMA, all take the peer lane, and it says why", "[.][rdma]") {
+  World world(3, {.settings = {{"FI_SHARP_VERBS_THRESHOLD", "0"}},
+                  .hosts = {0, 1, 2},
+                  .by_node = {{}, {{"FI_SHARP_VERBS_PORTS", "denied"}}, {}}});
+  REQUIRE(world.reduces_correctly(world.join(), 10000));
+  for (const std::size_t node : {0U, 1U, 2U}) CHECK(world[node].traffic("verbs").sends == 0);
+  CHECK_THAT(world[1].lane_state("verbs").why_off, contains("names no port"));
+  REQUIRE(world.reduces_correctly(world.join({0, 2}), 10000));
+  CHECK(world[0].traffic("verbs").sends > 0);
 }
 
 TEST_CASE("long transfers are striped over both devices", "[.][cable]") {

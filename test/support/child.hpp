@@ -8,12 +8,13 @@
 #include <cstdio>
 #include <exception>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace sharp::test {
 
 // Catch2's assertions cannot report from another process, so a child uses this.
-inline void expect(bool holds, const char* what) {
+inline void expect(bool holds, const std::string& what) {
   if (!holds) throw std::runtime_error(what);
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "engine/socket_lifelines.hpp"
 #include "support/deadline.hpp"
 
 namespace sharp::test {
@@ -41,6 +42,7 @@ class Cluster::Wire final : public Lane, Lender {
  public:
   Wire(Cluster& cluster, Rank rank)
       : Lane(LaneKind::peer, kWireCosts), cluster_(&cluster), rank_(rank) {}
+  ~Wire() override { cluster_->wires_[rank_] = nullptr; }
 
   Link& link(const Contact& peer) override { return link_to(static_cast<Rank>(peer.name)); }
 
@@ -67,6 +69,7 @@ class Cluster::Wire final : public Lane, Lender {
       Cluster& cluster = *wire_->cluster_;
       if (payload.size() > kWireCosts.eager_limit) return Status::exceeds_limit;
       if (cluster.random_() % 5 == 0) return Status::again;
+      if (cluster.wires_[to_] == nullptr) return Status::ok;
       Link& back = cluster.wires_[to_]->link_to(wire_->rank_);
       Message message{header,         {}, static_cast<std::uint32_t>(payload.size()), &back, wire_,
                       payload.data(), 0};
@@ -97,14 +100,17 @@ Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed, const Eq
     if (prepare) prepare(rank, settings, node.platform);
     auto wire = std::make_unique<Wire>(*this, rank);
     wires_.push_back(wire.get());
-    node.engine = std::make_unique<Engine>(node.platform, settings,
-                                           Lanes(node.platform, settings, node.stable, node.tracer,
-                                                 std::move(wire), equip ? equip(node) : nullptr),
-                                           static_cast<Listener&>(*this));
+    node.engine = std::make_unique<Engine>(
+        node.platform, settings,
+        Lanes(node.platform, settings, node.stable, node.tracer, std::move(wire),
+              equip ? equip(node) : nullptr),
+        std::make_unique<SocketLifelines>(node.platform, std::nullopt, std::nullopt),
+        static_cast<Listener&>(*this));
   }
 }
 
 Cluster::~Cluster() {
+  for (Node& node : nodes_) node.engine.reset();
   for (Node& node : nodes_) {
     for (Message& message : node.in_flight) message.release();
   }
@@ -172,7 +178,12 @@ void Cluster::progress(std::size_t rounds) {
 }
 
 void Cluster::await(const Outcome& outcome) {
-  poll_until([&] { progress(); }, [&] { return outcome.done; });
+  poll_until(
+      [&] {
+        progress();
+        for (Node& node : nodes_) node.platform.time += time_per_round;
+      },
+      [&] { return outcome.done; });
 }
 
 void Cluster::on_finished(void* context, const Error* failure) noexcept {

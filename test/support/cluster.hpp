@@ -68,6 +68,8 @@ class Cluster : Listener {
   void progress(std::size_t rounds = 1);
   void await(const Outcome& outcome);
 
+  Duration time_per_round = std::chrono::microseconds(10);  // While it awaits.
+
  private:
   class Wire;
 
@@ -78,8 +80,8 @@ class Cluster : Listener {
 
   std::mt19937_64 random_;
   std::deque<Sum> sums_;
+  std::vector<Wire*> wires_;  // Null once the engine has gone.
   std::deque<Node> nodes_;
-  std::vector<Wire*> wires_;
 };
 
 }  // namespace sharp::test

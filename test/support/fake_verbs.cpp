@@ -131,6 +131,7 @@ class FakeFabric::Library final : public verbs::Verbs {
   }
 
   int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) override {
+    if (f_.overruns_queues) return -1;
     for (auto& [number, pair] : f_.queue_pairs_) {
       if (!pair.requests.empty() && f_.random_() % 3 == 0) f_.run(pair);
     }

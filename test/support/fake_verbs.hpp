@@ -37,6 +37,7 @@ class FakeFabric {
   std::size_t failing_call = 0;  // The call with this number fails.
   bool refuses_registration = false;
   bool drops_everything = false;
+  bool overruns_queues = false;
   unsigned lost_ack_odds = 0;  // One request in so many arrives, but its sender sees a failure.
 
   std::vector<std::string> misuses;

@@ -47,6 +47,7 @@ class Ranks {
 
   // Any of the processes may wait for so many calls of arrive() in all.
   void arrive() const { ++board_->arrivals; }
+  std::size_t arrivals() const { return board_->arrivals; }
   void await_arrivals(std::size_t count) const { await(board_->arrivals, count); }
 
   bool succeeds() { return std::ranges::all_of(children_, &Child::succeeds); }
@@ -60,7 +61,8 @@ class Ranks {
   };
 
   static void await(const std::atomic<std::size_t>& counter, std::size_t count) {
-    poll_until([] { std::this_thread::yield(); }, [&] { return counter >= count; });
+    poll_until([] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); },
+               [&] { return counter >= count; });
   }
 
   tools::ClientOptions options_;
@@ -80,7 +82,7 @@ inline void check_sums(const Membership& member, std::size_t rank, std::size_t r
     expect(member.allreduce(data.data(), data.data(), data.size(), DataType::uint64, ReduceOp::sum,
                             call) == 0,
            "refused");
-    expect(member.node->await(call) == 0, call.text.c_str());
+    expect(member.node->await(call) == 0, call.text);
     expect(std::ranges::count(data, round * ranks * (ranks + 1) / 2) == std::ssize(data),
            "wrong sum");
   }

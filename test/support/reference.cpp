@@ -231,6 +231,17 @@ Data awkward_values(DataType type, std::size_t count, std::mt19937_64& random) {
 }
 
 Data exact_values(DataType type, std::size_t count, std::mt19937_64& random) {
+  // Drawing them takes longer than reducing them. No chunk is a multiple of this prime.
+  constexpr std::size_t kPeriod = 4099;
+  if (count > kPeriod) {
+    Data data = exact_values(type, kPeriod, random);
+    const std::size_t period = data.size();
+    data.resize(count * info(type).size);
+    for (std::size_t at = period; at < data.size(); at += period) {
+      std::memcpy(&data[at], data.data(), std::min(period, data.size() - at));
+    }
+    return data;
+  }
   if (!info(type).floating) return awkward_integers(info(type).size, count, random);
   Data data(count * info(type).size);
   with_format(type, [&]<class Format>(Format) {

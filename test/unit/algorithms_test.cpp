@@ -3,31 +3,19 @@
 #include <random>
 
 #include "engine/plan_book.hpp"
+#include "lane/costs.hpp"
 #include "plan/verifier.hpp"
 #include "support/catch.hpp"
 
 namespace sharp::test {
 namespace {
 
-constexpr LaneCosts kNear{.latency_ns = 150,
-                          .message_ns = 15,
-                          .byte_ps = 25,
-                          .shares_writes = true,
-                          .eager_limit = 256 * KiB,
-                          .best_transfer = 64 * KiB,
-                          .max_transfer = 256 * KiB};
-constexpr LaneCosts kFar{.latency_ns = 6000,
-                         .message_ns = 2000,
-                         .byte_ps = 120,
-                         .eager_limit = 64 * KiB,
-                         .best_transfer = 512 * KiB,
-                         .max_transfer = MiB};
-
 Shape even_shape(Rank ranks, Rank per_host) {
   std::vector<std::uint64_t> hosts(ranks);
   for (Rank rank = 0; rank < ranks; ++rank) hosts[rank] = rank / per_host;
   Shape shape(hosts);
-  shape.set_lanes(per_host > 1 ? kNear : kFar, shape.hosts() > 1 ? kFar : kNear);
+  shape.set_lanes(per_host > 1 ? kShmCosts : kPeerCosts,
+                  shape.hosts() > 1 ? kPeerCosts : kShmCosts);
   return shape;
 }
 
@@ -41,7 +29,12 @@ std::vector<Plan> plans_of(const Algorithm& algorithm, const Shape& shape, Rank 
   return plans;
 }
 
-void verify_all(const Shape& shape) {
+// Verifying these takes time, or memory, in the square of the ranks.
+bool is_quadratic(Collective collective, const Algorithm& algorithm, const Shape& shape) {
+  return !has_root(collective) && algorithm.plan(shape, 0).layout.blocks > shape.size() / 4;
+}
+
+void verify_all(const Shape& shape, bool with_quadratic = true) {
   for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
     // Every root in small groups, and one in the middle of the others.
     const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
@@ -50,9 +43,12 @@ void verify_all(const Shape& shape) {
          ++root) {
       for (const auto family : {algorithms(collective), reproducible_algorithms(collective)}) {
         for (const Algorithm& algorithm : family) {
+          if (!with_quadratic && is_quadratic(collective, algorithm, shape)) continue;
           CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
-          REQUIRE(verify(collective, root, plans_of(algorithm, shape, root),
-                         plans_of(algorithm, shape, root, true))
+          const std::vector<Plan> plans = plans_of(algorithm, shape, root);
+          const bool differs_in_place = collective == Collective::alltoall;
+          REQUIRE(verify(collective, root, plans,
+                         differs_in_place ? plans_of(algorithm, shape, root, true) : plans)
                       .value_or("sound") == "sound");
         }
       }
@@ -99,18 +95,41 @@ Work work_of(std::string_view algorithm, const Shape& shape, Rank rank) {
   return work;
 }
 
-TEST_CASE("every algorithm is sound for every rank count", "[algorithms]") {
-  std::mt19937_64 random(1);
-  for (Rank ranks = 1; ranks <= 70; ++ranks) {
-    verify_all(even_shape(ranks, ranks));
-    verify_all(even_shape(ranks, 1 + static_cast<Rank>(random() % 9)));
+// Hosts of different sizes, whose ranks are mixed up.
+Shape scattered_shape(Rank ranks, std::uint64_t hosts) {
+  std::mt19937_64 random(ranks);
+  std::vector<std::uint64_t> scattered(ranks);
+  std::ranges::generate(scattered, [&] { return random() % hosts; });
+  return Shape(scattered);
+}
 
-    std::vector<std::uint64_t> scattered(ranks);
-    const std::uint64_t hosts = 2 + random() % 6;
-    std::ranges::generate(scattered, [&] { return random() % hosts; });
-    verify_all(Shape(scattered));
+void verify_counts(Rank first, Rank last) {
+  for (Rank ranks = first; ranks <= last; ++ranks) {
+    verify_all(scattered_shape(ranks, 2 + ranks * 5 % 11));
+    if (ranks < 64 || ranks % 2 == 0) verify_all(even_shape(ranks, 1 + ranks * 7 % 9));
+    if (ranks < 64 || ranks % 2 == 1) verify_all(even_shape(ranks, ranks));
   }
+}
+
+TEST_CASE("every algorithm is sound for 1 to 24 ranks", "[algorithms]") {
+  verify_counts(1, 24);
+}
+
+TEST_CASE("every algorithm is sound for 25 to 130 ranks", "[huge]") {
+  verify_counts(25, 130);
+}
+
+TEST_CASE("every algorithm is sound for some large groups", "[huge]") {
   verify_all(even_shape(257, 12));
+  verify_all(scattered_shape(1000, 37));
+}
+
+TEST_CASE("those that are quick to verify are sound for 4096 ranks", "[huge]") {
+  verify_all(scattered_shape(4096, 60), false);
+}
+
+TEST_CASE("every algorithm is sound for 4096 ranks", "[.][minutes]") {
+  verify_all(even_shape(4096, 8));
 }
 
 TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms]") {

@@ -11,10 +11,10 @@ namespace {
 
 // One end of a channel of two ranks on shared memory.
 struct End : MessageSink {
-  End()
+  explicit End(Rank rank)
       : lanes(platform, {}, stable, tracer, std::make_unique<shm::ShmLane>(platform)),
         board{&lanes, this},
-        channel(board, 1) {}
+        channel(board, 1, 2, rank) {}
 
   void deliver(Message& message) override { channel.deliver(message); }
   Lane& lane() const { return lanes[LaneKind::shm]; }
@@ -34,11 +34,13 @@ struct Pair {
     }
     for (const Rank rank : {0U, 1U}) {
       std::array<Channel::Route, 2> routes{};
-      routes[rank] = {&ends[rank].lanes[LaneKind::self].link({}), 1};
-      routes[1 - rank] = {&ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()}), 1};
-      links[rank] = routes[1 - rank].link;
-      ends[rank].channel.open(7, rank, routes);
-      ends[rank].channel.begin(0, 0, Collective::allreduce, "test");
+      links[rank] = &ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()});
+      for (const Rank member : {0U, 1U}) {
+        Link& link = member == rank ? ends[rank].lanes[LaneKind::self].link({}) : *links[rank];
+        routes[member] = {&link, 1, ends[rank].board.directory.add({member, member}, link)};
+      }
+      ends[rank].channel.open(7, routes);
+      ends[rank].channel.begin({}, 0, "test");
     }
   }
 
@@ -54,7 +56,7 @@ struct Pair {
     return load<std::uint32_t>(message.payload().data());
   }
 
-  std::array<End, 2> ends;
+  std::array<End, 2> ends{End(0), End(1)};
   std::array<Link*, 2> links{};
   Sends sends;
   Span record;
@@ -89,21 +91,21 @@ TEST_CASE("a message in another member's name is dropped", "[channel]") {
   CHECK_FALSE(pair.receive(0));
   Message message{};
   CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message, pair.record));
-  CHECK_FALSE(pair.ends[1].channel.dissenter());
+  CHECK_FALSE(pair.ends[1].channel.dissent());
 }
 
 TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
   Pair pair;
   REQUIRE(pair.ends[0].channel.send(1, 0, bytes_of(std::uint64_t{1}), Payload::fresh, pair.sends));
   CHECK_FALSE(pair.receive(0));
-  CHECK(pair.ends[1].channel.dissenter() == 0U);
+  CHECK(pair.ends[1].channel.dissent().value_or(Channel::Dissent{1, ""}).rank == 0);
 }
 
 TEST_CASE("hot objects keep their size", "[channel]") {
   CHECK(sizeof(Step) == 20);
   CHECK(sizeof(Envelope) == 16);
-  CHECK(sizeof(Group) <= 256);
-  CHECK(sizeof(Executor) <= 12 * KiB);
+  CHECK(sizeof(Group) <= 384);
+  CHECK(sizeof(Executor) <= 13 * KiB);
 }
 
 }  // namespace

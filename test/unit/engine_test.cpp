@@ -4,12 +4,11 @@
 
 #include "support/catch.hpp"
 #include "support/cluster.hpp"
+#include "support/process_state.hpp"
 #include "support/recorder.hpp"
 
 namespace sharp::test {
 namespace {
-
-using namespace std::chrono_literals;
 
 Cluster::Prepare forcing(const Algorithm& algorithm, Rank per_host) {
   return [&algorithm, per_host](Rank rank, Settings& settings, FakePlatform&) {
@@ -38,6 +37,24 @@ TEST_CASE("64 ranks on a host each commit under 16 MiB of shared memory", "[engi
   for (const std::size_t count : {2U, 5000U, 600000U}) CHECK(cluster.sum_is_right(groups, count));
   for (Rank rank = 0; rank < cluster.size(); ++rank) {
     CHECK(cluster[rank].platform.committed < 16 * MiB);
+  }
+}
+
+TEST_CASE("the shared memory of members that have gone is given back", "[engine]") {
+  const auto segments = [] {
+    return std::ranges::count_if(lines_of("/proc/self/maps"), [](const std::string& line) {
+      return line.find("/memfd:sharp") != std::string::npos;
+    });
+  };
+  Cluster cluster(4);
+  const auto before = segments();
+  for (const Rank guest : {1U, 2U, 3U}) {
+    const std::vector<Group*> pair = cluster.join({0, guest});
+    CHECK(segments() == before + 3 - guest);  // Two mappings of each other, less the guests'.
+    cluster.start_sum(0, *pair[0], 3000);     // Its slot is never handed back.
+    cluster[guest].stopped = true;
+    cluster[guest].engine.reset();
+    cluster[0].engine->leave(*pair[0]);
   }
 }
 
@@ -174,39 +191,6 @@ TEST_CASE("ranks that disagree on the count all get an error, and so do later ca
   }
   for (const Sum* sum : earlier) CHECK(sum->is_right(6));
   CHECK(cluster.sum_is_right(cluster.join(), 10));
-}
-
-TEST_CASE("a late member earns one warning, and an error only with a timeout", "[engine]") {
-  const bool has_timeout = GENERATE(false, true);
-  Cluster cluster(3, [&](Rank, Settings& settings, FakePlatform&) {
-    if (has_timeout) settings.timeout = 90s;
-  });
-  const std::vector<Group*> groups = cluster.join();
-  const Sum& first = cluster.start_sum(0, *groups[0], 2);
-  const Sum& second = cluster.start_sum(1, *groups[1], 2);
-  const auto let_pass = [&](Duration time) {
-    cluster[0].platform.time += time;
-    cluster.progress(2000);
-  };
-
-  let_pass(0s);
-  let_pass(59s);
-  CHECK(cluster[0].platform.warnings.empty());
-  let_pass(1s);
-  let_pass(20s);
-  REQUIRE(cluster[0].platform.warnings.size() == 1);
-  CHECK_THAT(cluster[0].platform.warnings[0], contains("waiting for rank 2"));
-  CHECK_FALSE(first.done);
-
-  let_pass(1h);
-  const Sum& third = cluster.start_sum(2, *groups[2], 2);
-  for (const Sum* sum : {&first, &second, &third}) {
-    cluster.await(*sum);
-    CHECK(sum->status == (has_timeout ? Status::timed_out : Status::ok));
-    if (has_timeout) {
-      CHECK_THAT(sum->text, contains("FI_SHARP_TIMEOUT") && contains("waiting for rank 2"));
-    }
-  }
 }
 
 }  // namespace

@@ -179,6 +179,7 @@ TEST_CASE_METHOD(Fabric, "canceling revokes remote access, and spares other grou
     for (const Sum* sum : sums) ranks.await(*sum);
     CHECK(sums[0]->status == Status::canceled);
     CHECK(sums[2]->status != Status::ok);
+    CAPTURE(sums[1]->text, sums[3]->text);
     CHECK(sums[1]->is_right(2));
     CHECK(sums[3]->is_right(2));
   }
@@ -227,6 +228,45 @@ TEST_CASE("whichever verbs call fails, the result is right or an error, and noth
     if (fabric.calls < call) break;
   }
   CHECK(errors > 10);
+}
+
+TEST_CASE_METHOD(Fabric, "a completion queue that fails gives errors, not a wait", "[verbs]") {
+  Cluster ranks = cluster(2);
+  const std::vector<Group*> groups = ranks.join();
+  REQUIRE(ranks.sum_is_right(groups, 3));
+  overruns_queues = true;
+  for (const Sum* sum : {&ranks.start_sum(0, *groups[0], 3), &ranks.start_sum(1, *groups[1], 3)}) {
+    ranks.await(*sum);
+    CHECK_THAT(sum->text, contains("cannot read its completion queue"));
+  }
+  overruns_queues = false;
+}
+
+TEST_CASE("no damage to a handshake makes a wrong sum, or a misuse of a device", "[verbs]") {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Fabric fabric;
+    {
+      Cluster ranks = fabric.cluster(2, nullptr, seed);
+      const std::vector<Group*> groups = ranks.join();
+      const std::array sums{&ranks.start_sum(0, *groups[0], 30000),
+                            &ranks.start_sum(1, *groups[1], 30000)};
+      std::mt19937_64 random(seed);
+      for (int round = 0; round < 300; ++round) {
+        ranks.progress();
+        for (const Message& message : ranks[0].in_flight) {
+          if (message.size != sizeof(verbs::Handshake) || random() % 4 != 0) continue;
+          std::vector<std::byte> copy = payload_of(message);
+          copy[random() % copy.size()] = static_cast<std::byte>(random());
+          if (random() % 4 == 0) copy.resize(random() % copy.size());
+          ranks[0].engine->lanes()[LaneKind::verbs].on_control(*message.from, copy);
+        }
+      }
+      for (const Sum* sum : sums)
+        REQUIRE((!sum->done || sum->status != Status::ok || sum->is_right(2)));
+    }
+    fabric.check_clean();
+  }
 }
 
 TEST_CASE_METHOD(Fabric, "each end picks its own port and GID", "[verbs]") {

@@ -3,23 +3,19 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 
+#include "lane/costs.hpp"
+
 namespace sharp {
 namespace {
 
 // Beyond 16 KiB rxm has a rendezvous of its own. That takes three more trips, never ends if the
 // peer closes meanwhile, and in 1.17 crashes an endpoint that closes in the middle of it.
 constexpr std::size_t kRxmEagerLimit = 16 * KiB - sizeof(TaggedLane::Frame);
-// About where copying twice costs more than asking first.
-constexpr std::size_t kEagerLimit = 64 * KiB;
 
-// Those of TCP, the slowest that the owner is likely to use.
 LaneCosts costs_for(std::uint32_t protocol) {
-  return {.latency_ns = 6000,
-          .message_ns = 2000,
-          .byte_ps = 120,
-          .eager_limit = protocol == FI_PROTO_RXM ? kRxmEagerLimit : kEagerLimit,
-          .best_transfer = 512 * KiB,
-          .max_transfer = 1 * MiB};
+  LaneCosts costs = kPeerCosts;
+  if (protocol == FI_PROTO_RXM) costs.eager_limit = kRxmEagerLimit;
+  return costs;
 }
 
 Status status_of(ssize_t code) {
@@ -27,16 +23,21 @@ Status status_of(ssize_t code) {
     case 0: return Status::ok;
     case -FI_EAGAIN: return Status::again;
     case -FI_ENOMEM: return Status::no_memory;
+    case -FI_ECONNREFUSED:
+    case -FI_ECONNRESET:
+    case -FI_EHOSTUNREACH:
+    case -FI_ENOTCONN: return Status::unreachable;
     default: return Status::io_error;
   }
 }
 
 }  // namespace
 
-PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol)
+PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, Helper* helper)
     : TaggedLane(LaneKind::peer, costs_for(protocol), name,
                  protocol == FI_PROTO_RXM ? 0 : kDirectReceives),
-      owner_(&owner) {}
+      owner_(&owner),
+      helper_(helper) {}
 
 Status PeerLane::start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
   const iovec memory{const_cast<std::byte*>(data.data()), data.size()};  // NOLINT(*-const-cast)

@@ -4,6 +4,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "lane/tagged/tagged_lane.hpp"
 
@@ -15,9 +16,18 @@ namespace sharp {
 // The owner must have stopped, and dropped all transfers, before this is destroyed.
 class PeerLane final : public TaggedLane {
  public:
+  // What an owner can do beyond fi_peer(3).
+  class Helper : sharp::Pinned {
+   public:
+    virtual ~Helper() = default;
+    virtual std::optional<fi_addr_t> find_address(std::uint64_t name) = 0;
+    // Ends the connections to this address, whose host cannot be reached.
+    virtual void disconnect(fi_addr_t address) = 0;
+  };
+
   // `name` is the digest by which others know the owner's endpoint, and `protocol` is its FI_PROTO_
   // value, which all endpoints that can talk to each other share.
-  PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol);
+  PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, Helper* helper = nullptr);
 
   Link& link(const Contact& peer) override { return link_to(peer.name, peer.fabric_address); }
 
@@ -25,8 +35,15 @@ class PeerLane final : public TaggedLane {
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
   Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) override;
   void cancel_receive(void* context) override { fi_cancel(&owner_->fid, context); }
+  void sever(std::uint64_t address, Loss loss) override {
+    if (helper_ != nullptr && loss == Loss::host) helper_->disconnect(address);
+  }
+  std::optional<std::uint64_t> find_address(std::uint64_t name) override {
+    return helper_ != nullptr ? helper_->find_address(name) : std::nullopt;
+  }
 
   fid_ep* owner_;
+  Helper* helper_;
 };
 
 }  // namespace sharp

@@ -4,18 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include "lane/costs.hpp"
 #include "lane/inbox.hpp"
 
 namespace sharp {
 namespace {
-
-constexpr LaneCosts kSelfCosts{.latency_ns = 0,
-                               .message_ns = 10,
-                               .byte_ps = 10,
-                               .shares_writes = false,
-                               .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
-                               .best_transfer = 4 * MiB,
-                               .max_transfer = 4 * MiB};
 
 constexpr std::size_t kMaxWaiting = 64;
 

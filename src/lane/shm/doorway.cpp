@@ -1,36 +1,21 @@
 #include "lane/shm/doorway.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <cerrno>
 #include <cstddef>
-#include <string>
 
 #include "base/bytes.hpp"
 #include "base/platform.hpp"
+#include "base/socket_address.hpp"
 
 namespace sharp::shm {
 namespace {
 
-class SocketName {
- public:
-  explicit SocketName(std::uint64_t address) {
-    name_.sun_family = AF_UNIX;
-    // The null that comes first puts the name in the abstract namespace.
-    const std::string path = fmt::format("sharp/{:016x}", address);
-    const std::size_t length = path.copy(&name_.sun_path[1], sizeof name_.sun_path - 1);
-    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  }
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name_); }
-  socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un name_{};
-  socklen_t size_;
-};
+SocketAddress doorway_at(std::uint64_t address) {
+  return SocketAddress::abstract(fmt::format("sharp/{:016x}", address));
+}
 
 // A greeting with room for one descriptor, as sendmsg and recvmsg want it.
 struct Packet : Pinned {
@@ -63,7 +48,7 @@ bool is_same_user(const Descriptor& socket) {
 }  // namespace
 
 Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_socket()) {
-  const SocketName name(address);
+  const SocketAddress name = doorway_at(address);
   if (::bind(listener_.get(), name.get(), name.size()) != 0 ||
       ::listen(listener_.get(), SOMAXCONN) != 0) {
     throw system_error("cannot listen for shared memory", errno);
@@ -72,7 +57,7 @@ Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_sock
 
 bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment) {
   const Descriptor socket = open_socket();
-  const SocketName name(to);
+  const SocketAddress name = doorway_at(to);
   if (::connect(socket.get(), name.get(), name.size()) != 0) {
     if (errno == EAGAIN || errno == EINTR) return false;
     throw system_error("cannot reach a process that should be on this host", errno);
@@ -93,6 +78,13 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
   // join.
   if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return false;
   throw system_error("cannot pass shared memory", errno);
+}
+
+// Taking the name leaves nothing in a doorway that has it, as a connection would.
+bool Doorway::is_vacant(std::uint64_t address) {
+  const Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  const SocketAddress name = doorway_at(address);
+  return socket && ::bind(socket.get(), name.get(), name.size()) == 0;
 }
 
 std::optional<Doorway::Visit> Doorway::receive() {

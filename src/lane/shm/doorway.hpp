@@ -32,6 +32,9 @@ class Doorway {
   // system has no room for it just now. Throws Error.
   static bool send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment);
 
+  // Whether the endpoint that had this doorway is known to have closed.
+  static bool is_vacant(std::uint64_t address);
+
   // The next segment that was left here. Throws Error.
   std::optional<Visit> receive();
 

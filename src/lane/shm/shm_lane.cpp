@@ -3,22 +3,14 @@
 #include <algorithm>
 #include <new>
 
+#include "lane/costs.hpp"
+
 namespace sharp::shm {
-namespace {
 
-constexpr LaneCosts kCosts{.latency_ns = 150,
-                           .message_ns = 15,
-                           .byte_ps = 25,
-                           .shares_writes = true,
-                           .eager_limit = SlotPool::kLargest,
-                           // The chunks in flight, as input, slot and output, should fit in L2.
-                           .best_transfer = 64 * KiB,
-                           .max_transfer = SlotPool::kLargest};
-
-}  // namespace
+static_assert(kShmCosts.eager_limit == SlotPool::kLargest);
 
 ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
-    : Lane(LaneKind::shm, kCosts),
+    : Lane(LaneKind::shm, kShmCosts),
       segment_(platform, segment_size),
       header_(new(segment_.at(segment_.allocate(sizeof(SegmentHeader)))) SegmentHeader{}),
       slots_(segment_),
@@ -28,13 +20,35 @@ Lane::Offer ShmLane::offer(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
   if (known.linked) return Offer::already_linked;
   if (!known.outbox) {
-    known.outbox = segment_.allocate(sizeof(Outbox));
+    known.outbox = take_outbox();
     known.link.set_outbox(*new (segment_.at(*known.outbox)) Outbox{});
   }
   if (!known.offered) {
     known.offered = Doorway::send(peer.lane_address, {address(), *known.outbox}, segment_.file());
   }
   return known.offered ? Offer::made : Offer::again;
+}
+
+std::size_t ShmLane::take_outbox() {
+  if (spare_outboxes_.empty()) return segment_.allocate(sizeof(Outbox));
+  const std::size_t outbox = spare_outboxes_.back();
+  spare_outboxes_.pop_back();
+  return outbox;
+}
+
+// A peer's segment lasts as long as somebody maps it.
+void ShmLane::drop_departed() {
+  for (auto entry = peers_.begin(); entry != peers_.end();) {
+    auto& [address, peer] = *entry;
+    if (peer.link.users > 0 || !Doorway::is_vacant(address)) {
+      ++entry;
+      continue;
+    }
+    if (peer.outbox) spare_outboxes_.push_back(*peer.outbox);
+    peer.link.reclaim_slots(slots_);
+    std::erase(links_, &peer.link);
+    entry = peers_.erase(entry);
+  }
 }
 
 void ShmLane::accept_offers() {
@@ -79,10 +93,10 @@ bool ShmLane::wants_slots_back() const {
   return std::ranges::any_of(links_, &ShmLink::peer_is_starved);
 }
 
-bool ShmLane::publish(Bytes payload, Payload novelty, SlotReference& reference) {
+bool ShmLane::publish(const ShmLink& to, Bytes payload, Payload novelty, SlotReference& reference) {
   if (novelty == Payload::fresh) {
     std::uint32_t slot = slots_.take(payload.size());
-    if (slot == SlotPool::kNone) slot = find_slot(payload.size());
+    if (slot == SlotPool::kNone) slot = find_slot(to, payload.size());
     if (slot == SlotPool::kNone) return false;
     last_published_ = {slot, slots_.offset(slot)};
     copy_bytes(segment_.at(last_published_.offset), payload);
@@ -92,10 +106,13 @@ bool ShmLane::publish(Bytes payload, Payload novelty, SlotReference& reference) 
   return true;
 }
 
-std::uint32_t ShmLane::find_slot(std::size_t size) {
+// A peer that holds no slot can always have one, so those that have stopped reading block no other.
+std::uint32_t ShmLane::find_slot(const ShmLink& to, std::size_t size) {
   for (ShmLink* link : links_) link->collect_slots(slots_);
   std::uint32_t slot = slots_.take(size);
-  if (slot == SlotPool::kNone) slot = slots_.take_with_effort(size);
+  if (slot == SlotPool::kNone && (!to.has_slots_out() || slots_.is_within_budget(size))) {
+    slot = slots_.take_with_effort(size);
+  }
 
   const std::uint32_t starved = slot == SlotPool::kNone ? 1 : 0;
   if (header_->starved.load(std::memory_order_relaxed) != starved) {

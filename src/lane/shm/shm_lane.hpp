@@ -31,10 +31,11 @@ class ShmLane final : public Lane {
   void accept_offers() override;
   bool poll(MessageSink& sink) override;
   bool wants_slots_back() const override;
+  void drop_departed() override;
 
   // For links: puts a payload in a slot, unless it is there already, and adds a reader. Returns
   // false if there is no slot to be had.
-  bool publish(Bytes payload, Payload novelty, SlotReference& reference);
+  bool publish(const ShmLink& to, Bytes payload, Payload novelty, SlotReference& reference);
 
  private:
   struct Peer {
@@ -47,7 +48,8 @@ class ShmLane final : public Lane {
   };
 
   Peer& peer_at(std::uint64_t address) { return peers_.try_emplace(address, *this).first->second; }
-  std::uint32_t find_slot(std::size_t size);
+  std::uint32_t find_slot(const ShmLink& to, std::size_t size);
+  std::size_t take_outbox();
 
   Segment segment_;
   SegmentHeader* header_;
@@ -55,6 +57,7 @@ class ShmLane final : public Lane {
   Doorway doorway_;
   std::unordered_map<std::uint64_t, Peer> peers_;
   std::vector<ShmLink*> links_;  // Of the peers that are linked.
+  std::vector<std::size_t> spare_outboxes_;
   SlotReference last_published_{};
   std::optional<Error> accept_failure_;  // The latest, kept to explain a link that is missing.
 };

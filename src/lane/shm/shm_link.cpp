@@ -35,7 +35,7 @@ Status ShmLink::send(const Header& header, Bytes payload, Payload novelty,
   } else {
     if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
     SlotReference reference{};
-    if (!lane_->publish(payload, novelty, reference)) return Status::again;
+    if (!lane_->publish(*this, payload, novelty, reference)) return Status::again;
     lent_[reference.slot / 64] |= bit_of(reference.slot);
     ++slots_out_;
     copy_bytes(cell.payload.data(), bytes_of(reference));
@@ -59,8 +59,9 @@ bool ShmLink::receive(Message& message) {
 
   if (message.size > kShortLimit) {
     const auto reference = load<SlotReference>(message.short_payload.data());
-    if (reference.slot >= kMaxSlots || !peer_segment_.contains(reference.offset, message.size)) {
-      [[unlikely]] {}
+    if (reference.slot >= kMaxSlots || message.size > SlotPool::kLargest ||
+        !peer_segment_.contains(reference.offset, message.size)) [[unlikely]] {
+      message.size = 0;
       return false;
     }
     message.lender = this;
@@ -80,13 +81,21 @@ void ShmLink::collect_slots(SlotPool& pool) {
   for (std::uint32_t word = 0; slots_out_ > 0 && std::size_t{word} * 64 < pool.count(); ++word) {
     if (lent_[word] == 0) continue;
     const std::uint64_t flips = in_->slots_returned[word].load(std::memory_order_acquire);
-    std::uint64_t returned = (flips ^ flips_[word]) & lent_[word];
+    const std::uint64_t returned = (flips ^ flips_[word]) & lent_[word];
     flips_[word] ^= returned;
-    lent_[word] ^= returned;
-    for (; returned != 0; returned &= returned - 1) {
-      pool.drop_reader(word * 64 + static_cast<std::uint32_t>(std::countr_zero(returned)));
-      --slots_out_;
-    }
+    hand_back(pool, word, returned);
+  }
+}
+
+void ShmLink::reclaim_slots(SlotPool& pool) {
+  for (std::uint32_t word = 0; word < kSlotWords; ++word) hand_back(pool, word, lent_[word]);
+}
+
+void ShmLink::hand_back(SlotPool& pool, std::uint32_t word, std::uint64_t slots) {
+  lent_[word] ^= slots;
+  for (; slots != 0; slots &= slots - 1) {
+    pool.drop_reader(word * 64 + static_cast<std::uint32_t>(std::countr_zero(slots)));
+    --slots_out_;
   }
 }
 

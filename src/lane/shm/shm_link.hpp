@@ -30,9 +30,14 @@ class ShmLink final : public Link, public Lender {
 
   // Gives the pool the slots that the peer has finished with.
   void collect_slots(SlotPool& pool);
+  // And all of them, from a peer that is gone.
+  void reclaim_slots(SlotPool& pool);
+  bool has_slots_out() const { return slots_out_ > 0; }
   bool peer_is_starved() const;
 
  private:
+  void hand_back(SlotPool& pool, std::uint32_t word, std::uint64_t slots);
+
   ShmLane* lane_;
   Outbox* out_ = nullptr;
   const Outbox* in_ = nullptr;

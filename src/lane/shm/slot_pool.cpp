@@ -29,6 +29,7 @@ int SlotPool::grow(std::uint32_t size_class) {
 
   std::size_t offset = 0;
   if (const int error = segment_->allocate(batch * size, offset); error != 0) return error;
+  committed_[size_class] += batch * size;
   for (std::size_t i = 0; i < batch; ++i) {
     slots_.push_back({static_cast<std::uint32_t>(offset + i * size), kNone, 0, size_class});
     put_back(static_cast<std::uint32_t>(slots_.size() - 1));

@@ -24,6 +24,11 @@ class SlotPool {
 
   // A free slot of the size class that fits, or kNone.
   std::uint32_t take(std::size_t size) { return take_from(classes_[class_of(size)]); }
+  // Whether that class has less than what keeps any pipeline full. Beyond that, slots would only
+  // hold messages for readers that are late.
+  bool is_within_budget(std::size_t size) const {
+    return committed_[class_of(size)] < (size > 16 * KiB ? 3 * MiB : MiB / 2);
+  }
   // Makes new slots, or failing that takes a larger one.
   std::uint32_t take_with_effort(std::size_t size);
 
@@ -69,6 +74,7 @@ class SlotPool {
   Segment* segment_;
   std::vector<Slot> slots_;
   std::array<std::uint32_t, kClasses> classes_{};  // The first free slot of each.
+  std::array<std::size_t, kClasses> committed_{};  // Bytes.
 };
 
 }  // namespace sharp::shm

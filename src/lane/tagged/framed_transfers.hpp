@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -19,8 +20,10 @@ class FramedTransfers {
     outgoing_.reserve(kUsual);
   }
 
-  void expect(const Link& from, std::uint64_t id, MutableBytes buffer, Completion& completion) {
-    incoming_.push_back({&from, id, buffer, buffer.size(), &completion});
+  // The sender cuts it into pieces of `piece_size`, of which there may be 128 at most.
+  void expect(const Link& from, std::uint64_t id, MutableBytes buffer, std::size_t piece_size,
+              Completion& completion) {
+    incoming_.push_back({&from, id, buffer, piece_size, buffer.size(), {}, &completion});
     ++completion.pending;
   }
 
@@ -28,9 +31,13 @@ class FramedTransfers {
   void take_piece(const Link& from, std::uint64_t id, std::size_t offset, Bytes piece) {
     const auto transfer = std::ranges::find(incoming_, id, &Incoming::id);
     if (transfer == incoming_.end() || transfer->from != &from) return;
-    const bool fits = !piece.empty() && piece.size() <= transfer->missing &&
-                      offset <= transfer->buffer.size() - piece.size();
+    const std::size_t size = transfer->buffer.size();
+    const bool fits = offset < size && offset % transfer->piece_size == 0 &&
+                      piece.size() == std::min(transfer->piece_size, size - offset);
     if (fits) {
+      auto has_landed = transfer->landed[offset / transfer->piece_size];
+      if (has_landed) return;
+      has_landed = true;
       copy_bytes(&transfer->buffer[offset], piece);
       transfer->missing -= piece.size();
       if (transfer->missing > 0) return;
@@ -50,7 +57,8 @@ class FramedTransfers {
   // Calls `send(link, id, offset, piece, completion)` until each link pushes back.
   template <class Send>
   void send_pieces(std::size_t piece_size, Send send) {
-    for (Outgoing& transfer : outgoing_) {
+    for (std::size_t i = 0; i < outgoing_.size();) {
+      Outgoing& transfer = outgoing_[i];
       Status status = Status::ok;
       while (status == Status::ok && transfer.sent < transfer.data.size()) {
         const Bytes piece = transfer.data.subspan(
@@ -58,10 +66,19 @@ class FramedTransfers {
         status = send(*transfer.to, transfer.id, transfer.sent, piece, *transfer.completion);
         if (status == Status::ok) transfer.sent += piece.size();
       }
-      if (status != Status::again) std::exchange(transfer.completion, nullptr)->finish(status);
+      if (status == Status::again) {
+        ++i;
+        continue;
+      }
+      transfer.completion->finish(status, transfer.to);
+      outgoing_.erase(outgoing_.begin() + static_cast<std::ptrdiff_t>(i));
     }
-    std::erase_if(outgoing_,
-                  [](const Outgoing& transfer) { return transfer.completion == nullptr; });
+  }
+
+  void find_recipients(const Completion& completion, std::vector<const Link*>& links) const {
+    for (const Outgoing& transfer : outgoing_) {
+      if (transfer.completion == &completion) links.push_back(transfer.to);
+    }
   }
 
   void cancel(Completion& completion) {
@@ -80,7 +97,9 @@ class FramedTransfers {
     const Link* from;
     std::uint64_t id;
     MutableBytes buffer;
+    std::size_t piece_size;
     std::size_t missing;
+    std::bitset<128> landed;
     Completion* completion;
   };
 

@@ -1,5 +1,6 @@
 #include "lane/tagged/tagged_lane.hpp"
 
+#include <new>
 #include <utility>
 
 namespace sharp {
@@ -60,7 +61,7 @@ Status TaggedLane::TaggedLink::expose(MutableBytes buffer, Completion& completio
   const bool is_direct =
       lane_->direct_receives_left_ > 0 &&
       lane_->post({Request::Kind::data_in, 0, id, buffer, &completion}) == Status::ok;
-  if (!is_direct) lane_->framed_.expect(*this, id, buffer, completion);
+  if (!is_direct) lane_->framed_.expect(*this, id, buffer, lane_->costs().eager_limit, completion);
   ticket.words[kId] = id;
   ticket.words[kIsFramed] = is_direct ? 0 : 1;
   return Status::ok;
@@ -100,35 +101,45 @@ void TaggedLane::send_pieces() {
 Status TaggedLane::post(const Request& request) {
   using enum Request::Kind;
   Request& posted = requests_.take();
-  posted = request;
 
   Status status = Status::unreachable;
   if (request.to == nullptr) {
     status = start_receive(request.tag, request.memory, &posted);
-  } else if (request.to->address_) {
-    status = start_send(*request.to->address_, request.tag, request.memory, &posted);
+  } else {
+    std::optional<std::uint64_t>& address = request.to->address_;
+    if (!address) address = find_address(request.to->name_);
+    if (address) status = start_send(*address, request.tag, request.memory, &posted);
   }
 
   if (status == Status::ok) {
+    posted = request;
     if (request.completion != nullptr) ++request.completion->pending;
     if (request.kind == frame_out) ++request.to->frames_out_;
     if (request.kind == data_in) --direct_receives_left_;
   } else {
     if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
-    posted = {};
     requests_.give_back(posted);
   }
   return status;
 }
 
-void TaggedLane::complete(void* context, std::size_t length, Status status) {
+void TaggedLane::complete(void* context, std::size_t length, Status status) noexcept {
+  try {
+    end_request(context, length, status);
+  } catch (const std::bad_alloc&) {
+    has_lost_message_ = true;
+  }
+}
+
+void TaggedLane::end_request(void* context, std::size_t length, Status status) {
   auto& posted = *static_cast<Request*>(context);
   const Request request = std::exchange(posted, {});
   requests_.give_back(posted);
 
   if (request.completion != nullptr) {
     const bool declined = request.kind == Request::Kind::data_in && length != request.memory.size();
-    request.completion->finish(status == Status::ok && declined ? Status::canceled : status);
+    request.completion->finish(status == Status::ok && declined ? Status::canceled : status,
+                               request.to);
   }
 
   if (request.kind == Request::Kind::data_in) ++direct_receives_left_;
@@ -173,9 +184,21 @@ void TaggedLane::post_receives() {
 }
 
 bool TaggedLane::poll(MessageSink& sink) {
+  if (has_lost_message_) [[unlikely]] {
+    has_lost_message_ = false;
+    throw std::bad_alloc();
+  }
   post_receives();
   if (framed_.has_pieces_to_send()) send_pieces();
   return inbox_.deliver_to(sink);
+}
+
+void TaggedLane::find_recipients(const Completion& completion,
+                                 std::vector<const Link*>& links) const {
+  framed_.find_recipients(completion, links);
+  requests_.for_each([&](const Request& request) {
+    if (request.completion == &completion && request.to != nullptr) links.push_back(request.to);
+  });
 }
 
 void TaggedLane::cancel(Completion& completion) {

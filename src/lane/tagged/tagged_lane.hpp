@@ -37,10 +37,12 @@ class TaggedLane : public Lane {
 
   bool poll(MessageSink& sink) override;
   void cancel(Completion& completion) override;
+  void find_recipients(const Completion& completion,
+                       std::vector<const Link*>& links) const override;
 
   // The transport's word on the transfer that was started with `context`.
-  void complete(void* context, std::size_t length, Status status);
-  // Sends to this address fail from now on, until a join names it again.
+  void complete(void* context, std::size_t length, Status status) noexcept;
+  // The address no longer names the endpoint that it did.
   void forget(std::uint64_t address);
 
  protected:
@@ -50,6 +52,9 @@ class TaggedLane : public Lane {
   virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
   virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
   virtual void cancel_receive(void* context) = 0;
+  virtual void sever(std::uint64_t /*address*/, Loss /*loss*/) {}
+  // For an endpoint that has written to this one, and that no join here has named.
+  virtual std::optional<std::uint64_t> find_address(std::uint64_t /*name*/) { return std::nullopt; }
 
  private:
   // Some providers queue without limit. Ours is for each link, so one deaf peer blocks no other.
@@ -57,7 +62,8 @@ class TaggedLane : public Lane {
 
   class TaggedLink final : public Link {
    public:
-    explicit TaggedLink(TaggedLane& lane) : Link(lane.kind()), lane_(&lane) {}
+    TaggedLink(TaggedLane& lane, std::uint64_t name)
+        : Link(lane.kind()), lane_(&lane), name_(name) {}
 
     Status send(const Header& header, Bytes payload, Payload novelty,
                 Completion& completion) override;
@@ -65,6 +71,9 @@ class TaggedLane : public Lane {
     Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
     void decline(const Ticket& ticket) override;
     Passage passage(const Ticket& ticket) const override;
+    void sever(Loss loss) override {
+      if (address_) lane_->sever(*address_, loss);
+    }
 
    private:
     friend class TaggedLane;
@@ -73,6 +82,7 @@ class TaggedLane : public Lane {
                       Completion* completion);
 
     TaggedLane* lane_;
+    std::uint64_t name_;
     std::optional<std::uint64_t> address_;
     std::uint32_t frames_out_ = 0;
   };
@@ -91,11 +101,12 @@ class TaggedLane : public Lane {
 
   // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
+  void end_request(void* context, std::size_t length, Status status);
   void post_receives();
   void send_pieces();
   void open_frame(std::uint32_t slot, std::size_t length);
   TaggedLink& link_named(std::uint64_t name) {
-    return links_.try_emplace(name, *this).first->second;
+    return links_.try_emplace(name, *this, name).first->second;
   }
 
   std::uint64_t name_;
@@ -107,6 +118,7 @@ class TaggedLane : public Lane {
   std::uint32_t posted_ = 0;
   std::uint32_t direct_receives_left_;
   std::uint64_t last_tag_ = 0;
+  bool has_lost_message_ = false;
 };
 
 }  // namespace sharp

@@ -8,20 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "base/digest.hpp"
+#include "lane/costs.hpp"
 #include "lane/courier.hpp"
 #include "lane/tagged/tagged_lane.hpp"
 #include "lane/ucx/library.hpp"
 
 namespace sharp {
 namespace {
-
-// Those of an RDMA network, which is where UCX is chosen.
-constexpr LaneCosts kCosts{.latency_ns = 2000,
-                           .message_ns = 300,
-                           .byte_ps = 40,
-                           .eager_limit = 8 * KiB,
-                           .best_transfer = 512 * KiB,
-                           .max_transfer = 1 * MiB};
 
 constexpr std::chrono::milliseconds kLongestFlush{100};  // The peer may have gone.
 
@@ -62,12 +56,13 @@ Status status_of(ucs_status_t status) {
 // Goes before a worker's address.
 struct Introduction {
   std::uint64_t sender;  // Its lane's address.
+  std::uint64_t digest;  // Of the worker's, which UCX would take on trust.
 };
 
 class UcxLane final : public TaggedLane {
  public:
   UcxLane(Platform& platform, const Header& control_header, std::uint64_t address)
-      : TaggedLane(LaneKind::ucx, kCosts, address, kDirectReceives),
+      : TaggedLane(LaneKind::ucx, kUcxCosts, address, kDirectReceives),
         address_(address),
         courier_(control_header) {
     ucp_params_t params{};
@@ -87,10 +82,10 @@ class UcxLane final : public TaggedLane {
     ucp_address_t* worker_address = nullptr;
     std::size_t size = 0;
     check(lib_.ucp_worker_get_address(worker, &worker_address, &size), "ucp_worker_get_address");
+    const Bytes own(reinterpret_cast<const std::byte*>(worker_address), size);
     introduction_.resize(sizeof(Introduction) + size);
-    copy_bytes(introduction_.data(), bytes_of(Introduction{address_}));
-    copy_bytes(&introduction_[sizeof(Introduction)],
-               {reinterpret_cast<const std::byte*>(worker_address), size});
+    copy_bytes(introduction_.data(), bytes_of(Introduction{address_, Digest().add(own).value()}));
+    copy_bytes(&introduction_[sizeof(Introduction)], own);
     lib_.ucp_worker_release_address(worker, worker_address);
     platform.inform(fmt::format("the ucx lane uses UCX {}", lib_.ucp_get_version_string()));
   }
@@ -114,28 +109,34 @@ class UcxLane final : public TaggedLane {
 
   std::uint64_t address() const override { return address_; }
 
+  // A connection that has failed keeps its socket until it is closed.
+  void drop_departed() override {
+    for (auto& [address, peer] : peers_) {
+      if (peer.failed) disconnect(peer);
+    }
+  }
+
   Link& link(const Contact& peer) override {
-    peers_[peer.lane_address].setup = peer.setup;
+    Peer& known = peers_[peer.lane_address];
+    known.setup = peer.setup;
+    if (known.failed) {  // It has just taken part in a join, so the trouble may be over.
+      disconnect(known);
+      known.failed = false;
+    }
     return link_to(peer.lane_address, peer.lane_address);
   }
 
   void on_control(Link& from, Bytes message) override {
     if (message.size() <= sizeof(Introduction)) return;
-    Peer& peer = peers_[load<Introduction>(message.data()).sender];
+    const auto introduction = load<Introduction>(message.data());
+    const Bytes worker = message.subspan(sizeof introduction);
+    if (Digest().add(worker).value() != introduction.digest) return;
+    Peer& peer = peers_[introduction.sender];
     peer.setup = &from;
     introduce_to(peer);
-    if (peer.ep != nullptr) return;
-
-    // With an error handler, a peer that dies fails its requests instead of the process.
-    ucp_ep_params_t params{};
-    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    params.address = reinterpret_cast<const ucp_address_t*>(&message[sizeof(Introduction)]);
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler = {
-        [](void* failed, ucp_ep_h, ucs_status_t) { *static_cast<bool*>(failed) = true; },
-        &peer.failed};
-    peer.failed = lib_.ucp_ep_create(worker_.get(), &params, &peer.ep) != UCS_OK;
+    if (!peer.worker.empty()) return;
+    peer.worker.assign(worker.begin(), worker.end());
+    connect(peer);
   }
 
   bool poll(MessageSink& sink) override {
@@ -157,6 +158,7 @@ class UcxLane final : public TaggedLane {
  private:
   struct Peer {
     Link* setup = nullptr;
+    std::vector<std::byte> worker;  // Its address.
     ucp_ep_h ep = nullptr;
     bool introduced = false;
     bool failed = false;
@@ -177,18 +179,37 @@ class UcxLane final : public TaggedLane {
     }
   };
 
+  // With an error handler, a peer that dies fails its requests instead of the process.
+  void connect(Peer& peer) const {
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.address = reinterpret_cast<const ucp_address_t*>(peer.worker.data());
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {
+        [](void* failed, ucp_ep_h, ucs_status_t) { *static_cast<bool*>(failed) = true; },
+        &peer.failed};
+    peer.failed = lib_.ucp_ep_create(worker_.get(), &params, &peer.ep) != UCS_OK;
+  }
+
+  // Its requests end with an error.
+  void disconnect(Peer& peer) const {
+    peer.failed = true;
+    if (peer.ep == nullptr) return;
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    void* closing = lib_.ucp_ep_close_nbx(std::exchange(peer.ep, nullptr), &params);
+    if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
+  }
+
+  void sever(std::uint64_t address, Loss /*loss*/) override { disconnect(peers_.at(address)); }
+
   // Nothing touches a buffer after this. UCX complains of requests that are out when their worker
   // goes.
   void shut_down() {
     if (!worker_) return;
-    for (auto& [address, peer] : peers_) {
-      ucp_request_param_t params{};
-      params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-      params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-      void* closing = peer.ep != nullptr ? lib_.ucp_ep_close_nbx(peer.ep, &params) : nullptr;
-      if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
-      peer.failed = true;
-    }
+    for (auto& [address, peer] : peers_) disconnect(peer);
     for (const Operation* operation : out_) {
       lib_.ucp_request_cancel(worker_.get(), operation->request);
     }
@@ -201,6 +222,7 @@ class UcxLane final : public TaggedLane {
 
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override {
     Peer& peer = peers_.at(to);
+    if (!peer.failed && peer.ep == nullptr && !peer.worker.empty()) connect(peer);
     if (peer.failed) return Status::unreachable;
     introduce_to(peer);
     if (peer.ep == nullptr) {

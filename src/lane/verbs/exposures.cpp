@@ -31,10 +31,12 @@ void Exposures::decline(const Link& from, std::uint32_t id) {
   if (Exposure* exposure = find(from, id)) finish(*exposure, Status::canceled);
 }
 
-void Exposures::cancel(const Completion& completion) {
+bool Exposures::cancel(const Completion& completion) {
+  const std::size_t before = open_.size();
   for (std::size_t i = open_.size(); i-- > 0;) {
     if (open_[i].completion == &completion) finish(open_[i], Status::canceled);
   }
+  return open_.size() < before;
 }
 
 bool Exposures::expects(const Link& from) const {

@@ -22,7 +22,8 @@ class Exposures {
   // A write has landed.
   void count(const Link& from, std::uint32_t id, std::size_t size);
   void decline(const Link& from, std::uint32_t id);
-  void cancel(const Completion& completion);
+  // Returns whether there were any.
+  bool cancel(const Completion& completion);
 
   bool expects(const Link& from) const;
 

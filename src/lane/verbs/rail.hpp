@@ -4,12 +4,13 @@
 #include <cstdint>
 
 #include "base/bytes.hpp"
+#include "lane/costs.hpp"
 #include "lane/message.hpp"
 #include "lane/verbs/ports.hpp"
 
 namespace sharp::verbs {
 
-inline constexpr std::size_t kEagerLimit = 8 * KiB;
+inline constexpr std::size_t kEagerLimit = kVerbsCosts.eager_limit;
 inline constexpr std::size_t kSlotSize = sizeof(Header) + kEagerLimit;
 inline constexpr std::uint32_t kSendDepth = 32;  // Requests that one queue pair may have out.
 

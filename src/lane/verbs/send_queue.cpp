@@ -125,8 +125,15 @@ bool SendQueue::is_writing_for(const Completion& completion) const {
       posted_, [&](const List& posted) { return std::ranges::any_of(posted, writes); });
 }
 
+bool SendQueue::has_work_for(const Completion& completion) const {
+  const auto has_some = [&](const List& list) {
+    return std::ranges::count(list, &completion, &Work::completion) > 0;
+  };
+  return has_some(waiting_) || has_some(in_doubt_) || std::ranges::any_of(posted_, has_some);
+}
+
 void SendQueue::finish(List& from, List::iterator work, Status status) {
-  if (work->completion != nullptr) work->completion->finish(status);
+  if (work->completion != nullptr) work->completion->finish(status, link_);
   work->memory = nullptr;
   spare_->splice(spare_->begin(), from, work);
   --size_;

@@ -46,7 +46,7 @@ class SendQueue {
   using List = std::list<Work>;
 
   // Nodes move to and from `spare`, so the steady state does not allocate.
-  explicit SendQueue(List& spare) : spare_(&spare) {}
+  SendQueue(const Link& link, List& spare) : link_(&link), spare_(&spare) {}
 
   void add(Work work);
   std::size_t size() const { return size_; }
@@ -67,10 +67,12 @@ class SendQueue {
   void fail_all(Status status);
   void cancel(const Completion& completion);
   bool is_writing_for(const Completion& completion) const;
+  bool has_work_for(const Completion& completion) const;
 
  private:
   void finish(List& from, List::iterator work, Status status);
 
+  const Link* link_;
   List* spare_;
   List waiting_;
   std::array<List, kMaxRails> posted_;

@@ -6,16 +6,10 @@
 #include <span>
 #include <utility>
 
+#include "lane/costs.hpp"
+
 namespace sharp::verbs {
 namespace {
-
-// Those of a 100 Gb/s network, from data sheets.
-constexpr LaneCosts kCosts{.latency_ns = 2000,
-                           .message_ns = 200,
-                           .byte_ps = 40,
-                           .eager_limit = kEagerLimit,
-                           .best_transfer = 512 * KiB,
-                           .max_transfer = 1 * MiB};
 
 // A lane's address is random, but for its link layer.
 constexpr std::uint64_t kLinkLayerBits = 3;
@@ -24,7 +18,7 @@ constexpr std::uint64_t kLinkLayerBits = 3;
 
 VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
                      const Surroundings& surroundings)
-    : Lane(LaneKind::verbs, kCosts),
+    : Lane(LaneKind::verbs, kVerbsCosts),
       verbs_(std::move(verbs)),
       platform_(surroundings.platform),
       tracer_(surroundings.tracer),
@@ -75,6 +69,10 @@ void VerbsLane::on_control(Link& from, Bytes message) {
 
 bool VerbsLane::poll(MessageSink& sink) {
   const bool moved = !pool_.is_empty() && read_completions();
+  // A queue that goes on failing is reported again, for the work that has come since.
+  if (std::exchange(cq_has_failed_, false)) {
+    throw Error(Status::io_error, "the verbs lane cannot read its completion queue");
+  }
   // Advancing one link may add it, or another, to the list.
   for (std::size_t i = 0; i < watched_.size();) {
     if (watched_[i]->advance()) {
@@ -89,9 +87,16 @@ bool VerbsLane::poll(MessageSink& sink) {
 }
 
 void VerbsLane::cancel(Completion& completion) {
-  exposures_.cancel(completion);
+  if (exposures_.cancel(completion)) last_revocation_ = platform_->now();
   // A link adds only itself to the list, and is in it already.
   for (VerbsLink* link : watched_) link->cancel(completion);
+}
+
+void VerbsLane::find_recipients(const Completion& completion,
+                                std::vector<const Link*>& links) const {
+  for (const VerbsLink* link : watched_) {
+    if (link->has_work_for(completion)) links.push_back(link);
+  }
 }
 
 void VerbsLane::watch(VerbsLink& link) {
@@ -122,6 +127,7 @@ bool VerbsLane::read_completions() {
   for (std::size_t rail = 0; rail < rails_.size(); ++rail) {
     std::array<ibv_wc, 16> batch;
     const int count = verbs_->poll_cq(rails_[rail].cq(), batch.size(), batch.data());
+    cq_has_failed_ |= count < 0;
     for (const ibv_wc& completion :
          std::span(batch).first(static_cast<std::size_t>(std::max(count, 0)))) {
       any = true;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -38,6 +39,8 @@ class VerbsLane final : public Lane {
   void on_control(Link& from, Bytes message) override;
   bool poll(MessageSink& sink) override;
   void cancel(Completion& completion) override;
+  void find_recipients(const Completion& completion,
+                       std::vector<const Link*>& links) const override;
   void announce_closing() override { pool_.close_all(); }
   LaneCounters counters() const override { return counters_; }
   std::string devices() const override;
@@ -76,6 +79,8 @@ class VerbsLane final : public Lane {
   std::vector<VerbsLink*> watched_;
   std::uint64_t uses_ = 0;  // The clock by which connections are least recently used.
   std::string last_warning_;
+  std::optional<Time> last_revocation_;
+  bool cq_has_failed_ = false;
 };
 
 }  // namespace sharp::verbs

@@ -32,7 +32,11 @@ Status status_of(VerbsLane& lane, Body body) {
 }  // namespace
 
 VerbsLink::VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup)
-    : Link(LaneKind::verbs), lane_(&lane), peer_(peer), setup_(&setup), queue_(lane.spare_work_) {}
+    : Link(LaneKind::verbs),
+      lane_(&lane),
+      peer_(peer),
+      setup_(&setup),
+      queue_(*this, lane.spare_work_) {}
 
 Status VerbsLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
                        Completion& completion) {
@@ -173,7 +177,10 @@ void VerbsLink::fail(const Error& cause) {
   record_.fail(cause);
   close_connection();
   lane_->platform_->inform(fmt::format("a verbs connection has failed: {}", cause.what()));
-  if (!give_up_at_) give_up_at_ = lane_->platform_->now() + kRecoveryTime;
+  const Time now = lane_->platform_->now();
+  if (!give_up_at_) give_up_at_ = now + kRecoveryTime;
+  // Each write to a buffer that has been revoked breaks the connection, on a path that works.
+  if (lane_->last_revocation_ > now - kRecoveryTime) return;
   if (++failures_ < kMaxFailures) return;
   lane_->warn(cause.what());
   give_up();

@@ -27,7 +27,9 @@ class VerbsLink final : public Link {
   Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
   void decline(const Ticket& ticket) override;
   Passage passage(const Ticket& ticket) const override;
+  void sever(Loss /*loss*/) override { give_up(); }
   void cancel(Completion& completion);
+  bool has_work_for(const Completion& completion) const { return queue_.has_work_for(completion); }
   // For the records.
   void set_peer_name(std::uint64_t name);
 

@@ -41,7 +41,7 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
   everybody.end_addr = options.ranks - 1;
   everybody.stride = 1;
   set_ = client_.make_set(everybody);
-  join();
+  join(*set_);
 }
 
 template <class Poll>
@@ -58,13 +58,24 @@ void Contender::poll_until(const char* name, Poll poll) const {
   }
 }
 
-void Contender::join() {
+void Contender::join_another(std::span<const fi_addr_t> members) {
+  join(*client_.make_set(members));
+}
+
+std::size_t Contender::join_rounds() const {
+  std::size_t rounds = 0;
+  check(client_.extension()->join_rounds(client_.ep.get(), address_, &rounds),
+        "sharp_ops_ep.join_rounds");
+  return rounds;
+}
+
+void Contender::join(fid_av_set& set) {
   fi_addr_t parent = FI_ADDR_NOTAVAIL;
-  check(fi_av_set_addr(set_.get(), &parent), "fi_av_set_addr");
+  check(fi_av_set_addr(&set, &parent), "fi_av_set_addr");
   fid_mc* group = nullptr;
-  check(fi_join_collective(client_.ep.get(), parent, set_.get(), 0, &group, &context_),
+  check(fi_join_collective(client_.ep.get(), parent, &set, 0, &group, &context_),
         "fi_join_collective");
-  group_.reset(group);
+  groups_.emplace_back(group);
 
   fid_eq* eq = client_.eq.get();
   poll_until("the join", [&] {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "client.hpp"
 #include "exercise.hpp"
@@ -39,6 +40,8 @@ class Contender {
   void make_progress() const;
 
   // For sharp only.
+  void join_another(std::span<const fi_addr_t> members);
+  std::size_t join_rounds() const;
   std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
   // The lanes that have carried this rank's messages so far, such as "shm+peer".
   std::string lanes_used() const;
@@ -51,7 +54,7 @@ class Contender {
   void await(const char* name);
   template <class Poll>
   void poll_until(const char* name, Poll poll) const;
-  void join();
+  void join(fid_av_set& set);
   sharp_traffic traffic(const char* lane) const;
 
   std::string provider_;
@@ -61,7 +64,7 @@ class Contender {
   tools::Open<fid_mr> region_;
   void* descriptor_ = nullptr;
   tools::Open<fid_av_set> set_;
-  tools::Open<fid_mc> group_;
+  std::vector<tools::Open<fid_mc>> groups_;  // The calls go to the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::duration slept_{};
   fi_context2 context_{};

@@ -15,6 +15,11 @@ namespace {
 
 void benchmark(const Options& options, const Socket& listener) {
   Rendezvous rendezvous(options.meeting(), listener);
+  if (options.collective == "resources") {
+    const Resources resources = measure_resources(options, rendezvous);
+    if (options.rank == 0) print_resources(options, resources);
+    return;
+  }
   Measurement measurement(options, rendezvous);
   const bool prints_table = options.rank == 0 && !options.json;
 

@@ -64,7 +64,7 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 
 std::vector<std::string> operation_names() {
   std::vector<std::string> names(tools::kCollectiveNames.begin(), tools::kCollectiveNames.end());
-  names.emplace_back("pingpong");
+  names.insert(names.end(), {"pingpong", "resources"});
   return names;
 }
 
@@ -88,6 +88,9 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   if (options.collective == "barrier") {
     options.sizes = {0};
     return;
+  }
+  if (options.collective == "resources" && options.sizes.empty()) {
+    options.sizes = {8, 1 << 20, 4 << 20, 16 << 20};
   }
   const std::size_t element = element_size(options.type);
   if (options.sizes.empty()) {

@@ -94,4 +94,28 @@ void print_json(const Options& options, std::span<const Row> rows) {
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
+void print_resources(const Options& options, const Resources& resources) {
+  if (options.json) {
+    const nlohmann::ordered_json report{{"ranks", options.ranks},
+                                        {"libfabric", libfabric_version()},
+                                        {"first_join_rounds", resources.first_join_rounds},
+                                        {"later_join_rounds", resources.later_join_rounds},
+                                        {"later_join_us", resources.later_join_us},
+                                        {"sizes", options.sizes},
+                                        {"memory_bytes", resources.memory},
+                                        {"memory_bytes_per_group", resources.memory_per_group}};
+    fmt::print("{}\n", report.dump(2));
+    return;
+  }
+  fmt::print("# sharp on {} ranks, libfabric {}: the most that any rank needs\n", options.ranks,
+             libfabric_version());
+  fmt::print("First join: {} rounds\nLater joins: {} rounds, {:.0f} us and {} bytes each\n",
+             resources.first_join_rounds, resources.later_join_rounds, resources.later_join_us,
+             resources.memory_per_group);
+  for (std::size_t i = 0; i < options.sizes.size(); ++i) {
+    fmt::print("Memory, with the inner provider's, after every collective of {} bytes: {} KiB\n",
+               options.sizes[i], resources.memory[i] / 1024);
+  }
+}
+
 }  // namespace sharp::bench

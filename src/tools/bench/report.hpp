@@ -4,6 +4,7 @@
 
 #include "measurement.hpp"
 #include "options.hpp"
+#include "resources.hpp"
 
 namespace sharp::bench {
 
@@ -13,5 +14,8 @@ void print_table_row(const Options& options, const Row& row);
 void print_table_foot(const Options& options);
 
 void print_json(const Options& options, std::span<const Row> rows);
+
+// As text or as JSON.
+void print_resources(const Options& options, const Resources& resources);
 
 }  // namespace sharp::bench

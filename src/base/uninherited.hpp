@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+
+namespace sharp {
+
+// Owns a descriptor that a forked child loses at once, and not only when it calls exec.
+class UninheritedDescriptor : Pinned {
+ public:
+  explicit UninheritedDescriptor(Descriptor descriptor);
+  ~UninheritedDescriptor();
+
+  // Negative in such a child.
+  int get() const { return descriptor_.get(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace sharp

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/envelope.hpp"
+#include "engine/reason.hpp"
+#include "engine/request.hpp"
+
+// What members tell each other on the set-up lane once something is slow or has failed.
+namespace sharp {
+
+// An Error, on the wire.
+struct WireError {
+  explicit WireError(const Error& error)
+      : status(static_cast<std::int64_t>(error.status())), reason(error.what()) {}
+  WireError() = default;
+
+  Error error() const { return {as_failure(status), "{}", reason.text()}; }
+
+  std::int64_t status = 0;
+  Reason reason;
+};
+
+// The group's collectives fail, from one on. Earlier ones can still finish.
+struct FailureNotice {
+  static constexpr Subject kSubject = Subject::failure;
+
+  std::uint64_t first_failed = 0;  // A sequence number.
+  WireError why;
+};
+
+// "I am waiting for you in this collective. How far are you?"
+struct Question {
+  static constexpr Subject kSubject = Subject::question;
+
+  std::uint64_t sequence = 0;
+  GroupId reply_to = kNoGroup;
+  Rank asked = 0;
+};
+
+// How far a member is with one collective.
+enum class Standing : std::uint8_t {
+  silent,    // It has not answered. That is no answer, but is passed on as a culprit's standing.
+  absent,    // It has not called it.
+  present,   // It has, and is not done.
+  finished,  //
+  left,      // It has closed the group.
+};
+
+// A member that holds up a collective.
+struct Culprit {
+  Rank rank = 0;
+  Standing standing = Standing::present;  // So far as is known, nobody does.
+};
+
+struct Answer {
+  static constexpr Subject kSubject = Subject::answer;
+
+  void set_arguments(const Arguments& call) {
+    has_arguments = 1;
+    collective = call.collective;
+    type = call.type;
+    op = call.op;
+    root = call.root;
+    count = call.count;
+  }
+
+  std::optional<Arguments> arguments() const {
+    const bool is_valid = has_arguments != 0 && index(collective) < kCollectives &&
+                          static_cast<std::size_t>(type) < kDataTypes &&
+                          static_cast<std::size_t>(op) < kReduceOps;
+    return is_valid ? std::optional(Arguments{collective, type, op, root, count}) : std::nullopt;
+  }
+
+  std::uint64_t sequence = 0;
+  Standing standing = Standing::absent;
+  Standing culprit_standing = Standing::present;
+  std::uint8_t has_arguments = 0;
+  Collective collective{};
+  DataType type{};
+  ReduceOp op{};
+  std::uint16_t unused = 0;
+  Rank root = 0;
+  Rank culprit = 0;
+  std::uint64_t count = 0;
+};
+
+// The joins of the envelope's identity can never end.
+struct JoinAbort {
+  static constexpr Subject kSubject = Subject::join_abort;
+
+  std::uint64_t culprit = 0;  // The name of a member that is lost, or 0.
+  WireError why;
+};
+
+// Who a member thinks is in a group. As a message: "I am waiting for you in this join."
+struct Roster {
+  static constexpr Subject kSubject = Subject::roster;
+
+  std::uint64_t key = 0;       // A digest, or 0 if there is none.
+  std::uint64_t identity = 0;  // Of the key and the members, in order.
+  std::uint64_t members = 0;   // Of the members, in any order.
+  Rank size = 0;
+  Rank rank = 0;
+};
+
+// Empty unless the message is a T.
+template <class T>
+std::optional<T> read_control(const Message& message) {
+  if (Envelope::of(message).subject() != T::kSubject || message.size != sizeof(T)) {
+    return std::nullopt;
+  }
+  return load<T>(message.payload().data());
+}
+
+}  // namespace sharp

@@ -1,0 +1,249 @@
+#include "engine/joins.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace sharp {
+namespace {
+
+Error describe_difference(const Roster& ours, const Roster& theirs) {
+  constexpr const char* kStart = "the members differ under one comm_key";
+  if (ours.size != theirs.size) {
+    return {Status::mismatch, "{}: rank {} lists {}, and rank {} lists {}",
+            kStart,           theirs.rank,
+            theirs.size,      ours.rank,
+            ours.size};
+  }
+  return {Status::mismatch,
+          "{}: ranks {} and {} of {} list {}",
+          kStart,
+          theirs.rank,
+          ours.rank,
+          ours.size,
+          ours.members == theirs.members ? "them in different orders" : "different endpoints"};
+}
+
+}  // namespace
+
+void Joins::start(Group& group, std::span<const MemberAddress> members, Bytes key, void* context) {
+  if (unfinished_ == kMaxUnfinished) {
+    throw Error(Status::again, "an endpoint has at most {} unfinished joins", kMaxUnfinished);
+  }
+  const Roster roster = make_roster(members, group.rank(), key);
+  std::list<Pending> added;
+  added.push_back(
+      {std::make_unique<Join>(*services_, mail_, roster, members, group.id()), &group, context});
+  rosters_[&group] = roster;
+  JoinQueue& queue = queues_[roster.identity];
+  queue.joins.splice(queue.joins.end(), added);
+  queue.joins.front().join->resume();
+  ++unfinished_;
+  ++awaited_;
+
+  Abort* earlier = find_abort(roster.identity);
+  if (earlier == nullptr) return;
+  earlier->roster = roster;
+  queue.abort = earlier->news;  // Whoever sent it, letters have been dropped because of it.
+}
+
+bool Joins::leave(const Group& group) {
+  const auto roster = rosters_.find(&group);
+  if (roster == rosters_.end()) return false;
+  bool is_unfinished = false;
+  if (const auto queue = queues_.find(roster->second.identity); queue != queues_.end()) {
+    for (Pending& pending : queue->second.joins) {
+      if (pending.group != &group) continue;
+      give_up(pending,
+              Error(Status::canceled, "rank {} closed the group while joining", group.rank()));
+      is_unfinished = true;
+    }
+  }
+  rosters_.erase(roster);
+  return is_unfinished;
+}
+
+void Joins::leave_all() {
+  for (auto& [identity, queue] : queues_) {
+    for (Pending& pending : queue.joins) {
+      give_up(pending, Error(Status::canceled, "rank {} closed its endpoint with work in flight",
+                             pending.group->rank()));
+    }
+  }
+}
+
+bool Joins::cancel(const void* context) {
+  for (auto& [identity, queue] : queues_) {
+    for (Pending& pending : queue.joins) {
+      if (pending.context != context || !pending.awaited) continue;
+      fail_early(pending,
+                 Error(Status::canceled, "rank {} canceled the join", pending.group->rank()));
+      return true;
+    }
+  }
+  return false;
+}
+
+void Joins::abort_all(const Error& reason) {
+  for (auto& [identity, queue] : queues_) abort(identity, {0, WireError(reason)});
+}
+
+void Joins::pardon(std::uint64_t name) {
+  std::erase_if(aborts_, [&](const Abort& abort) { return abort.news.culprit == name; });
+}
+
+void Joins::deliver(const Message& message) {
+  const std::uint64_t identity = Envelope::of(message).signature;
+  if (const auto news = read_control<JoinAbort>(message)) {
+    abort(identity, *news, message.from);
+  } else if (const auto roster = read_control<Roster>(message)) {
+    compare(*roster, *message.from);
+  } else if (Envelope::of(message).subject() == Subject::join_step &&
+             find_abort(identity) == nullptr && !mail_.deliver(message)) {
+    abort(identity, {0, WireError(Error(Status::exceeds_limit,
+                                        "a member has too many messages for joins that it has not "
+                                        "called"))});
+  }
+}
+
+Joins::Abort* Joins::find_abort(std::uint64_t identity) {
+  const auto found = std::ranges::find(aborts_, identity, &Abort::identity);
+  return found == aborts_.end() ? nullptr : &*found;
+}
+
+void Joins::abort(std::uint64_t identity, const JoinAbort& news, const Link* from) {
+  std::optional<Roster> roster;
+  if (const auto found = queues_.find(identity);
+      found != queues_.end() && !found->second.joins.empty()) {
+    JoinQueue& queue = found->second;
+    if (from != nullptr && !queue.joins.front().join->has_member(*from)) return;
+    if (!queue.abort) queue.abort = news;
+    roster = queue.joins.front().join->roster();
+  }
+  mail_.discard(identity);
+  if (find_abort(identity) != nullptr) return;
+  if (aborts_.size() == kMostAborts) aborts_.pop_front();
+  aborts_.push_back({identity, news, roster});
+}
+
+// A key stands for one list of members, from its join until its group fails or is closed.
+void Joins::compare(const Roster& theirs, Link& from) {
+  const Notices::Address asker{&from, theirs.identity, kNoGroup, 0};
+  if (const Abort* earlier = find_abort(theirs.identity)) {
+    services_->notices.send(asker, earlier->news);
+    return;
+  }
+  if (theirs.key == 0) return;
+
+  std::optional<Roster> ours;
+  for (const Abort& earlier : aborts_) {
+    const bool has_differed = as_failure(earlier.news.why.status) == Status::mismatch;
+    if (has_differed && earlier.roster && earlier.roster->key == theirs.key) ours = earlier.roster;
+  }
+  for (const auto& [group, roster] : rosters_) {
+    if (roster.identity == theirs.identity) return;
+    if (roster.key == theirs.key && !group->has_failed()) ours = roster;
+  }
+  if (!ours) return;
+  const JoinAbort news{0, WireError(describe_difference(*ours, theirs))};
+  services_->notices.send(asker, news);
+  if (queues_.contains(ours->identity)) abort(ours->identity, news, &from);
+}
+
+bool Joins::advance() {
+  bool moved = false;
+  for (auto entry = queues_.begin(); entry != queues_.end();) {
+    moved |= advance(entry->second);
+    entry = entry->second.joins.empty() ? queues_.erase(entry) : std::next(entry);
+  }
+  return moved;
+}
+
+bool Joins::advance(JoinQueue& queue) {
+  const std::uint64_t before = queue.activity;
+  while (!queue.joins.empty() && has_ended(queue)) {
+    Group& group = *queue.joins.front().group;
+    end(queue.joins.front());
+    queue.joins.pop_front();
+    --unfinished_;
+    ++queue.activity;
+    ended_(group);
+  }
+  return queue.activity != before;
+}
+
+bool Joins::has_ended(JoinQueue& queue) {
+  Pending& first = queue.joins.front();
+  Join& join = *first.join;
+  if (queue.abort) {
+    if (!first.aborted) join.abort(*queue.abort);
+    first.aborted = true;
+    return !services_->notices.is_flushing();
+  }
+
+  const std::uint32_t steps = join.steps_done();
+  const bool ended = join.advance();
+  if (join.steps_done() != steps) ++queue.activity;
+  if (join.is_suspended()) {  // Those behind it would meet the same failure.
+    for (Pending& pending : queue.joins) fail_early(pending, *join.failure());
+  }
+  return ended;
+}
+
+void Joins::end(Pending& pending) {
+  Join& join = *pending.join;
+  // Only letters of the first lap can be for the next join.
+  mail_.discard(join.roster().identity,
+                static_cast<std::uint32_t>(std::bit_width(join.roster().size - 1)));
+  if (const std::optional<Error>& failure = join.failure()) {
+    pending.group->abandon(*failure);  // A member for which it has ended well may ask.
+    report(pending, &*failure);
+    return;
+  }
+  join.open(*pending.group);
+  // It was given up too late for a veto, so the others have a group and must hear otherwise.
+  if (!pending.awaited) {
+    pending.group->abandon(
+        Error(Status::canceled, "rank {} gave up the join", pending.group->rank()));
+  }
+  report(pending, nullptr);
+}
+
+void Joins::give_up(Pending& pending, const Error& reason) {
+  pending.join->veto(reason);
+  pending.join->record_failure(reason);
+  if (std::exchange(pending.awaited, false)) --awaited_;
+}
+
+void Joins::fail_early(Pending& pending, const Error& failure) {
+  if (!pending.awaited) return;
+  pending.join->veto(failure);
+  report(pending, &failure);
+}
+
+void Joins::report(Pending& pending, const Error* failure) {
+  if (!pending.awaited) return;
+  if (failure != nullptr) {
+    services_->platform->warn(fmt::format("join failed: {}", failure->what()));
+    pending.join->record_failure(*failure);
+  }
+  services_->listener->on_joined(pending.context, failure);
+  pending.awaited = false;
+  --awaited_;
+}
+
+void Joins::tick(Time now) {
+  for (auto& [identity, queue] : queues_) {
+    for (Pending& pending : queue.joins) {
+      if (queue.abort) break;
+      Join& join = *pending.join;
+      if (join.is_stalled(now, queue.activity) && &pending == &queue.joins.front()) {
+        if (const std::optional<JoinAbort> news = join.inquire()) abort(identity, *news);
+      }
+      if (!pending.awaited) continue;
+      if (const std::optional<Error> timeout = join.check_clock(now)) fail_early(pending, *timeout);
+    }
+  }
+}
+
+}  // namespace sharp

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "base/platform.hpp"
+
+namespace sharp {
+
+// Where the system answers for an endpoint, whether or not that endpoint is running.
+struct LifelineAddress {
+  std::array<std::uint8_t, 16> host{};  // IPv6, or IPv4 mapped into it. Without ports, a token.
+  std::uint16_t port = 0;               // Accepts connections while the endpoint is open.
+  std::uint16_t closed_port = 0;        // Refuses them, which shows that the host is there.
+
+  bool exists() const { return *this != LifelineAddress{}; }
+  // " (on 10.0.0.4)", or nothing.
+  std::string describe() const;
+
+  friend auto operator<=>(const LifelineAddress&, const LifelineAddress&) = default;
+};
+
+enum class Fate : std::uint8_t {
+  unknown,  // It is alive, for all that the system knows.
+  gone,     // Its process has ended, or has closed the endpoint.
+  cut_off,  // Its host has not answered for FI_SHARP_CUTOFF.
+};
+
+// Asks the system what has become of other endpoints. Silence says nothing: under manual progress
+// a healthy rank may be silent for hours.
+class Lifelines : Pinned {
+ public:
+  virtual ~Lifelines() = default;
+
+  virtual LifelineAddress address() const = 0;
+
+  // For each endpoint that is met, while it is known to be alive.
+  virtual void meet(const LifelineAddress& /*other*/) {}
+  // Starts to find out, or goes on. It does not wait, so keep calling while the answer matters.
+  virtual Fate probe(const LifelineAddress& other, Time now) = 0;
+  // What needs doing now and then.
+  virtual void tend(Time /*now*/) {}
+};
+
+}  // namespace sharp

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/bytes.hpp"
+#include "plan/shape.hpp"
+
+// What each lane takes and costs. Members choose their plans from these, so a change needs a new
+// Card::kWireVersion.
+namespace sharp {
+
+inline constexpr LaneCosts kSelfCosts{.latency_ns = 0,
+                                      .message_ns = 10,
+                                      .byte_ps = 10,
+                                      .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
+                                      .best_transfer = 4 * MiB,
+                                      .max_transfer = 4 * MiB};
+
+inline constexpr LaneCosts kShmCosts{
+    .latency_ns = 150,
+    .message_ns = 15,
+    .byte_ps = 25,
+    .shares_writes = true,
+    .eager_limit = 256 * KiB,
+    // The chunks in flight, as input, slot and output, should fit in L2.
+    .best_transfer = 64 * KiB,
+    .max_transfer = 256 * KiB};
+
+// Those of a 100 Gb/s network, from data sheets.
+inline constexpr LaneCosts kVerbsCosts{.latency_ns = 2000,
+                                       .message_ns = 200,
+                                       .byte_ps = 40,
+                                       .eager_limit = 8 * KiB,
+                                       .best_transfer = 512 * KiB,
+                                       .max_transfer = 1 * MiB};
+
+// Those of an RDMA network too, which is where UCX is chosen.
+inline constexpr LaneCosts kUcxCosts{.latency_ns = 2000,
+                                     .message_ns = 300,
+                                     .byte_ps = 40,
+                                     .eager_limit = 8 * KiB,
+                                     .best_transfer = 512 * KiB,
+                                     .max_transfer = 1 * MiB};
+
+// Those of TCP, the slowest that the owner is likely to use.
+inline constexpr LaneCosts kPeerCosts{
+    .latency_ns = 6000,
+    .message_ns = 2000,
+    .byte_ps = 120,
+    .eager_limit = 64 * KiB,  // About where copying twice costs more than asking first.
+    .best_transfer = 512 * KiB,
+    .max_transfer = 1 * MiB};
+
+}  // namespace sharp

@@ -1,0 +1,70 @@
+#include "resources.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "contender.hpp"
+#include "footprint.hpp"
+
+namespace sharp::bench {
+namespace {
+
+// `bytes` is that of the larger buffer. Calls in a row let some ranks run ahead of the others.
+void run_every_collective(Contender& contender, const Options& options, std::size_t bytes) {
+  constexpr std::uint32_t kCalls = 3;
+  for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
+    const auto collective = static_cast<fi_collective_op>(which);
+    const bool is_whole =
+        collective == FI_ALLREDUCE || collective == FI_BROADCAST || collective == FI_REDUCE;
+    const std::size_t count = bytes / sizeof(std::uint32_t) / (is_whole ? 1 : options.ranks);
+    tools::Exercise exercise({collective, options.ranks, std::max<std::size_t>(count, 1)},
+                             options.rank);
+    for (std::uint32_t call = 0; call < kCalls; ++call) {
+      exercise.fill(call);
+      contender.exercise(exercise);
+    }
+    if (const std::optional<std::string> error = exercise.find_error()) {
+      throw std::runtime_error(
+          fmt::format("WRONG RESULT of {}: {}", tools::kCollectiveNames[which], *error));
+    }
+  }
+  contender.barrier();
+}
+
+}  // namespace
+
+Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
+  const auto most = [&](auto mine) {
+    return static_cast<decltype(mine)>(
+        std::ranges::max(rendezvous.share(static_cast<double>(mine))));
+  };
+  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  const std::size_t before = tools::memory_in_use();
+  Contender contender("sharp", options, rendezvous);
+
+  Resources resources{contender.join_rounds(), 0, 0, {}, 0};
+  for (const std::size_t bytes : options.sizes) {
+    run_every_collective(contender, options, bytes);
+    resources.memory.push_back(most(tools::memory_in_use() - before));
+  }
+
+  constexpr std::size_t kGroups = 16;
+  std::vector<fi_addr_t> members(options.ranks);
+  std::iota(members.begin(), members.end(), 0);
+  const std::size_t heap = tools::heap_allocated();
+  const Clock::time_point start = Clock::now();
+  for (std::size_t group = 0; group < kGroups; ++group) {
+    std::ranges::rotate(members, members.begin() + 1);
+    contender.join_another(members);
+  }
+  const std::chrono::duration<double, std::micro> time = Clock::now() - start;
+  resources.memory_per_group = most((std::max(tools::heap_allocated(), heap) - heap) / kGroups);
+  resources.later_join_us = most(time.count() / kGroups);
+  resources.later_join_rounds = contender.join_rounds();
+  return resources;
+}
+
+}  // namespace sharp::bench

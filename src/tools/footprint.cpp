@@ -1,0 +1,37 @@
+#include "footprint.hpp"
+
+#include <malloc.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+namespace sharp::tools {
+
+std::size_t memory_in_use() {
+  ::malloc_trim(0);
+  std::size_t bytes = 0;
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("RssAnon:") || line.starts_with("VmPTE:")) {
+      bytes += 1024 * std::stoul(line.substr(line.find(':') + 1));
+    }
+  }
+  for (const std::filesystem::path& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    struct stat file{};
+    if (std::filesystem::read_symlink(entry, ignored).native().starts_with("/memfd:sharp") &&
+        ::stat(entry.c_str(), &file) == 0) {
+      bytes += 512 * static_cast<std::size_t>(file.st_blocks);
+    }
+  }
+  return bytes;
+}
+
+std::size_t heap_allocated() {
+  const struct mallinfo2 heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+}  // namespace sharp::tools

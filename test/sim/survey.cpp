@@ -1,0 +1,87 @@
+#include "sim/survey.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace sharp::sim {
+namespace {
+
+// A few elements less than each size force an algorithm each, so that one join serves for all.
+std::size_t size_that_forces(std::size_t algorithm, std::size_t bytes) {
+  return bytes - (algorithm + 1) * sizeof(float);
+}
+
+void force_by_size(Rank /*rank*/, Settings& settings) {
+  for (const std::size_t bytes : Survey::kSizes) {
+    for (std::size_t i = 0; i < algorithms().size(); ++i) {
+      const std::size_t size = size_that_forces(i, bytes);
+      settings.algorithm_rules.push_back({Collective::allreduce, size, size, &algorithms()[i]});
+    }
+  }
+}
+
+Traffic sent_by(const Engine& engine) {
+  const Traffic near = engine.tracer().traffic(LaneKind::shm, Direction::send);
+  const Traffic far = engine.tracer().traffic(LaneKind::peer, Direction::send);
+  return {near.transfers + far.transfers, near.bytes + far.bytes};
+}
+
+std::size_t rounds_of(const Plan& plan) {
+  std::size_t rounds = 0;
+  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
+    if (cursor.step().action == Action::wait) ++rounds;
+  }
+  return rounds;
+}
+
+}  // namespace
+
+Survey::Survey(Rank ranks, Rank per_host)
+    : simulation_({.hosts = even_hosts(ranks, per_host),
+                   .remote = kVerbsCosts,
+                   .is_rough = false,
+                   .is_hollow = true},
+                  force_by_size),
+      joins_(simulation_.join()) {}
+
+Survey::Figures Survey::run(std::size_t bytes) {
+  Network& network = simulation_.network();
+  simulation_.run_for(std::chrono::milliseconds(1));
+  std::vector<Traffic> before;
+  std::vector<std::uint64_t> before_by_host;
+  for (Rank node = 0; node < simulation_.size(); ++node) {
+    before.push_back(sent_by(simulation_.engine(node)));
+    before_by_host.push_back(network.bytes_sent_by(network[node].host));
+  }
+
+  const Request call{
+      {Collective::allreduce, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)}};
+  const Time start = network.now();
+  const Works works = simulation_.start_all(joins_, Arguments(call));
+  simulation_.finish(works);
+
+  Figures most{joins_.front()->group->plans().choose(call).name, 0, 0, 0, 0, 0};
+  for (Rank node = 0; node < simulation_.size(); ++node) {
+    if (!works[node]->succeeded())
+      throw std::runtime_error("it fails or hangs: " + works[node]->text);
+    const Traffic sent = sent_by(simulation_.engine(node));
+    const std::chrono::duration<double, std::micro> time = works[node]->ended - start;
+    most.microseconds = std::max(most.microseconds, time.count());
+    most.rounds = std::max(most.rounds, rounds_of(joins_[node]->group->plans().find(call).plan));
+    most.messages = std::max(most.messages, sent.transfers - before[node].transfers);
+    most.rank_bytes = std::max(most.rank_bytes, sent.bytes - before[node].bytes);
+    most.host_bytes =
+        std::max(most.host_bytes, network.bytes_sent_by(network[node].host) - before_by_host[node]);
+  }
+  return most;
+}
+
+Survey::Figures Survey::run_fastest(std::size_t bytes) {
+  std::vector<Figures> all;
+  for (std::size_t i = 0; i < algorithms().size(); ++i) {
+    all.push_back(run(size_that_forces(i, bytes)));
+  }
+  return std::ranges::min(all, {}, &Figures::microseconds);
+}
+
+}  // namespace sharp::sim
