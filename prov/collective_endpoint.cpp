@@ -108,12 +108,25 @@ bool CollectiveEndpoint::announce_closing() {
 }
 
 ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
-  const Multicast& multicast = joined(call.coll_addr, call.name());
-  const PlanBook& plans = multicast.group->plans();
-  const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
-  const Request request = make_request(call, plans.rank(), plans.shape().size(), root);
   const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
-  return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
+  const int result = run(call, 0, reports_success);
+  try {
+    if (result == 0 && reports_success) on_finished(call.context, nullptr);
+  } catch (const std::bad_alloc&) {
+    engine_.run_out_of_memory();
+    throw;
+  }
+  return std::min(result, 0);
+}
+
+int CollectiveEndpoint::run(const CollectiveCall& call, std::uint32_t polls, bool reports_success) {
+  const Multicast& multicast = joined(call.coll_addr, call.name());
+  Group& group = *multicast.group;
+  const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
+  const Request request =
+      make_request(call, group.rank(), static_cast<Rank>(multicast.addresses.size()), root);
+  if (engine_.sprint(group, request, polls)) return 0;
+  return engine_.submit(group, request, call.context, reports_success) ? SHARP_PENDING : -FI_EAGAIN;
 }
 
 void CollectiveEndpoint::on_finished(void* context, const Error* failure) {

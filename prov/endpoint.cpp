@@ -264,13 +264,24 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
 }
 
 ssize_t Endpoint::submit(const CollectiveCall& call) {
-  constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
   const ssize_t result = collectives(call.name()).submit(call);
-  if (thread_ != nullptr && peer_->engine().has_work()) {
-    thread_->wake();
-    if (call.count >= kLong) thread_->hand_over();
-  }
+  leave_to_thread(call);
   return result;
+}
+
+int Endpoint::run(const CollectiveCall& call) {
+  // A microsecond or two. On a crowded core, the rank that is waited for may need it.
+  constexpr std::uint32_t kPolls = 4096;
+  const int result = collectives(call.name()).run(call, backoff_.is_crowded() ? 0 : kPolls);
+  if (result != 0) leave_to_thread(call);
+  return result;
+}
+
+void Endpoint::leave_to_thread(const CollectiveCall& call) const {
+  constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
+  if (thread_ == nullptr || !peer_->engine().has_work()) return;
+  thread_->wake();
+  if (call.count >= kLong) thread_->hand_over();
 }
 
 // Polling the inner provider takes a system call, several times the cost of a collective on shared
@@ -331,11 +342,11 @@ void Endpoint::doubt(std::uint64_t name) {
   if (peer_) peer_->engine().doubt(name);
 }
 
-void Endpoint::disconnect(fi_addr_t address) {
+void Endpoint::disconnect(fi_addr_t address, Loss loss) {
   if (!av_->contains(address)) return;
   const std::optional<SocketAddress> own = own_socket(*inner_.get(), domain_->addr_format());
   const auto other = socket_at(av_->inner(), address, domain_->addr_format());
-  if (own && other) shut_down_connections(*own, *other);
+  if (other) shut_down_connections(*other, loss == Loss::host ? own : std::nullopt);
 }
 
 ssize_t Endpoint::cancel(void* context) {

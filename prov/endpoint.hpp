@@ -58,6 +58,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   // The tag bits that the application may not use.
   std::uint64_t reserved_tag_bits() const;
   ssize_t submit(const CollectiveCall& call);
+  int run(const CollectiveCall& call);
   // Throws Refusal.
   CollectiveEndpoint& collectives(const char* call) {
     if (!peer_) refuse_collective(call);
@@ -66,7 +67,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
  private:
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
-  void disconnect(fi_addr_t address) override;
+  void disconnect(fi_addr_t address, Loss loss) override;
 
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
@@ -79,6 +80,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   void wake_thread() const {
     if (thread_ != nullptr) thread_->wake();
   }
+  void leave_to_thread(const CollectiveCall& call) const;
   void linger();
   bool should_poll_inner();
   bool is_overdue();

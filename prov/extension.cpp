@@ -100,13 +100,61 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   return 0;
 }
 
+[[gnu::flatten]] int run_collective(fid_ep* handle, const sharp_call* call) noexcept {
+  constexpr const char* kCall = "sharp_ops_ep.run";
+  return guarded([&] {
+    Endpoint& endpoint = endpoint_of(handle, kCall);
+    require_argument(call, kCall, "call");
+    const std::scoped_lock lock(endpoint.mutex());
+    return endpoint.run(call_of(*call));
+  });
+}
+
+int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
+  constexpr const char* kCall = "sharp_ops_ep.alloc";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(buffer, kCall, "buf");
+  const std::scoped_lock lock(endpoint.mutex());
+  const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
+  if (lanes.find(LaneKind::shm) == nullptr) {
+    throw Declined(FI_EOPNOTSUPP, "{}: the shm lane is off: {}", kCall,
+                   lanes.why_off(LaneKind::shm));
+  }
+  *buffer = lanes[LaneKind::shm].allocate(size);
+  return 0;
+}
+
+int free_buffer(fid_ep* handle, void* buffer) {
+  constexpr const char* kCall = "sharp_ops_ep.free";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  Lane* lane = endpoint.collectives(kCall).engine().lanes().find(LaneKind::shm);
+  if (buffer != nullptr && (lane == nullptr || !lane->free(buffer))) {
+    refuse(FI_EINVAL, "{}: {} is not a buffer that this endpoint has allocated", kCall, buffer);
+  }
+  return 0;
+}
+
+const char* name_algorithm(fi_collective_op coll, std::size_t index) noexcept {
+  if (static_cast<std::size_t>(coll) >= kCollectives) return nullptr;
+  const std::span<const Algorithm> all = algorithms(static_cast<Collective>(coll));
+  return index < all.size() ? all[index].name : nullptr;
+}
+
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
-  static constinit sharp_ops_ep table{
-      sizeof(sharp_ops_ep),           Function<get_choice>::call, Function<get_traffic>::call,
-      Function<get_lane_state>::call, Function<subscribe>::call,  Function<unsubscribe>::call,
-      Function<get_join_rounds>::call};
+  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep),
+                                      Function<get_choice>::call,
+                                      Function<get_traffic>::call,
+                                      Function<get_lane_state>::call,
+                                      Function<subscribe>::call,
+                                      Function<unsubscribe>::call,
+                                      Function<get_join_rounds>::call,
+                                      run_collective,
+                                      Function<allocate_buffer>::call,
+                                      Function<free_buffer>::call,
+                                      name_algorithm};
   return &table;
 }
 

@@ -149,6 +149,16 @@ CollectiveCall call_of(const fi_msg_collective* message, const fi_ioc* results,
   return call;
 }
 
+CollectiveCall call_of(const sharp_call& call) {
+  if (static_cast<std::size_t>(call.coll) >= kCollectives) {
+    refuse(FI_EOPNOTSUPP, "there is no collective {}", static_cast<int>(call.coll));
+  }
+  const auto collective = static_cast<Collective>(call.coll);
+  if (collective == Collective::barrier) return {collective, call.coll_addr, 0, call.context};
+  return {collective, call.coll_addr, 0,       call.context,  call.buf, call.result,
+          call.count, call.datatype,  call.op, call.root_addr};
+}
+
 int query_collective(fid_domain* /*domain*/, fi_collective_op coll, fi_collective_attr* attr,
                      std::uint64_t flags) {
   require_argument(attr, "fi_query_collective", "attr");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdma/fi_collective.h>
+#include <sharp/ext.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -30,6 +31,7 @@ struct CollectiveCall {
 // Of the general call, which may have one buffer each way. Throws Refusal.
 CollectiveCall call_of(const fi_msg_collective* message, const fi_ioc* results,
                        std::size_t result_count, std::uint64_t flags);
+CollectiveCall call_of(const sharp_call& call);
 
 // Checks a call by this rank of a group. Throws Refusal.
 Request make_request(const CollectiveCall& call, Rank rank, Rank size, Rank root);

@@ -17,13 +17,17 @@ jq --arg folder "$folder" '
   | to_entries
   | map(.value[0] as $first
     | [.value[] | "\(.directory)/\(.file)"] as $sources
-    | (if $sources[1] then "\($folder)/UnifiedSource\(.key).cpp" else $sources[0] end) as $file
-    | $first + {$file, $sources, command: ($first.command | rtrimstr($first.file) + $file)})
+    | ($sources[1] != null or ($first.file | endswith("-unity0.cpp"))) as $is_unified
+    | (if $is_unified then "\($folder)/UnifiedSource\(.key).cpp" else $sources[0] end) as $file
+    | $first + {$file, $sources, $is_unified, command: ($first.command | rtrimstr($first.file) + $file)})
   | sort_by(-(.sources | length))' "$2/compile_commands.json" >"$folder/units.json"
-jq 'map(del(.sources))' "$folder/units.json" >"$folder/compile_commands.json"
+jq 'map(del(.sources, .is_unified))' "$folder/units.json" >"$folder/compile_commands.json"
 
-jq --raw-output '.[] | select(.sources[1]) | .sources[] as $source | "\(.file)\t\($source)"' "$folder/units.json" |
-  while IFS=$'\t' read -r unified source; do echo "#include \"$source\"" >>"$unified"; done
+jq --raw-output '.[] | select(.is_unified) | .sources[] as $source | "\(.file)\t\($source)"' "$folder/units.json" |
+  while IFS=$'\t' read -r unified source; do
+    # The analyzer goes one level deep, so the lists that meson makes are copied.
+    if [[ $source == *-unity* ]]; then cat "$source"; else echo "#include \"$source\""; fi >>"$unified"
+  done
 
 jq --raw-output '.[].file' "$folder/units.json" |
   xargs --delimiter='\n' --max-args=1 --max-procs="$(nproc)" "$1" -p "$folder" --quiet --config-file=.clang-tidy 2>&1 |

@@ -61,3 +61,9 @@ done
 expect_json '.results[0].against.correct' "$bench" pingpong -s 8 -i 10 --batches 1 --against 'tcp;ofi_rxm'
 expect_json '.results[0] | has("overlap") and has("idle_cpu")' "$bench" allreduce -s 1m -i 2 --batches 1 --overlap
 expect 2 'for allreduce only' "$bench" gather --type float
+
+# What tune prints is a setting that the provider takes.
+expect 2 'not for tune' "$bench" tune --against sharp
+tuned=$(timeout -k 5 120 "$bench" tune -s 8,32k -i 1 --batches 1 | tail -n 1)
+expect 0 '^FI_SHARP_ALGO=' echo "$tuned"
+expect_json '.results[0].lane == "shm"' env "$tuned" "$bench" allreduce -s 8 "${quick[@]}"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# 16 hosts as network namespaces on one bridge, with packet loss, a death and a partition.
+# 16 hosts as network namespaces on one bridge, with packet loss, a stop, a death and a partition.
 # Usage: hosts_test.sh SHARP_BENCH. It needs root, and leaves nothing outside its own namespaces.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -7,7 +7,7 @@ PATH=$PATH:/usr/sbin:/sbin
 bench=$1
 hosts=16
 mount -t tmpfs none /run
-export FI_SHARP_IFACE=net0 FI_SHARP_CUTOFF=6s ASAN_OPTIONS=detect_leaks=0
+export FI_SHARP_IFACE=net0 FI_SHARP_CUTOFF=4s ASAN_OPTIONS=detect_leaks=0
 pids=()
 trap 'kill "${pids[@]}" 2>/dev/null || true' EXIT
 
@@ -61,13 +61,17 @@ start_endless() {
 }
 
 filter 'meta protocol ip numgen random mod 100 < 1'
-start allreduce -s 8,64k,1m --batches 1 -i 2 --json
+FI_SHARP_CUTOFF=30s start allreduce -s 8,64k,1m --batches 1 -i 2 --json
 for pid in "${pids[@]}"; do wait "$pid" || { cat /run/*.log && exit 1; }; done
 jq --exit-status '[.results[].lane] == ["peer", "peer", "peer"]' /run/0.out
 nft --json list ruleset | jq --exit-status '[.. | .packets? | numbers] | add > 0'
 
 filter
 start_endless
+# Stopped for longer than the cut-off, it is still only late.
+ip netns pids h5 | xargs kill -STOP
+sleep 6
+if grep . /run/*.log; then exit 1; fi
 ip netns pids h5 | xargs kill -KILL
 for ((host = 0; host < hosts; ++host)); do ((host == 5)) || expect_error "$host" 'rank 5 '; done
 

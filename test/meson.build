@@ -45,10 +45,14 @@ simulator_dep = declare_dependency(
   dependencies: [client_dep, prov_dep],
 )
 executable('sharp-sim', 'sim/main.cpp', dependencies: simulator_dep, override_options: test_options, build_by_default: false)
+if cpp.get_id() == 'clang'
+  executable('wire-fuzzer', dependencies: simulator_dep, link_args: '-fsanitize=fuzzer', build_by_default: false)
+endif
 
 # Linked with the provider's own code.
 unit_tests = executable(
   'unit-tests',
+  'sim/choices_test.cpp',
   'sim/disagreement_test.cpp',
   'sim/faults_test.cpp',
   'sim/strays_test.cpp',
@@ -89,6 +93,7 @@ api_tests = executable(
   'api/av_test.cpp',
   'api/bad_input_test.cpp',
   'api/collectives_test.cpp',
+  'api/extension_test.cpp',
   'api/faults_test.cpp',
   'api/groups_test.cpp',
   'api/info_test.cpp',
@@ -176,7 +181,7 @@ selected = on_loopback + {'FI_PROVIDER': 'sharp', 'FI_PROVIDER_PATH': provider_b
 # 1.17's net leaks a fi_info for each endpoint, which a whole program has no way to excuse.
 on_net = {'ASAN_OPTIONS': 'detect_leaks=0'}
 
-api_tags = ['allreduce', 'collectives', 'groups', 'faults', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
+api_tags = ['allreduce', 'collectives', 'extension', 'groups', 'faults', 'processes', 'av', 'bad input', 'info', 'objects', 'point to point', 'steady state', 'subscriber', 'offload', 'waiting']
 foreach suite, library : suites
   common = {'suite': suite, 'timeout': 600, 'depends': [provider, offload_provider]}
   provided = library + selected

@@ -57,6 +57,21 @@ struct sharp_lane_state {
 typedef void (*sharp_trace_callback)(const struct sharp_trace_record* record, const char* text,
                                      void* context);
 
+/* Any of the nine collectives. The fields are the arguments of fi_allreduce and its kin. */
+struct sharp_call {
+  fi_addr_t coll_addr;
+  enum fi_collective_op coll;
+  enum fi_datatype datatype;
+  enum fi_op op;
+  fi_addr_t root_addr;
+  const void* buf;
+  void* result; /* A broadcast has its buffer in both. */
+  size_t count;
+  void* context;
+};
+
+#define SHARP_PENDING 1
+
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
   size_t size;
@@ -78,6 +93,24 @@ struct sharp_ops_ep {
 
   /* How many rounds of messages the group's join took. */
   int (*join_rounds)(struct fid_ep* ep, fi_addr_t coll_addr, size_t* rounds);
+
+  /*
+   * For a caller that is about to wait for the collective. It may itself wait a few microseconds,
+   * and returns 0 if that was enough: there is then no completion. With SHARP_PENDING there is one,
+   * as for a call flagged FI_COMPLETION.
+   */
+  int (*run)(struct fid_ep* ep, const struct sharp_call* call);
+
+  /*
+   * Zeroed memory, aligned to a page, that the ranks of this host can read, so that collectives on
+   * it make no staging copy. Any of a group's ranks may use it. What has not been freed when the
+   * endpoint closes stays until the process ends. -FI_EOPNOTSUPP if the shm lane is off.
+   */
+  int (*alloc)(struct fid_ep* ep, size_t size, void** buf);
+  int (*free)(struct fid_ep* ep, void* buf);
+
+  /* The names that FI_SHARP_ALGO takes for a collective, from index 0 on. Null after the last. */
+  const char* (*algorithm)(enum fi_collective_op coll, size_t index);
 };
 
 #ifdef __cplusplus

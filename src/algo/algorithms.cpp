@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "algo/planners.hpp"
 #include "algo/two_level.hpp"
-#include "base/bytes.hpp"
 
 namespace sharp {
 namespace {
@@ -36,45 +34,11 @@ constexpr Algorithm two_level(const char* name) {
   const auto planner = [](const Task& task) {
     return plan_two_level(Across, 2, MaxLeaders, *task.shape, task.rank);
   };
-  return {name, planner, nullptr, MaxLeaders};
+  return {name, planner, MaxLeaders};
 }
 
-// The limits below come from counting rounds and messages. None has been tuned on a real network.
-
-// A tree's root sends each chunk several times. A chain's sends it once, but must wait to fill.
-bool fills_a_chain(const Shape& shape, std::size_t bytes) {
-  return bytes / shape.transfer_size() * std::bit_width(shape.hosts() - 1) >= shape.hosts();
-}
-
-bool is_worth_sharing(const Shape& shape, std::size_t bytes) {
-  return shape.size() > 2 && (shape.hosts() <= 2 ? bytes >= 32 * KiB : fills_a_chain(shape, bytes));
-}
-
-// Whether a message for each other rank costs less than the further rounds that bundling takes.
-bool are_messages_cheap(const Shape& shape, std::size_t bytes) {
-  return shape.size() <= 4 || (shape.hosts() == 1 && (shape.size() <= kWidest || bytes > 256));
-}
-
-// Chunks are never finer than an element, so one of each section must fit in a message.
-bool fits_a_message(const Shape& shape, std::size_t sections, std::size_t bytes) {
-  constexpr std::size_t kLargestElement = 32;
-  return sections * std::min(bytes, kLargestElement) <= shape.transfer_size();
-}
-
-template <std::size_t Limit>
-bool totals_at_most(const Shape& shape, std::size_t bytes) {
-  return bytes <= Limit / shape.size() && fits_a_message(shape, shape.size(), bytes);
-}
-
-bool is_worth_bundling(const Shape& shape, std::size_t bytes) {
-  return bytes <= KiB && !are_messages_cheap(shape, bytes) &&
-         fits_a_message(shape, shape.size(), bytes);
-}
-
-// A leader copies all of its host's data several times over.
-bool is_worth_routing(const Shape& shape, std::size_t bytes) {
-  return shape.hosts() > 1 && shape.size() > 8 && bytes <= KiB * shape.hosts() / shape.size() &&
-         fits_a_message(shape, widest_parcel(shape), bytes);
+std::size_t all_sections(const Shape& shape) {
+  return shape.size();
 }
 
 constexpr auto kAllreduce = std::to_array<Algorithm>({
@@ -84,40 +48,40 @@ constexpr auto kAllreduce = std::to_array<Algorithm>({
     {"tree", by_host<kTree, 8>},
     {"halving", by_host<kScatterGather, 2>},
     {"flat-split", by_host<kScatterGather, kWidest>},
-    {"ring", by_host<kRing, 2>},
+    {"ring", by_host<kRing, 2>, 1},
     two_level<kRecursiveMultiplying, 1>("two-level"),
     two_level<kScatterGather, 8>("two-level-halving"),
     two_level<kRing, 8>("two-level-ring"),
 });
 constexpr auto kBroadcast = std::to_array<Algorithm>({
-    {"chain", broadcast_by_chain, fills_a_chain},
-    {"tree", broadcast_by_tree},
+    {"tree", broadcast_by_tree, 1},
+    {"chain", broadcast_by_chain, 1, true},
 });
 constexpr auto kReduce = std::to_array<Algorithm>({
-    {"chain", reduce_by_chain, is_worth_sharing},
-    {"tree", reduce_by_tree},
+    {"tree", reduce_by_tree, 1},
+    {"chain", reduce_by_chain, kMostShares, true},
 });
 constexpr auto kGather = std::to_array<Algorithm>({
-    {"tree", gather_by_tree, is_worth_bundling},
-    {"direct", gather_directly},
+    {"direct", gather_directly, 1},
+    {"tree", gather_by_tree, 1, false, all_sections},
 });
 constexpr auto kScatter = std::to_array<Algorithm>({
-    {"tree", scatter_by_tree, is_worth_bundling},
-    {"direct", scatter_directly},
+    {"direct", scatter_directly, 1},
+    {"tree", scatter_by_tree, 1, false, all_sections},
 });
 constexpr auto kAllgather = std::to_array<Algorithm>({
-    {"direct", allgather_directly, are_messages_cheap},
-    {"bruck", allgather_by_bruck, totals_at_most<256 * KiB>},
-    {"ring", allgather_by_ring},
+    {"direct", allgather_directly},
+    {"bruck", allgather_by_bruck, 1, false, all_sections},
+    {"ring", allgather_by_ring, 1},
 });
 constexpr auto kReduceScatter = std::to_array<Algorithm>({
-    {"direct", reduce_scatter_directly, are_messages_cheap},
-    {"tree", reduce_scatter_by_tree, totals_at_most<32 * KiB>},
-    {"ring", reduce_scatter_by_ring},
+    {"direct", reduce_scatter_directly},
+    {"tree", reduce_scatter_by_tree, 1, false, all_sections},
+    {"ring", reduce_scatter_by_ring, 1},
 });
 constexpr auto kAlltoall = std::to_array<Algorithm>({
-    {"bruck", alltoall_by_bruck, is_worth_routing},
     {"direct", alltoall_directly},
+    {"bruck", alltoall_by_bruck, 1, false, widest_parcel},
 });
 
 constexpr auto kOrderedAllreduce = std::to_array<Algorithm>({
@@ -143,9 +107,16 @@ Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place) co
   return shape.size() == 1 ? plan_alone() : planner({&shape, rank, root, in_place});
 }
 
-Rank Algorithm::network_users(const Shape& shape) const {
-  if (max_leaders > 0) return count_leaders(shape, max_leaders);
-  return static_cast<Rank>(shape.ranks_by_host().front().size());
+NetworkUse Algorithm::network_use(const Shape& shape) const {
+  return {max_leaders > 0 ? count_leaders(shape, max_leaders) : shape.largest_host(),
+          is_chain && shape.hosts() > 2 ? shape.hosts() - 2 : 0};
+}
+
+// Chunks are never finer than an element, so one of each section must fit in a message.
+bool Algorithm::fits(const Shape& shape, std::size_t bytes) const {
+  constexpr std::size_t kLargestElement = 32;
+  return bundle == nullptr ||
+         bundle(shape) * std::min(bytes, kLargestElement) <= shape.transfer_size();
 }
 
 std::span<const Algorithm> algorithms(Collective collective) {

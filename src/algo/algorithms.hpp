@@ -6,6 +6,7 @@
 
 #include "algo/hierarchy.hpp"
 #include "plan/collective.hpp"
+#include "plan/cost.hpp"
 #include "plan/plan.hpp"
 #include "plan/shape.hpp"
 
@@ -16,17 +17,22 @@ namespace sharp {
 struct Algorithm {
   const char* name;
   Plan (*planner)(const Task& task);
-  // For all but allreduce, which has a cost model. Null for one that suits whatever is left.
-  bool (*suits)(const Shape& shape, std::size_t bytes) = nullptr;
-  // For a two-level allreduce, the most ranks of a host that talk to other hosts.
+  // The rest is what the cost model cannot see in the first rank's plan.
+  //
+  // The most ranks of a host that talk to other hosts at the same time, or 0 for all.
   Rank max_leaders = 0;
+  // Whether the data passes through every host in turn.
+  bool is_chain = false;
+  // The most sections that one of its messages has, if it bundles them.
+  std::size_t (*bundle)(const Shape& shape) = nullptr;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false) const;
-  // How many ranks of rank 0's host talk to other hosts at the same time.
-  Rank network_users(const Shape& shape) const;
+  NetworkUse network_use(const Shape& shape) const;
+  // Whether a lane can carry its messages, for a count of elements that makes so many bytes.
+  bool fits(const Shape& shape, std::size_t bytes) const;
 };
 
-// Of two algorithms that cost the same, or that both suit, the earlier is chosen.
+// Of two algorithms that cost the same, the earlier is chosen.
 std::span<const Algorithm> algorithms(Collective collective = Collective::allreduce);
 
 // Those of a reduction whose order of operations depends on the number of ranks alone. All of them,

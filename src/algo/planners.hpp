@@ -10,6 +10,7 @@ Plan broadcast_by_tree(const Task& task);
 Plan broadcast_by_chain(const Task& task);
 
 Plan reduce_by_tree(const Task& task);
+inline constexpr Rank kMostShares = 8;
 Plan reduce_by_chain(const Task& task);
 Plan reduce_in_rank_order(const Task& task);
 

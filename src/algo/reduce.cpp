@@ -26,7 +26,6 @@ Plan reduce_by_tree(const Task& task) {
 // hosts to the root's, where the root collects them. No host sends or receives more than one
 // vector.
 Plan reduce_by_chain(const Task& task) {
-  constexpr Rank kMostShares = 8;
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   const Rank shares = count_leaders(*task.shape, kMostShares);
   PlanBuilder plan = start(task, {.blocks = shares});

@@ -16,6 +16,7 @@ class Backoff {
  public:
   explicit Backoff(Platform& platform) : platform_(&platform) {}
 
+  bool is_crowded() const { return crowded_; }
   void reset() { idle_polls_ = 0; }
 
   // Counts a fruitless poll.

@@ -35,6 +35,18 @@ inline void copy_bytes(void* to, Bytes from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
+// The same for what is mostly a few words, where a call would cost more than the copy.
+inline void copy_short(std::byte* to, Bytes from) {
+  constexpr std::size_t kWord = 4;
+  const std::size_t size = from.size();
+  if (size >= kWord && size <= 2 * kWord) {
+    std::memcpy(to, from.data(), kWord);
+    std::memcpy(to + size - kWord, &from[size - kWord], kWord);
+  } else {
+    copy_bytes(to, from);
+  }
+}
+
 // Heap memory that is not zeroed, so that the pages that nobody uses cost nothing.
 using Storage = std::unique_ptr<std::byte[]>;  // NOLINT(*-avoid-c-arrays)
 

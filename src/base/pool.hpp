@@ -17,12 +17,17 @@ class Pool {
   }
 
   T& take() {
-    if (free_.empty()) [[unlikely]] {
-      grow();
-    }
+    reserve_one();
     T* object = free_.back();
     free_.pop_back();
     return *object;
+  }
+
+  // The next take() cannot fail.
+  void reserve_one() {
+    if (free_.empty()) [[unlikely]] {
+      grow();
+    }
   }
 
   // Never allocates: grow() has made room for every object.

@@ -4,6 +4,8 @@
 #include <new>
 #include <utility>
 
+#include "lane/shm/shm_link.hpp"
+
 namespace sharp {
 namespace {
 
@@ -78,9 +80,7 @@ bool Channel::is_expected(const Message& message) {
   if (!is_from_member(message)) return false;
   const Envelope envelope = Envelope::of(message);
   const Flow& flow = members_[envelope.source()].flows[envelope.stream()];
-  if (envelope.kind() == MessageKind::credit) {
-    return flow.credits == 0 && envelope.signature == flow.sent;
-  }
+  if (envelope.kind() == MessageKind::credit) return is_due(flow, envelope);
   const bool is_data = envelope.kind() == MessageKind::data;
   const std::uint32_t ahead =
       (envelope.number() - (is_data ? flow.received : flow.tickets_taken)) % Envelope::kNumbers;
@@ -94,7 +94,7 @@ void Channel::deliver(Message& message) {
   }
   const Envelope envelope = Envelope::of(message);
   const bool expected = is_expected(message);
-  if (expected) add_credits(envelope);
+  if (expected) add_credits(members_[envelope.source()].flows[envelope.stream()], envelope);
   if (!expected || envelope.kind() == MessageKind::credit) {
     message.release();
     return;
@@ -125,11 +125,8 @@ void Channel::detach_parcels() {
 bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends) {
   Flow& flow = members_[to].flows[stream];
   if (flow.credits == 0) [[unlikely]] {
-    for (Message message; flow.credits == 0 && members_[to].link->receive(message);) {
-      board_->router->deliver(message);
-    }
-    if (flow.credits == 0) return false;
-    novelty = Payload::fresh;
+    if (!has_credit(members_[to], flow)) return false;
+    if (novelty == Payload::same_as_last) novelty = Payload::fresh;
   }
   Link& via = link(to, payload.size());
   const std::uint64_t time = tracer().is_on() ? tracer().recent() : 0;
@@ -139,10 +136,105 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
     record_send(to, payload.size(), time, eager_passage(via, payload.size(), stream, flow.sent),
                 sends.pending == pending, sends);
   }
-  --flow.credits;
-  ++flow.sent;
+  note_sent(flow);
   count(via, Direction::send, payload.size());
   return true;
+}
+
+[[gnu::noinline]] bool Channel::lend(Rank to, StreamIndex stream, Bytes payload, Sends& loans) {
+  Member& member = members_[to];
+  Flow& flow = member.flows[stream];
+  if (member.link->kind() != LaneKind::shm || !has_credit(member, flow) ||
+      !member.link->lend(data_envelope(member, stream).header(), payload, loans)) {
+    return false;
+  }
+  if (tracer().is_on()) {
+    Passage passage = eager_passage(*member.link, payload.size(), stream, flow.sent);
+    passage.tier = Tier::zcopy;
+    record_send(to, payload.size(), tracer().recent(), passage, false, loans);
+  }
+  note_sent(flow);
+  count(*member.link, Direction::send, payload.size());
+  return true;
+}
+
+bool Channel::has_credit(const Member& member, const Flow& flow) {
+  for (Message message; flow.credits == 0 && member.link->receive(message);) {
+    board_->router->deliver(message);
+  }
+  return flow.credits > 0;
+}
+
+Envelope Channel::data_envelope(const Member& to, StreamIndex stream) const {
+  const Flow& flow = to.flows[stream];
+  const std::uint32_t route = Envelope::route(rank_, stream, MessageKind::data, flow.sent);
+  return {signature_.on_message(stream, flow.sent), to.group,
+          Envelope::with_credits(route, flow.owed)};
+}
+
+bool Channel::send_at_once(Rank to, Bytes payload, Payload novelty, std::uint32_t polls) {
+  Member& member = members_[to];
+  Flow& flow = member.flows[0];
+  auto& via = static_cast<shm::ShmLink&>(*member.link);
+  if (flow.credits == 0) [[unlikely]] {
+    const shm::Cell* cell = via.peek(polls);
+    if (cell == nullptr || !take_credit(to, cell->header)) return false;
+  }
+  if (via.send(data_envelope(member, 0).header(), payload, novelty) != Status::ok) return false;
+  note_sent(flow);
+  tracer().count(LaneKind::shm, Direction::send, payload.size());
+  return true;
+}
+
+const std::byte* Channel::peek(Rank from, std::size_t size, std::uint32_t polls) {
+  const Flow& flow = members_[from].flows[0];
+  if (flow.owed >= kWindow) return nullptr;  // The sender is waiting for a credit.
+  const auto& via = static_cast<const shm::ShmLink&>(*members_[from].link);
+  const std::uint32_t route = Envelope::route(from, 0, MessageKind::data, flow.received);
+  const std::uint64_t signature = signature_.on_message(0, flow.received);
+  while (const shm::Cell* cell = via.peek(polls)) {
+    const auto envelope = std::bit_cast<Envelope>(cell->header);
+    if (envelope.signature == signature && envelope.group == id_ && envelope.route() == route &&
+        cell->size == size) [[likely]] {
+      return via.payload_of(*cell, size);
+    }
+    if (!take_credit(from, cell->header)) break;
+  }
+  return nullptr;
+}
+
+void Channel::consume(Rank from, std::size_t size) {
+  Flow& flow = members_[from].flows[0];
+  auto& via = static_cast<shm::ShmLink&>(*members_[from].link);
+  add_credits(flow, std::bit_cast<Envelope>(via.next().header));
+  via.pop(size);
+  ++flow.received;
+  tracer().count(LaneKind::shm, Direction::receive, size);
+  if (++flow.owed >= kWindow / 2) [[unlikely]] {
+    give_credit(from);
+  }
+}
+
+// If that is what the member's next message is.
+[[gnu::noinline]] bool Channel::take_credit(Rank from, const Header& header) {
+  auto& via = static_cast<shm::ShmLink&>(*members_[from].link);
+  const auto envelope = std::bit_cast<Envelope>(header);
+  if (envelope.group != id_ || envelope.source() != from ||
+      envelope.kind() != MessageKind::credit ||
+      !is_due(members_[from].flows[envelope.stream()], envelope)) {
+    return false;
+  }
+  add_credits(members_[from].flows[envelope.stream()], envelope);
+  via.pop(0);
+  return true;
+}
+
+// On shared memory it does no harm to send one early, and the sender then never waits.
+[[gnu::noinline]] void Channel::give_credit(Rank to) {
+  Completion unused;
+  const Member& member = members_[to];
+  post(*member.link, to, 0, MessageKind::credit, member.flows[0].received, {}, Payload::fresh,
+       unused);
 }
 
 // Where data flows both ways, credits ride on it. Otherwise they go only when the sender is known
@@ -172,6 +264,9 @@ bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& 
   ++flow.received;
   ++flow.owed;
   count(via, Direction::receive, size);
+  if (record && message.lender != nullptr && message.lender->lends_senders_memory()) [[unlikely]] {
+    record->as.transfer.tier = code(Tier::zcopy);
+  }
   record.end(Status::ok);
   return true;
 }
@@ -237,22 +332,25 @@ void Channel::cancel(Completion& completion) {
   if (completion.pending > 0) board_->lanes->for_each([&](Lane& lane) { lane.cancel(completion); });
 }
 
+std::optional<Rank> Channel::rank_at(const Link* link) const {
+  for (Rank rank = 0; rank < members_.size(); ++rank) {
+    if (leads_to(link, rank)) return rank;
+  }
+  return std::nullopt;
+}
+
 void Channel::find_recipients(const Completion& sends, std::vector<Rank>& ranks) const {
   if (sends.pending == 0) return;
   std::vector<const Link*> links;
   board_->lanes->for_each([&](const Lane& lane) { lane.find_recipients(sends, links); });
-  for (Rank rank = 0; rank < members_.size(); ++rank) {
-    if (std::ranges::any_of(links, [&](const Link* link) { return leads_to(link, rank); })) {
-      ranks.push_back(rank);
-    }
+  for (const Link* link : links) {
+    if (const std::optional<Rank> rank = rank_at(link)) ranks.push_back(*rank);
   }
 }
 
 [[gnu::cold, gnu::noinline]] void Channel::throw_failure(const Completion& sends) const {
-  for (Rank rank = 0; rank < members_.size(); ++rank) {
-    if (leads_to(sends.failed_link, rank)) {
-      throw_lane_failure(sends.status, rank, sends.failed_link->kind());
-    }
+  if (const std::optional<Rank> rank = rank_at(sends.failed_link)) {
+    throw_lane_failure(sends.status, *rank, sends.failed_link->kind());
   }
   throw Error(sends.status, "a send failed: {}", describe(sends.status));
 }
@@ -283,7 +381,7 @@ bool Channel::take(Link& via, std::uint32_t route, std::uint16_t number, std::si
       if (!via.receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
       if (envelope.group == id_ && envelope.route() == route) [[likely]] {
-        add_credits(envelope);
+        add_credits(members_[envelope.source()].flows[envelope.stream()], envelope);
         break;
       }
       Message other = message;
@@ -302,9 +400,20 @@ bool Channel::take(Link& via, std::uint32_t route, std::uint16_t number, std::si
   return true;
 }
 
-void Channel::add_credits(const Envelope& envelope) {
-  Flow& flow = members_[envelope.source()].flows[envelope.stream()];
+bool Channel::is_due(const Flow& flow, const Envelope& credit) {
+  const int credited = flow.sent - (kWindow - flow.credits);
+  return credit.credits() > 0 &&
+         credit.signature == static_cast<std::uint16_t>(credited + credit.credits());
+}
+
+void Channel::add_credits(Flow& flow, const Envelope& envelope) {
   flow.credits = std::min(kWindow, static_cast<std::uint8_t>(flow.credits + envelope.credits()));
+}
+
+void Channel::note_sent(Flow& flow) {
+  --flow.credits;
+  ++flow.sent;
+  flow.owed = 0;
 }
 
 void Channel::count(const Link& via, Direction direction, std::size_t bytes) {

@@ -96,8 +96,19 @@ class Channel : Pinned {
 
   // Eager transfers. The receiver expects each message before it blocks on anything else.
   bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends);
+  // The same without a copy, if the lane can: see Link::lend. Otherwise nothing happens.
+  bool lend(Rank to, StreamIndex stream, Bytes payload, Sends& loans);
+  void collect_loans() const { (*board_->lanes)[LaneKind::shm].collect_loans(); }
   bool expect(Rank from, StreamIndex stream, std::size_t size, Sends& sends, Span& record);
   bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message, Span& record);
+
+  // The same for a Sprint: on the first stream and on shared memory, with nothing recorded or set
+  // aside. Where they would have to wait longer than so many polls, or find anything unusual, they
+  // fail and change nothing.
+  bool can_sprint() const { return parcels_.empty() && !tracer().is_on(); }
+  bool send_at_once(Rank to, Bytes payload, Payload novelty, std::uint32_t polls);
+  const std::byte* peek(Rank from, std::size_t size, std::uint32_t polls);
+  void consume(Rank from, std::size_t size);
 
   // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
   // ticket and puts the data.
@@ -126,6 +137,7 @@ class Channel : Pinned {
   Notices::Address control_address(Rank rank) const {
     return {&setup_link(rank), identity_, members_[rank].group, rank_};
   }
+  std::optional<Rank> rank_at(const Link* link) const;
   bool is_from_member(const Message& message) const;
   // Adds the members that have yet to take some of these sends.
   void find_recipients(const Completion& sends, std::vector<Rank>& ranks) const;
@@ -163,8 +175,14 @@ class Channel : Pinned {
             Bytes payload, Payload novelty, Completion& completion);
   bool take(Link& via, std::uint32_t route, std::uint16_t number, std::size_t size,
             Message& message);
+  Envelope data_envelope(const Member& to, StreamIndex stream) const;
+  bool take_credit(Rank from, const Header& header);
+  void give_credit(Rank to);
   bool is_expected(const Message& message);
-  void add_credits(const Envelope& envelope);
+  bool has_credit(const Member& member, const Flow& flow);
+  static bool is_due(const Flow& flow, const Envelope& credit);
+  static void add_credits(Flow& flow, const Envelope& envelope);
+  static void note_sent(Flow& flow);
   void check_parcels();
   void count(const Link& via, Direction direction, std::size_t bytes);
   Span begin_record(Rank peer, Direction direction, std::size_t bytes, std::uint64_t time,

@@ -90,7 +90,6 @@ struct Answer {
 struct JoinAbort {
   static constexpr Subject kSubject = Subject::join_abort;
 
-  std::uint64_t culprit = 0;  // The name of a member that is lost, or 0.
   WireError why;
 };
 

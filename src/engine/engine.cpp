@@ -10,7 +10,9 @@ namespace sharp {
 namespace {
 
 // The most that the time between two ticks counts towards Services::attention.
-constexpr std::chrono::milliseconds kLongestGlance{250};
+constexpr Duration kLongestGlance = std::chrono::milliseconds(250);
+// If messages came, more may be waiting behind them, and a poll reads only a few.
+constexpr Duration kLongestBusyGlance = std::chrono::milliseconds(20);
 
 std::uint64_t host_of(Platform& platform, const Settings& settings) {
   return Digest()
@@ -140,11 +142,6 @@ bool Engine::cancel_collective(const void* context) {
   return std::ranges::any_of(active_, [&](Group* group) { return group->cancel(context); });
 }
 
-void Engine::doubt(std::uint64_t name) {
-  services_.board.directory.doubt(name);
-  joins_.pardon(name);
-}
-
 Activity Engine::progress(bool overdue) {
   bool moved = false;
   guard([&] { moved = poll(overdue); });
@@ -177,6 +174,7 @@ bool Engine::poll(bool overdue) {
 }
 
 [[gnu::noinline]] void Engine::deliver(Message& message) {
+  has_heard_ = true;
   try {
     route(message);
   } catch (const std::bad_alloc&) {
@@ -230,7 +228,9 @@ bool Engine::advance_groups() {
 // groups never block those behind them.
 [[gnu::noinline]] bool Engine::tick() {
   const Time now = services_.platform->now();
-  services_.attention += std::min<Duration>(now - std::exchange(last_tick_, now), kLongestGlance);
+  services_.attention +=
+      std::min(now - std::exchange(last_tick_, now),
+               std::exchange(has_heard_, false) ? kLongestBusyGlance : kLongestGlance);
   services_.notices.retry(services_.attention);
 
   bool moved = false;

@@ -47,13 +47,27 @@ class Engine final : MessageSink {
 
   // For an open group and a valid request. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
+  // May come just before that, and runs a short collective from start to end if its messages come
+  // within so many polls. Returns whether it has; the listener then hears nothing of it.
+  bool sprint(Group& group, const Request& request, std::uint32_t polls) {
+    if (services_.in_flight == kMaxInFlight) return false;
+    services_.operations.reserve_one();  // Once it has sent anything, submit() must not refuse.
+    return group.sprint(request, polls);
+  }
+
+  // For a caller that had no memory to report a sprint. Every group fails, as when the engine has
+  // none, so that trying the call again cannot put this rank out of step.
+  void run_out_of_memory() {
+    loss_ = services_.out_of_memory;
+    progress();
+  }
 
   // These fail the work that has this context, on all members, and return whether there is any.
   bool cancel_collective(const void* context);
   bool cancel_join(const void* context) { return joins_.cancel(context); }
 
   // The name may now be another process's, so what is known of its death no longer counts.
-  void doubt(std::uint64_t name);
+  void doubt(std::uint64_t name) { services_.board.directory.doubt(name); }
 
   // Every so many calls it also does what is not urgent, such as looking at the clock. A caller
   // that polls slowly should ask for that with `overdue`.
@@ -103,6 +117,7 @@ class Engine final : MessageSink {
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;
+  bool has_heard_ = false;  // Since then.
 
   // Why some message may have been lost, until that has been acted on.
   std::optional<Error> loss_;

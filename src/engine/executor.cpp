@@ -3,17 +3,39 @@
 #include <algorithm>
 
 namespace sharp {
+namespace {
+
+// With its input, such an output fills a core's share of any last-level cache.
+constexpr std::size_t kShortestStreamed = 4 * MiB;
+
+}  // namespace
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
-                     const Plan& plan, std::size_t transfer_size) {
+                     const Plan& plan, std::size_t transfer_size, std::uint32_t sends_made) {
   const DataTypeInfo& type = info(request.type);
-  job_ = {&channel,       &scratch,  &plan,           request.kernel, request.input,
-          request.output, type.size, request.bytes(), type.floating};
+  const Rank sections = plan.layout.sectioned ? plan.layout.blocks : 1;
+  const std::size_t longest = sections * request.bytes();
+  const auto input = reinterpret_cast<std::uintptr_t>(request.input);
+  const auto output = reinterpret_cast<std::uintptr_t>(request.output);
+  // Buffers that only lie close pass for one, which costs a copy at worst.
+  const bool is_in_place = std::min(input - output, output - input) < longest;
+  job_ = {&channel,
+          &scratch,
+          &plan,
+          request.kernel,
+          request.input,
+          request.output,
+          type.size,
+          request.bytes(),
+          type.floating,
+          is_in_place,
+          !is_in_place && longest >= kShortestStreamed};
   count_ = request.count;
   chunk_ = request.bytes() <= transfer_size && !plan.layout.sectioned
                ? count_
                : plan.layout.chunk_elements(transfer_size, type.size);
   begin_chunk(0, 0);
+  streams_[0].skip_sends(sends_made);
 }
 
 void Executor::begin_chunk(StreamIndex stream, std::size_t first) {

@@ -19,9 +19,9 @@ namespace sharp {
 // buffers.
 class Executor : Pinned {
  public:
-  // `transfer_size` bounds each message.
+  // `transfer_size` bounds each message. A Sprint may have made the first sends.
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
-             const Plan& plan, std::size_t transfer_size);
+             const Plan& plan, std::size_t transfer_size, std::uint32_t sends_made);
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each stream.
   bool run();

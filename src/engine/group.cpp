@@ -3,15 +3,39 @@
 #include <new>
 #include <utility>
 
+#include "engine/sprint.hpp"
+
 namespace sharp {
 
 void Group::open(Membership membership, Span record) {
   record_ = std::move(record);
   channel_.open(membership.identity, membership.routes, membership.short_below);
   lanes_ = membership.lanes;
+  is_on_shm_ = lanes_.local == LaneKind::shm && lanes_.remote == LaneKind::shm;
   join_rounds_ = membership.rounds;
   plans_ = std::move(membership.plans);
   if (failure_) tell_neighbours();
+}
+
+bool Group::sprint(const Request& request, std::uint32_t polls) {
+  if (request.bytes() > Sprint::kLongest || !is_on_shm_ || head_ != nullptr || failure_ ||
+      !channel_.can_sprint()) {
+    return false;
+  }
+  const PlanBook::Entry& entry = plans_->find(request);
+  if (!entry.one_round) return false;
+
+  channel_.begin(request, sequence_, entry.algorithm->name);
+  Sprint sprint(channel_, *entry.one_round, request);
+  const bool has_sent = sprint.send(polls);
+  services_->history.add(id(), sequence_, request);
+  if (!has_sent || !sprint.finish(polls)) {
+    sends_made_ = sprint.sends_made();
+    services_->history.drop_last();
+    return false;
+  }
+  submitted_ = ++sequence_;
+  return true;
 }
 
 void Group::submit(const Request& request, void* context, bool reports_success) {
@@ -72,7 +96,8 @@ bool Group::run_head() {
       executor_ = &services_->executors.take();
       services_->history.add(id(), sequence_, request);
       channel_.begin(request, sequence_, entry.algorithm->name);
-      executor_->begin(channel_, services_->scratch, request, entry.plan, plans_->transfer_size());
+      executor_->begin(channel_, services_->scratch, request, entry.plan, plans_->transfer_size(),
+                       std::exchange(sends_made_, 0));
     }
     if (executor_->run()) {
       finish_head(nullptr);

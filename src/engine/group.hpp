@@ -45,11 +45,14 @@ class Group : Pinned {
   // `record` is the group's.
   void open(Membership membership, Span record);
   bool is_open() const { return plans_ != nullptr; }
-  // These three need it open.
+  // These four need it open.
   const PlanBook& plans() const { return *plans_; }
   LaneChoice lanes() const { return lanes_; }
   std::uint32_t join_rounds() const { return join_rounds_; }
+  bool has_member(const Link& link) const { return channel_.rank_at(&link).has_value(); }
 
+  // Tries to run it here and now: see Sprint. Unless that returns true, it must be submitted next.
+  bool sprint(const Request& request, std::uint32_t polls);
   void submit(const Request& request, void* context, bool reports_success);
   bool has_work() const { return head_ != nullptr; }
   bool has_failed() const { return failure_ != nullptr; }
@@ -64,6 +67,12 @@ class Group : Pinned {
 
   // Fails what is unfinished, here and on the other members.
   void abandon(const Error& reason) { fail_from(sequence_, reason); }
+  // The same for one that will never open. It answers the members for which the join has ended
+  // well.
+  void fail_join(const Error& reason) {
+    channel_.close();
+    abandon(reason);
+  }
   // The same from the collective that has this context on. Returns whether there is one.
   bool cancel(const void* context);
 
@@ -112,6 +121,8 @@ class Group : Pinned {
 
   LaneChoice lanes_;
   bool canceled_ = false;  // The executor has been.
+  bool is_on_shm_ = false;
+  std::uint32_t sends_made_ = 0;  // For the head, by a sprint.
   std::uint32_t join_rounds_ = 0;
   StallWatch watch_;
   std::unique_ptr<Inquest> inquest_;  // Into the head.

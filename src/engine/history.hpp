@@ -20,6 +20,8 @@ class History {
   void add(GroupId group, std::uint64_t sequence, const Arguments& arguments) {
     entries_[added_++ % kEntries] = {sequence, arguments, group};
   }
+  // For a call that is about to be added again.
+  void drop_last() { --added_; }
 
   // Null if it has been forgotten.
   const Arguments* find(GroupId group, std::uint64_t sequence) const {

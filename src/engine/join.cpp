@@ -239,6 +239,7 @@ void Join::conclude() {
     return;
   }
   failure_.reset();  // A send has failed and then worked, too late for a veto.
+  for (const Card& card : cards_) services_->lifelines->vouch_for(card.lifeline);
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   membership_.plans = services_->plans.find(shape_, rank_, *services_->settings);
@@ -305,6 +306,7 @@ std::optional<JoinAbort> Join::inquire() {
   if (services_->attention < next_inquiry_) return std::nullopt;
   next_inquiry_ = services_->attention + Vigil::kBetweenRounds;
 
+  if (suspended_ && vigil_for(exchange_.target()).take_turn_to_ask()) resume();
   std::vector<Rank> ranks = awaited();
   if (exchange_.was_refused()) ranks.push_back(exchange_.target());
   for (const Rank rank : ranks) {
@@ -314,8 +316,7 @@ std::optional<JoinAbort> Join::inquire() {
       services_->notices.send(address_of(rank), roster_);
     }
     if (const std::optional<Error> verdict = vigil.verdict()) {
-      return JoinAbort{member(rank).address.name,
-                       WireError(Error(verdict->status(), "the join on rank {} of {} failed: {}",
+      return JoinAbort{WireError(Error(verdict->status(), "the join on rank {} of {} failed: {}",
                                        rank_, roster_.size, verdict->what()))};
     }
   }

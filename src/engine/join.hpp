@@ -35,8 +35,8 @@ class Join : Pinned {
   // Whether the join has ended. Then either it has a failure(), or it can open() its group.
   bool advance();
 
-  // When a send fails, the join has a failure() without having ended. It rests until resumed, and
-  // then runs on with a veto.
+  // When a send fails, the join has a failure() without having ended. It rests until resumed, or
+  // for a while, and then runs on with a veto.
   bool is_suspended() const { return suspended_; }
   void resume() { suspended_ = false; }
 

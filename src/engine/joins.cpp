@@ -7,6 +7,9 @@
 namespace sharp {
 namespace {
 
+// How long a list that has been found to differ is still held against the members that ask.
+constexpr std::chrono::seconds kQuarrel{2};
+
 Error describe_difference(const Roster& ours, const Roster& theirs) {
   constexpr const char* kStart = "the members differ under one comm_key";
   if (ours.size != theirs.size) {
@@ -44,6 +47,7 @@ void Joins::start(Group& group, std::span<const MemberAddress> members, Bytes ke
   Abort* earlier = find_abort(roster.identity);
   if (earlier == nullptr) return;
   earlier->roster = roster;
+  earlier->time = services_->attention;
   queue.abort = earlier->news;  // Whoever sent it, letters have been dropped because of it.
 }
 
@@ -85,11 +89,7 @@ bool Joins::cancel(const void* context) {
 }
 
 void Joins::abort_all(const Error& reason) {
-  for (auto& [identity, queue] : queues_) abort(identity, {0, WireError(reason)});
-}
-
-void Joins::pardon(std::uint64_t name) {
-  std::erase_if(aborts_, [&](const Abort& abort) { return abort.news.culprit == name; });
+  for (auto& [identity, queue] : queues_) abort(identity, {WireError(reason)});
 }
 
 void Joins::deliver(const Message& message) {
@@ -100,9 +100,9 @@ void Joins::deliver(const Message& message) {
     compare(*roster, *message.from);
   } else if (Envelope::of(message).subject() == Subject::join_step &&
              find_abort(identity) == nullptr && !mail_.deliver(message)) {
-    abort(identity, {0, WireError(Error(Status::exceeds_limit,
-                                        "a member has too many messages for joins that it has not "
-                                        "called"))});
+    abort(identity, {WireError(Error(Status::exceeds_limit,
+                                     "a member has too many messages for joins that it has not "
+                                     "called"))});
   }
 }
 
@@ -123,10 +123,11 @@ void Joins::abort(std::uint64_t identity, const JoinAbort& news, const Link* fro
   mail_.discard(identity);
   if (find_abort(identity) != nullptr) return;
   if (aborts_.size() == kMostAborts) aborts_.pop_front();
-  aborts_.push_back({identity, news, roster});
+  aborts_.push_back({identity, news, services_->attention, roster});
 }
 
-// A key stands for one list of members, from its join until its group fails or is closed.
+// A key stands for one list of members, from its join until its group fails or is closed. One of
+// those members that asks about another list has moved on, as this one may be about to.
 void Joins::compare(const Roster& theirs, Link& from) {
   const Notices::Address asker{&from, theirs.identity, kNoGroup, 0};
   if (const Abort* earlier = find_abort(theirs.identity)) {
@@ -138,14 +139,17 @@ void Joins::compare(const Roster& theirs, Link& from) {
   std::optional<Roster> ours;
   for (const Abort& earlier : aborts_) {
     const bool has_differed = as_failure(earlier.news.why.status) == Status::mismatch;
-    if (has_differed && earlier.roster && earlier.roster->key == theirs.key) ours = earlier.roster;
+    if (has_differed && services_->attention - earlier.time < kQuarrel && earlier.roster &&
+        earlier.roster->key == theirs.key)
+      ours = earlier.roster;
   }
   for (const auto& [group, roster] : rosters_) {
     if (roster.identity == theirs.identity) return;
-    if (roster.key == theirs.key && !group->has_failed()) ours = roster;
+    const bool is_over = group->has_failed() || (group->is_open() && group->has_member(from));
+    if (roster.key == theirs.key && !is_over) ours = roster;
   }
   if (!ours) return;
-  const JoinAbort news{0, WireError(describe_difference(*ours, theirs))};
+  const JoinAbort news{WireError(describe_difference(*ours, theirs))};
   services_->notices.send(asker, news);
   if (queues_.contains(ours->identity)) abort(ours->identity, news, &from);
 }
@@ -196,7 +200,7 @@ void Joins::end(Pending& pending) {
   mail_.discard(join.roster().identity,
                 static_cast<std::uint32_t>(std::bit_width(join.roster().size - 1)));
   if (const std::optional<Error>& failure = join.failure()) {
-    pending.group->abandon(*failure);  // A member for which it has ended well may ask.
+    pending.group->fail_join(*failure);
     report(pending, &*failure);
     return;
   }

@@ -40,8 +40,6 @@ class Joins : Pinned {
   bool cancel(const void* context);
   // When some of their messages may have been lost.
   void abort_all(const Error& reason);
-  // The member of this name may have come back.
-  void pardon(std::uint64_t name);
 
   void deliver(const Message& message);
   // Returns whether anything moved.
@@ -68,6 +66,7 @@ class Joins : Pinned {
   struct Abort {
     std::uint64_t identity;
     JoinAbort news;
+    Time time;
     std::optional<Roster> roster{};  // Once the join has been called here.
   };
 

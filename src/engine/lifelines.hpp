@@ -15,7 +15,6 @@ struct LifelineAddress {
   std::uint16_t port = 0;               // Accepts connections while the endpoint is open.
   std::uint16_t closed_port = 0;        // Refuses them, which shows that the host is there.
 
-  bool exists() const { return *this != LifelineAddress{}; }
   // " (on 10.0.0.4)", or nothing.
   std::string describe() const;
 
@@ -36,8 +35,9 @@ class Lifelines : Pinned {
 
   virtual LifelineAddress address() const = 0;
 
-  // For each endpoint that is met, while it is known to be alive.
+  // For each endpoint that is met, and again once it is known to have been alive since.
   virtual void meet(const LifelineAddress& /*other*/) {}
+  virtual void vouch_for(const LifelineAddress& /*other*/) {}
   // Starts to find out, or goes on. It does not wait, so keep calling while the answer matters.
   virtual Fate probe(const LifelineAddress& other, Time now) = 0;
   // What needs doing now and then.

@@ -1,6 +1,7 @@
 #include "engine/plan_book.hpp"
 
 #include "plan/cost.hpp"
+#include "plan/last_uses.hpp"
 
 namespace sharp {
 
@@ -9,35 +10,30 @@ PlanBook::PlanBook(Shape shape, Rank rank, const Settings& settings)
       rank_(rank),
       transfer_size_(shape_.transfer_size()),
       rules_(settings.algorithm_rules),
-      is_reproducible_(settings.reproducible),
-      is_plain_(rules_.empty() && !is_reproducible_),
-      allreduces_(choose_by_cost(algorithms())) {
-  if (is_reproducible_) {
-    ordered_allreduces_ = choose_by_cost(reproducible_algorithms(Collective::allreduce));
-  }
-}
+      is_reproducible_(settings.reproducible) {}
 
-PlanBook::BySize PlanBook::choose_by_cost(std::span<const Algorithm> candidates) const {
-  struct Best {
-    const Algorithm* algorithm = nullptr;
-    std::uint64_t time = 0;
-  };
-  std::array<Best, kSizeClasses> best;
+const Algorithm& PlanBook::cheapest(std::span<const Algorithm> candidates,
+                                    std::size_t bytes) const {
+  if (const auto known = cheapest_.find(candidates.data()); known != cheapest_.end()) {
+    return *known->second[size_class(bytes)];
+  }
+  BySize best;
+  best.fill(candidates.data());
+  std::array<std::uint64_t, kSizeClasses> least;
+  least.fill(UINT64_MAX);
   for (const Algorithm& algorithm : candidates) {
-    if (algorithm.max_leaders > 0 && (shape_.hosts() == 1 || !shape_.has_shared_host())) continue;
-    const Plan first = algorithm.plan(shape_, 0);
-    const Rank senders = algorithm.network_users(shape_);
-    for (std::size_t size = 0; size < kSizeClasses; ++size) {
-      const std::uint64_t time = estimate_time(first, shape_, senders, std::size_t{1} << size);
-      if (best[size].algorithm == nullptr || time < best[size].time) {
-        best[size] = {&algorithm, time};
+    if (!algorithm.fits(shape_, 1)) continue;
+    const CostModel model(algorithm.plan(shape_, 0), shape_, algorithm.network_use(shape_));
+    for (std::size_t size = 0;
+         size < kSizeClasses && algorithm.fits(shape_, std::size_t{1} << size); ++size) {
+      if (const std::uint64_t time = model.time(std::size_t{1} << size); time < least[size]) {
+        least[size] = time;
+        best[size] = &algorithm;
       }
     }
   }
-  BySize chosen;
-  std::ranges::transform(best, chosen.begin(),
-                         [&](const Best& b) { return &entry_for(*b.algorithm, 0, false); });
-  return chosen;
+  cheapest_.emplace(candidates.data(), best);
+  return *best[size_class(bytes)];
 }
 
 const Algorithm& PlanBook::choose(const Arguments& call) const {
@@ -47,17 +43,13 @@ const Algorithm& PlanBook::choose(const Arguments& call) const {
                                     ? Collective::barrier
                                     : call.collective;
   if (is_reproducible_ && reduces(collective) && info(call.type).floating) {
-    return collective == Collective::allreduce ? *ordered_allreduces_[size_class(bytes)]->algorithm
-                                               : reproducible_algorithms(collective).front();
+    return cheapest(reproducible_algorithms(collective), bytes);
   }
   for (const AlgorithmRule& rule : rules_) {
     if (!rule.covers(collective, bytes)) continue;
     if (const Algorithm* forced = find_algorithm(rule.algorithm->name, collective)) return *forced;
   }
-  if (is_allreduce(collective)) return *allreduces_[size_class(bytes)]->algorithm;
-  return *std::ranges::find_if(algorithms(collective), [&](const Algorithm& algorithm) {
-    return algorithm.suits == nullptr || algorithm.suits(shape_, bytes);
-  });
+  return cheapest(algorithms(collective), bytes);
 }
 
 const PlanBook::Entry& PlanBook::entry_for(const Algorithm& algorithm, Rank root,
@@ -65,16 +57,20 @@ const PlanBook::Entry& PlanBook::entry_for(const Algorithm& algorithm, Rank root
   const Key key{&algorithm, root, in_place};
   auto entry = entries_.find(key);
   if (entry == entries_.end()) {
-    entry = entries_.emplace(key, Entry{&algorithm, algorithm.plan(shape_, rank_, root, in_place)})
-                .first;
+    Plan plan = algorithm.plan(shape_, rank_, root, in_place);
+    mark_last_uses(plan);
+    std::optional<OneRound> round = OneRound::of(plan);
+    entry = entries_.emplace(key, Entry{&algorithm, std::move(plan), std::move(round)}).first;
   }
   return entry->second;
 }
 
 [[gnu::noinline]] const PlanBook::Entry& PlanBook::find_slowly(const Request& request) const {
-  const bool swaps_in_place =
-      request.collective == Collective::alltoall && request.input == request.output;
-  return entry_for(choose(request), request.count > 0 ? request.root : 0, swaps_in_place);
+  const bool in_place = swaps_in_place(request);
+  const Entry& entry = entry_for(choose(request), request.count > 0 ? request.root : 0, in_place);
+  recent_[index(request.collective)] = {&entry, request.count, request.root, request.type,
+                                        in_place};
+  return entry;
 }
 
 std::shared_ptr<const PlanBook> PlanCache::find(const Shape& shape, Rank rank,

@@ -13,18 +13,20 @@
 
 #include "algo/algorithms.hpp"
 #include "engine/settings.hpp"
+#include "plan/one_round.hpp"
 #include "plan/plan.hpp"
 #include "plan/shape.hpp"
 
 namespace sharp {
 
 // One rank's plan for every call. The choice depends only on the shape and the settings, so all
-// members make the same one. The usual allreduces are planned at join, and others on first use.
+// members make the same one. Each collective is priced, and each plan made, on first use.
 class PlanBook : Pinned {
  public:
   struct Entry {
     const Algorithm* algorithm;
     Plan plan;
+    std::optional<OneRound> one_round;
   };
 
   PlanBook(Shape shape, Rank rank, const Settings& settings);
@@ -32,10 +34,11 @@ class PlanBook : Pinned {
   const Algorithm& choose(const Arguments& call) const;
   // The entry lasts as long as the book.
   const Entry& find(const Request& request) const {
-    if (is_plain_ && is_allreduce(request.collective)) [[likely]] {
-      return *allreduces_[size_class(request.bytes())];
-    }
-    return find_slowly(request);
+    const Recent& last = recent_[index(request.collective)];
+    const bool is_same = last.entry != nullptr && last.count == request.count &&
+                         last.type == request.type && last.root == request.root &&
+                         last.swaps_in_place == swaps_in_place(request);
+    return is_same ? *last.entry : find_slowly(request);
   }
 
   const Shape& shape() const { return shape_; }
@@ -43,13 +46,21 @@ class PlanBook : Pinned {
   std::size_t transfer_size() const { return transfer_size_; }
 
  private:
-  static constexpr std::size_t kSizeClasses = 31;  // Nothing changes beyond 1 GiB.
+  static constexpr std::size_t kSizeClasses = 29;  // Nothing changes beyond 256 MiB.
 
-  using BySize = std::array<const Entry*, kSizeClasses>;
+  using BySize = std::array<const Algorithm*, kSizeClasses>;
   using Key = std::tuple<const Algorithm*, Rank, bool>;  // With the root, and whether in place.
 
-  static bool is_allreduce(Collective collective) {
-    return collective == Collective::allreduce || collective == Collective::barrier;
+  struct Recent {
+    const Entry* entry = nullptr;
+    std::size_t count = 0;
+    Rank root = 0;
+    DataType type{};
+    bool swaps_in_place = false;
+  };
+
+  static bool swaps_in_place(const Request& request) {
+    return request.collective == Collective::alltoall && request.input == request.output;
   }
   // Class n holds the sizes above 2^(n-1), up to 2^n.
   static std::size_t size_class(std::size_t bytes) {
@@ -57,7 +68,7 @@ class PlanBook : Pinned {
                                  kSizeClasses - 1);
   }
 
-  BySize choose_by_cost(std::span<const Algorithm> candidates) const;
+  const Algorithm& cheapest(std::span<const Algorithm> candidates, std::size_t bytes) const;
   const Entry& find_slowly(const Request& request) const;
   const Entry& entry_for(const Algorithm& algorithm, Rank root, bool in_place) const;
 
@@ -66,10 +77,9 @@ class PlanBook : Pinned {
   std::size_t transfer_size_;
   std::vector<AlgorithmRule> rules_;
   bool is_reproducible_;
-  bool is_plain_;  // Neither of those.
   mutable std::map<Key, Entry> entries_;
-  BySize allreduces_;
-  BySize ordered_allreduces_{};
+  mutable std::array<Recent, kCollectives> recent_{};
+  mutable std::map<const Algorithm*, BySize> cheapest_;  // By the first of the candidates.
 };
 
 // The books made last. Programs tend to join many groups of a few shapes.

@@ -117,9 +117,9 @@ SocketLifelines::Reply SocketLifelines::Call::poll() {
 
 Fate SocketLifelines::probe(const LifelineAddress& other, Time now) {
   const bool is_local = other.port == 0;
-  if (!other.exists() || (is_local && load<std::uint64_t>(other.host.data()) != host_)) {
-    return Fate::unknown;
-  }
+  const bool can_tell = is_local ? load<std::uint64_t>(other.host.data()) == host_
+                                 : !is_rejected_ || other.host == address_.host;
+  if (!can_tell) return Fate::unknown;
   Probe& probe = probes_.try_emplace(other, Probe{now}).first->second;
   probe.wanted = now;
   follow(probe, now);
@@ -154,19 +154,27 @@ void SocketLifelines::follow(Probe& probe, Time now) const {
 }
 
 void SocketLifelines::meet(const LifelineAddress& other) {
-  if (reaches_other_hosts_ || trial_.socket || other.port == 0 || other.host == address_.host) {
-    return;
-  }
-  trial_ = call(other, other.closed_port);
+  const bool is_settled = reaches_other_hosts_ || is_rejected_ || trial_.reply == Reply::none_yet;
+  if (is_settled || other.port == 0 || other.host == address_.host) return;
+  tried_ = other;
+  trial_ = call(other, other.port);
+}
+
+void SocketLifelines::vouch_for(const LifelineAddress& other) {
+  if (other != tried_ || is_rejected_ || trial_.poll() != Reply::refused) return;
+  is_rejected_ = true;
+  platform_->warn(
+      fmt::format("a firewall rejects TCP port {}{}, so deaths on other hosts will not be noticed",
+                  other.port, other.describe()));
 }
 
 void SocketLifelines::judge_trial() {
   if (!trial_.socket || trial_.poll() == Reply::none_yet) return;
-  reaches_other_hosts_ = trial_.reply != Reply::unanswered && trial_.reply != Reply::not_asked;
-  if (!reaches_other_hosts_) {
+  reaches_other_hosts_ = trial_.reply == Reply::accepted || trial_.reply == Reply::hung_up;
+  if (trial_.reply == Reply::unanswered) {
     platform_->inform("another host does not answer on TCP, so a cut-off will not be noticed");
   }
-  trial_ = {};
+  trial_ = {.reply = trial_.reply == Reply::refused ? Reply::refused : Reply::not_asked};
 }
 
 void SocketLifelines::tend(Time now) {

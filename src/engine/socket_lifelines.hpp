@@ -25,6 +25,7 @@ class SocketLifelines final : public Lifelines {
 
   LifelineAddress address() const override { return address_; }
   void meet(const LifelineAddress& other) override;
+  void vouch_for(const LifelineAddress& other) override;
   Fate probe(const LifelineAddress& other, Time now) override;
   void tend(Time now) override;
 
@@ -63,10 +64,13 @@ class SocketLifelines final : public Lifelines {
   std::map<LifelineAddress, Probe> probes_;
   Time next_tending_;
 
-  // A firewall that drops these calls must not make a late member look cut off, so silence counts
-  // only once some other host has answered a trial call.
+  // A firewall must not make a late member look lost, so one on another host gets a trial call.
+  // Silence counts only once such a call has been answered, and refusals no longer do once one has
+  // come for a member that was alive.
   Call trial_;
+  LifelineAddress tried_;
   bool reaches_other_hosts_ = false;
+  bool is_rejected_ = false;
 };
 
 }  // namespace sharp

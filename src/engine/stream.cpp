@@ -3,9 +3,22 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/streaming.hpp"
 #include "reduce/float_environment.hpp"
 
 namespace sharp {
+namespace {
+
+// Below this, a copy costs less than waiting for the reader.
+constexpr std::size_t kShortestLoan = 8 * KiB + 1;
+
+void require_intact(const Message& message, Rank from) {
+  if (!message.is_intact()) [[unlikely]] {
+    throw Error(Status::canceled, "rank {} has taken its data back", from);
+  }
+}
+
+}  // namespace
 
 void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count) {
   job_ = &job;
@@ -52,6 +65,14 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
     }
   }
   let_go_of_work();
+  if (job_->is_streamed) finish_streaming();
+  return (loans_.pending == 0 && loans_.records.empty()) || await_loans();
+}
+
+[[gnu::noinline]] bool Stream::await_loans() {
+  job_->channel->collect_loans();
+  if (loans_.pending > 0) return false;
+  loans_.end_records(Status::ok);
   return true;
 }
 
@@ -101,6 +122,7 @@ bool Stream::open(const Step& step) {
 
   ++receive_count_;
   receive.borrowed = step.action == Action::borrow;
+  receive.is_streamed = is_streamed(step);
   receive.from = step.index;
   receive.size = bytes;
   receive.target = receive.borrowed ? nullptr : address(step.target, cursor_.blocks().first);
@@ -140,14 +162,18 @@ bool Stream::send(const Step& step) {
   const Bytes data(address(step.buffer, cursor_.blocks().first), size());
   const std::span<const Rank> peers = job_->plan->peers_of(step);
 
-  for (const std::uint32_t resumed_at = peers_served_; peers_served_ < peers.size();
-       ++peers_served_) {
+  for (; sends_to_skip_ > 0 && peers_served_ < peers.size(); --sends_to_skip_) ++peers_served_;
+  const bool lends = may_lend(step, data.size());
+  const Payload first = peers.size() == 1 ? Payload::sole : Payload::fresh;
+
+  for (bool has_copy = false; peers_served_ < peers.size(); ++peers_served_) {
     const Rank to = peers[peers_served_];
-    if (channel.is_eager(to, data.size())) {
-      const bool repeats = peers_served_ > resumed_at &&
+    if (lends && channel.lend(to, index_, data, loans_)) {
+      has_copy = false;
+    } else if (channel.is_eager(to, data.size())) {
+      const bool repeats = std::exchange(has_copy, true) &&
                            channel.same_lane(to, peers[peers_served_ - 1], data.size());
-      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : Payload::fresh,
-                        sends_)) {
+      if (!channel.send(to, index_, data, repeats ? Payload::same_as_last : first, sends_)) {
         return false;
       }
     } else if (!put(to, data)) {
@@ -156,6 +182,19 @@ bool Stream::send(const Step& step) {
   }
   peers_served_ = 0;
   return true;
+}
+
+bool Stream::may_lend(const Step& step, std::size_t size) const {
+  return size >= kShortestLoan && step.buffer != Buffer::work &&
+         (step.is_last_use || (step.buffer == Buffer::input && !job_->is_in_place));
+}
+
+bool Stream::is_streamed(const Step& step) const {
+  return job_->is_streamed && step.is_last_use && step.target == Buffer::output;
+}
+
+void Stream::write(std::byte* target, Bytes data, bool is_streamed) {
+  is_streamed ? stream_bytes(target, data) : copy_bytes(target, data);
 }
 
 [[gnu::noinline]] bool Stream::put(Rank to, Bytes data) {
@@ -194,7 +233,8 @@ bool Stream::has_arrived(Receive& receive) {
       return false;
     }
     if (!receive.borrowed) {
-      copy_bytes(receive.target, receive.message.payload());
+      write(receive.target, receive.message.payload(), receive.is_streamed);
+      require_intact(receive.message, receive.from);
       receive.message.release();
     }
   } else if (receive.state == Receive::State::exposed) {
@@ -219,11 +259,32 @@ void Stream::reduce(const Step& step) {
       ++count;
     }
     const DefaultFloatEnvironment environment(job_->floating);
-    job_->kernel(address(step.target, step.moved(blocks).first), {operands.data(), count + 1},
-                 elements());
+    std::byte* target = address(step.target, step.moved(blocks).first);
+    if (is_streamed(step)) {
+      reduce_streaming(target, {operands.data(), count + 1});
+    } else {
+      job_->kernel(target, {operands.data(), count + 1}, elements());
+    }
+    for (const Receive& receive : receives()) require_intact(receive.message, receive.from);
   }
   for (Receive& receive : receives()) let_go(receive);
   receive_count_ = 0;
+}
+
+// Through a buffer that stays in the nearest cache, so that no kernel needs a second form.
+[[gnu::noinline]] void Stream::reduce_streaming(std::byte* target,
+                                                std::span<const std::byte*> operands) const {
+  alignas(kCacheLine) std::array<std::byte, KiB> piece;
+  // Pieces end on the target's cache lines, if its elements do.
+  const std::size_t skew = reinterpret_cast<std::uintptr_t>(target) % kCacheLine;
+  std::size_t length = piece.size() - (skew % job_->element_size == 0 ? skew : 0);
+  for (std::size_t left = size(); left > 0; left -= std::exchange(length, piece.size())) {
+    length = std::min(length, left);
+    job_->kernel(piece.data(), operands, length / job_->element_size);
+    stream_bytes(target, Bytes(piece).first(length));
+    target += length;
+    for (const std::byte*& operand : operands) operand += length;
+  }
 }
 
 [[gnu::noinline]] void Stream::copy(const Step& step) const {
@@ -234,7 +295,7 @@ void Stream::reduce(const Step& step) {
   for (std::uint32_t i = 0; i < from.count; i += run) {
     const std::byte* source = address(step.buffer, from.first + i);
     std::byte* target = address(step.target, to.first + i);
-    if (source != target) copy_bytes(target, {source, run * chunk_size_});
+    if (source != target) write(target, {source, run * chunk_size_}, is_streamed(step));
   }
   job_->channel->tracer().lapse();
 }
@@ -259,6 +320,9 @@ void Stream::cancel() {
   sends_.end_records(sends_.status == Status::ok && sends_.pending > 0 ? Status::canceled
                                                                        : sends_.status);
   channel.cancel(sends_);
+  loans_.end_records(Status::canceled);
+  channel.cancel(loans_);
+  finish_streaming();
   for (Receive& receive : receives()) {
     receive.message.release();
     receive.record.end(Status::canceled);
@@ -271,7 +335,8 @@ bool Stream::drain() {
   if (sends_.pending > 0 || std::ranges::any_of(receives(), is_pending)) return false;
   for (Receive& receive : receives()) let_go(receive);
   let_go_of_work();
-  receive_count_ = peers_served_ = 0;
+  receive_count_ = peers_served_ = sends_to_skip_ = 0;
+  loans_.status = Status::ok;
   opening_ = false;
   sends_.status = Status::ok;
   sends_.failed_link = nullptr;
@@ -300,6 +365,7 @@ void Stream::find_awaited(std::vector<Rank>& ranks) const {
     }
   }
   job_->channel->find_recipients(sends_, ranks);
+  if (cursor_.done()) job_->channel->find_recipients(loans_, ranks);
 }
 
 void Stream::detach_borrowed() {

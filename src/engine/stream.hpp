@@ -24,6 +24,8 @@ struct Job {
   std::size_t element_size;
   std::size_t section_size;  // Bytes in the call's `count` elements.
   bool floating;
+  bool is_in_place;  // The input and the output share memory.
+  bool is_streamed;  // The output is too long to stay in the caches.
 };
 
 // Runs a plan over one chunk, as far as it goes without blocking, and goes on from there later.
@@ -31,6 +33,8 @@ class Stream {
  public:
   // The chunk is `count` elements, from `first`.
   void begin(const Job& job, StreamIndex index, std::size_t first, std::size_t count);
+  // After begin(), for those of the plan that a Sprint has made.
+  void skip_sends(std::uint32_t count) { sends_to_skip_ = count; }
 
   // Whether the chunk is finished. After a throw, only cancel() may follow.
   bool run();
@@ -51,6 +55,7 @@ class Stream {
 
     State state;
     bool borrowed;
+    bool is_streamed;
     Rank from;
     std::size_t size;
     std::byte* target;       // Null for data that stays in `message`.
@@ -65,11 +70,16 @@ class Stream {
   bool open(const Step& step);
   bool open_bulk(Receive& receive);
   bool send(const Step& step);
+  bool may_lend(const Step& step, std::size_t size) const;
+  bool await_loans();
   bool put(Rank to, Bytes data);
   bool wait();
   bool has_arrived(Receive& receive);
   void reduce(const Step& step);
+  void reduce_streaming(std::byte* target, std::span<const std::byte*> operands) const;
   void copy(const Step& step) const;
+  static void write(std::byte* target, Bytes data, bool is_streamed);
+  bool is_streamed(const Step& step) const;
   void let_go(Receive& receive) const;
   void let_go_of_work();
 
@@ -95,7 +105,9 @@ class Stream {
   bool opening_ = false;             // The last of them is not yet fully open.
   std::uint32_t peers_served_ = 0;   // By the current send.
   std::optional<Ticket> ticket_;     // For the next of its peers.
+  std::uint32_t sends_to_skip_ = 0;
   Sends sends_;
+  Sends loans_;  // The round does not wait for them, but the chunk does.
   std::array<Receive, kMaxFanIn> receives_;
 };
 

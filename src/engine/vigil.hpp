@@ -22,7 +22,10 @@ class Vigil {
   static constexpr std::chrono::milliseconds kBetweenRounds{50};
 
   Vigil(Services& services, Rank rank, PeerId peer)
-      : services_(&services), rank_(rank), peer_(peer) {}
+      : services_(&services),
+        rank_(rank),
+        peer_(peer),
+        next_question_(services.attention + kFirstPause) {}
 
   Rank rank() const { return rank_; }
   Fate fate() const { return fate_; }
@@ -37,6 +40,9 @@ class Vigil {
   std::optional<Error> verdict() const;
 
  private:
+  // The lifeline goes first. A question to a member that has closed would reset its connection, and
+  // lose what that still has to send.
+  static constexpr Duration kFirstPause = std::chrono::milliseconds(200);
   static constexpr Duration kShortestPause = std::chrono::seconds(1);
   static constexpr Duration kLongestPause = std::chrono::seconds(32);
 

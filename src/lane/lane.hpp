@@ -43,9 +43,15 @@ struct Ticket {
   std::array<std::uint64_t, 4> words;
 };
 
-// Tells a lane that the payload is that of the send just before, which it accepted, with no other
-// call on the lane in between. It may then serve both readers with one write.
-enum class Payload : bool { fresh, same_as_last };
+// What a lane may assume of a payload.
+enum class Payload : std::uint8_t {
+  fresh,
+  // No other peer is about to be sent the same.
+  sole,
+  // It is that of the send just before, which was fresh and accepted, with no other call on the
+  // lane in between. One write may serve both readers.
+  same_as_last,
+};
 
 // Another endpoint, as this one knows it at join.
 struct Contact {
@@ -71,6 +77,13 @@ class Link : Pinned {
   // delivered, it counts as pending in `completion`.
   virtual Status send(const Header& header, Bytes payload, Payload novelty,
                       Completion& completion) = 0;
+
+  // Sends a payload that the receiver reads where it is, if it lies in memory from
+  // Lane::allocate and the link has room. It is pending until the receiver has released it, which
+  // Lane::collect_loans finds out. Returns whether it was sent.
+  virtual bool lend(const Header& /*header*/, Bytes /*payload*/, Completion& /*completion*/) {
+    return false;
+  }
 
   // A shortcut past Lane::poll, for lanes that can look at a single link.
   virtual bool receive(Message& /*message*/) { return false; }
@@ -146,6 +159,14 @@ class Lane : Pinned {
   // Hands over the messages that have arrived on any link. Returns whether there were any. Throws
   // if some may have been lost.
   virtual bool poll(MessageSink& sink) = 0;
+
+  // Memory that other endpoints can read. The first throws Error; the second returns whether the
+  // memory was the lane's.
+  virtual std::byte* allocate(std::size_t /*size*/) {
+    throw Error(Status::unsupported, "the {} lane has no memory to share", name(kind_));
+  }
+  virtual bool free(const void* /*memory*/) { return false; }
+  virtual void collect_loans() {}
 
   // Whether some sender is stuck until messages that it has lent here are released or detached.
   virtual bool wants_slots_back() const { return false; }

@@ -5,7 +5,7 @@
 namespace sharp {
 namespace {
 
-class Heap final : public Lender {
+class Copies final : public Lender {
  public:
   void take_back(const Message& message) noexcept override { delete[] message.loan; }
 };
@@ -13,11 +13,11 @@ class Heap final : public Lender {
 }  // namespace
 
 void Message::detach() {
-  if (lender == nullptr || lender == &immortal<Heap>()) return;
+  if (lender == nullptr || lender == &immortal<Copies>() || lender->lends_senders_memory()) return;
   Storage copy = allocate_storage(size);
   copy_bytes(copy.get(), payload());
   lender->take_back(*this);
-  lender = &immortal<Heap>();
+  lender = &immortal<Copies>();
   loan = copy.release();
 }
 

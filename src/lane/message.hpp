@@ -26,6 +26,9 @@ class Lender : Pinned {
  public:
   virtual ~Lender() = default;
   virtual void take_back(const Message& message) noexcept = 0;
+  // If so, the sender may call the loan in, and what has been read is then not intact.
+  virtual bool lends_senders_memory() const { return false; }
+  virtual bool is_intact(const Message& /*message*/) const { return true; }
 };
 
 // A message that has arrived. A short payload is part of it. A longer one is on loan from the lane
@@ -40,6 +43,9 @@ struct Message {
   std::uint32_t slot;  // For the lender's use.
 
   Bytes payload() const { return {lender != nullptr ? loan : short_payload.data(), size}; }
+
+  // To ask after reading the payload: see Link::lend.
+  bool is_intact() const { return lender == nullptr || lender->is_intact(*this); }
 
   void release() noexcept {
     if (lender != nullptr) lender->take_back(*this);

@@ -1,6 +1,7 @@
 // The functions that a C program finds here instead of in MPI.
 
 #include "mpi/calls.hpp"
+#include "mpi/memory.hpp"
 
 using namespace sharp::mpi;
 
@@ -15,6 +16,14 @@ int MPI_Init(int* argc, char*** argv) {
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   int unwanted = 0;
   return initialize(argc, argv, required, provided != nullptr ? provided : &unwanted);
+}
+
+int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void* address) {
+  return allocate_memory(size, info, address);
+}
+
+int MPI_Free_mem(void* memory) {
+  return free_memory(memory);
 }
 
 int MPI_Barrier(MPI_Comm comm) {

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "mpi/offer.hpp"
+#include "mpi/repeat.hpp"
 
 // The nine collectives, with MPI's own arguments. Each is offered to the provider, and otherwise
 // goes to MPI unchanged. Count is int, or MPI_Count for the calls of MPI 4 that end in _c.
@@ -10,7 +11,8 @@ namespace sharp::mpi {
 
 // The arguments must have exactly the types that MPI declares.
 template <Kind Which, class Count, class... Arguments>
-int offer_or_hand_back(const Call& call, Arguments... arguments) {
+[[gnu::always_inline]] inline int offer_or_hand_back(const Call& call, Arguments... arguments) {
+  if (const std::optional<int> code = repeat(call)) return *code;
   if (const std::optional<int> code = offer(call)) return *code;
   static const auto original =
       reinterpret_cast<int (*)(Arguments...)>(find_original(Which, !std::is_same_v<Count, int>));

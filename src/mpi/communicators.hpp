@@ -33,7 +33,7 @@ struct Communicator {
   int rank = 0;
   int size = 0;
   Outcome standing = Outcome::not_joined_yet;  // `taken` once it has a group.
-  bool has_met = false;                        // Whether its members have compared settings.
+  bool is_introduced = false;                  // Whether its members have compared settings.
   bool may_have_device_memory = false;
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
   Recent recent{};
@@ -46,9 +46,15 @@ struct Communicator {
 class Communicators : Pinned {
  public:
   Communicator& find(MPI_Comm comm) {
+    Communicator* recent = find_recent(comm);
+    return recent != nullptr ? *recent : ask_mpi(comm);
+  }
+
+  // Null unless it can be had without calling MPI.
+  Communicator* find_recent(MPI_Comm comm) {
     Entry* entry = recent_[slot_of(comm)].load(std::memory_order_acquire);
     const bool is_hit = entry != nullptr && entry->key.load(std::memory_order_acquire) == comm;
-    return is_hit ? entry->communicator : ask_mpi(comm);
+    return is_hit ? &entry->communicator : nullptr;
   }
 
   // Before the endpoint closes.

@@ -30,7 +30,17 @@ void MpiProgress::probe() {
 Endpoint::Endpoint(bool has_threads)
     : client_({.caps = FI_COLLECTIVE,
                .threading = has_threads ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
-               .is_guest = true}) {}
+               .is_guest = true}),
+      extension_(client_.extension()) {
+  if (extension_ == nullptr || extension_->size < sizeof *extension_) {
+    throw std::runtime_error("the provider is of an older release than the interposer");
+  }
+}
+
+void* Endpoint::allocate(std::size_t size) const {
+  void* memory = nullptr;
+  return extension_->alloc(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
+}
 
 fi_addr_t Endpoint::address_of(std::string_view name) {
   const std::scoped_lock lock(mutex_);
@@ -66,47 +76,16 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
   return group;
 }
 
-ssize_t Endpoint::post(const Group& group, const Request& request, void* context) const {
-  fid_ep* ep = client_.ep.get();
-  const fi_addr_t to = fi_mc_addr(group.handle.get());
-  const fi_addr_t root = group.members[static_cast<std::size_t>(request.root)];
-  const auto& [kind, in, out, count, reduction, root_rank] = request;
-  const auto [type, op, element_size] = reduction;
-  constexpr void* kNoDesc = nullptr;
-  switch (kind) {
-    case Kind::barrier: return fi_barrier(ep, to, context);
-    case Kind::bcast:
-      return fi_broadcast(ep, in != nullptr ? in : out, count, kNoDesc, to, root, type, 0, context);
-    case Kind::allreduce:
-      return fi_allreduce(ep, in, count, kNoDesc, out, kNoDesc, to, type, op, 0, context);
-    case Kind::reduce:
-      return fi_reduce(ep, in, count, kNoDesc, out, kNoDesc, to, root, type, op, 0, context);
-    case Kind::reduce_scatter_block:
-      return fi_reduce_scatter(ep, in, count, kNoDesc, out, kNoDesc, to, type, op, 0, context);
-    case Kind::allgather:
-      return fi_allgather(ep, in, count, kNoDesc, out, kNoDesc, to, type, 0, context);
-    case Kind::gather:
-      return fi_gather(ep, in, count, kNoDesc, out, kNoDesc, to, root, type, 0, context);
-    case Kind::scatter:
-      return fi_scatter(ep, in, count, kNoDesc, out, kNoDesc, to, root, type, 0, context);
-    case Kind::alltoall:
-      return fi_alltoall(ep, in, count, kNoDesc, out, kNoDesc, to, type, 0, context);
-  }
-  return -FI_ENOSYS;
-}
-
-void Endpoint::run(const Group& group, const Request& request, MpiProgress mpi) {
-  tools::Completion completion;
-  if (const ssize_t posted = post(group, request, completion.context()); posted != 0) {
-    completion.fail(static_cast<int>(-posted), fi_strerror(static_cast<int>(-posted)));
-  }
+[[gnu::noinline]] void Endpoint::await(Kind kind, int posted, tools::Completion& completion,
+                                       MpiProgress mpi) const {
+  if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
   while (!completion.is_done()) {
     poll();
     mpi.after_idle_poll();
   }
   if (completion.error() != 0) [[unlikely]] {
     throw Failure(class_of(completion.error()),
-                  fmt::format("MPI_{}: {}", kKindNames[index(request.kind)], completion.reason()));
+                  fmt::format("MPI_{}: {}", kKindNames[index(kind)], completion.reason()));
   }
 }
 

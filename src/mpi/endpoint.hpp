@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "client.hpp"
 #include "completion.hpp"
+#include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
 #include "mpi/reductions.hpp"
@@ -41,17 +43,8 @@ class MpiProgress {
 
 struct Group {
   tools::Open<fid_mc> handle;
-  std::vector<fi_addr_t> members;  // By rank.
-};
-
-// A collective in the provider's terms. The count is that of one rank's part.
-struct Request {
-  Kind kind = Kind::barrier;
-  void* input = nullptr;
-  void* output = nullptr;
-  std::size_t count = 0;
-  Reduction reduction{};
-  int root = 0;
+  std::vector<fi_addr_t> members;    // By rank.
+  std::unique_ptr<Habits> habits{};  // Once it has any.
 };
 
 // The process's one endpoint, which all communicators share. No lock is held while MPI is called.
@@ -67,15 +60,26 @@ class Endpoint {
   Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
 
   // Throws Failure.
-  void run(const Group& group, const Request& request, MpiProgress mpi);
+  void run(Kind kind, sharp_call& call, MpiProgress mpi) {
+    tools::Completion completion;
+    call.context = completion.context();
+    const int result = extension_->run(client_.ep.get(), &call);
+    call.context = nullptr;
+    if (result != 0) await(kind, result, completion, mpi);
+  }
+
+  // Null if the provider has none to give.
+  void* allocate(std::size_t size) const;
+  void free(void* memory) const { extension_->free(client_.ep.get(), memory); }
 
   void poll() const { tools::deliver_completion(*client_.cq); }
 
  private:
   fi_addr_t address_of(std::string_view name);
-  ssize_t post(const Group& group, const Request& request, void* context) const;
+  void await(Kind kind, int posted, tools::Completion& completion, MpiProgress mpi) const;
 
   tools::Client client_;
+  const sharp_ops_ep* extension_;
   std::mutex mutex_;  // For the addresses and the EQ.
   std::unordered_map<std::string, fi_addr_t> addresses_;
 };

@@ -51,7 +51,7 @@ void Interposer::introduce(Communicator& communicator) {
     communicator.standing = Outcome::provider_off;
     communicator.refusal = world_->refusal;
   }
-  communicator.has_met = true;
+  communicator.is_introduced = true;
 }
 
 void Interposer::note_use(Communicator& communicator, std::size_t bytes) {

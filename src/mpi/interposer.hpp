@@ -23,6 +23,10 @@ namespace sharp::mpi {
 // sessions settles it for each communicator, at its first collective.
 class Interposer : Pinned {
  public:
+  // Null until some call has gone to the provider, which spares the short path all other checks.
+  static Interposer* serving() { return serving_.load(std::memory_order_acquire); }
+  void start_serving() { serving_.store(this, std::memory_order_release); }
+
   // Collective over MPI_COMM_WORLD. Throws Failure in strict mode.
   void start_world();
 
@@ -33,11 +37,14 @@ class Interposer : Pinned {
   // Collective, the first time that it is given a communicator.
   Communicator& find(MPI_Comm comm) {
     Communicator& communicator = communicators_.find(comm);
-    if (communicator.standing == Outcome::not_joined_yet && !communicator.has_met) [[unlikely]] {
+    if (communicator.standing == Outcome::not_joined_yet && !communicator.is_introduced)
+        [[unlikely]] {
       introduce(communicator);
     }
     return communicator;
   }
+
+  Communicator* find_recent(MPI_Comm comm) { return communicators_.find_recent(comm); }
 
   // Counts a valid call on a communicator that is `not_joined_yet`, and joins if it is time.
   // Collective, and `bytes` must be the same on all members.
@@ -50,6 +57,12 @@ class Interposer : Pinned {
   const Settings& settings() const { return settings_; }
   const Reductions& reductions() const { return reductions_; }
   Endpoint& endpoint() { return *endpoint_; }
+  // Null unless MPI_COMM_WORLD is on the provider.
+  Endpoint* world_endpoint() const {
+    return world_ != nullptr && !has_finished_ && world_->standing == Outcome::taken
+               ? endpoint_.get()
+               : nullptr;
+  }
 
  private:
   void introduce(Communicator& communicator);
@@ -59,6 +72,9 @@ class Interposer : Pinned {
   void give_up(Communicator& communicator, const Meeting& meeting, const std::string& why);
   void finish_world();
   void report_alone() const;
+
+  static inline constinit std::atomic<Interposer*> serving_ =
+      nullptr;  // NOLINT(*-global-variables)
 
   Settings settings_ = Settings::read();
   Reductions reductions_;

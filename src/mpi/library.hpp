@@ -68,10 +68,12 @@ struct Library {
   MPI_Comm world = MPI_COMM_WORLD;
   MPI_Comm self = MPI_COMM_SELF;
   MPI_Datatype no_type = MPI_DATATYPE_NULL;
+  MPI_Info no_info = MPI_INFO_NULL;
 
   SHARP_PMPI(Add_error_code);
   SHARP_PMPI(Add_error_string);
   SHARP_PMPI(Allgather);
+  SHARP_PMPI(Alloc_mem);
   SHARP_PMPI(Allreduce);
   SHARP_PMPI(Bcast);
   SHARP_PMPI(Comm_call_errhandler);
@@ -84,6 +86,7 @@ struct Library {
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
   SHARP_PMPI(Error_string);
+  SHARP_PMPI(Free_mem);
   SHARP_PMPI(Group_free);
   SHARP_PMPI(Group_translate_ranks);
   SHARP_PMPI(Iallreduce);

@@ -27,6 +27,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     'late_libfabric.cpp',
     'library.cpp',
     'meeting.cpp',
+    'memory.cpp',
     'offer.cpp',
     'operand.cpp',
     'reductions.cpp',
@@ -35,6 +36,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     '../base/parse.cpp',
     client_sources,
     cpp_args: strict_warnings + client_args + ['-DFMT_HEADER_ONLY', '-fno-semantic-interposition'],
+    gnu_symbol_visibility: 'inlineshidden',
     include_directories: [client_includes, core_includes],
     dependencies: [headers, threads, dependency('dl')],
     link_args: [
@@ -50,7 +52,9 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
 
   mpi_benches += {abi: executable(
     'sharp-mpi-bench-' + abi,
-    '../tools/mpi_bench.cpp',
+    '../tools/mpi_bench/floor.cpp',
+    '../tools/mpi_bench/main.cpp',
+    '../tools/mpi_bench/options.cpp',
     '../base/parse.cpp',
     cpp_args: strict_warnings,
     include_directories: core_includes,

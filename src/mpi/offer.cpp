@@ -41,6 +41,10 @@ constexpr std::array<Form, kKinds> kForms = [] {
   }};
 }();
 
+constexpr std::array<fi_collective_op, kKinds> kCollectiveOps{
+    FI_BARRIER,   FI_BROADCAST, FI_ALLREDUCE, FI_REDUCE,  FI_REDUCE_SCATTER,
+    FI_ALLGATHER, FI_GATHER,    FI_SCATTER,   FI_ALLTOALL};
+
 // One rank's share of one call.
 class Attempt {
  public:
@@ -171,6 +175,7 @@ class Attempt {
       return Outcome::taken;
     }
 
+    has_asked_ = true;
     Outcome outcome = Outcome::taken;
     for (const Operand* operand : {&input_, &output_}) {
       if (!*operand) continue;
@@ -179,7 +184,8 @@ class Attempt {
         outcome = Outcome::device_memory;
       }
     }
-    post({Kind::allreduce, &outcome, &outcome, 1, {FI_UINT8, FI_MAX}});
+    sharp_call vote = translate(Kind::allreduce, &outcome, &outcome, 1, {FI_UINT8, FI_MAX});
+    post(Kind::allreduce, vote);
     return outcome;
   }
 
@@ -194,14 +200,37 @@ class Attempt {
       input_.stage();
       input_.pack(comm);
     }
-    post({call_.kind, (is_in_place_ && !input_ ? output_ : input_).data(),
-          (is_in_place_ && !output_ ? input_ : output_).data(),
-          part_size() / reduction_.element_size, reduction_, call_.root});
+    std::byte* input = (is_in_place_ && !input_ ? output_ : input_).data();
+    std::byte* output = (is_in_place_ && !output_ ? input_ : output_).data();
+    if (call_.kind == Kind::bcast) input = output = input_ ? input : output;
+    sharp_call translation =
+        translate(call_.kind, input, output, part_size() / reduction_.element_size, reduction_);
+    post(call_.kind, translation);
     if (!output_.is_packed()) output_.unpack(comm);
+
+    if (may_have_gaps_ || has_asked_) return;
+    std::unique_ptr<Habits>& habits = communicator_.group.habits;
+    if (!habits) habits.reset(new (std::nothrow) Habits());
+    if (habits) habits->learn({call_, is_in_place_, input_.size(), output_.size(), translation});
+    interposer_.start_serving();
   }
 
-  void post(const Request& request) {
-    interposer_.endpoint().run(communicator_.group, request, communicator_.progress());
+  sharp_call translate(Kind kind, const void* input, void* output, std::size_t count,
+                       const Reduction& reduction) const {
+    const Group& group = communicator_.group;
+    return {fi_mc_addr(group.handle.get()),
+            kCollectiveOps[index(kind)],
+            reduction.datatype,
+            reduction.op,
+            group.members[static_cast<std::size_t>(call_.root)],
+            input,
+            output,
+            count,
+            nullptr};
+  }
+
+  void post(Kind kind, sharp_call& call) {
+    interposer_.endpoint().run(kind, call, communicator_.progress());
   }
 
   const Call& call_;
@@ -210,6 +239,7 @@ class Attempt {
   Interposer& interposer_;
   Reduction reduction_;
   bool may_have_gaps_ = false;
+  bool has_asked_ = false;    // The other ranks, for their obstacles.
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Operand input_;
   Operand output_;
@@ -245,7 +275,8 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
   return outcome;
 }
 
-// Turns the exception that is being handled into a return code.
+}  // namespace
+
 [[gnu::cold]] int report_current(MPI_Comm comm) noexcept {
   try {
     try {
@@ -264,9 +295,7 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
   }
 }
 
-}  // namespace
-
-std::optional<int> offer(const Call& call) noexcept {
+[[gnu::noinline]] std::optional<int> offer(const Call& call) noexcept {
   try {
     static Interposer* const interposer = is_right_library() ? &immortal<Interposer>() : nullptr;
     if (interposer == nullptr) return MPI_ERR_OTHER;

@@ -2,26 +2,17 @@
 
 #include <optional>
 
-#include "mpi/kind.hpp"
-#include "mpi/library.hpp"
-#include "mpi/operand.hpp"
+#include "mpi/call.hpp"
 
 // What the entry points of C and Fortran call.
 namespace sharp::mpi {
 
-// A reduction or a broadcast has its one count and datatype in both buffers.
-struct Call {
-  Kind kind;
-  MPI_Comm comm;
-  Buffer send{};
-  Buffer receive{};
-  int root = 0;
-  MPI_Op op{};
-};
-
 // Runs the call on the provider and gives MPI's return code, or gives nothing if MPI is to run it.
 // For a correct program, that choice is the same on all ranks.
 std::optional<int> offer(const Call& call) noexcept;
+
+// Turns the exception that is being handled into a return code.
+int report_current(MPI_Comm comm) noexcept;
 
 // MPI's own function, or null if it has none that takes large counts.
 void* find_original(Kind kind, bool has_large_counts);

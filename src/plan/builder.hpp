@@ -53,7 +53,7 @@ class PlanBuilder {
          .buffer = from.buffer,
          .blocks = from.blocks,
          .index = count(plan_.peers),
-         .peer_count = count(to)});
+         .peer_count = count(to) & INT32_MAX});
     plan_.peers.insert(plan_.peers.end(), to.begin(), to.end());
   }
 

@@ -1,87 +1,99 @@
 #include "plan/cost.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <optional>
 
 namespace sharp {
 namespace {
 
 constexpr std::uint64_t kPicosecondsPerNanosecond = 1000;
+constexpr std::uint64_t kCopyPs = 10000;
+constexpr std::uint64_t kCopiedBytePs = 15;
+constexpr std::uint64_t kChunksInFlight = 4;
 
-struct Cost {
-  std::uint64_t work = 0;     // Adds up over chunks.
-  std::uint64_t latency = 0;  // Hidden by the pipeline for all but the first and last chunk.
-};
-
-class ChunkCost {
- public:
-  ChunkCost(const Plan& plan, const Shape& shape, Rank senders, std::size_t bytes)
-      : plan_(&plan), shape_(&shape), senders_(senders), bytes_(bytes) {}
-
-  Cost total() {
-    const std::span steps(plan_->steps);
-    Cost cost = of(steps);
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].action != Action::loop) continue;
-      const Loop& loop = plan_->loops[steps[i].index];
-      const Cost pass = of(steps.subspan(i - loop.length, loop.length));
-      cost.work += pass.work * (loop.times - 1);
-      cost.latency += pass.latency * (loop.times - 1);
-    }
-    return cost;
-  }
-
- private:
-  Cost of(std::span<const Step> steps) {
-    Cost cost;
-    std::uint64_t operands = 1;
-    for (const Step& step : steps) {
-      const std::uint64_t bytes = bytes_ * step.blocks.count / plan_->layout.blocks;
-      switch (step.action) {
-        case Action::borrow: ++operands; [[fallthrough]];
-        case Action::receive: cost.work += message(step.index, bytes, false); break;
-        case Action::send:
-          for (bool again = false; const Rank peer : plan_->peers_of(step)) {
-            cost.work += message(peer, bytes, again);
-            again = true;
-          }
-          break;
-        case Action::wait: cost.latency += std::exchange(round_latency_, 0); break;
-        case Action::reduce:
-          cost.work += std::exchange(operands, 1) * bytes * kOperandBytePs;
-          break;
-        case Action::copy:
-        case Action::loop: break;
-      }
-    }
-    return cost;
-  }
-
-  std::uint64_t message(Rank peer, std::uint64_t bytes, bool same_data_again) {
-    const LaneCosts& lane = shape_->lane(0, peer);
-    const std::uint64_t messages = bytes > lane.eager_limit ? 2 : 1;
-    round_latency_ =
-        std::max(round_latency_, messages * lane.latency_ns * kPicosecondsPerNanosecond);
-    const std::uint64_t moved = same_data_again && lane.shares_writes ? 0 : bytes;
-    const std::uint64_t sharing = shape_->host_of(peer) == shape_->host_of(0) ? 1 : senders_;
-    return sharing *
-           (messages * lane.message_ns * kPicosecondsPerNanosecond + moved * lane.byte_ps);
-  }
-
-  const Plan* plan_;
-  const Shape* shape_;
-  Rank senders_;
-  std::uint64_t bytes_;
-  std::uint64_t round_latency_ = 0;
-};
+// A message that is too long to send at once waits for its receiver's ticket.
+std::uint64_t trips(const LaneCosts& lane, std::uint64_t bytes) {
+  return bytes > lane.eager_limit ? 2 : 1;
+}
 
 }  // namespace
 
-std::uint64_t estimate_time(const Plan& plan, const Shape& shape, Rank senders, std::size_t bytes) {
-  const std::size_t limit = plan.layout.chunk_elements(shape.transfer_size(), 1);
-  const std::size_t chunks = std::max<std::size_t>(1, (bytes + limit - 1) / limit);
-  const Cost chunk = ChunkCost(plan, shape, senders, bytes / chunks).total();
-  return chunks * chunk.work + std::min<std::size_t>(chunks, 2) * chunk.latency;
+CostModel::CostModel(const Plan& plan, const Shape& shape, NetworkUse use)
+    : layout_(plan.layout), shape_(&shape), use_(use) {
+  std::optional<std::pair<bool, std::uint32_t>> slowest;  // Of this round.
+  const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
+    const std::pair kind(shape.host_of(peer) != shape.host_of(0), blocks);
+    slowest = std::max(slowest.value_or(kind), kind);
+    return messages_[kind];
+  };
+
+  std::uint64_t operands = 1;
+  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
+    const Step& step = cursor.step();
+    const std::uint32_t blocks = step.blocks.count;
+    switch (step.action) {
+      case Action::borrow: ++operands; [[fallthrough]];
+      case Action::receive: ++messages_with(step.index, blocks).received; break;
+      case Action::send:
+        for (bool again = false; const Rank peer : plan.peers_of(step)) {
+          Messages& messages = messages_with(peer, blocks);
+          ++messages.sent;
+          if (!std::exchange(again, true) || !shape.lane(0, peer).shares_writes) ++messages.written;
+        }
+        break;
+      case Action::wait:
+        if (slowest) ++messages_[*slowest].rounds;
+        slowest.reset();
+        break;
+      case Action::reduce: operand_blocks_ += std::exchange(operands, 1) * blocks; break;
+      case Action::copy:
+        copied_blocks_ += blocks;
+        ++copies_;
+        break;
+      case Action::loop: break;
+    }
+  }
+}
+
+// A chunk takes its processor, its host's port, and the time that its messages travel. Chunks in
+// flight together overlap these, so a long vector goes at the pace of the slowest.
+std::uint64_t CostModel::time(std::size_t bytes) const {
+  const std::uint64_t limit = layout_.chunk_elements(shape_->transfer_size(), 1);
+  const std::uint64_t chunks = std::max<std::uint64_t>(1, (bytes + limit - 1) / limit);
+  const auto bytes_in = [&](std::uint64_t blocks) {
+    return bytes / chunks * blocks / (layout_.sectioned ? 1 : layout_.blocks);
+  };
+
+  std::uint64_t processor = bytes_in(operand_blocks_) * kOperandBytePs + copies_ * kCopyPs +
+                            bytes_in(copied_blocks_) * kCopiedBytePs;
+  std::uint64_t port_out = 0;
+  std::uint64_t port_in = 0;
+  std::uint64_t travel = 0;
+  for (const auto& [kind, messages] : messages_) {
+    const auto& [is_remote, blocks] = kind;
+    const LaneCosts& lane = is_remote ? shape_->remote_lane() : shape_->local_lane();
+    const std::uint64_t size = bytes_in(blocks);
+    const std::uint64_t fixed = trips(lane, size) * lane.message_ns * kPicosecondsPerNanosecond;
+    const std::uint64_t latency = trips(lane, size) * lane.latency_ns * kPicosecondsPerNanosecond;
+    processor += (messages.sent + messages.received) * fixed;
+    travel += messages.rounds * latency;
+    if (is_remote) {
+      port_out += use_.senders * messages.written * size * lane.byte_ps;
+      port_in += use_.senders * messages.received * size * lane.byte_ps;
+      travel += use_.relays * (latency + 2 * fixed + size * lane.byte_ps);
+    } else {
+      processor += (messages.written + messages.received) * size * lane.byte_ps;
+    }
+  }
+
+  const std::uint64_t port = std::max(port_out, port_in);
+  const std::uint64_t alone = processor + port + travel;
+  // Each link of a chain has chunks of its own in flight.
+  const std::uint64_t in_flight = kChunksInFlight * (1 + use_.relays);
+  const std::uint64_t pace = std::max({processor, port, alone / in_flight});
+  // The first chunk goes alone, but only a rank that waits for the others notices.
+  const std::uint64_t serial = use_.relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);
+  return serial * alone + (chunks - serial) * pace;
 }
 
 }  // namespace sharp

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <utility>
 
 #include "plan/plan.hpp"
 #include "plan/shape.hpp"
@@ -11,9 +13,36 @@ namespace sharp {
 // For each byte of each operand of a reduction, some of which another core has just written.
 inline constexpr std::uint64_t kOperandBytePs = 40;
 
-// Estimates, in picoseconds, how long a collective of `bytes` takes, from rank 0's plan: every
-// algorithm gives that rank as much work as any other. `senders` ranks of its host use the network
-// at the same time.
-std::uint64_t estimate_time(const Plan& plan, const Shape& shape, Rank senders, std::size_t bytes);
+struct NetworkUse {
+  Rank senders;  // The ranks of a host that share its port.
+  Rank relays;   // The hosts that pass the data on, beyond those that rank 0 talks to.
+};
+
+// Estimates how long a collective takes, from the plan of rank 0 as its root: every algorithm gives
+// that rank as much work as any other. It uses whole numbers, so that all members agree.
+class CostModel {
+ public:
+  CostModel(const Plan& plan, const Shape& shape, NetworkUse use);
+
+  // In picoseconds, for a count of elements that makes `bytes`.
+  std::uint64_t time(std::size_t bytes) const;
+
+ private:
+  // Of one chunk's messages on one lane that have the same number of blocks.
+  struct Messages {
+    std::uint64_t sent = 0;
+    std::uint64_t written = 0;  // Those of them whose data is not shared with the one before.
+    std::uint64_t received = 0;
+    std::uint64_t rounds = 0;  // In which they take longest to arrive.
+  };
+
+  Layout layout_;
+  const Shape* shape_;
+  NetworkUse use_;
+  std::map<std::pair<bool, std::uint32_t>, Messages> messages_;  // By remoteness and blocks.
+  std::uint64_t operand_blocks_ = 0;
+  std::uint64_t copied_blocks_ = 0;
+  std::uint64_t copies_ = 0;
+};
 
 }  // namespace sharp

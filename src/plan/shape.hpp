@@ -42,6 +42,8 @@ class Shape {
   // `local` joins ranks of one host, and `remote` the others. Where the group has no use for one
   // of them, give the other twice.
   void set_lanes(const LaneCosts& local, const LaneCosts& remote);
+  const LaneCosts& local_lane() const { return local_; }
+  const LaneCosts& remote_lane() const { return remote_; }
   const LaneCosts& lane(Rank a, Rank b) const {
     return host_of_[a] == host_of_[b] ? local_ : remote_;
   }

@@ -56,6 +56,7 @@ bench = executable(
   'bench/options.cpp',
   'bench/report.cpp',
   'bench/resources.cpp',
+  'bench/tuning.cpp',
   'bench/workload.cpp',
   cpp_args: strict_warnings,
   dependencies: [client_dep, cli11, json],

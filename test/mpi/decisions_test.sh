@@ -79,4 +79,6 @@ echo "The benchmark"
 traced 2 "$bench" all --sizes 8,64k --batches 1 --json
 expect 0 '^true$' jq --slurp 'length == 17 and all(.sharp_us > 0 and .mpi_us > 0)' out
 expect_trace '.collectives | length == 9'
+job 2 "$SHARP_RUN" "$bench" barrier allreduce --sizes 8,64k --batches 1 --alloc-mem --floor --json
+expect 0 '^true$' jq --slurp 'length == 3 and all(.floor_us > 0)' out
 expect 2 'not loaded' "${mpirun[@]}" -n 1 "$bench"

@@ -35,6 +35,10 @@ void huge_buffers();
 void device_memory();
 void disagreement();
 
+void shared_buffers();
+void habits();
+void instructions();
+
 void short_lived_communicators();
 void first_call_joins();
 void threads();

@@ -6,6 +6,7 @@ foreach abi, mpi : mpis
     'arguments.cpp',
     'lifetimes.cpp',
     'main.cpp',
+    'short_cuts.cpp',
     'twins.cpp',
     dependencies: [mpi, threads, dependency('dl')],
     override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
@@ -45,5 +46,9 @@ if mpis.keys().length() == 2
   endforeach
   common += {'depends': used + [provider, run_tool, trace_tool]}
   test('decisions', files('decisions_test.sh'), args: [paths, meson.project_build_root()], kwargs: common)
+  # The count is that of an optimised build, and is taken with x86's trap flag.
+  if get_option('b_lto') and get_option('optimization') == '3' and host_machine.cpu_family() == 'x86_64'
+    test('instructions', files('instructions_test.sh'), args: paths[0], kwargs: common)
+  endif
   test('programs', files('programs_test.sh'), kwargs: common)
 endif

@@ -115,6 +115,18 @@ TEST_CASE("a member that the others' keyed join leaves out is told", "[sim]") {
   CHECK_THAT(extra.text, contains("rank 2 lists 3") && contains("lists 2"));
 }
 
+TEST_CASE("a key can be used again for other members, even if one is late to close", "[sim]") {
+  Simulation world(random_network(1, 3, 3));
+  Works first;
+  for (const Rank node : {0U, 1U, 2U}) first.push_back(&world.start_join(node, {0, 1, 2}, "key"));
+  require_success(world, first);
+  world.engine(0).leave(*first[0]->group);
+  Work& early = world.start_join(0, {0, 1}, "key");
+  world.run_for(10s);
+  world.engine(1).leave(*first[1]->group);
+  require_success(world, {&early, &world.start_join(1, {0, 1}, "key")});
+}
+
 TEST_CASE("a member of another wire version is refused by all", "[sim]") {
   Simulation world(random_network(2, 5, 5));
   world.network().tap = [](Packet& packet) {  // Its first message starts with its own card.

@@ -14,10 +14,10 @@ namespace {
 
 constexpr const char* kUsage = R"(Usage: sharp-sim scale|choices [MOST_RANKS]
 
-Simulates allreduces on 16, 64, 256... ranks, 8 to a host, over the costs of shared memory and
+Simulates collectives on 16, 64, 256... ranks, 8 to a host, over the costs of shared memory and
 of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
 
-  scale     rounds and bytes, beside their lower bounds
+  scale     allreduce's rounds and bytes, beside their lower bounds
   choices   the cost model's choice, beside the algorithm that is fastest in the simulator
 )";
 constexpr Rank kPerHost = 8;
@@ -44,16 +44,22 @@ void print_scale(Rank most) {
 }
 
 void print_choices(Rank most) {
+  constexpr std::size_t kMostBytes = 8 * MiB;  // In one buffer.
   fmt::print(
-      "| Ranks | Bytes | Chosen | Fastest | Time over the fastest's |\n|---|---|---|---|---|\n");
+      "| Ranks | Collective | Bytes | Chosen | Fastest | Time over the fastest's "
+      "|\n|---|---|---|---|---|---|\n");
   for (Rank ranks = 16; ranks <= most; ranks *= 4) {
     Survey survey(ranks, kPerHost);
-    for (const std::size_t bytes : Survey::kSizes) {
-      const Survey::Figures chosen = survey.run(bytes);
-      const Survey::Figures best = survey.run_fastest(bytes);
-      fmt::print("| {} | {} | `{}` | `{}` | {:.2f} |\n", ranks, bytes, chosen.algorithm,
-                 best.algorithm, chosen.microseconds / best.microseconds);
-      static_cast<void>(std::fflush(stdout));
+    for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+      const Sections sections = sections_of(collective, ranks, true);
+      for (const std::size_t bytes : Survey::kSizes) {
+        if (bytes * std::max(sections.input, sections.output) > kMostBytes) break;
+        const Survey::Figures chosen = survey.run(bytes, collective);
+        const Survey::Figures best = survey.run_fastest(bytes, collective);
+        fmt::print("| {} | {} | {} | `{}` | `{}` | {:.2f} |\n", ranks, name(collective), bytes,
+                   chosen.algorithm, best.algorithm, chosen.microseconds / best.microseconds);
+        static_cast<void>(std::fflush(stdout));
+      }
     }
   }
 }

@@ -12,10 +12,13 @@ std::size_t size_that_forces(std::size_t algorithm, std::size_t bytes) {
 }
 
 void force_by_size(Rank /*rank*/, Settings& settings) {
-  for (const std::size_t bytes : Survey::kSizes) {
-    for (std::size_t i = 0; i < algorithms().size(); ++i) {
-      const std::size_t size = size_that_forces(i, bytes);
-      settings.algorithm_rules.push_back({Collective::allreduce, size, size, &algorithms()[i]});
+  for (const Collective collective : kAllCollectives) {
+    for (std::size_t i = 0; const Algorithm& algorithm : algorithms(collective)) {
+      for (const std::size_t bytes : Survey::kSizes) {
+        const std::size_t size = size_that_forces(i, bytes);
+        settings.algorithm_rules.push_back({collective, size, size, &algorithm});
+      }
+      ++i;
     }
   }
 }
@@ -44,7 +47,7 @@ Survey::Survey(Rank ranks, Rank per_host)
                   force_by_size),
       joins_(simulation_.join()) {}
 
-Survey::Figures Survey::run(std::size_t bytes) {
+Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
   Network& network = simulation_.network();
   simulation_.run_for(std::chrono::milliseconds(1));
   std::vector<Traffic> before;
@@ -54,8 +57,7 @@ Survey::Figures Survey::run(std::size_t bytes) {
     before_by_host.push_back(network.bytes_sent_by(network[node].host));
   }
 
-  const Request call{
-      {Collective::allreduce, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)}};
+  const Request call{{collective, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)}};
   const Time start = network.now();
   const Works works = simulation_.start_all(joins_, Arguments(call));
   simulation_.finish(works);
@@ -76,10 +78,12 @@ Survey::Figures Survey::run(std::size_t bytes) {
   return most;
 }
 
-Survey::Figures Survey::run_fastest(std::size_t bytes) {
+Survey::Figures Survey::run_fastest(std::size_t bytes, Collective collective) {
   std::vector<Figures> all;
-  for (std::size_t i = 0; i < algorithms().size(); ++i) {
-    all.push_back(run(size_that_forces(i, bytes)));
+  for (std::size_t i = 0; i < algorithms(collective).size(); ++i) {
+    if (!algorithms(collective)[i].fits(joins_.front()->group->plans().shape(), sizeof(float)))
+      continue;
+    all.push_back(run(size_that_forces(i, bytes), collective));
   }
   return std::ranges::min(all, {}, &Figures::microseconds);
 }

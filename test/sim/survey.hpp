@@ -8,11 +8,11 @@
 
 namespace sharp::sim {
 
-// Measures allreduces of floats on a smooth network with the costs of the verbs lane.
+// Measures collectives of floats on a smooth network with the costs of the verbs lane.
 class Survey {
  public:
   // Those at which every algorithm can be tried.
-  static constexpr std::array<std::size_t, 4> kSizes{256, 8 * KiB, 128 * KiB, 2 * MiB};
+  static constexpr std::array<std::size_t, 4> kSizes{128, 4 * KiB, 128 * KiB, 4 * MiB};
 
   struct Figures {
     const char* algorithm;
@@ -28,8 +28,8 @@ class Survey {
 
   std::uint32_t join_rounds() const { return joins_.front()->group->join_rounds(); }
   // With the algorithm that the engine chooses. Throws if it fails.
-  Figures run(std::size_t bytes);
-  Figures run_fastest(std::size_t bytes);
+  Figures run(std::size_t bytes, Collective collective = Collective::allreduce);
+  Figures run_fastest(std::size_t bytes, Collective collective);
 
  private:
   Simulation simulation_;

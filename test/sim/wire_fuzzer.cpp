@@ -174,13 +174,16 @@ void fuzz_cells(Script& script) {
     shm::Cell& cell = outbox.cells[number % shm::kCells];
     const auto any_size = [&] { return script.next<std::uint32_t>() >> script.next() % 32; };
     cell.size = any_size();
-    copy_bytes(cell.payload.data(), bytes_of(shm::SlotReference{any_size(), any_size()}));
+    const shm::SlotReference reference{static_cast<std::uint16_t>(any_size()),
+                                       static_cast<shm::SlotReference::Terms>(script.next() % 4),
+                                       any_size()};
+    copy_bytes(cell.payload.data(), bytes_of(reference));
     cell.stamp = number + 1;
     outbox.cells_read = any_size();
     outbox.slots_returned[0] = script.next<std::uint64_t>();
     lane.poll(reader);
     Completion sends;
-    link->send({}, payload, Payload::fresh, sends);
+    link->send({}, payload, Payload::sole, sends);
   }
 }
 

@@ -4,7 +4,6 @@
 
 #include "engine/socket_lifelines.hpp"
 #include "support/catch.hpp"
-#include "support/deadline.hpp"
 #include "support/fake_platform.hpp"
 #include "support/process_state.hpp"
 
@@ -48,6 +47,20 @@ TEST_CASE("an endpoint is alive whether or not it polls, until it closes", "[lif
   other.reset();
   CHECK(watch(prober, address, now) == Fate::gone);
   CHECK(platform.warnings.empty());
+}
+
+TEST_CASE("refusals do not count once one has come for a member that was alive", "[lifelines]") {
+  FakePlatform platform;
+  SocketLifelines prober(platform, loopback(1), 30s);
+  const SocketLifelines other(platform, loopback(2), 30s);
+  LifelineAddress rejected = other.address();
+  rejected.port = rejected.closed_port;
+  prober.meet(rejected);
+  Time now;
+  CHECK(watch(prober, rejected, now) == Fate::gone);
+  prober.vouch_for(rejected);
+  CHECK(watch(prober, rejected, now) == Fate::unknown);
+  CHECK_THAT(platform.warnings.at(0), contains("a firewall rejects"));
 }
 
 TEST_CASE("a full backlog is not taken for a host that is cut off", "[lifelines]") {

@@ -1,6 +1,5 @@
 #include "lane/shm/shm_lane.hpp"
 
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "support/catch.hpp"
@@ -40,7 +39,7 @@ TEST_CASE("one write serves several readers", "[shm]") {
   CHECK(platform.committed - committed == payload.size());
 }
 
-TEST_CASE("slots are reused, and a reader cannot write to them", "[shm]") {
+TEST_CASE("slots are reused", "[shm]") {
   FakePlatform platform;
   ShmLane writer(platform);
   ShmLane reader(platform);
@@ -54,11 +53,66 @@ TEST_CASE("slots are reused, and a reader cannot write to them", "[shm]") {
     REQUIRE(reader.poll(arrived));
   }
   CHECK(platform.committed - committed <= 64 * KiB);
+}
 
-  // NOLINTNEXTLINE(*-const-cast): to show that it cannot be done.
-  void* slot = const_cast<std::byte*>(arrived.messages.at(0).payload().data());
-  CHECK(::mprotect(slot, 4 * KiB, PROT_READ | PROT_WRITE) != 0);
-  CHECK(errno == EACCES);
+TEST_CASE("a reply travels in the slot of the message that it answers", "[shm]") {
+  FakePlatform platform;
+  ShmLane first(platform);
+  ShmLane second(platform);
+  Link& out = connect(first, second);
+  Link& back = second.link(contact_of(first));
+  Completion sends;
+  Collector arrived;
+  const auto pass = [&](Link& link, Lane& to, std::uint32_t seed) {
+    REQUIRE(link.send({}, pattern(64 * KiB, seed), Payload::sole, sends) == Status::ok);
+    REQUIRE(to.poll(arrived));
+    CHECK((payload_of(arrived.messages.at(0)) == pattern(64 * KiB, seed)));
+    arrived.release_all();
+  };
+  const std::size_t committed = platform.committed;
+  for (std::uint32_t round = 0; round < 20; ++round) {
+    pass(out, second, round);
+    pass(back, first, 100 + round);
+  }
+  CHECK(platform.committed - committed == 64 * KiB);
+
+  SECTION("a reader that never replies keeps only a few") {
+    for (std::uint32_t round = 0; round < 100; ++round) pass(out, second, round);
+    CHECK(platform.committed - committed == (shm::SlotPool::kMostKeepable + 1) * 64 * KiB);
+  }
+  SECTION("and never the reserve") {
+    platform.out_of_shared_memory = true;
+    for (std::uint32_t round = 0; round < 100; ++round) pass(out, second, round);
+  }
+}
+
+TEST_CASE("a payload in the heap is read where it lies, until it is called in", "[shm]") {
+  FakePlatform platform;
+  ShmLane writer(platform);
+  ShmLane reader(platform);
+  Link& link = connect(writer, reader);
+  Completion loan;
+  Collector arrived;
+  CHECK_FALSE(link.lend({}, pattern(16 * KiB, 1), loan));
+
+  const MutableBytes buffer(writer.allocate(16 * KiB), 16 * KiB);
+  REQUIRE(link.lend({}, buffer, loan));
+  REQUIRE(reader.poll(arrived));
+  buffer[100] = std::byte{42};
+  CHECK(arrived.messages.at(0).payload()[100] == std::byte{42});
+  writer.collect_loans();
+  CHECK(loan.pending == 1);
+  CHECK(arrived.messages.at(0).is_intact());
+
+  const bool is_called_in = GENERATE(false, true);
+  if (is_called_in) writer.cancel(loan);
+  CHECK(arrived.messages.at(0).is_intact() == !is_called_in);
+  arrived.release_all();
+  writer.collect_loans();
+  CHECK(loan.pending == 0);
+  CHECK(loan.status == (is_called_in ? Status::canceled : Status::ok));
+  CHECK(writer.free(buffer.data()));
+  CHECK_FALSE(writer.free(buffer.data()));
 }
 
 TEST_CASE("without more memory, sending goes on through the reserve slot", "[shm]") {

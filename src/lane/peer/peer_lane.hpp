@@ -21,8 +21,7 @@ class PeerLane final : public TaggedLane {
    public:
     virtual ~Helper() = default;
     virtual std::optional<fi_addr_t> find_address(std::uint64_t name) = 0;
-    // Ends the connections to this address, whose host cannot be reached.
-    virtual void disconnect(fi_addr_t address) = 0;
+    virtual void disconnect(fi_addr_t address, Loss loss) = 0;
   };
 
   // `name` is the digest by which others know the owner's endpoint, and `protocol` is its FI_PROTO_
@@ -36,7 +35,7 @@ class PeerLane final : public TaggedLane {
   Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) override;
   void cancel_receive(void* context) override { fi_cancel(&owner_->fid, context); }
   void sever(std::uint64_t address, Loss loss) override {
-    if (helper_ != nullptr && loss == Loss::host) helper_->disconnect(address);
+    if (helper_ != nullptr) helper_->disconnect(address, loss);
   }
   std::optional<std::uint64_t> find_address(std::uint64_t name) override {
     return helper_ != nullptr ? helper_->find_address(name) : std::nullopt;

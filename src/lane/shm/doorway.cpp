@@ -17,7 +17,7 @@ SocketAddress doorway_at(std::uint64_t address) {
   return SocketAddress::abstract(fmt::format("sharp/{:016x}", address));
 }
 
-// A greeting with room for one descriptor, as sendmsg and recvmsg want it.
+// A greeting with room for two descriptors, as sendmsg and recvmsg want it.
 struct Packet : Pinned {
   Packet() {
     header.msg_iov = &data;
@@ -28,7 +28,7 @@ struct Packet : Pinned {
 
   Greeting greeting{};
   iovec data{&greeting, sizeof greeting};
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> control{};
   msghdr header{};
 };
 
@@ -55,7 +55,8 @@ Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_sock
   }
 }
 
-bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment) {
+bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
+                   const Descriptor& heap) {
   const Descriptor socket = open_socket();
   const SocketAddress name = doorway_at(to);
   if (::connect(socket.get(), name.get(), name.size()) != 0) {
@@ -71,8 +72,10 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
   cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(sizeof(int));
-  copy_bytes(CMSG_DATA(rights), bytes_of(segment.get()));
+  const std::size_t size = (heap ? 2 : 1) * sizeof(int);
+  rights->cmsg_len = CMSG_LEN(size);
+  packet.header.msg_controllen = CMSG_SPACE(size);
+  copy_bytes(CMSG_DATA(rights), bytes_of(std::array{segment.get(), heap.get()}).first(size));
   if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return true;
   // A user may have only `ulimit -n` descriptors in flight, which a large host exceeds at its first
   // join.
@@ -113,7 +116,10 @@ std::optional<Doorway::Visit> Doorway::receive() {
       throw system_error("cannot accept shared memory", EMFILE);  // The kernel has dropped it.
     }
     Descriptor segment(load<int>(CMSG_DATA(rights)));
-    if (size == sizeof(Greeting)) return Visit{packet.greeting, std::move(segment)};
+    const bool has_heap = rights->cmsg_len >= CMSG_LEN(2 * sizeof(int));
+    Descriptor heap(has_heap ? load<int>(CMSG_DATA(rights) + sizeof(int)) : -1);
+    if (size == sizeof(Greeting))
+      return Visit{packet.greeting, std::move(segment), std::move(heap)};
   }
 }
 

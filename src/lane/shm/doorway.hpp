@@ -21,6 +21,7 @@ class Doorway {
   struct Visit {
     Greeting greeting;
     Descriptor segment;
+    Descriptor heap;  // If it has one.
   };
 
   // Throws Error.
@@ -30,7 +31,8 @@ class Doorway {
 
   // Leaves a segment at another doorway, whose owner need not be looking. Returns false if the
   // system has no room for it just now. Throws Error.
-  static bool send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment);
+  static bool send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
+                   const Descriptor& heap = {});
 
   // Whether the endpoint that had this doorway is known to have closed.
   static bool is_vacant(std::uint64_t address);

@@ -8,8 +8,8 @@
 #include "base/bytes.hpp"
 #include "lane/message.hpp"
 
-// What lies in shared memory. Each endpoint has one segment, which it alone writes and which the
-// others map read-only, so every cache line has a single writer:
+// What lies in shared memory. Each endpoint has one segment, which the others map. It alone writes
+// there, except in slots that it has let a reader keep:
 //
 //   | SegmentHeader | Outbox for one peer | slot | slot | Outbox for another | slot | ...
 //
@@ -19,15 +19,35 @@ namespace sharp::shm {
 inline constexpr std::size_t kCells = 64;  // Messages to one peer that it has not yet looked at.
 inline constexpr std::size_t kMaxSlots = 8192;
 inline constexpr std::size_t kSlotWords = kMaxSlots / 64;
+inline constexpr std::size_t kMaxLoans = 64;  // On one link.
 
 // Processors fetch cache lines in pairs, so lines that change at different times stay this far
 // apart.
 inline constexpr std::size_t kApart = 2 * kCacheLine;
 
 // Where a payload of the bcopy tier is. It takes the place of the short payload.
+//
+// Lines that a core has just read are the cheapest for it to write. So the only reader of a slot
+// may keep it, and send its own next payload back in it.
 struct SlotReference {
-  std::uint32_t slot;
-  std::uint32_t offset;  // In the sender's segment.
+  enum class Terms : std::uint16_t {
+    lent,      // The sender's slot, to be handed back.
+    keepable,  // Or kept.
+    returned,  // The reader's own, which the sender had kept.
+  };
+
+  std::uint16_t slot;
+  Terms terms;
+  std::uint32_t offset;  // In the segment of the slot's owner.
+};
+
+// Or where one is that stays in the sender's heap.
+struct LoanReference {
+  static constexpr std::uint32_t kMark = UINT32_MAX;  // In the place of a slot and its terms.
+
+  std::uint32_t mark;
+  std::uint32_t loan;
+  std::uint64_t offset;
 };
 
 // One message. The reader polls `stamp`, so a short payload arrives with its flag.
@@ -45,6 +65,11 @@ struct Outbox {
   alignas(kApart) std::atomic<std::uint32_t> cells_read;
   // A bit for each of the peer's slots, flipped whenever that slot is handed back.
   alignas(kApart) std::array<std::atomic<std::uint64_t>, kSlotWords> slots_returned;
+  // The same for its loans.
+  alignas(kApart) std::atomic<std::uint64_t> loans_returned;
+  // These two seldom change. A bit for each loan to the peer that is no longer good.
+  alignas(kApart) std::atomic<std::uint64_t> loans_called_in;
+  std::atomic<std::uint32_t> maps_heap;  // The peer's.
 };
 
 struct SegmentHeader {

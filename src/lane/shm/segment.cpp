@@ -9,17 +9,25 @@
 #include <cerrno>
 
 namespace sharp::shm {
-namespace {
 
-constexpr std::size_t kPage = 4 * KiB;
+std::size_t page_size() {
+  return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+}
 
-Descriptor create_file(std::size_t size) {
+std::size_t size_of(const Descriptor& file) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) throw system_error("cannot size shared memory", errno);
+  return static_cast<std::size_t>(status.st_size);
+}
+
+Descriptor create_file(const char* name, std::size_t size) {
   // Growing a file past this limit raises SIGXFSZ, which would kill the host program.
   rlimit limit{};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0) size = std::min<std::size_t>(size, limit.rlim_cur);
-  if (size < kPage) throw Error(Status::no_memory, "ulimit -f leaves no room for shared memory");
+  if (size < page_size())
+    throw Error(Status::no_memory, "ulimit -f leaves no room for shared memory");
 
-  Descriptor file(::memfd_create("sharp", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Descriptor file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) throw system_error("cannot create shared memory", errno);
   // With its size sealed, no process can pull pages from under another's mapping.
   if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
@@ -29,12 +37,8 @@ Descriptor create_file(std::size_t size) {
   return file;
 }
 
-}  // namespace
-
 Mapping::Mapping(const Descriptor& file, Access access) {
-  struct stat status{};
-  if (::fstat(file.get(), &status) != 0) throw system_error("cannot size shared memory", errno);
-  const auto size = static_cast<std::size_t>(status.st_size);
+  const std::size_t size = size_of(file);
   const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
   void* base = ::mmap(nullptr, size, protection, MAP_SHARED, file.get(), 0);
   if (base == MAP_FAILED) throw system_error("cannot map shared memory", errno);
@@ -47,13 +51,12 @@ void Mapping::Unmap::operator()(std::byte* base) const {
 }
 
 Segment::Segment(Platform& platform, std::size_t size)
-    : platform_(&platform), file_(create_file(size)), mapping_(file_, Mapping::Access::write) {
-  // Makes the mapping above the only writable one. Kernels before 5.1 refuse, which does no harm.
-  ::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
-}
+    : platform_(&platform),
+      file_(create_file("sharp", size)),
+      mapping_(file_, Mapping::Access::write) {}
 
 int Segment::allocate(std::size_t size, std::size_t& offset) {
-  size = (size + kPage - 1) / kPage * kPage;
+  size = (size + page_size() - 1) / page_size() * page_size();
   if (!mapping_.contains(used_, size)) return ENOSPC;
   if (const int error = platform_->commit_shared_memory(file_.get(), used_, size); error != 0) {
     return error;

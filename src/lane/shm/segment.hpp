@@ -9,6 +9,11 @@
 
 namespace sharp::shm {
 
+std::size_t page_size();
+// These throw Error. The file is sparse and has no name, and is shorter if ulimit -f says so.
+Descriptor create_file(const char* name, std::size_t size);
+std::size_t size_of(const Descriptor& file);
+
 // A whole shared-memory file, mapped.
 class Mapping {
  public:
@@ -41,6 +46,7 @@ class Segment {
   Segment(Platform& platform, std::size_t size);
 
   const Descriptor& file() const { return file_; }
+  const Mapping& mapping() const { return mapping_; }
   std::byte* at(std::size_t offset) const { return mapping_.data() + offset; }
 
   // Commits zeroed pages for good, and gives their offset. Returns 0 or an errno value.

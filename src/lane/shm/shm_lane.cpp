@@ -14,6 +14,7 @@ ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
       segment_(platform, segment_size),
       header_(new(segment_.at(segment_.allocate(sizeof(SegmentHeader)))) SegmentHeader{}),
       slots_(segment_),
+      heap_(platform),
       doorway_(platform.random() | 1) {}
 
 Lane::Offer ShmLane::offer(const Contact& peer) {
@@ -24,7 +25,8 @@ Lane::Offer ShmLane::offer(const Contact& peer) {
     known.link.set_outbox(*new (segment_.at(*known.outbox)) Outbox{});
   }
   if (!known.offered) {
-    known.offered = Doorway::send(peer.lane_address, {address(), *known.outbox}, segment_.file());
+    known.offered =
+        Doorway::send(peer.lane_address, {address(), *known.outbox}, segment_.file(), heap_.file());
   }
   return known.offered ? Offer::made : Offer::again;
 }
@@ -45,7 +47,7 @@ void ShmLane::drop_departed() {
       continue;
     }
     if (peer.outbox) spare_outboxes_.push_back(*peer.outbox);
-    peer.link.reclaim_slots(slots_);
+    peer.link.reclaim_slots();
     std::erase(links_, &peer.link);
     entry = peers_.erase(entry);
   }
@@ -56,7 +58,8 @@ void ShmLane::accept_offers() {
     while (const std::optional<Doorway::Visit> visit = doorway_.receive()) {
       ShmLink& link = peer_at(visit->greeting.sender).link;
       if (!link.has_inbox()) {
-        link.set_inbox(Mapping(visit->segment, Mapping::Access::read), visit->greeting.outbox);
+        link.set_inbox(Mapping(visit->segment, Mapping::Access::write), visit->greeting.outbox);
+        link.map_heap(visit->heap);
       }
     }
   } catch (const Error& failure) {
@@ -73,6 +76,7 @@ Link& ShmLane::link(const Contact& peer) {
         Error(Status::unreachable, "a peer's shared memory has not arrived"));
   }
   links_.push_back(&known.link);
+  known.link.start();
   known.linked = true;
   return known.link;
 }
@@ -89,16 +93,33 @@ bool ShmLane::poll(MessageSink& sink) {
   return any;
 }
 
+void ShmLane::collect_loans() {
+  for (ShmLink* link : links_) link->loans().collect();
+}
+
+void ShmLane::cancel(Completion& completion) {
+  for (ShmLink* link : links_) link->loans().call_in(completion);
+}
+
+void ShmLane::find_recipients(const Completion& completion, std::vector<const Link*>& links) const {
+  for (ShmLink* link : links_) {
+    if (link->loans().pending_for(completion) != 0) links.push_back(link);
+  }
+}
+
 bool ShmLane::wants_slots_back() const {
   return std::ranges::any_of(links_, &ShmLink::peer_is_starved);
 }
 
 bool ShmLane::publish(const ShmLink& to, Bytes payload, Payload novelty, SlotReference& reference) {
-  if (novelty == Payload::fresh) {
+  if (novelty != Payload::same_as_last) {
     std::uint32_t slot = slots_.take(payload.size());
     if (slot == SlotPool::kNone) slot = find_slot(to, payload.size());
     if (slot == SlotPool::kNone) return false;
-    last_published_ = {slot, slots_.offset(slot)};
+    const bool is_keepable = novelty == Payload::sole && slots_.make_keepable(slot);
+    last_published_ = {static_cast<std::uint16_t>(slot),
+                       is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::lent,
+                       slots_.offset(slot)};
     copy_bytes(segment_.at(last_published_.offset), payload);
   }
   slots_.add_reader(last_published_.slot);
@@ -106,11 +127,11 @@ bool ShmLane::publish(const ShmLink& to, Bytes payload, Payload novelty, SlotRef
   return true;
 }
 
-// A peer that holds no slot can always have one, so those that have stopped reading block no other.
+// A peer that owes no slot can always have one, so those that have stopped reading block no other.
 std::uint32_t ShmLane::find_slot(const ShmLink& to, std::size_t size) {
-  for (ShmLink* link : links_) link->collect_slots(slots_);
+  for (ShmLink* link : links_) link->collect_slots();
   std::uint32_t slot = slots_.take(size);
-  if (slot == SlotPool::kNone && (!to.has_slots_out() || slots_.is_within_budget(size))) {
+  if (slot == SlotPool::kNone && (!to.owes_slots() || slots_.is_within_budget(size))) {
     slot = slots_.take_with_effort(size);
   }
 

@@ -9,13 +9,14 @@
 #include "base/platform.hpp"
 #include "lane/lane.hpp"
 #include "lane/shm/doorway.hpp"
+#include "lane/shm/heap.hpp"
 #include "lane/shm/shm_link.hpp"
 
 namespace sharp::shm {
 
-// Shared memory between the endpoints of one host. It has no zcopy tier, since reaching into
-// another process's private memory takes a ptrace right; a receiver reduces out of the slot
-// instead.
+// Shared memory between the endpoints of one host. Reaching into another process's private memory
+// takes a ptrace right, so a payload goes through a slot, unless it lies in the heap. A receiver
+// reduces straight out of either.
 class ShmLane final : public Lane {
  public:
   // Address space, not memory. It is ample so that peers which have stopped reading, with up to
@@ -32,6 +33,14 @@ class ShmLane final : public Lane {
   bool poll(MessageSink& sink) override;
   bool wants_slots_back() const override;
   void drop_departed() override;
+  std::byte* allocate(std::size_t size) override { return heap_.allocate(size); }
+  bool free(const void* memory) override { return heap_.free(memory); }
+  void collect_loans() override;
+  void cancel(Completion& completion) override;
+  void find_recipients(const Completion& completion,
+                       std::vector<const Link*>& links) const override;
+
+  const Heap& heap() const { return heap_; }
 
   // For links: puts a payload in a slot, unless it is there already, and adds a reader. Returns
   // false if there is no slot to be had.
@@ -39,7 +48,7 @@ class ShmLane final : public Lane {
 
  private:
   struct Peer {
-    explicit Peer(ShmLane& lane) : link(lane) {}
+    explicit Peer(ShmLane& lane) : link(lane, lane.segment_.mapping(), lane.slots_) {}
 
     ShmLink link;
     std::optional<std::size_t> outbox;
@@ -54,6 +63,7 @@ class ShmLane final : public Lane {
   Segment segment_;
   SegmentHeader* header_;
   SlotPool slots_;
+  Heap heap_;
   Doorway doorway_;
   std::unordered_map<std::uint64_t, Peer> peers_;
   std::vector<ShmLink*> links_;  // Of the peers that are linked.

@@ -1,5 +1,7 @@
 #include "lane/shm/shm_link.hpp"
 
+#include <sys/resource.h>
+
 #include <bit>
 #include <utility>
 
@@ -22,80 +24,123 @@ void ShmLink::set_inbox(Mapping segment, std::size_t outbox_offset) {
   in_ = reinterpret_cast<const Outbox*>(peer_segment_.data() + outbox_offset);
 }
 
-Status ShmLink::send(const Header& header, Bytes payload, Payload novelty,
-                     Completion& /*completion*/) {
-  if (cells_written_ == cells_allowed_) [[unlikely]] {
-    cells_allowed_ = in_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
-    if (cells_written_ == cells_allowed_) return Status::again;
+// It takes much address space, which a process that has a limit needs for itself.
+void ShmLink::map_heap(const Descriptor& heap) {
+  rlimit limit{};
+  if (!heap || ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
+  try {
+    peer_heap_ = Mapping(heap, Mapping::Access::read);
+  } catch (const Error&) {
+    peer_heap_ = {};
   }
+}
 
-  Cell& cell = out_->cells[cells_written_ % kCells];
-  if (payload.size() <= kShortLimit) {
-    copy_bytes(cell.payload.data(), payload);
-  } else {
-    if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
-    SlotReference reference{};
+void ShmLink::start() {
+  loans_.set_outbox(*out_);
+  loans_.set_inbox(*in_);
+  out_->maps_heap.store(peer_heap_.data() != nullptr ? 1 : 0, std::memory_order_relaxed);
+}
+
+[[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, Payload novelty) {
+  if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
+  SlotReference reference{};
+  if (novelty != Payload::sole || !fill_kept_slot(payload, reference)) {
     if (!lane_->publish(*this, payload, novelty, reference)) return Status::again;
     lent_[reference.slot / 64] |= bit_of(reference.slot);
-    ++slots_out_;
-    copy_bytes(cell.payload.data(), bytes_of(reference));
+    if (reference.terms == SlotReference::Terms::lent) ++slots_owed_;
   }
-  cell.size = static_cast<std::uint32_t>(payload.size());
-  cell.header = header;
-  cell.stamp.store(++cells_written_, std::memory_order_release);
+  copy_bytes(cell.payload.data(), bytes_of(reference));
   return Status::ok;
 }
 
-bool ShmLink::receive(Message& message) {
-  const Cell& cell = in_->cells[cells_read_ % kCells];
-  if (cell.stamp.load(std::memory_order_acquire) != cells_read_ + 1) return false;
-
-  message.header = cell.header;
-  message.short_payload = cell.payload;
-  message.size = cell.size;
-  message.from = this;
-  message.lender = nullptr;
-  out_->cells_read.store(++cells_read_, std::memory_order_release);
-
-  if (message.size > kShortLimit) {
-    const auto reference = load<SlotReference>(message.short_payload.data());
-    if (reference.slot >= kMaxSlots || message.size > SlotPool::kLargest ||
-        !peer_segment_.contains(reference.offset, message.size)) [[unlikely]] {
-      message.size = 0;
-      return false;
-    }
-    message.lender = this;
-    message.loan = peer_segment_.data() + reference.offset;
-    message.slot = reference.slot;
-  }
+bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
+  Kept& kept = kept_[SlotPool::class_of(payload.size())];
+  if (kept.count == 0) return false;
+  reference = kept.slots[--kept.count];
+  if (!peer_segment_.contains(reference.offset, payload.size())) return false;
+  reference.terms = SlotReference::Terms::returned;
+  copy_bytes(peer_segment_.data() + reference.offset, payload);
   return true;
 }
 
-void ShmLink::take_back(const Message& message) noexcept {
-  std::atomic<std::uint64_t>& word = out_->slots_returned[message.slot / 64];
-  word.store(word.load(std::memory_order_relaxed) ^ bit_of(message.slot),
-             std::memory_order_release);
+[[gnu::noinline]] bool ShmLink::lend(const Header& header, Bytes payload, Completion& completion) {
+  const std::optional<std::uint64_t> offset = lane_->heap().find(payload);
+  if (!offset || payload.size() <= kShortLimit || payload.size() > SlotPool::kLargest ||
+      in_->maps_heap.load(std::memory_order_relaxed) == 0 || !has_room()) {
+    return false;
+  }
+  const std::optional<std::uint32_t> loan = loans_.grant(completion);
+  if (!loan) return false;
+  Cell& cell = out_->cells[cells_written_ % kCells];
+  copy_bytes(cell.payload.data(), bytes_of(LoanReference{LoanReference::kMark, *loan, *offset}));
+  publish(cell, header, payload.size());
+  return true;
 }
 
-void ShmLink::collect_slots(SlotPool& pool) {
-  for (std::uint32_t word = 0; slots_out_ > 0 && std::size_t{word} * 64 < pool.count(); ++word) {
+bool ShmLink::receive(Message& message) {
+  const Cell* cell = peek(0);
+  if (cell == nullptr) return false;
+
+  message.header = cell->header;
+  message.short_payload = cell->payload;
+  message.size = cell->size;
+  message.from = this;
+  message.lender = nullptr;
+  out_->cells_read.store(++cells_read_, std::memory_order_release);
+  if (message.size <= kShortLimit) return true;
+
+  const auto slot = load<SlotReference>(message.short_payload.data());
+  const auto loan = load<LoanReference>(message.short_payload.data());
+  const std::size_t size = std::exchange(message.size, 0);
+  if (size > SlotPool::kLargest) return false;
+  if (const std::byte* payload = find(slot, size)) {
+    message.lender = this;
+    message.loan = payload;
+  } else if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans &&
+             peer_heap_.contains(loan.offset, size)) {
+    message.lender = &loans_;
+    message.loan = peer_heap_.data() + loan.offset;
+    message.slot = loan.loan;
+  } else {
+    return false;
+  }
+  message.size = static_cast<std::uint32_t>(size);
+  return true;
+}
+
+[[gnu::noinline]] void ShmLink::finish_with(SlotReference reference, std::size_t size) noexcept {
+  const std::uint32_t word = reference.slot % kMaxSlots / 64;
+  const std::uint64_t bit = bit_of(reference.slot);
+  Kept& kept = kept_[SlotPool::class_of(size)];
+  if (reference.terms == SlotReference::Terms::returned) {
+    hand_back(word, lent_[word] & bit);
+  } else if (reference.terms == SlotReference::Terms::keepable && kept.count < kept.slots.size()) {
+    kept.slots[kept.count++] = reference;
+  } else {
+    out_->slots_returned[word].store(returns_[word] ^= bit, std::memory_order_release);
+  }
+}
+
+void ShmLink::collect_slots() {
+  for (std::uint32_t word = 0; std::size_t{word} * 64 < pool_->count(); ++word) {
     if (lent_[word] == 0) continue;
     const std::uint64_t flips = in_->slots_returned[word].load(std::memory_order_acquire);
     const std::uint64_t returned = (flips ^ flips_[word]) & lent_[word];
     flips_[word] ^= returned;
-    hand_back(pool, word, returned);
+    hand_back(word, returned);
   }
 }
 
-void ShmLink::reclaim_slots(SlotPool& pool) {
-  for (std::uint32_t word = 0; word < kSlotWords; ++word) hand_back(pool, word, lent_[word]);
+void ShmLink::reclaim_slots() {
+  for (std::uint32_t word = 0; word < kSlotWords; ++word) hand_back(word, lent_[word]);
 }
 
-void ShmLink::hand_back(SlotPool& pool, std::uint32_t word, std::uint64_t slots) {
+void ShmLink::hand_back(std::uint32_t word, std::uint64_t slots) {
   lent_[word] ^= slots;
   for (; slots != 0; slots &= slots - 1) {
-    pool.drop_reader(word * 64 + static_cast<std::uint32_t>(std::countr_zero(slots)));
-    --slots_out_;
+    const std::uint32_t slot = word * 64 + static_cast<std::uint32_t>(std::countr_zero(slots));
+    if (!pool_->is_keepable(slot)) --slots_owed_;
+    pool_->drop_reader(slot);
   }
 }
 

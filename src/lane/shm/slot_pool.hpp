@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "lane/shm/layout.hpp"
@@ -17,6 +18,12 @@ class SlotPool {
  public:
   static constexpr std::size_t kLargest = 256 * KiB;
   static constexpr std::uint32_t kNone = UINT32_MAX;
+  static constexpr std::size_t kClasses = 6;
+  static constexpr std::size_t kMostKeepable = 8;  // Of each class.
+
+  static std::uint32_t class_of(std::size_t size) {
+    return (static_cast<std::uint32_t>(std::bit_width((size - 1) / kSmallest)) + 1) / 2;
+  }
 
   // Commits one slot of the largest size, so that sending can go on, if slowly, when the system
   // has no more memory to give. Throws Error.
@@ -35,6 +42,16 @@ class SlotPool {
   std::uint32_t offset(std::uint32_t slot) const { return slots_[slot].offset; }
   std::size_t count() const { return slots_.size(); }
 
+  // A reader may hold such a slot for ever, so they are few, and the reserve is never one.
+  bool make_keepable(std::uint32_t slot) {
+    const std::uint32_t size_class = slots_[slot].size_class;
+    const std::size_t most = size_class == kClasses - 1 ? kMostKeepable / 2 : kMostKeepable;
+    if (slot == kReserve || keepable_[size_class] == most) return false;
+    ++keepable_[size_class];
+    return slots_[slot].is_keepable = true;
+  }
+  bool is_keepable(std::uint32_t slot) const { return slots_[slot].is_keepable; }
+
   void add_reader(std::uint32_t slot) { ++slots_[slot].readers; }
   void drop_reader(std::uint32_t slot) {
     if (--slots_[slot].readers == 0) put_back(slot);
@@ -42,7 +59,7 @@ class SlotPool {
 
  private:
   static constexpr std::size_t kSmallest = 256;
-  static constexpr std::size_t kClasses = 6;
+  static constexpr std::uint32_t kReserve = 0;
   static_assert(kSmallest << 2 * (kClasses - 1) == kLargest);
 
   struct Slot {
@@ -50,11 +67,8 @@ class SlotPool {
     std::uint32_t next_free;
     std::uint32_t readers;
     std::uint32_t size_class;
+    bool is_keepable = false;
   };
-
-  static std::uint32_t class_of(std::size_t size) {
-    return (static_cast<std::uint32_t>(std::bit_width((size - 1) / kSmallest)) + 1) / 2;
-  }
 
   std::uint32_t take_from(std::uint32_t& first_free) {
     const std::uint32_t slot = first_free;
@@ -63,6 +77,7 @@ class SlotPool {
   }
 
   void put_back(std::uint32_t slot) {
+    if (std::exchange(slots_[slot].is_keepable, false)) --keepable_[slots_[slot].size_class];
     std::uint32_t& first_free = classes_[slots_[slot].size_class];
     slots_[slot].next_free = first_free;
     first_free = slot;
@@ -75,6 +90,7 @@ class SlotPool {
   std::vector<Slot> slots_;
   std::array<std::uint32_t, kClasses> classes_{};  // The first free slot of each.
   std::array<std::size_t, kClasses> committed_{};  // Bytes.
+  std::array<std::size_t, kClasses> keepable_{};
 };
 
 }  // namespace sharp::shm

@@ -42,6 +42,9 @@ class Contender {
   // For sharp only.
   void join_another(std::span<const fi_addr_t> members);
   std::size_t join_rounds() const;
+  const char* nth_algorithm(fi_collective_op collective, std::size_t index) const {
+    return client_.extension()->algorithm(collective, index);
+  }
   std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
   // The lanes that have carried this rank's messages so far, such as "shm+peer".
   std::string lanes_used() const;

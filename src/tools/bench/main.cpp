@@ -9,6 +9,7 @@
 #include "measurement.hpp"
 #include "options.hpp"
 #include "report.hpp"
+#include "tuning.hpp"
 
 namespace sharp::bench {
 namespace {
@@ -18,6 +19,11 @@ void benchmark(const Options& options, const Socket& listener) {
   if (options.collective == "resources") {
     const Resources resources = measure_resources(options, rendezvous);
     if (options.rank == 0) print_resources(options, resources);
+    return;
+  }
+  if (options.collective == "tune") {
+    const std::string rules = tune(options, rendezvous);
+    if (options.rank == 0) print_tuning(options, rules);
     return;
   }
   Measurement measurement(options, rendezvous);

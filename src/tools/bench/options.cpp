@@ -64,7 +64,7 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 
 std::vector<std::string> operation_names() {
   std::vector<std::string> names(tools::kCollectiveNames.begin(), tools::kCollectiveNames.end());
-  names.insert(names.end(), {"pingpong", "resources"});
+  names.insert(names.end(), {"pingpong", "resources", "tune"});
   return names;
 }
 
@@ -77,6 +77,10 @@ void check_combination(Options& options, bool has_type_or_op) {
   }
   if (has_type_or_op || options.registers || options.overlaps) {
     throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
+  }
+  if ((options.collective == "tune" || options.collective == "resources") &&
+      !options.against.empty()) {
+    throw CLI::ValidationError("--against", "is not for tune or resources");
   }
   if (options.is_ping_pong() && options.ranks != 2) {
     throw CLI::ValidationError("pingpong takes 2 ranks");
@@ -94,7 +98,8 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   }
   const std::size_t element = element_size(options.type);
   if (options.sizes.empty()) {
-    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= 2) {
+    const std::size_t step = options.collective == "tune" ? 4 : 2;
+    for (std::size_t size = std::max(min, element); size <= max && size != 0; size *= step) {
       options.sizes.push_back(size);
     }
     if (options.sizes.empty()) {

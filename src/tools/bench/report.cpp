@@ -118,4 +118,14 @@ void print_resources(const Options& options, const Resources& resources) {
   }
 }
 
+void print_tuning(const Options& options, const std::string& rules) {
+  if (options.json) {
+    const nlohmann::ordered_json report{{"ranks", options.ranks}, {"FI_SHARP_ALGO", rules}};
+    fmt::print("{}\n", report.dump(2));
+  } else {
+    fmt::print("{}FI_SHARP_ALGO={}\n",
+               rules.empty() ? "# Nothing clearly beats the model's choices.\n" : "", rules);
+  }
+}
+
 }  // namespace sharp::bench

@@ -17,5 +17,6 @@ void print_json(const Options& options, std::span<const Row> rows);
 
 // As text or as JSON.
 void print_resources(const Options& options, const Resources& resources);
+void print_tuning(const Options& options, const std::string& rules);
 
 }  // namespace sharp::bench

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <optional>
+
+#include "lane/lane.hpp"
+#include "lane/shm/layout.hpp"
+
+namespace sharp::shm {
+
+// The messages on one link whose payloads stay in their sender's heap, in both directions.
+//
+// A loan is pending until its reader hands it back. The sender may call it in sooner, which cannot
+// stop a reader that is under way, so a reader asks afterwards whether what it has read is good.
+class Loans final : public Lender {
+ public:
+  void set_outbox(Outbox& outbox) { out_ = &outbox; }
+  void set_inbox(const Outbox& inbox) { in_ = &inbox; }
+
+  // Its number, unless too many are out.
+  std::optional<std::uint32_t> grant(Completion& completion) {
+    if (granted_ == UINT64_MAX) collect();
+    if (granted_ == UINT64_MAX) return std::nullopt;
+    const auto loan = static_cast<std::uint32_t>(std::countr_one(granted_));
+    if ((called_in_ >> loan & 1) != 0) set_called_in(called_in_ ^ std::uint64_t{1} << loan);
+    granted_ |= std::uint64_t{1} << loan;
+    completions_[loan] = &completion;
+    ++completion.pending;
+    return loan;
+  }
+
+  void collect() {
+    if (granted_ == 0) return;
+    const std::uint64_t returned =
+        (in_->loans_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
+    flips_ ^= returned;
+    granted_ ^= returned;
+    finish(returned & ~called_in_, Status::ok);
+  }
+
+  void call_in(const Completion& completion) {
+    const std::uint64_t loans = pending_for(completion);
+    if (loans != 0) set_called_in(called_in_ | loans);
+    finish(loans, Status::canceled);
+  }
+
+  // A bit for each.
+  std::uint64_t pending_for(const Completion& completion) const {
+    std::uint64_t loans = 0;
+    for (std::uint32_t loan = 0; loan < kMaxLoans; ++loan) {
+      if (completions_[loan] == &completion) loans |= std::uint64_t{1} << loan;
+    }
+    return loans;
+  }
+
+  void take_back(const Message& message) noexcept override {
+    out_->loans_returned.store(returns_ ^= std::uint64_t{1} << message.slot,
+                               std::memory_order_release);
+  }
+
+  bool lends_senders_memory() const override { return true; }
+
+  bool is_intact(const Message& message) const override {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return (in_->loans_called_in.load(std::memory_order_relaxed) >> message.slot & 1) == 0;
+  }
+
+ private:
+  // Before anything that the application then writes to its buffer.
+  void set_called_in(std::uint64_t loans) { out_->loans_called_in.exchange(called_in_ = loans); }
+
+  void finish(std::uint64_t loans, Status status) {
+    for (; loans != 0; loans &= loans - 1) {
+      std::exchange(completions_[static_cast<std::size_t>(std::countr_zero(loans))], nullptr)
+          ->finish(status);
+    }
+  }
+
+  Outbox* out_ = nullptr;
+  const Outbox* in_ = nullptr;
+  std::uint64_t granted_ = 0;    // And not handed back.
+  std::uint64_t called_in_ = 0;  // This and the next are the outbox's, which is slow to read.
+  std::uint64_t returns_ = 0;
+  std::uint64_t flips_ = 0;  // The peer's `loans_returned`, as far as that has been accounted for.
+  std::array<Completion*, kMaxLoans> completions_{};
+};
+
+}  // namespace sharp::shm

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sharp::mpi_bench {
+
+inline constexpr std::string_view kUsage =
+    R"(Usage: mpirun ... sharp-run sharp-mpi-bench-ABI [OPTIONS] [CASE...]
+
+Times sharp against MPI's own collectives, in alternating batches. The cases are barrier, bcast,
+allreduce (the default), reduce, reduce_scatter_block, allgather, gather, scatter and alltoall;
+all, for those nine; and communicators, which makes one, calls allreduce on it some number
+of times, and frees it.
+
+  --sizes LIST   bytes of floats for each rank (default: 8,256,4k,64k,1m,16m)
+  --sweep        sizes from 4 bytes to 48 MiB, two for each doubling, most of them odd
+  --alloc-mem    buffers from MPI_Alloc_mem, each side's from its own
+  --floor        on 2 ranks, time barrier and allreduce on bare shared memory too
+  --batches N    batches for each side (default: 11)
+  --json         print a JSON object for each result
+)";
+
+struct Options {
+  std::vector<std::string> cases;
+  std::vector<std::size_t> sizes{8, 256, 4096, 65536, 1 << 20, 16 << 20};
+  int batches = 11;
+  bool allocates = false;
+  bool has_floor = false;
+  bool json = false;
+  bool help = false;
+};
+
+// Throws std::invalid_argument.
+Options read_options(int argc, char** argv);
+
+}  // namespace sharp::mpi_bench

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Holds the 8-byte path to a budget of instructions, which noise cannot move as it does a time.
+# Usage: instructions_test.sh MPI_TESTS
+set -euo pipefail
+# shellcheck source=test/mpi/launch.sh
+source "$(dirname "$0")/launch.sh"
+
+# About a tenth over what GCC 12 makes of them. The executor alone takes several times as many.
+declare -A budgets=([allreduce]=9999 [barrier]=9999)
+
+SHARP_MPI_JOIN_AFTER=0 job 2 "$SHARP_RUN" --strict "$1" instructions
+for call in "${!budgets[@]}"; do
+  count=$(sed -n "s/^$call: //p" out)
+  echo "$call: $count instructions, of ${budgets[$call]}"
+  ((count > 0 && count <= budgets[$call]))
+done
