@@ -21,7 +21,7 @@ mpich-5 | mpich-5-tcp | impi) abi=mpich prefix=$cache/${peer%-tcp} mpirun=("$pre
 esac
 if [[ $abi == openmpi ]]; then
   mpirun+=(--allow-run-as-root --oversubscribe --bind-to "$binding")
-  export OMPI_MCA_{btl,oob}_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
+  export OMPI_MCA_osc=^ucx OMPI_MCA_{btl,oob}_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
 else
   mpirun+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
   [[ $peer == impi ]] || mpirun+=(-bind-to "$binding") # Intel's binds by itself.

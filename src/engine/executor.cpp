@@ -2,13 +2,9 @@
 
 #include <algorithm>
 
+#include "plan/last_uses.hpp"
+
 namespace sharp {
-namespace {
-
-// With its input, such an output fills a core's share of any last-level cache.
-constexpr std::size_t kShortestStreamed = 4 * MiB;
-
-}  // namespace
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
                      const Plan& plan, std::size_t transfer_size, std::uint32_t sends_made) {

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <optional>
 
+#include "plan/last_uses.hpp"
+
 namespace sharp {
 namespace {
 
 constexpr std::uint64_t kPicosecondsPerNanosecond = 1000;
 constexpr std::uint64_t kCopyPs = 10000;
 constexpr std::uint64_t kCopiedBytePs = 15;
+// From main memory: what is written and then read again cannot be streamed past the caches.
+constexpr std::uint64_t kFetchedBytePs = 100;
 constexpr std::uint64_t kChunksInFlight = 4;
 
 // A message that is too long to send at once waits for its receiver's ticket.
@@ -18,7 +22,7 @@ std::uint64_t trips(const LaneCosts& lane, std::uint64_t bytes) {
 
 }  // namespace
 
-CostModel::CostModel(const Plan& plan, const Shape& shape, NetworkUse use)
+CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use)
     : layout_(plan.layout), shape_(&shape), use_(use) {
   std::optional<std::pair<bool, std::uint32_t>> slowest;  // Of this round.
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
@@ -27,6 +31,7 @@ CostModel::CostModel(const Plan& plan, const Shape& shape, NetworkUse use)
     return messages_[kind];
   };
 
+  mark_last_uses(plan);
   std::uint64_t operands = 1;
   for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
     const Step& step = cursor.step();
@@ -45,7 +50,10 @@ CostModel::CostModel(const Plan& plan, const Shape& shape, NetworkUse use)
         if (slowest) ++messages_[*slowest].rounds;
         slowest.reset();
         break;
-      case Action::reduce: operand_blocks_ += std::exchange(operands, 1) * blocks; break;
+      case Action::reduce:
+        operand_blocks_ += std::exchange(operands, 1) * blocks;
+        if (step.target == Buffer::output && !step.is_last_use) reread_blocks_ += blocks;
+        break;
       case Action::copy:
         copied_blocks_ += blocks;
         ++copies_;
@@ -66,6 +74,7 @@ std::uint64_t CostModel::time(std::size_t bytes) const {
 
   std::uint64_t processor = bytes_in(operand_blocks_) * kOperandBytePs + copies_ * kCopyPs +
                             bytes_in(copied_blocks_) * kCopiedBytePs;
+  if (bytes >= kShortestStreamed) processor += bytes_in(reread_blocks_) * kFetchedBytePs;
   std::uint64_t port_out = 0;
   std::uint64_t port_in = 0;
   std::uint64_t travel = 0;

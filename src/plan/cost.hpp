@@ -22,7 +22,7 @@ struct NetworkUse {
 // that rank as much work as any other. It uses whole numbers, so that all members agree.
 class CostModel {
  public:
-  CostModel(const Plan& plan, const Shape& shape, NetworkUse use);
+  CostModel(Plan plan, const Shape& shape, NetworkUse use);
 
   // In picoseconds, for a count of elements that makes `bytes`.
   std::uint64_t time(std::size_t bytes) const;
@@ -41,6 +41,7 @@ class CostModel {
   NetworkUse use_;
   std::map<std::pair<bool, std::uint32_t>, Messages> messages_;  // By remoteness and blocks.
   std::uint64_t operand_blocks_ = 0;
+  std::uint64_t reread_blocks_ = 0;  // Of the output.
   std::uint64_t copied_blocks_ = 0;
   std::uint64_t copies_ = 0;
 };

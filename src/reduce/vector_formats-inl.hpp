@@ -19,20 +19,29 @@ namespace sharp::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Loads and stores go through bytes, because a T* must be aligned for T and the caller's buffers
-// need not be. The compiler turns each copy into one unaligned vector access.
+// Buffers may have any alignment, so vectors move as bytes. Not with memcpy: for AVX2, GCC makes
+// that go through the stack in halves, which is several times slower.
 template <class D>
 HWY_INLINE hn::Vec<D> load_lanes(D d, const std::byte* from) {
-  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];  // NOLINT(*-avoid-c-arrays)
-  __builtin_memcpy(lanes, from, hn::Lanes(d) * sizeof lanes[0]);
-  return hn::Load(d, lanes);
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    hn::TFromD<D> lane;
+    __builtin_memcpy(&lane, from, sizeof lane);
+    return hn::Set(d, lane);
+  } else {
+    const hn::Repartition<std::uint8_t, D> bytes;
+    return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const std::uint8_t*>(from)));
+  }
 }
 
 template <class D>
-HWY_INLINE void store_lanes(D d, hn::Vec<D> value, std::byte* to) {
-  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];  // NOLINT(*-avoid-c-arrays)
-  hn::Store(value, d, lanes);
-  __builtin_memcpy(to, lanes, hn::Lanes(d) * sizeof lanes[0]);
+HWY_INLINE void store_lanes(D /*d*/, hn::Vec<D> value, std::byte* to) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    const hn::TFromD<D> lane = hn::GetLane(value);
+    __builtin_memcpy(to, &lane, sizeof lane);
+  } else {
+    const hn::Repartition<std::uint8_t, D> bytes;
+    hn::StoreU(hn::BitCast(bytes, value), bytes, reinterpret_cast<std::uint8_t*>(to));
+  }
 }
 
 // A type that lanes hold as it is.

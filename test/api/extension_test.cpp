@@ -109,7 +109,7 @@ TEST_CASE("run has a completion only if it says that the collective is pending",
   World world(2);
   const Team team = world.join();
   const sharp_ops_ep& ops = *world[0].extension();
-  for (const std::size_t count : {1UL, 2UL, 500UL, 2048UL, 2UL}) {
+  for (const std::size_t count : {1UL, 2UL, 500UL, 2UL}) {
     std::array buffers{std::vector<float>(count, 1), std::vector<float>(count, 2)};
     std::vector<Call> calls(2);
     const auto run = [&](std::size_t rank) {

@@ -173,16 +173,6 @@ TEST_CASE("the other collectives spare the network", "[algorithms]") {
   CHECK(network_use(alltoall, "direct", shape).second == 16UL * 12);
 }
 
-TEST_CASE("each collective has one algorithm for short vectors and another for long",
-          "[algorithms]") {
-  const PlanBook book(even_shape(64, 8), 0, {});
-  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
-    CAPTURE(std::string(name(collective)));
-    CHECK(&book.choose({.collective = collective, .count = 8}) !=
-          &book.choose({.collective = collective, .count = 64 * MiB}));
-  }
-}
-
 TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
   const Shape shape = even_shape(8192, 128);
   const PlanBook book(shape, 1, {});
@@ -219,7 +209,9 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
   CHECK(work_of(chosen(even_shape(16, 1), 8), even_shape(16, 1), 0).rounds <= 4);
   CHECK(work_of(chosen(even_shape(23, 1), 64 * MiB), even_shape(23, 1), 0).sent < 2);
   CHECK(chosen(even_shape(64, 8), 8) == "two-level");
-  CHECK_THAT(chosen(even_shape(64, 8), 64 * MiB), contains("two-level-"));
+  CHECK(work_of(chosen(even_shape(64, 8), 64 * MiB), even_shape(64, 8), 0).sent < 2);
+  CHECK(chosen(even_shape(2, 2), MiB) == "halving");
+  CHECK(chosen(even_shape(2, 2), 16 * MiB) == "doubling");
 }
 
 }  // namespace

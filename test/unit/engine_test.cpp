@@ -43,7 +43,7 @@ TEST_CASE("64 ranks on a host each commit under 16 MiB of shared memory", "[engi
 TEST_CASE("the shared memory of members that have gone is given back", "[engine]") {
   const auto segments = [] {
     return std::ranges::count_if(lines_of("/proc/self/maps"), [](const std::string& line) {
-      return line.find("/memfd:sharp") != std::string::npos;
+      return line.find("/memfd:sharp ") != std::string::npos;
     });
   };
   Cluster cluster(4);
