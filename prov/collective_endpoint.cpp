@@ -109,7 +109,7 @@ bool CollectiveEndpoint::announce_closing() {
 
 ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
   const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
-  const int result = run(call, 0, reports_success);
+  const int result = run(call, {}, reports_success);
   try {
     if (result == 0 && reports_success) on_finished(call.context, nullptr);
   } catch (const std::bad_alloc&) {
@@ -119,13 +119,13 @@ ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
   return std::min(result, 0);
 }
 
-int CollectiveEndpoint::run(const CollectiveCall& call, std::uint32_t polls, bool reports_success) {
+int CollectiveEndpoint::run(const CollectiveCall& call, Patience patience, bool reports_success) {
   const Multicast& multicast = joined(call.coll_addr, call.name());
   Group& group = *multicast.group;
   const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
   const Request request =
       make_request(call, group.rank(), static_cast<Rank>(multicast.addresses.size()), root);
-  if (engine_.sprint(group, request, polls)) return 0;
+  if (engine_.sprint(group, request, patience)) return 0;
   return engine_.submit(group, request, call.context, reports_success) ? SHARP_PENDING : -FI_EAGAIN;
 }
 

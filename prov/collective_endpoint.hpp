@@ -50,8 +50,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   // Throws Refusal.
   ssize_t submit(const CollectiveCall& call);
-  // As sharp_ops_ep.run, waiting so many polls for each message. Throws Refusal.
-  int run(const CollectiveCall& call, std::uint32_t polls, bool reports_success = true);
+  // As sharp_ops_ep.run. Throws Refusal.
+  int run(const CollectiveCall& call, Patience patience, bool reports_success = true);
 
   // Returns whether a collective or a join has this context.
   bool cancel(const void* context);

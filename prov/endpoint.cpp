@@ -272,7 +272,8 @@ ssize_t Endpoint::submit(const CollectiveCall& call) {
 int Endpoint::run(const CollectiveCall& call) {
   // A microsecond or two. On a crowded core, the rank that is waited for may need it.
   constexpr std::uint32_t kPolls = 4096;
-  const int result = collectives(call.name()).run(call, backoff_.is_crowded() ? 0 : kPolls);
+  const Patience patience = backoff_.is_crowded() ? Patience{0, &backoff_} : Patience{kPolls};
+  const int result = collectives(call.name()).run(call, patience);
   if (result != 0) leave_to_thread(call);
   return result;
 }

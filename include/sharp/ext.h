@@ -95,7 +95,7 @@ struct sharp_ops_ep {
   int (*join_rounds)(struct fid_ep* ep, fi_addr_t coll_addr, size_t* rounds);
 
   /*
-   * For a caller that is about to wait for the collective. It may itself wait a few microseconds,
+   * For a caller that is about to wait for the collective. It may itself wait a little,
    * and returns 0 if that was enough: there is then no completion. With SHARP_PENDING there is one,
    * as for a call flagged FI_COMPLETION.
    */

@@ -48,4 +48,10 @@ class Backoff {
   bool crowded_ = false;
 };
 
+// How long a caller may be kept waiting for a message.
+struct Patience {
+  std::uint32_t polls = 0;
+  Backoff* crowd = nullptr;  // If its core is crowded: it then yields a few times instead.
+};
+
 }  // namespace sharp

@@ -48,11 +48,11 @@ class Engine final : MessageSink {
   // For an open group and a valid request. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
   // May come just before that, and runs a short collective from start to end if its messages come
-  // within so many polls. Returns whether it has; the listener then hears nothing of it.
-  bool sprint(Group& group, const Request& request, std::uint32_t polls) {
+  // soon enough. Returns whether it has; the listener then hears nothing of it.
+  bool sprint(Group& group, const Request& request, Patience patience) {
     if (services_.in_flight == kMaxInFlight) return false;
     services_.operations.reserve_one();  // Once it has sent anything, submit() must not refuse.
-    return group.sprint(request, polls);
+    return group.sprint(request, patience);
   }
 
   // For a caller that had no memory to report a sprint. Every group fails, as when the engine has

@@ -17,7 +17,7 @@ void Group::open(Membership membership, Span record) {
   if (failure_) tell_neighbours();
 }
 
-bool Group::sprint(const Request& request, std::uint32_t polls) {
+bool Group::sprint(const Request& request, Patience patience) {
   if (request.bytes() > Sprint::kLongest || !is_on_shm_ || head_ != nullptr || failure_ ||
       !channel_.can_sprint()) {
     return false;
@@ -27,9 +27,9 @@ bool Group::sprint(const Request& request, std::uint32_t polls) {
 
   channel_.begin(request, sequence_, entry.algorithm->name);
   Sprint sprint(channel_, *entry.one_round, request);
-  const bool has_sent = sprint.send(polls);
+  const bool has_sent = sprint.send(patience.polls);
   services_->history.add(id(), sequence_, request);
-  if (!has_sent || !sprint.finish(polls)) {
+  if (!has_sent || !sprint.finish(patience, *services_->platform)) {
     sends_made_ = sprint.sends_made();
     services_->history.drop_last();
     return false;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/backoff.hpp"
 #include "engine/channel.hpp"
 #include "engine/inquest.hpp"
 #include "engine/services.hpp"
@@ -52,7 +53,7 @@ class Group : Pinned {
   bool has_member(const Link& link) const { return channel_.rank_at(&link).has_value(); }
 
   // Tries to run it here and now: see Sprint. Unless that returns true, it must be submitted next.
-  bool sprint(const Request& request, std::uint32_t polls);
+  bool sprint(const Request& request, Patience patience);
   void submit(const Request& request, void* context, bool reports_success);
   bool has_work() const { return head_ != nullptr; }
   bool has_failed() const { return failure_ != nullptr; }

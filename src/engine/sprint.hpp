@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/backoff.hpp"
 #include "engine/channel.hpp"
 #include "plan/one_round.hpp"
 #include "reduce/float_environment.hpp"
@@ -38,7 +39,18 @@ class Sprint {
     return true;
   }
 
-  bool finish(std::uint32_t polls) {
+  bool finish(Patience patience, Platform& platform) {
+    for (std::uint32_t yields = 0; !try_to_finish(patience.polls); ++yields) {
+      if (patience.crowd == nullptr || yields == kMostYields) return false;
+      if (patience.crowd->should_yield()) platform.yield();
+    }
+    return true;
+  }
+
+ private:
+  static constexpr std::uint32_t kMostYields = 16;
+
+  bool try_to_finish(std::uint32_t polls) {
     // What can be done before the messages come takes no time.
     if (const auto& copy = round_->copy; copy && input(copy->from) != output(copy->to)) {
       copy_short(output(copy->to), {input(copy->from), size_});
@@ -68,7 +80,6 @@ class Sprint {
     return true;
   }
 
- private:
   const std::byte* input(std::uint32_t section) const { return request_->input + section * size_; }
   std::byte* output(std::uint32_t section) const { return request_->output + section * size_; }
 

@@ -30,8 +30,10 @@ class MpiProgress {
   }
 
  private:
-  static constexpr unsigned kPollsPerProbe = 128;  // More than a short collective takes.
-  static constexpr int kHighestTag = 32767;        // That every MPI allows.
+  // More than the provider spins before it yields. A probe may yield too, and would otherwise keep
+  // the provider from learning that its core is crowded.
+  static constexpr unsigned kPollsPerProbe = 512;
+  static constexpr int kHighestTag = 32767;  // That every MPI allows.
 
   void probe();
 
