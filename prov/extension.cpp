@@ -101,8 +101,8 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 }
 
 [[gnu::flatten]] int run_collective(fid_ep* handle, const sharp_call* call) noexcept {
-  constexpr const char* kCall = "sharp_ops_ep.run";
   return guarded([&] {
+    constexpr const char* kCall = "sharp_ops_ep.run";
     Endpoint& endpoint = endpoint_of(handle, kCall);
     require_argument(call, kCall, "call");
     const std::scoped_lock lock(endpoint.mutex());

@@ -29,6 +29,8 @@ jq --raw-output '.[] | select(.is_unified) | .sources[] as $source | "\(.file)\t
     if [[ $source == *-unity* ]]; then cat "$source"; else echo "#include \"$source\""; fi >>"$unified"
   done
 
-jq --raw-output '.[].file' "$folder/units.json" |
-  xargs --delimiter='\n' --max-args=1 --max-procs="$(nproc)" "$1" -p "$folder" --quiet --config-file=.clang-tidy 2>&1 |
+# The analyzer would spend minutes on the branches inside the tests' macros.
+jq --raw-output '.[] | "--checks=\(if .output | startswith("test/") then "-clang-analyzer-*" else "" end)", .file' \
+  "$folder/units.json" |
+  xargs --delimiter='\n' --max-args=2 --max-procs="$(nproc)" "$1" -p "$folder" --quiet --config-file=.clang-tidy 2>&1 |
   sed '/ warnings\? generated\.$/d'

@@ -1,5 +1,7 @@
 #include "base/parse.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -119,6 +121,16 @@ std::string_view nearest(std::string_view word, std::span<const std::string_view
   return *std::ranges::min_element(candidates, {}, [&](std::string_view candidate) {
     return edit_distance(to_lower(word), to_lower(candidate));
   });
+}
+
+std::string describe_invalid(std::string_view variable, std::string_view value,
+                             std::string_view syntax) {
+  return fmt::format("{}=\"{}\" is not valid: it takes {}", variable, value, syntax);
+}
+
+std::string describe_unknown(std::string_view variable, std::span<const std::string_view> known) {
+  return fmt::format("{} is not a setting and is ignored; the nearest is {}", variable,
+                     nearest(variable, known));
 }
 
 }  // namespace sharp

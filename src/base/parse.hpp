@@ -28,7 +28,7 @@ bool parse_number(std::string_view text, Number min, Number max, Number& into) {
   return error == std::errc() && rest == end && into >= min && into <= max;
 }
 
-// "1", "yes", "true", "on", and their opposites.
+inline constexpr const char* kBooleanSyntax = "1, yes, true or on, or 0, no, false or off";
 bool parse_boolean(std::string_view text, bool& into);
 
 // "512", "64k", "64KB", "1.5MiB". All units are powers of 1024.
@@ -39,5 +39,10 @@ std::optional<Duration> parse_duration(std::string_view text);
 
 // The candidate that is the fewest edits away from `word`.
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
+
+// What a user is told of a mistake in a setting.
+std::string describe_invalid(std::string_view variable, std::string_view value,
+                             std::string_view syntax);
+std::string describe_unknown(std::string_view variable, std::span<const std::string_view> known);
 
 }  // namespace sharp

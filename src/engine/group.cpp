@@ -128,8 +128,9 @@ bool Group::run_head() {
     if (!executor_->drain()) return false;
   }
   // One who cancels is not surprised into exiting, and expects the completion at once.
-  if (failure_->error.status() != Status::canceled && services_->notices.is_flushing())
+  if (failure_->error.status() != Status::canceled && services_->notices.is_flushing()) {
     return false;
+  }
   finish_head(&failure_->error);
   return true;
 }

@@ -46,7 +46,6 @@ Join::Join(Services& services, JoinMail& mail, const Roster& roster,
       roster_(roster),
       members_(enrol(services.board, members)),
       rank_(roster.rank),
-      group_(group),
       exchange_(mail, roster.identity, setup_links(services.board.directory, members_), rank_),
       cards_(members.size(), make_card(services, group)) {
   Tracer& tracer = *services.board.tracer;
@@ -215,9 +214,10 @@ bool Join::vote() {
 void Join::act_on_vote() {
   const Vote result = std::exchange(vote_, {});
   if (result.veto != Status::ok) {
-    if (!failure_)
+    if (!failure_) {
       failure_ =
           Error(as_failure(static_cast<std::int64_t>(result.veto)), "{}", result.reason.text());
+    }
     stage_ = Stage::ended;
   } else if (result.complainant != Vote::kNobody) {
     lane_failures_[index(result.failed_lane) % kLaneKinds] = result.reason.text();

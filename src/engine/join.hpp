@@ -86,7 +86,6 @@ class Join : Pinned {
   Roster roster_;
   std::vector<PeerId> members_;
   Rank rank_;
-  GroupId group_;
   Exchange exchange_;
 
   Stage stage_ = Stage::cards;

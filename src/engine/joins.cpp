@@ -140,8 +140,9 @@ void Joins::compare(const Roster& theirs, Link& from) {
   for (const Abort& earlier : aborts_) {
     const bool has_differed = as_failure(earlier.news.why.status) == Status::mismatch;
     if (has_differed && services_->attention - earlier.time < kQuarrel && earlier.roster &&
-        earlier.roster->key == theirs.key)
+        earlier.roster->key == theirs.key) {
       ours = earlier.roster;
+    }
   }
   for (const auto& [group, roster] : rosters_) {
     if (roster.identity == theirs.identity) return;

@@ -56,6 +56,7 @@ struct Services {
   // is not merely unread.
   Time attention{};
   // Made beforehand, since making it takes memory.
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   Error out_of_memory{Status::no_memory, "out of memory"};
 };
 

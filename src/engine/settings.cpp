@@ -136,7 +136,7 @@ std::string algorithm_syntax() {
 }
 
 std::string boolean_syntax() {
-  return "1, yes, true or on, or 0, no, false or off";
+  return kBooleanSyntax;
 }
 
 constexpr auto kSettings = std::to_array<Setting>({
@@ -241,8 +241,7 @@ Settings read_settings(Platform& platform) {
     const auto entry = environment.find(setting.variable());
     const std::string_view value = entry == environment.end() ? "" : trim(entry->second);
     if (!value.empty() && !setting.parse(value, settings)) {
-      throw Error(Status::invalid, "{}=\"{}\" is not valid: it takes {}", entry->first, value,
-                  setting.accepts());
+      throw Error(Status::invalid, "{}", describe_invalid(entry->first, value, setting.accepts()));
     }
   }
   return settings;
@@ -256,8 +255,7 @@ std::vector<std::string> find_unknown_settings(Platform& platform) {
   std::vector<std::string> messages;
   for (const auto& [variable, value] : platform.environment(kPrefix)) {
     if (std::ranges::count(known, variable) > 0) continue;
-    messages.push_back(fmt::format("{} is not a setting and is ignored; the nearest is {}",
-                                   variable, nearest(variable, known)));
+    messages.push_back(describe_unknown(variable, known));
   }
   return messages;
 }

@@ -1,6 +1,5 @@
 #include "mpi/settings.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,12 +32,10 @@ bool parse_collectives(std::string_view value, Settings& into) {
   return true;
 }
 
-constexpr const char* kBoolean = "1, yes, true or on, or 0, no, false or off";
-
 constexpr auto kSettings = std::to_array<Setting>({
-    {"SHARP_MPI_STRICT", kBoolean,
+    {"SHARP_MPI_STRICT", kBooleanSyntax,
      [](std::string_view value, Settings& into) { return parse_boolean(value, into.strict); }},
-    {"SHARP_MPI_REPORT", kBoolean,
+    {"SHARP_MPI_REPORT", kBooleanSyntax,
      [](std::string_view value, Settings& into) { return parse_boolean(value, into.report); }},
     {"SHARP_MPI_COLLECTIVES",
      "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, allgather, "
@@ -59,11 +56,9 @@ void apply(std::string_view variable, std::string_view value, Settings& into) {
   if (setting == kSettings.end()) {
     std::array<std::string_view, kSettings.size()> known;
     std::ranges::transform(kSettings, known.begin(), &Setting::variable);
-    into.unknown = fmt::format("{} is not a setting and is ignored; the nearest is {}", variable,
-                               nearest(variable, known));
+    into.unknown = describe_unknown(variable, known);
   } else if (!value.empty() && !setting->parse(value, into) && into.mistake.empty()) {
-    into.mistake =
-        fmt::format("{}=\"{}\" is not valid: it takes {}", variable, value, setting->accepts);
+    into.mistake = describe_invalid(variable, value, setting->accepts);
   }
 }
 

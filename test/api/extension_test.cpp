@@ -124,8 +124,9 @@ TEST_CASE("run has a completion only if it says that the collective is pending",
     world.progress(10);
     CHECK(calls[0].completions == 1);
     CHECK(calls[1].completions == 0);
-    for (const std::vector<float>& buffer : buffers)
+    for (const std::vector<float>& buffer : buffers) {
       CHECK((buffer == std::vector<float>(count, 3)));
+    }
   }
   CHECK(ops.run(world[0].ep.get(), nullptr) == -FI_EINVAL);
 }

@@ -123,8 +123,9 @@ void survive(const Ranks& job, Node& node, std::size_t rank, Ending ending,
   if (rank == kVictim) meet_end(ending, node);
 
   std::list<Part> barriers;
-  for (const Membership& group : groups)
+  for (const Membership& group : groups) {
     barriers.emplace_back(group, tools::Exercise::Terms{FI_BARRIER, 4, 0}, rank);
+  }
   Call joined;
   const Membership too_late = start_join(node, {0, 1, 2, 3}, joined);
   Part(*bystanders, {FI_ALLREDUCE, 3, 3000}, survivor).expect_right();
@@ -239,8 +240,9 @@ TEST_CASE("a rank that is out of descriptors makes the whole group do without sh
                    return other == rank || fi_send(node.ep.get(), nullptr, 0, nullptr,
                                                    node.address_of[other], &calls[other]) == 0;
                  });
-      if (other != rank)
+      if (other != rank) {
         fi_recv(node.ep.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, &calls[Ranks::kCount + other]);
+      }
     }
     for (std::size_t i = 0; i < calls.size(); ++i) {
       expect(i % Ranks::kCount == rank || node.await(calls[i]) == 0, "no connection");

@@ -20,8 +20,9 @@ Arguments spoil(Network& network, Rank size, const Arguments& call) {
     if (field == 0) other = random_call(network, size);
     if (field == 1) other.type = DataType::float32;
     if (field == 2 && reduces(call.collective)) other.op = ReduceOp::max;
-    if (field == 3 && has_root(call.collective))
+    if (field == 3 && has_root(call.collective)) {
       other.root = static_cast<Rank>(network.random(size));
+    }
     if (field == 4) other.count = network.random(2) == 0 ? call.count + 1 : network.random(3000);
     if (other != call) return other;
   }
@@ -137,8 +138,9 @@ TEST_CASE("a member of another wire version is refused by all", "[sim]") {
     }
   };
   Works joins;
-  for (const Rank node : world.everybody())
+  for (const Rank node : world.everybody()) {
     joins.push_back(&world.start_join(node, world.everybody()));
+  }
   REQUIRE(world.finish(joins, 1s));
   CHECK(require_right_or(world, joins, "wire version) differs between rank 0 and rank 3") == 5);
 }

@@ -149,8 +149,9 @@ TEST_CASE("a member that dies during a join is named by all within 5 s", "[sim]"
     world.kill(victim);
     Works barriers;
     for (const Work* join : joins) {
-      if (join->node != victim && join->succeeded())
+      if (join->node != victim && join->succeeded()) {
         barriers.push_back(&world.start(*join, Arguments{}));
+      }
     }
     REQUIRE(world.finish(barriers, 5s));
     REQUIRE(require_right_or(world, barriers, rank_text(victim)) == barriers.size());
@@ -254,8 +255,9 @@ TEST_CASE("whichever allocation fails, each result is right or an error, and not
                      [](Rank, Settings& settings) { settings.timeout = 6s; });
     test::scarcity() = {.allowed = allowed, .to_fail = in_a_row};
     Works joins;
-    for (const Rank node : world.everybody())
+    for (const Rank node : world.everybody()) {
       joins.push_back(&world.start_join(node, world.everybody()));
+    }
     const bool has_joined = world.finish(joins);
     std::erase_if(joins, [](const Work* join) { return !join->succeeded(); });
     Works works = world.start_all(joins, Terms{FI_ALLREDUCE, 3, 9000});

@@ -96,8 +96,9 @@ inline std::size_t require_right_or(Simulation& world, const Works& works,
   }
   for (const Work* work : works) {
     const Network::Station& station = world.network()[work->node];
-    if (!station.is_gone && !world.engine(work->node).has_work())
+    if (!station.is_gone && !world.engine(work->node).has_work()) {
       REQUIRE(station.open_transfers == 0);
+    }
   }
   return failures;
 }

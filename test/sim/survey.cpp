@@ -64,8 +64,9 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
 
   Figures most{joins_.front()->group->plans().choose(call).name, 0, 0, 0, 0, 0};
   for (Rank node = 0; node < simulation_.size(); ++node) {
-    if (!works[node]->succeeded())
+    if (!works[node]->succeeded()) {
       throw std::runtime_error("it fails or hangs: " + works[node]->text);
+    }
     const Traffic sent = sent_by(simulation_.engine(node));
     const std::chrono::duration<double, std::micro> time = works[node]->ended - start;
     most.microseconds = std::max(most.microseconds, time.count());
@@ -81,8 +82,9 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
 Survey::Figures Survey::run_fastest(std::size_t bytes, Collective collective) {
   std::vector<Figures> all;
   for (std::size_t i = 0; i < algorithms(collective).size(); ++i) {
-    if (!algorithms(collective)[i].fits(joins_.front()->group->plans().shape(), sizeof(float)))
+    if (!algorithms(collective)[i].fits(joins_.front()->group->plans().shape(), sizeof(float))) {
       continue;
+    }
     all.push_back(run(size_that_forces(i, bytes), collective));
   }
   return std::ranges::min(all, {}, &Figures::microseconds);

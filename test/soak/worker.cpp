@@ -59,8 +59,9 @@ class Worker {
     for (std::size_t rank = 0; rank < orders_.ranks; ++rank) {
       fi_addr_t& address = node_.address_of[rank];
       if (std::exchange(names_[rank], orders_.names[rank]) == orders_.names[rank]) continue;
-      if (address != FI_ADDR_NOTAVAIL)
+      if (address != FI_ADDR_NOTAVAIL) {
         tools::check(fi_av_remove(node_.av.get(), &address, 1, 0), "fi_av_remove");
+      }
       address = node_.insert({names_[rank].begin(), names_[rank].end()});
     }
   }
@@ -157,8 +158,9 @@ class Worker {
     test::poll_until(
         [&] {
           node_.progress();
-          if (++polls > 1000 && polls % 4 == 0)
+          if (++polls > 1000 && polls % 4 == 0) {
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          }
         },
         [&] { return call.completions > 0; });
     return call.error;

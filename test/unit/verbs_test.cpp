@@ -262,8 +262,9 @@ TEST_CASE("no damage to a handshake makes a wrong sum, or a misuse of a device",
           ranks[0].engine->lanes()[LaneKind::verbs].on_control(*message.from, copy);
         }
       }
-      for (const Sum* sum : sums)
+      for (const Sum* sum : sums) {
         REQUIRE((!sum->done || sum->status != Status::ok || sum->is_right(2)));
+      }
     }
     fabric.check_clean();
   }

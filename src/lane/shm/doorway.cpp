@@ -90,15 +90,21 @@ bool Doorway::is_vacant(std::uint64_t address) {
   return socket && ::bind(socket.get(), name.get(), name.size()) == 0;
 }
 
+// False if nobody is waiting.
+bool Doorway::accept() {
+  Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!socket && errno == EAGAIN) return false;
+  if (!socket && errno != EINTR && errno != ECONNABORTED) {
+    throw system_error("cannot accept shared memory", errno);
+  }
+  if (socket && is_same_user(socket)) connections_.push_back(std::move(socket));
+  return true;
+}
+
 std::optional<Doorway::Visit> Doorway::receive() {
   for (std::size_t i = 0;;) {
     if (i == connections_.size()) {
-      Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!socket && errno == EAGAIN) return std::nullopt;
-      if (!socket && errno != EINTR && errno != ECONNABORTED) {
-        throw system_error("cannot accept shared memory", errno);
-      }
-      if (socket && is_same_user(socket)) connections_.push_back(std::move(socket));
+      if (!accept()) return std::nullopt;
       continue;
     }
 
@@ -118,8 +124,9 @@ std::optional<Doorway::Visit> Doorway::receive() {
     Descriptor segment(load<int>(CMSG_DATA(rights)));
     const bool has_heap = rights->cmsg_len >= CMSG_LEN(2 * sizeof(int));
     Descriptor heap(has_heap ? load<int>(CMSG_DATA(rights) + sizeof(int)) : -1);
-    if (size == sizeof(Greeting))
+    if (size == sizeof(Greeting)) {
       return Visit{packet.greeting, std::move(segment), std::move(heap)};
+    }
   }
 }
 

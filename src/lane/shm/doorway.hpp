@@ -41,6 +41,8 @@ class Doorway {
   std::optional<Visit> receive();
 
  private:
+  bool accept();
+
   std::uint64_t address_;
   Descriptor listener_;
   std::vector<Descriptor> connections_;  // Accepted, and not yet heard from.

@@ -24,8 +24,9 @@ Descriptor create_file(const char* name, std::size_t size) {
   // Growing a file past this limit raises SIGXFSZ, which would kill the host program.
   rlimit limit{};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0) size = std::min<std::size_t>(size, limit.rlim_cur);
-  if (size < page_size())
+  if (size < page_size()) {
     throw Error(Status::no_memory, "ulimit -f leaves no room for shared memory");
+  }
 
   Descriptor file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) throw system_error("cannot create shared memory", errno);
@@ -40,9 +41,13 @@ Descriptor create_file(const char* name, std::size_t size) {
 Mapping::Mapping(const Descriptor& file, Access access) {
   const std::size_t size = size_of(file);
   const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
-  void* base = ::mmap(nullptr, size, protection, MAP_SHARED, file.get(), 0);
+  void* base = ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file.get(), 0);
   if (base == MAP_FAILED) throw system_error("cannot map shared memory", errno);
   base_ = {static_cast<std::byte*>(base), Unmap{size}};
+  // After mlockall, an accessible mapping would have had every hole filled in at once.
+  ::munlock(base, size);
+  if (::mprotect(base, size, protection) != 0)
+    throw system_error("cannot map shared memory", errno);
   ::madvise(base, size, MADV_DONTDUMP);  // A core dump would fill in every hole.
 }
 

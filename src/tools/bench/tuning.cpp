@@ -46,8 +46,9 @@ class Tuner {
       for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
         const char* name =
             added.nth_algorithm(static_cast<fi_collective_op>(which), contenders_.size() - 1);
-        if (name != nullptr)
+        if (name != nullptr) {
           rules.push_back(fmt::format("{}:{}", tools::kCollectiveNames[which], name));
+        }
       }
     } while (!rules.empty());
   }
@@ -61,8 +62,9 @@ class Tuner {
                              options_->rank);
     const std::string chosen = contenders_.front().algorithm(collective, bytes);
     std::vector<std::string> names;
-    while (const char* name = contenders_.front().nth_algorithm(collective, names.size()))
+    while (const char* name = contenders_.front().nth_algorithm(collective, names.size())) {
       names.emplace_back(name);
+    }
     const auto usual = static_cast<std::size_t>(std::ranges::find(names, chosen) - names.begin());
     if (usual == names.size()) return {};  // FI_SHARP_REPRODUCIBLE has chosen.
 
@@ -75,8 +77,9 @@ class Tuner {
     std::vector<std::vector<double>> gains(names.size());
     for (std::size_t batch = 0; batch < options_->batches; ++batch) {
       std::vector<double> times(names.size());
-      for (std::size_t i = 0; i < names.size(); ++i)
+      for (std::size_t i = 0; i < names.size(); ++i) {
         times[i] = time_batch(contenders_[1 + i], exercise, calls);
+      }
       for (std::size_t i = 0; i < names.size(); ++i) gains[i].push_back(times[usual] / times[i]);
     }
 

@@ -31,8 +31,9 @@ Floor::Floor(std::size_t count) : count_(count) {
   MPI_Comm_free(&host);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  if (ranks != 2 || neighbours != 2)
+  if (ranks != 2 || neighbours != 2) {
     throw std::invalid_argument("--floor takes 2 ranks on one host");
+  }
 
   void* base = nullptr;
   const std::size_t size = 2 * kPageSize + 2 * whole_pages(count * sizeof(float));

@@ -89,8 +89,9 @@ struct Buffers {
     for (auto [span, count] : {std::pair(&in, inputs), std::pair(&out, outputs)}) {
       const std::size_t size = std::max<std::size_t>(count, 1) * sizeof(float);
       void* memory = nullptr;
-      if (allocates)
+      if (allocates) {
         side.alloc_mem(static_cast<MPI_Aint>(size), MPI_INFO_NULL, static_cast<void*>(&memory));
+      }
       owners.push_back(allocates ? std::shared_ptr<void>(memory, side.free_mem)
                                  : std::shared_ptr<void>(operator new(size),
                                                          [](void* p) { operator delete(p); }));
@@ -113,8 +114,9 @@ struct Contestant {
 };
 
 void fill_with_pattern(std::span<float> input, int rank) {
-  for (std::size_t i = 0; i < input.size(); ++i)
+  for (std::size_t i = 0; i < input.size(); ++i) {
     input[i] = static_cast<float>(i % 251) + static_cast<float>(rank);
+  }
 }
 
 double median(std::vector<double> values) {
