@@ -35,8 +35,8 @@ OwnEndpoint::OwnEndpoint(fid_ep& owner, const fi_info& owner_info, bool has_sett
     hints->domain_attr->name = ::strdup(owner_info.domain_attr->name);
   }
   fi_info* found = nullptr;
-  check_inner(get_info(abi::kInnerVersion, host.empty() ? nullptr : host.c_str(), nullptr,
-                       host.empty() ? 0 : FI_SOURCE, hints.get(), &found),
+  check_inner(prov::get_info(abi::kInnerVersion, host.empty() ? nullptr : host.c_str(), nullptr,
+                             host.empty() ? 0 : FI_SOURCE, hints.get(), &found),
               "fi_getinfo");
   info.reset(found);
 
