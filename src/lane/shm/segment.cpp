@@ -46,8 +46,9 @@ Mapping::Mapping(const Descriptor& file, Access access) {
   base_ = {static_cast<std::byte*>(base), Unmap{size}};
   // After mlockall, an accessible mapping would have had every hole filled in at once.
   ::munlock(base, size);
-  if (::mprotect(base, size, protection) != 0)
+  if (::mprotect(base, size, protection) != 0) {
     throw system_error("cannot map shared memory", errno);
+  }
   ::madvise(base, size, MADV_DONTDUMP);  // A core dump would fill in every hole.
 }
 
