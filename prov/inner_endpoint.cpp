@@ -134,7 +134,8 @@ int InnerEndpoint::set_option(int level, int name, const void* value, std::size_
   return 0;
 }
 
-ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction) {
+ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction,
+                                     std::uint64_t flags) {
   if (!endpoint_) return -FI_EOPBADSTATE;
   Watch* watch = watches_->take(message.context, FI_PEER_TRANSFER, 0);
   if (watch == nullptr) return -FI_EAGAIN;
@@ -143,8 +144,10 @@ ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction dir
   inner.tag |= peer_tag_bit_;
   inner.ignore &= ~peer_tag_bit_;
   inner.context = watch;
-  const ssize_t result = direction == Direction::send ? fi_tsendmsg(get(), &inner, FI_COMPLETION)
-                                                      : fi_trecvmsg(get(), &inner, FI_COMPLETION);
+  const ssize_t result =
+      direction == Direction::send
+          ? fi_tsendmsg(get(), &inner, FI_COMPLETION | (flags & FI_DELIVERY_COMPLETE))
+          : fi_trecvmsg(get(), &inner, FI_COMPLETION);
   if (result != 0) watches_->retire(*watch);
   return result;
 }

@@ -47,7 +47,7 @@ class InnerEndpoint : Pinned {
   std::uint64_t peer_tag_bit() const { return peer_tag_bit_; }
 
   // A tagged transfer flagged FI_PEER_TRANSFER.
-  ssize_t post_for_peer(const fi_msg_tagged& message, Direction direction);
+  ssize_t post_for_peer(const fi_msg_tagged& message, Direction direction, std::uint64_t flags);
   ssize_t cancel(void* context);
   int get_name(void* name, std::size_t* size) { return fi_getname(&endpoint_->fid, name, size); }
   int get_option(int level, int name, void* value, std::size_t* size);

@@ -163,7 +163,7 @@ ssize_t tagged(Endpoint& e, fi_msg_tagged m, auto flags) {
 template <Direction Way>
 ssize_t tagged_message(Endpoint& e, const fi_msg_tagged* message, uint64_t flags) {
   fi_msg_tagged m = required(message);
-  if ((flags & FI_PEER_TRANSFER) != 0) return e.inner().post_for_peer(m, Way);
+  if ((flags & FI_PEER_TRANSFER) != 0) return e.inner().post_for_peer(m, Way, flags);
   if ((flags & (FI_PEEK | FI_DISCARD)) != 0 && m.msg_iov == nullptr) m.iov_count = 0;
   return tagged<Way>(e, m, flags);
 }

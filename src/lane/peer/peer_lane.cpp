@@ -31,18 +31,35 @@ Status status_of(ssize_t code) {
   }
 }
 
+// When two endpoints of tcp or net connect to each other at once, one of them may take the other's
+// request for that of a new process, and close the connection that has just been made. It goes by a
+// process id that an earlier, closed connection has left in recycled memory (1.17 to 2.6).
+bool may_drop_new_connections(std::uint32_t protocol) {
+  return protocol == FI_PROTO_XNET;
+}
+
+Status send_through(fid_ep& owner, fi_addr_t to, std::uint64_t tag, Bytes data, void* context,
+                    std::uint64_t flags) {
+  const iovec memory{const_cast<std::byte*>(data.data()), data.size()};  // NOLINT(*-const-cast)
+  const fi_msg_tagged message{&memory, nullptr, 1, to, tag, 0, context, 0};
+  return status_of(fi_tsendmsg(&owner, &message, FI_PEER_TRANSFER | flags));
+}
+
 }  // namespace
 
 PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, Helper* helper)
     : TaggedLane(LaneKind::peer, costs_for(protocol), name,
                  protocol == FI_PROTO_RXM ? 0 : kDirectReceives),
       owner_(&owner),
-      helper_(helper) {}
+      helper_(helper),
+      needs_greeting_(helper != nullptr && may_drop_new_connections(protocol)) {}
 
 Status PeerLane::start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
-  const iovec memory{const_cast<std::byte*>(data.data()), data.size()};  // NOLINT(*-const-cast)
-  const fi_msg_tagged message{&memory, nullptr, 1, to, tag, 0, context, 0};
-  return status_of(fi_tsendmsg(owner_, &message, FI_PEER_TRANSFER));
+  return send_through(*owner_, to, tag, data, context, 0);
+}
+
+Status PeerLane::start_greeting(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
+  return send_through(*owner_, to, tag, data, context, FI_DELIVERY_COMPLETE);
 }
 
 Status PeerLane::start_receive(std::uint64_t tag, MutableBytes buffer, void* context) {

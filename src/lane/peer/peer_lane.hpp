@@ -16,7 +16,7 @@ namespace sharp {
 // The owner must have stopped, and dropped all transfers, before this is destroyed.
 class PeerLane final : public TaggedLane {
  public:
-  // What an owner can do beyond fi_peer(3).
+  // What an owner can do beyond fi_peer(3). One that has this also honours FI_DELIVERY_COMPLETE.
   class Helper : sharp::Pinned {
    public:
     virtual ~Helper() = default;
@@ -34,6 +34,8 @@ class PeerLane final : public TaggedLane {
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
   Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) override;
   void cancel_receive(void* context) override { fi_cancel(&owner_->fid, context); }
+  bool needs_greeting() const override { return needs_greeting_; }
+  Status start_greeting(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
   void sever(std::uint64_t address, Loss loss) override {
     if (helper_ != nullptr) helper_->disconnect(address, loss);
   }
@@ -43,6 +45,7 @@ class PeerLane final : public TaggedLane {
 
   fid_ep* owner_;
   Helper* helper_;
+  bool needs_greeting_;
 };
 
 }  // namespace sharp

@@ -7,6 +7,7 @@ namespace sharp {
 namespace {
 
 constexpr std::uint64_t kFrameTag = 0;
+constexpr std::uint64_t kGreeting = UINT64_MAX;  // As a piece of a transfer that nobody expects.
 
 // The words of a ticket.
 constexpr std::size_t kId = 0;
@@ -23,6 +24,7 @@ TaggedLane::TaggedLane(LaneKind kind, const LaneCosts& costs, std::uint64_t name
                        std::uint32_t direct_receives)
     : Lane(kind, costs),
       name_(name),
+      greeting_{name, kGreeting, {}},
       inbox_(sizeof(Frame) + costs.eager_limit, 2 * kPostedReceives + 2 * kMaxFramesOut),
       requests_(8 * std::size_t{kPostedReceives}),
       direct_receives_left_(direct_receives) {}
@@ -35,7 +37,9 @@ Link& TaggedLane::link_to(std::uint64_t name, std::uint64_t address) {
 
 void TaggedLane::forget(std::uint64_t address) {
   for (auto& [name, link] : links_) {
-    if (link.address_ == address) link.address_.reset();
+    if (link.address_ != address) continue;
+    link.address_.reset();
+    link.is_proven_ = false;
   }
 }
 
@@ -102,15 +106,8 @@ Status TaggedLane::post(const Request& request) {
   using enum Request::Kind;
   Request& posted = requests_.take();
 
-  Status status = Status::unreachable;
-  if (request.to == nullptr) {
-    status = start_receive(request.tag, request.memory, &posted);
-  } else {
-    std::optional<std::uint64_t>& address = request.to->address_;
-    if (!address) address = find_address(request.to->name_);
-    if (address) status = start_send(*address, request.tag, request.memory, &posted);
-  }
-
+  const Status status = request.to == nullptr ? start_receive(request.tag, request.memory, &posted)
+                                              : start_when_proven(request, &posted);
   if (status == Status::ok) {
     posted = request;
     if (request.completion != nullptr) ++request.completion->pending;
@@ -121,6 +118,30 @@ Status TaggedLane::post(const Request& request) {
     requests_.give_back(posted);
   }
   return status;
+}
+
+Status TaggedLane::start_when_proven(const Request& request, void* context) {
+  TaggedLink& link = *request.to;
+  if (!link.address_) link.address_ = find_address(link.name_);
+  if (!link.address_) return Status::unreachable;
+  if (!link.is_proven_ && needs_greeting()) [[unlikely]] {
+    return greet(link);
+  }
+  return start_send(*link.address_, request.tag, request.memory, context);
+}
+
+// Returns what becomes of the send that has to wait for it.
+Status TaggedLane::greet(TaggedLink& link) {
+  if (link.is_greeting_) return Status::again;
+  Request& posted = requests_.take();
+  const Status status = start_greeting(*link.address_, kFrameTag, bytes_of(greeting_), &posted);
+  if (status != Status::ok) {
+    requests_.give_back(posted);
+    return status;
+  }
+  posted = {.kind = Request::Kind::greeting, .to = &link};
+  link.is_greeting_ = true;
+  return Status::again;
 }
 
 void TaggedLane::complete(void* context, std::size_t length, Status status) noexcept {
@@ -143,7 +164,10 @@ void TaggedLane::end_request(void* context, std::size_t length, Status status) {
   }
 
   if (request.kind == Request::Kind::data_in) ++direct_receives_left_;
-  if (request.kind == Request::Kind::frame_out) {
+  if (request.kind == Request::Kind::greeting) {
+    request.to->is_greeting_ = false;
+    request.to->is_proven_ |= status == Status::ok;
+  } else if (request.kind == Request::Kind::frame_out) {
     --request.to->frames_out_;
     inbox_.free_slot(request.slot);
   } else if (request.kind == Request::Kind::frame_in) {
@@ -165,10 +189,12 @@ void TaggedLane::open_frame(std::uint32_t slot, std::size_t length) {
   }
   const auto frame = load<Frame>(memory.data());
   const Bytes payload = memory.first(length).subspan(sizeof(Frame));
+  TaggedLink& from = link_named(frame.sender);
+  from.is_proven_ = true;
   if (frame.transfer == 0) {
-    inbox_.push(link_named(frame.sender), frame.header, payload, slot);
+    inbox_.push(from, frame.header, payload, slot);
   } else {
-    framed_.take_piece(link_named(frame.sender), frame.transfer, frame.header.words[0], payload);
+    framed_.take_piece(from, frame.transfer, frame.header.words[0], payload);
     inbox_.free_slot(slot);
   }
 }

@@ -17,6 +17,10 @@ namespace sharp {
 //   tag 1, 2...  the data for one exposed buffer, straight into it: the tag is the ticket
 //
 // An exposed buffer that gets no receive of its own is filled from frames instead.
+//
+// Some transports may drop a connection just after making it, and lose what was sent on it without
+// a word. There a link sends only greetings, which can be repeated, until one is known to have been
+// delivered or a frame has come the other way.
 class TaggedLane : public Lane {
  public:
   // How many of the transport's receives this lane cannot do without.
@@ -52,6 +56,12 @@ class TaggedLane : public Lane {
   virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
   virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
   virtual void cancel_receive(void* context) = 0;
+  virtual bool needs_greeting() const { return false; }
+  // A send that succeeds only once it has been delivered.
+  virtual Status start_greeting(std::uint64_t /*to*/, std::uint64_t /*tag*/, Bytes /*data*/,
+                                void* /*context*/) {
+    return Status::unsupported;
+  }
   virtual void sever(std::uint64_t /*address*/, Loss /*loss*/) {}
   // For an endpoint that has written to this one, and that no join here has named.
   virtual std::optional<std::uint64_t> find_address(std::uint64_t /*name*/) { return std::nullopt; }
@@ -85,11 +95,21 @@ class TaggedLane : public Lane {
     std::uint64_t name_;
     std::optional<std::uint64_t> address_;
     std::uint32_t frames_out_ = 0;
+    bool is_proven_ = false;  // Its connection has carried a frame.
+    bool is_greeting_ = false;
   };
 
   // One transfer that the transport has.
   struct Request {
-    enum class Kind : std::uint8_t { unused, frame_out, frame_in, data_out, data_in, draining };
+    enum class Kind : std::uint8_t {
+      unused,
+      greeting,
+      frame_out,
+      frame_in,
+      data_out,
+      data_in,
+      draining
+    };
 
     Kind kind = Kind::unused;
     std::uint32_t slot = 0;  // Of a frame.
@@ -101,6 +121,8 @@ class TaggedLane : public Lane {
 
   // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
+  Status start_when_proven(const Request& request, void* context);
+  Status greet(TaggedLink& link);
   void end_request(void* context, std::size_t length, Status status);
   void post_receives();
   void send_pieces();
@@ -110,6 +132,7 @@ class TaggedLane : public Lane {
   }
 
   std::uint64_t name_;
+  Frame greeting_;
   std::unordered_map<std::uint64_t, TaggedLink> links_;
   Inbox inbox_;
   Pool<Request> requests_;
