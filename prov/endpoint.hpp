@@ -21,7 +21,7 @@
 namespace sharp::prov {
 
 // The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
-// the inner provider (transfer_tables.cpp), and collective ones to the peer.
+// the inner provider (forwarding.hpp), and collective ones to the peer.
 class Endpoint final : public fid_ep, PeerLane::Helper {
  public:
   using Handle = fid_ep;

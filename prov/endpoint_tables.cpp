@@ -53,7 +53,8 @@ void install_tables(fid_ep& endpoint) {
   endpoint.ops = table_instance<general_table>();
   endpoint.cm = table_instance<connection_table>();
   endpoint.collective = table_instance<CollectiveTable<submit>::make>();
-  install_transfer_tables(endpoint);
+  forwarding::install_message_tables(endpoint);
+  forwarding::install_access_tables(endpoint);
 }
 
 }  // namespace sharp::prov

@@ -2,6 +2,7 @@ prov_includes = [include_directories('..'), public_includes]
 
 prov_objects = static_library(
   'sharp-prov',
+  'access_tables.cpp',
   'attributes.cpp',
   'av.cpp',
   'av_set.cpp',

@@ -2,9 +2,11 @@
 
 #include <rdma/fi_endpoint.h>
 
-namespace sharp::prov {
+namespace sharp::prov::forwarding {
 
-// The tables for messages, tagged messages, RMA and atomics.
-void install_transfer_tables(fid_ep& endpoint);
+// Untagged and tagged messages.
+void install_message_tables(fid_ep& endpoint);
+// RMA and atomics.
+void install_access_tables(fid_ep& endpoint);
 
-}  // namespace sharp::prov
+}  // namespace sharp::prov::forwarding
