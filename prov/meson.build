@@ -25,6 +25,7 @@ prov_objects = static_library(
   'names.cpp',
   'offload/introductions.cpp',
   'offload/objects.cpp',
+  'offload/offer.cpp',
   'offload/own_endpoint.cpp',
   'offload/peer_endpoint.cpp',
   'offload/rxm.cpp',

@@ -12,6 +12,7 @@
 #include "prov/fabric.hpp"
 #include "prov/info.hpp"
 #include "prov/offload/objects.hpp"
+#include "prov/offload/offer.hpp"
 #include "prov/providers.hpp"
 
 namespace sharp::prov {

@@ -1,9 +1,7 @@
 #include "prov/offload/objects.hpp"
 
-#include <cstring>
-
 #include "prov/entry.hpp"
-#include "prov/inner.hpp"
+#include "prov/offload/offer.hpp"
 #include "prov/offload/peer_endpoint.hpp"
 #include "prov/offload/rxm.hpp"
 #include "prov/offload/rxm_endpoint.hpp"
@@ -27,43 +25,7 @@ Object& owners(std::uint64_t flags, void* context, Object* Context::* field, con
   return *(given->*field);
 }
 
-template <class Object>
-fi_ops* closing_table() {
-  return table_instance<closable<Object>>();
-}
-
 }  // namespace
-
-// libfabric asks only on behalf of those who pass its private flag for offload providers.
-int get_info(std::uint32_t /*version*/, const char* /*node*/, const char* /*service*/,
-             std::uint64_t /*flags*/, const fi_info* hints, fi_info** info) {
-  const InfoPtr wanted = duplicate(hints);
-  if (InnerProvider::current() != nullptr) return -FI_ENODATA;
-  if (hints != nullptr && (hints->mode & FI_PEER_TRANSFER) == 0) {
-    throw Declined(FI_ENODATA, "{} needs the mode FI_PEER_TRANSFER", kName);
-  }
-  if ((wanted->caps & ~(FI_COLLECTIVE | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM)) != 0 ||
-      (wanted->ep_attr->type != FI_EP_UNSPEC && wanted->ep_attr->type != FI_EP_RDM) ||
-      wanted->domain_attr->data_progress == FI_PROGRESS_AUTO) {
-    throw Declined(FI_ENODATA, "{} offers only FI_COLLECTIVE, on FI_EP_RDM, with manual progress",
-                   kName);
-  }
-  static_cast<void>(current_settings());
-
-  InfoPtr entry = duplicate(nullptr);
-  entry->caps = entry->tx_attr->caps = entry->rx_attr->caps = FI_COLLECTIVE;
-  entry->mode = FI_PEER_TRANSFER;
-  entry->tx_attr->size = Engine::kMaxInFlight;
-  entry->tx_attr->iov_limit = 1;
-  entry->ep_attr->type = FI_EP_RDM;
-  entry->ep_attr->tx_ctx_cnt = entry->ep_attr->rx_ctx_cnt = 1;
-  entry->domain_attr->name = ::strdup(kName);
-  entry->domain_attr->threading = FI_THREAD_SAFE;
-  entry->domain_attr->data_progress = entry->domain_attr->control_progress = FI_PROGRESS_MANUAL;
-  entry->fabric_attr->name = ::strdup(kName);
-  *info = entry.release();
-  return 0;
-}
 
 int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
   static constinit fi_ops_fabric table = [] {
@@ -81,7 +43,7 @@ int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
   }();
   require_argument(fabric, "fi_fabric", "fabric");
   *fabric = new PeerFabric();
-  (*fabric)->fid = {FI_CLASS_FABRIC, context, closing_table<PeerFabric>()};
+  (*fabric)->fid = {FI_CLASS_FABRIC, context, table_instance<closable<PeerFabric>>()};
   (*fabric)->ops = &table;
   return 0;
 }
@@ -126,7 +88,7 @@ PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
   }();
   static constinit fi_ops_mr registration{sizeof registration, unsupported, unsupported,
                                           unsupported};
-  fid = {FI_CLASS_DOMAIN, nullptr, closing_table<PeerDomain>()};
+  fid = {FI_CLASS_DOMAIN, nullptr, table_instance<closable<PeerDomain>>()};
   ops = &table;
   mr = &registration;
 }
@@ -177,7 +139,7 @@ int PeerDomain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
 }
 
 fi_ops* PeerAv::fid_ops() {
-  return closing_table<PeerAv>();
+  return table_instance<closable<PeerAv>>();
 }
 
 PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners) : fid_av{}, domain(of), owner(&owners) {
@@ -213,22 +175,24 @@ int PeerAv::open_set(fi_av_set_attr* attr, fid_av_set** set, void* context) {
 }
 
 fi_ops* PeerAvSet::fid_ops() {
-  return closing_table<PeerAvSet>();
+  return table_instance<closable<PeerAvSet>>();
 }
 
 PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr)
     : fid_av_set{}, av(of), owner(&owners), key(attr.comm_key_size) {
-  static constinit fi_ops_av_set table{sizeof table,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       [](fid_av_set*, fi_addr_t* address) {
-                                         *address =
-                                             FI_ADDR_NOTAVAIL;  // A join has no use for a parent.
-                                         return 0;
-                                       }};
+  static constinit fi_ops_av_set table = [] {
+    auto t = sized_table<fi_ops_av_set>();
+    t.addr = [](fid_av_set*, fi_addr_t* address) {
+      *address = FI_ADDR_NOTAVAIL;  // A join has no use for a parent.
+      return 0;
+    };
+    t.set_union = unsupported;
+    t.intersect = unsupported;
+    t.diff = unsupported;
+    t.insert = unsupported;
+    t.remove = unsupported;
+    return t;
+  }();
   copy_bytes(key.data(), {reinterpret_cast<const std::byte*>(attr.comm_key), key.size()});
   fid = {FI_CLASS_AV_SET, nullptr, fid_ops()};
   ops = &table;
@@ -255,15 +219,21 @@ std::vector<fi_addr_t> PeerAvSet::members() const {
 }
 
 fi_ops* PeerCq::fid_ops() {
-  return closing_table<PeerCq>();
+  return table_instance<closable<PeerCq>>();
 }
 
 PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners) : fid_cq{}, domain(of), owner(&owners) {
-  static constinit fi_ops_cq table{
-      sizeof table, Method<&PeerCq::read>::call,
-      unsupported,  unsupported,
-      unsupported,  unsupported,
-      unsupported,  [](fid_cq*, auto... args) { return ErrorText::explain(args...); }};
+  static constinit fi_ops_cq table = [] {
+    auto t = sized_table<fi_ops_cq>();
+    t.read = Method<&PeerCq::read>::call;
+    t.strerror = [](fid_cq*, auto... args) { return ErrorText::explain(args...); };
+    t.readfrom = unsupported;
+    t.readerr = unsupported;
+    t.sread = unsupported;
+    t.sreadfrom = unsupported;
+    t.signal = unsupported;
+    return t;
+  }();
   fid = {FI_CLASS_CQ, nullptr, fid_ops()};
   ops = &table;
 }
@@ -286,13 +256,19 @@ ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
 }
 
 fi_ops* PeerEq::fid_ops() {
-  return closing_table<PeerEq>();
+  return table_instance<closable<PeerEq>>();
 }
 
 PeerEq::PeerEq(PeerFabric& of, fid_eq& owners) : fid_eq{}, fabric(of), owner(&owners) {
-  static constinit fi_ops_eq table{
-      sizeof table, unsupported, unsupported,
-      unsupported,  unsupported, [](fid_eq*, auto... args) { return ErrorText::explain(args...); }};
+  static constinit fi_ops_eq table = [] {
+    auto t = sized_table<fi_ops_eq>();
+    t.strerror = [](fid_eq*, auto... args) { return ErrorText::explain(args...); };
+    t.read = unsupported;
+    t.readerr = unsupported;
+    t.write = unsupported;
+    t.sread = unsupported;
+    return t;
+  }();
   fid = {FI_CLASS_EQ, nullptr, fid_ops()};
   ops = &table;
 }

@@ -3,6 +3,7 @@
 #include <rdma/fi_collective.h>
 #include <rdma/fi_domain.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -12,14 +13,10 @@
 #include "prov/abi.hpp"
 #include "prov/ownership.hpp"
 
-// The provider off_sharp: the collective endpoint alone, for an owner that is another provider. Its
-// fabric, domain, AV, AV sets, CQ and EQ only stand for the owner's, as fi_peer(3) has it.
+// off_sharp's fabric, domain, AV, AV sets, CQ and EQ. They only stand for the owner's, as
+// fi_peer(3) has it.
 namespace sharp::prov::offload {
 
-inline constexpr const char* kName = "off_sharp";
-
-int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
-             const fi_info* hints, fi_info** info);
 int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
 
 class PeerEndpoint;
@@ -48,7 +45,7 @@ struct PeerDomain : fid_domain, Shared {
   std::shared_ptr<DomainLock> lock = std::make_shared<DomainLock>(true);
   StableMemory stable_memory;
   bool is_under_rxm;
-  std::atomic<const fi_ops_cq_owner*> rxm_cq_ops = nullptr;
+  std::atomic<const fi_ops_cq_owner*> rxm_cq_ops = nullptr;  // For rxm::peer_of.
 };
 
 struct PeerAv : fid_av, Shared {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "prov/collective_table.hpp"
 #include "prov/inner.hpp"
+#include "prov/offload/offer.hpp"
 #include "prov/offload/tables.hpp"
 #include "prov/provider.hpp"
 
