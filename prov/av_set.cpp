@@ -6,8 +6,7 @@
 namespace sharp::prov {
 
 fi_ops* AddressSet::fid_ops() {
-  static constinit fi_ops ops = closable<AddressSet>();
-  return &ops;
+  return table_instance<closable<AddressSet>>();
 }
 
 AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)

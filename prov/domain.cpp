@@ -16,11 +16,6 @@
 
 namespace sharp::prov {
 
-fi_ops* Domain::fid_ops() {
-  static constinit fi_ops ops = closable<Domain>();
-  return &ops;
-}
-
 Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     : fid_domain{},
       fabric_(fabric),
@@ -40,7 +35,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.query_atomic = Method<&Domain::query_atomic>::call;
     return t;
   }();
-  fid = {FI_CLASS_DOMAIN, context, fid_ops()};
+  fid = {FI_CLASS_DOMAIN, context, table_instance<closable<Domain>>()};
   ops = &table;
   mr = MemoryRegion::domain_ops();
 

@@ -21,7 +21,6 @@ class Domain : public fid_domain, public Shared {
   using Handle = fid_domain;
 
   Domain(Fabric& fabric, const fi_info* info, void* context);
-  static fi_ops* fid_ops();
 
   int close();
   int open_av(fi_av_attr* attr, fid_av** av, void* context);

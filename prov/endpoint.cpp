@@ -177,9 +177,8 @@ std::vector<Watcher*> Endpoint::watchers() {
 }
 
 void Endpoint::enable() {
-  const bool has_collectives = (info_->caps & FI_COLLECTIVE) != 0;
   if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
-  if (has_collectives && !transmit().cq) {
+  if (has_collectives() && !transmit().cq) {
     refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
   }
   if (!transmit().cq && !receive().cq && counters_.empty()) {
@@ -190,7 +189,7 @@ void Endpoint::enable() {
   outlets_ = {&transfers_};
   record_opening();
 
-  if (has_collectives) {
+  if (has_collectives()) {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
@@ -369,11 +368,11 @@ PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {
 }
 
 std::uint64_t Endpoint::reserved_tag_bits() const {
-  return (info_->caps & FI_COLLECTIVE) != 0 ? ~(inner_.peer_tag_bit() - 1) : 0;
+  return has_collectives() ? ~(inner_.peer_tag_bit() - 1) : 0;
 }
 
 void Endpoint::refuse_collective(const char* call) const {
-  if ((info_->caps & FI_COLLECTIVE) == 0) {
+  if (!has_collectives()) {
     refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
   }
   refuse(FI_EOPBADSTATE, "{}: call fi_enable first", call);

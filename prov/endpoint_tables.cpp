@@ -2,8 +2,7 @@
 
 #include "prov/endpoint_tables.hpp"
 
-#include <rdma/fi_cm.h>
-
+#include "prov/blank_tables.hpp"
 #include "prov/collective_table.hpp"
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
@@ -22,28 +21,17 @@ auto to_inner(fid* handle, Args... args) noexcept {
 }
 
 constexpr fi_ops_ep general_table() {
-  auto t = sized_table<fi_ops_ep>();
+  fi_ops_ep t = blank_general_table();
   t.cancel = Method<&Endpoint::cancel>::call;
   t.getopt = to_inner<&InnerEndpoint::get_option>;
   t.setopt = to_inner<&InnerEndpoint::set_option>;
-  t.tx_ctx = unsupported;
-  t.rx_ctx = unsupported;
-  t.rx_size_left = unsupported;
-  t.tx_size_left = unsupported;
   return t;
 }
 
 constexpr fi_ops_cm connection_table() {
-  auto t = sized_table<fi_ops_cm>();
+  fi_ops_cm t = blank_connection_table();
   t.getname = to_inner<&InnerEndpoint::get_name>;
   t.join = Method<&Endpoint::join>::call;
-  t.setname = unsupported;
-  t.getpeer = unsupported;
-  t.connect = unsupported;
-  t.listen = unsupported;
-  t.accept = unsupported;
-  t.reject = unsupported;
-  t.shutdown = unsupported;
   return t;
 }
 

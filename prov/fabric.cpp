@@ -10,11 +10,6 @@
 
 namespace sharp::prov {
 
-fi_ops* Fabric::fid_ops() {
-  static constinit fi_ops ops = closable<Fabric>();
-  return &ops;
-}
-
 Fabric::Fabric(void* context) : fid_fabric{} {
   static constinit fi_ops_fabric table = [] {
     auto t = sized_table<fi_ops_fabric>();
@@ -25,7 +20,7 @@ Fabric::Fabric(void* context) : fid_fabric{} {
     t.trywait = Function<try_wait>::call;
     return t;
   }();
-  fid = {FI_CLASS_FABRIC, context, fid_ops()};
+  fid = {FI_CLASS_FABRIC, context, table_instance<closable<Fabric>>()};
   ops = &table;
 }
 

@@ -12,7 +12,6 @@ class Fabric : public fid_fabric, public Shared {
   using Handle = fid_fabric;
 
   static int open(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
-  static fi_ops* fid_ops();
 
   int close();
   int open_domain(fi_info* info, fid_domain** domain, void* context);

@@ -14,8 +14,7 @@ Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_
       endpoint(&of),
       lock(std::move(domain_lock)),
       addresses(members.begin(), members.end()) {
-  static constinit fi_ops table = closable<Multicast>();
-  fid = {FI_CLASS_MC, context, &table};
+  fid = {FI_CLASS_MC, context, table_instance<closable<Multicast>>()};
   fi_addr = address;
 }
 

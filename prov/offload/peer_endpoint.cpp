@@ -39,7 +39,7 @@ PeerEndpoint::PeerEndpoint(PeerDomain& domain, const fi_info& info,
     return t;
   }();
   static constinit fi_ops_cm connections = [] {
-    fi_ops_cm t = no_connections();
+    fi_ops_cm t = blank_connection_table();
     t.join = Method<&PeerEndpoint::join>::call;
     return t;
   }();

@@ -14,6 +14,11 @@
 namespace sharp::prov::offload {
 namespace {
 
+[[noreturn]] void refuse_root(const CollectiveCall& call) {
+  refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
+}
+
+// The context of a bootstrap's allgather is its twin's `gathered`.
 template <class Entry>
 std::atomic<int>& outcome_of(const Entry& entry) {
   return *static_cast<std::atomic<int>*>(entry.op_context);
@@ -29,7 +34,7 @@ RxmEndpoint::RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers
       guard_(std::make_shared<Guard>()) {
   guard_->endpoint = this;
   fid = {FI_CLASS_EP, nullptr, table_instance<closable<RxmEndpoint>>()};
-  cm = table_instance<no_connections>();
+  cm = table_instance<blank_connection_table>();
   progress.fill([](EndpointShell* self) { static_cast<RxmEndpoint*>(self)->advance(); });
   install_tables<RxmEndpoint>(*this, transfers);
 }
@@ -79,9 +84,8 @@ ssize_t RxmEndpoint::submit(const CollectiveCall& call) {
   if (twin.waiting.size() == Engine::kMaxInFlight) return -FI_EAGAIN;
   const auto root =
       has_root(call.collective) ? std::ranges::find(twin.members, call.root) : twin.members.begin();
-  if (root == twin.members.end()) {
-    refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
-  }
+  if (root == twin.members.end()) refuse_root(call);
+  // Only for its checks, since a call that waits can no longer be refused.
   make_request(call, twin.rank, static_cast<Rank>(twin.members.size()),
                static_cast<Rank>(root - twin.members.begin()));
   twin.waiting.push_back(call);
@@ -148,9 +152,7 @@ ssize_t RxmEndpoint::pass_on(const Twin& twin, CollectiveCall call) {
   call.coll_addr = fi_mc_addr(twin.group.get());
   if (has_root(call.collective)) {
     const auto root = twin.addresses.find(call.root);
-    if (root == twin.addresses.end()) {
-      refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
-    }
+    if (root == twin.addresses.end()) refuse_root(call);
     call.root = root->second;
   }
   return object_of<Endpoint>(own_->ep.get()).submit(call);

@@ -87,12 +87,12 @@ class RxmEndpoint : public rxm::EndpointShell, Pinned {
   fid_peer_cq* completions_ = nullptr;
   // Joins rxm's wait object, which would otherwise sleep through our traffic.
   std::optional<WaitFd> alarm_;
-  std::size_t calls_ = 0;
+  std::size_t calls_ = 0;  // Taken from rxm, and not yet completed.
   std::uint32_t idle_polls_ = 0;
   std::optional<OwnEndpoint> own_;
   std::unordered_map<fi_addr_t, std::shared_ptr<Twin>> twins_;
   std::list<std::shared_ptr<Twin>> gathering_;  // rxm writes to these, even once they are retired.
-  std::size_t joining_ = 0;
+  std::size_t joining_ = 0;                     // Twins at that stage.
 };
 
 }  // namespace sharp::prov::offload

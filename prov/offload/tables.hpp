@@ -1,17 +1,11 @@
 #pragma once
 
-#include <rdma/fi_cm.h>
-
 #include "prov/abi.hpp"
+#include "prov/blank_tables.hpp"
 #include "prov/collective_table.hpp"
 
 // What off_sharp's two kinds of endpoint have in common.
 namespace sharp::prov::offload {
-
-constexpr fi_ops_cm no_connections() {
-  return {sizeof(fi_ops_cm), unsupported, unsupported, unsupported, unsupported,
-          unsupported,       unsupported, unsupported, unsupported, unsupported};
-}
 
 template <class Object>
 ssize_t submit_to(fid_ep* handle, const CollectiveCall& call) noexcept {
@@ -22,10 +16,11 @@ ssize_t submit_to(fid_ep* handle, const CollectiveCall& call) noexcept {
 // and fail.
 template <class Object>
 void install_tables(fid_ep& endpoint, fi_peer_transfer_context& transfers) {
-  static constinit fi_ops_ep general{sizeof general, Method<&Object::cancel>::call,
-                                     unsupported,    unsupported,
-                                     unsupported,    unsupported,
-                                     unsupported,    unsupported};
+  static constinit fi_ops_ep general = [] {
+    fi_ops_ep t = blank_general_table();
+    t.cancel = Method<&Object::cancel>::call;
+    return t;
+  }();
   static constinit fi_ops_transfer_peer callbacks{
       sizeof callbacks,
       // The last argument is an address or a pointer to one, depending on the release.
