@@ -5,7 +5,8 @@
 #include <cstdint>
 
 #include "prov/domain.hpp"
-#include "prov/watcher.hpp"
+#include "prov/poller.hpp"
+#include "prov/wait_object.hpp"
 
 namespace sharp::prov {
 
@@ -34,7 +35,7 @@ class Counter : public fid_cntr, public Shared {
 
   // The rest is for endpoints, which hold the lock.
   Domain& domain() const { return *domain_; }
-  Watcher& endpoints() { return endpoints_; }
+  Poller& endpoints() { return endpoints_; }
   void count_success() { change(own_.successes, 1); }
   void count_failure() { change(own_.failures, 1); }
   // Opened on first use.
@@ -55,7 +56,7 @@ class Counter : public fid_cntr, public Shared {
 
   Use<Domain> domain_;
   WaitObject wait_;
-  Watcher endpoints_{wait_.fd()};
+  Poller endpoints_{wait_.fd()};
   Counts last_seen_;  // By the application.
   Counts last_polled_;
   Counts own_;  // Modulo 2^64, since setting the total may take more away than these hold.

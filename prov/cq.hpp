@@ -10,7 +10,8 @@
 #include "base/queue.hpp"
 #include "prov/abi.hpp"
 #include "prov/domain.hpp"
-#include "prov/watcher.hpp"
+#include "prov/poller.hpp"
+#include "prov/wait_object.hpp"
 
 namespace sharp::prov {
 
@@ -37,7 +38,7 @@ class CompletionQueue : public fid_cq, public Shared {
 
   // The rest is for endpoints, which hold the lock.
   Domain& domain() const { return *domain_; }
-  Watcher& endpoints() { return endpoints_; }
+  Poller& endpoints() { return endpoints_; }
 
   void write(const fi_cq_tagged_entry& entry, fi_addr_t source) {
     entries_.push({entry, source, false});
@@ -77,7 +78,7 @@ class CompletionQueue : public fid_cq, public Shared {
   std::size_t entry_size_;
   Queue<Entry> entries_;
   WaitObject wait_;
-  Watcher endpoints_{wait_.fd()};
+  Poller endpoints_{wait_.fd()};
   bool is_being_read_ = false;  // Then the reader sees what is written, and need not be woken.
   std::deque<Failure> errors_;
   ErrorText error_text_;

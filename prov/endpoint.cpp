@@ -61,7 +61,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
 
 Endpoint::~Endpoint() {
   if (eq_) eq_->remove(*this);
-  for (Watcher* watcher : watchers()) watcher->remove(*this);
+  for (Poller* poller : pollers()) poller->remove(*this);
   if (av_) std::erase(av_->endpoints(), this);
   if (enabled_) inner_.settle(av_->size());
   inner_.close();  // Before the peer, whose buffers it may be using.
@@ -167,8 +167,8 @@ Side& Endpoint::side_named_by(const std::uint64_t* flags) {
   return direction == FI_TRANSMIT ? transmit() : receive();
 }
 
-std::vector<Watcher*> Endpoint::watchers() {
-  std::vector<Watcher*> all;
+std::vector<Poller*> Endpoint::pollers() {
+  std::vector<Poller*> all;
   if (thread_ != nullptr) all.push_back(&thread_->endpoints());
   if (transmit().cq) all.push_back(&transmit().cq->endpoints());
   if (receive().cq) all.push_back(&receive().cq->endpoints());
@@ -185,7 +185,7 @@ void Endpoint::enable() {
     refuse(FI_ENOCQ, "fi_enable: bind a CQ or a counter first");
   }
   inner_.enable(av_->inner(), transmit(), receive(),
-                std::ranges::any_of(watchers(), &Watcher::sleeps));
+                std::ranges::any_of(pollers(), &Poller::sleeps));
   outlets_ = {&transfers_};
   record_opening();
 
@@ -202,7 +202,7 @@ void Endpoint::enable() {
     outlets_.peer_ops = transfers.peer_ops;
   }
   enabled_ = true;
-  for (Watcher* watcher : watchers()) watcher->add(*this);
+  for (Poller* poller : pollers()) poller->add(*this);
   wake_thread();
 }
 

@@ -71,7 +71,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
-  std::vector<Watcher*> watchers();
+  std::vector<Poller*> pollers();
   bool has_collectives() const { return (info_->caps & FI_COLLECTIVE) != 0; }
   void enable();
   void record_opening();

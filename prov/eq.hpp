@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "prov/fabric.hpp"
-#include "prov/wait_fd.hpp"
+#include "prov/wait_object.hpp"
 #include "prov/waiting.hpp"
 
 namespace sharp::prov {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "prov/ownership.hpp"
-#include "prov/watcher.hpp"
+#include "prov/poller.hpp"
 
 namespace sharp::prov {
 
@@ -23,7 +23,7 @@ class ProgressThread : Pinned {
   ~ProgressThread();
 
   // The rest needs the lock.
-  Watcher& endpoints() { return endpoints_; }
+  Poller& endpoints() { return endpoints_; }
   // The application has posted something.
   void wake() noexcept {
     if (is_asleep_) wait_fd_.set_ready(true);
@@ -42,7 +42,7 @@ class ProgressThread : Pinned {
 
   DomainLock* lock_;
   WaitFd wait_fd_;
-  Watcher endpoints_{&wait_fd_};
+  Poller endpoints_{&wait_fd_};
   bool is_asleep_ = false;
   bool is_polling_ = false;
   std::atomic<bool> was_polled_ = false;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "prov/fabric.hpp"
-#include "prov/wait_fd.hpp"
+#include "prov/wait_object.hpp"
 
 namespace sharp::prov {
 

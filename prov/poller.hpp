@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "prov/wait_fd.hpp"
@@ -12,10 +11,10 @@ class Endpoint;
 
 // Some endpoints of one domain that are polled, and slept on, together: those of a CQ, a counter or
 // a progress thread. All of it needs the domain's lock.
-class Watcher {
+class Poller {
  public:
   // `fd` is null for one that is never slept on.
-  explicit Watcher(WaitFd* fd) : fd_(fd) {}
+  explicit Poller(WaitFd* fd) : fd_(fd) {}
 
   bool sleeps() const { return fd_ != nullptr; }
   // For enabled endpoints.
