@@ -21,7 +21,8 @@ tools::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank:
   return options;
 }
 
-// Whether it failed nowhere. A failure ends the program, since the ranks are then out of step.
+// False if the case has failed on this rank. A failure ends the program, since the ranks are then
+// out of step.
 bool run_case(const Case& test, const Job& job) {
   try {
     test.run(job);

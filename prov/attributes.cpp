@@ -135,8 +135,8 @@ std::uint64_t reserved_tag_bit(const fi_info& inner) {
 }
 
 bool suits_collectives(const fi_info& inner, const fi_info& hints) {
-  constexpr std::uint64_t kFewestTags = std::uint64_t{1}
-                                        << 47;  // One for each long transfer, ever.
+  // Each long transfer takes a tag that is never used again.
+  constexpr std::uint64_t kFewestTags = std::uint64_t{1} << 47;
   const std::uint64_t reserved = reserved_tag_bit(inner);
   const bool shares_tags = (granted_caps(hints) & FI_COLLECTIVE) != 0;
   const bool tags_fit = hints.ep_attr->mem_tag_format >> (shares_tags ? 0 : 1) < reserved;

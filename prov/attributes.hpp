@@ -31,7 +31,7 @@ bool wants_automatic_progress(const fi_domain_attr& domain);
 // Whether an endpoint of the inner provider can carry collectives, beside the application's tags.
 bool suits_collectives(const fi_info& inner, const fi_info& hints);
 
-// Whether it does what it claims to, of these.
+// Whether an entry of the inner provider has the calls behind those of `caps` that it lists.
 bool really_offers(const fi_info& inner, std::uint64_t caps);
 
 // Turns an entry of the inner provider into one of ours.

@@ -167,7 +167,7 @@ std::optional<fi_addr_t> AddressVector::find(std::uint64_t name) {
   return std::nullopt;
 }
 
-// A name has a digest here once some join has used it.
+// 0 stands for a name whose digest has never been asked for, and which no endpoint can know.
 void AddressVector::doubt(std::uint64_t name) const {
   if (name == 0) return;
   for (Endpoint* endpoint : endpoints_) endpoint->doubt(name);

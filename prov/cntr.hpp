@@ -30,7 +30,7 @@ class Counter : public fid_cntr, public Shared {
   int wait(std::uint64_t threshold, int timeout);
   int control(int command, void* argument) const { return wait_.control(command, argument); }
   int try_wait();
-  // For a poll set: since it last asked.
+  // For a poll set: whether a count has changed since the last call.
   bool has_changed();
 
   // The rest is for endpoints, which hold the lock.

@@ -1,6 +1,5 @@
 #include "prov/cq.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "prov/endpoint.hpp"

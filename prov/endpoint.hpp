@@ -43,12 +43,13 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   // Whether something can happen that the inner provider's descriptor will not show.
   bool needs_polling() const;
   Rest prepare_to_sleep();
-  // Safe without it.
+  // Safe without the lock.
   bool is_joining() const { return joining_.load(std::memory_order_acquire); }
 
   ssize_t cancel(void* context);
-  // The AV has lost this address, or the name at it has been inserted again.
+  // The AV has lost this address.
   void forget(fi_addr_t address);
+  // The AV has lost the name with this digest, or has had it inserted again.
   void doubt(std::uint64_t name);
 
   InnerEndpoint& inner() { return inner_; }

@@ -1,5 +1,6 @@
 #include "prov/fabric.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "prov/domain.hpp"

@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <strings.h>
 
-#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -102,11 +101,10 @@ void blame_settings(const Settings& settings) {
   Settings provider_only;
   provider_only.peer_provider = settings.peer_provider;
   if (!settings.peer_provider.empty() && !search(provider_only, {}, *anything)) {
-    warn_once(
-        fmt::format("FI_SHARP_PEER_PROVIDER=\"{}\" is not valid: it takes a provider that offers "
-                    "tagged FI_EP_RDM "
-                    "endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists",
-                    settings.peer_provider));
+    warn_once(fmt::format(
+        "FI_SHARP_PEER_PROVIDER=\"{}\" is not valid: it takes a provider that offers "
+        "tagged FI_EP_RDM endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists",
+        settings.peer_provider));
   } else if (!settings.iface.empty() && !search(settings, {}, *anything)) {
     warn_once(
         fmt::format("FI_SHARP_IFACE=\"{}\" is not valid: it takes an interface that is up and that "
@@ -115,14 +113,15 @@ void blame_settings(const Settings& settings) {
   }
 }
 
-}  // namespace
-
+// The inner entries behind those that sharp lists for `hints`. Throws Declined.
 InnerMatch find_inner(const Settings& settings, const Location& where, const fi_info& hints) {
   check_hints(hints);
   if (std::optional<InnerMatch> match = search(settings, where, hints)) return std::move(*match);
   blame_settings(settings);
   throw Declined(FI_ENODATA, "no inner provider offers these attributes");
 }
+
+}  // namespace
 
 InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, const char* call) {
   if (info == nullptr) refuse(FI_EINVAL, "{}: info is null", call);

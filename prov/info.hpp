@@ -20,11 +20,8 @@ struct InnerMatch {
   std::uint64_t caps;            // Those that sharp offers on them.
 };
 
-// The inner entries behind those that sharp lists for `hints`. Opening a domain or an endpoint
-// asks again, with the application's fi_info as the hints. Throws Declined.
-InnerMatch find_inner(const Settings& settings, const Location& where, const fi_info& hints);
-
-// The same for an object being opened, where finding none is the application's error.
+// Opening a domain or an endpoint searches again, with the application's fi_info as the hints, for
+// the inner entries behind it. Throws Refusal if there are none.
 InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, const char* call);
 
 }  // namespace sharp::prov

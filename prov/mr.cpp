@@ -104,9 +104,8 @@ void MemoryRegion::record(const fi_mr_attr& attr, bool is_remote) {
 }
 
 int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
-  if (object != nullptr && object->fclass == FI_CLASS_EP) {
-    return 0;
-  }  // It serves all endpoints as it is.
+  // A region serves all endpoints without being bound to any.
+  if (object != nullptr && object->fclass == FI_CLASS_EP) return 0;
   if (!is_a<Counter>(object) || !inner_) {
     refuse(FI_EINVAL, "fi_mr_bind: it takes a counter, and a region with remote access");
   }

@@ -29,7 +29,7 @@ struct Multicast : fid_mc, Pinned {
 
   CollectiveEndpoint* endpoint;  // Null once that has closed.
   std::shared_ptr<DomainLock> lock;
-  Group* group = nullptr;  // Until the join has started.
+  Group* group = nullptr;  // Null until the join has started.
   State state = State::joining;
   std::vector<fi_addr_t> addresses;  // By rank.
 };

@@ -18,32 +18,6 @@
 namespace sharp::prov {
 namespace {
 
-class LibfabricPlatform final : public Platform {
- public:
-  // Release builds of libfabric log nothing unless asked to, and a user whose job has failed
-  // should not need a second run to learn why. Once FI_LOG_LEVEL is set, libfabric decides.
-  void warn(std::string_view text) override {
-    log(FI_LOG_WARN, text, std::getenv("FI_LOG_LEVEL") == nullptr);  // NOLINT(*-mt-unsafe)
-  }
-
-  void inform(std::string_view text) override { log(FI_LOG_INFO, text, false); }
-
- private:
-  static void log(fi_log_level level, std::string_view text, bool always) {
-    if (always || fi_log_enabled(&provider(), level, FI_LOG_CORE) != 0) {
-      fi_log(&provider(), level, FI_LOG_CORE, kProviderName, 0, "%.*s\n",
-             static_cast<int>(text.size()), text.data());
-    }
-  }
-};
-
-void define_parameters() {
-  for (const Setting& setting : setting_table()) {
-    fi_param_define(&provider(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
-                    setting.accepts().c_str());
-  }
-}
-
 Providers& providers() {
   // The version is that of the library in use, not of the headers, or newer callers would pass us
   // over.
@@ -64,11 +38,33 @@ Providers& providers() {
   return both;
 }
 
-}  // namespace
+class LibfabricPlatform final : public Platform {
+ public:
+  // Release builds of libfabric log nothing unless asked to, and a user whose job has failed
+  // should not need a second run to learn why. Once FI_LOG_LEVEL is set, libfabric decides.
+  void warn(std::string_view text) override {
+    log(FI_LOG_WARN, text, std::getenv("FI_LOG_LEVEL") == nullptr);  // NOLINT(*-mt-unsafe)
+  }
 
-fi_provider& provider() {
-  return providers();
+  void inform(std::string_view text) override { log(FI_LOG_INFO, text, false); }
+
+ private:
+  static void log(fi_log_level level, std::string_view text, bool always) {
+    if (always || fi_log_enabled(&providers(), level, FI_LOG_CORE) != 0) {
+      fi_log(&providers(), level, FI_LOG_CORE, kProviderName, 0, "%.*s\n",
+             static_cast<int>(text.size()), text.data());
+    }
+  }
+};
+
+void define_parameters() {
+  for (const Setting& setting : setting_table()) {
+    fi_param_define(&providers(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
+                    setting.accepts().c_str());
+  }
 }
+
+}  // namespace
 
 Platform& platform() {
   return immortal<LibfabricPlatform>();
@@ -98,5 +94,5 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   using namespace sharp::prov;
   // off_sharp's library calls this too.
   static const int result = guarded([] { return define_parameters(), 0; });
-  return result == 0 ? &provider() : nullptr;
+  return result == 0 ? &providers() : nullptr;
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <rdma/fabric.h>
-#include <rdma/providers/fi_prov.h>
-
 #include <string>
 
 #include "base/platform.hpp"
@@ -11,8 +8,6 @@
 namespace sharp::prov {
 
 inline constexpr const char* kProviderName = "sharp";
-
-fi_provider& provider();
 
 // The running system, logging through libfabric.
 Platform& platform();

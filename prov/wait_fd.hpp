@@ -22,7 +22,7 @@ class WaitFd : Pinned {
   WaitFd();
 
   int get() const { return epoll_.get(); }
-  // Both pass over a negative one.
+  // Both ignore a negative `fd`.
   void add(int fd);
   void remove(int fd) noexcept;
 

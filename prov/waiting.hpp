@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-// What the blocking reads of the EQ, the CQ and the counter share.
+// What those who poll endpoints share.
 namespace sharp::prov {
 
 // Paces a blocking read, which has to poll, since polling is what makes progress. Once nothing has

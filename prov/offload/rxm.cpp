@@ -54,7 +54,7 @@ bool made(const fid_eq& eq) {
   return is_in_rxm(eq.fid.ops);
 }
 
-// It is only half made when we see it, and this is the one table that it has.
+// rxm's domain is only half made when it opens ours, and `mr` is the one table that it has by then.
 bool made(const fid_domain& domain) {
   return is_in_rxm(domain.mr);
 }
@@ -63,8 +63,7 @@ bool will_offload(fi_collective_op collective) {
   if (const std::uint32_t version = fi_version(); !is_known(version)) {
     warn_once(
         fmt::format("off_sharp knows the ofi_rxm of libfabric 1.18 to 2.6, and this is {}.{}; it "
-                    "offloads nothing. "
-                    "FI_PROVIDER=sharp does not depend on the release",
+                    "offloads nothing. FI_PROVIDER=sharp does not depend on the release",
                     FI_MAJOR(version), FI_MINOR(version)));
     return false;
   }

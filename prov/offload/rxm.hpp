@@ -43,6 +43,7 @@ struct EndpointShell : fid_ep {
 // Those of an enabled endpoint of rxm. They are null if it has none.
 fid_av* address_vector(const fid_ep& endpoint);
 fid_cq* transmit_cq(const fid_ep& endpoint);
+// The fid_peer_cq, with the table `ops`, through which rxm takes completions for `cq`, or null.
 fid_peer_cq* peer_of(fid_cq& cq, const fi_ops_cq_owner* ops);
 
 // A group of off_coll's, or the address of one of its AV sets, which programs also use as one.
