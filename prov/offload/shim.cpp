@@ -4,11 +4,12 @@
 #include <dlfcn.h>
 
 #include <cstdio>
+#include <new>
 #include <string>
 
 #include "prov/providers.hpp"
 
-extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
+extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() try {
   Dl_info self{};
   static const char here = 0;
   if (::dladdr(&here, &self) == 0) return nullptr;
@@ -27,4 +28,6 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
     return nullptr;
   }
   return &providers->offload;
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }

@@ -26,6 +26,11 @@ class Queue {
     }
   }
 
+  // No push can fail while it holds fewer than `count`.
+  void reserve(std::size_t count) {
+    while (items_.size() < count) grow();
+  }
+
   void push(const T& item) {
     reserve_one();
     items_[tail_++ & mask_] = item;

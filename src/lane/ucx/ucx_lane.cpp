@@ -255,6 +255,7 @@ class UcxLane final : public TaggedLane {
 
   template <class Call>
   Status start(void* context, Call call) {
+    ended_.reserve(out_.size() + 1);  // The callbacks run inside UCX, and must not throw.
     Operation& operation = operations_.take();
     operation = {this, context, nullptr, 0, UCS_INPROGRESS};
     ucp_request_param_t params{};
