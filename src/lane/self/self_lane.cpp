@@ -1,7 +1,6 @@
 #include "lane/self/self_lane.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "lane/costs.hpp"

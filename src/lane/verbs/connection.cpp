@@ -12,7 +12,8 @@ constexpr std::uint8_t kRetries = 6;
 constexpr std::uint8_t kNotReadyTimer = 12;
 constexpr std::uint8_t kNotReadyForEver = 7;
 
-// Its devices are known to report a queue pair's last receive. Soft-RoCE on Linux 6.1 does not.
+// The one vendor whose devices are known to report a queue pair's last receive. Soft-RoCE on
+// Linux 6.1 does not.
 constexpr std::uint32_t kMellanox = 0x02c9;
 
 constexpr std::uint32_t kInline = sizeof(Header) + kShortLimit;

@@ -1,6 +1,5 @@
 #include "lane/verbs/rail.hpp"
 
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <bit>
@@ -20,17 +19,6 @@ int cq_entries(const Port& port, std::size_t max_connections) {
 }
 
 }  // namespace
-
-DevicePages::DevicePages(std::size_t size) : pages_(nullptr, Unmap{size}) {
-  void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw system_error("cannot allocate buffers for RDMA", errno);
-  pages_.reset(static_cast<std::byte*>(pages));
-  ::madvise(pages, size, MADV_DONTFORK);
-}
-
-void DevicePages::Unmap::operator()(std::byte* pages) const {
-  ::munmap(pages, size);
-}
 
 Rail::Rail(Verbs& verbs, Port port, std::size_t max_connections)
     : verbs_(&verbs),

@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "lane/costs.hpp"
 #include "lane/message.hpp"
+#include "lane/verbs/device_pages.hpp"
 #include "lane/verbs/ports.hpp"
 
 namespace sharp::verbs {
@@ -13,23 +14,6 @@ namespace sharp::verbs {
 inline constexpr std::size_t kEagerLimit = kVerbsCosts.eager_limit;
 inline constexpr std::size_t kSlotSize = sizeof(Header) + kEagerLimit;
 inline constexpr std::uint32_t kSendDepth = 32;  // Requests that one queue pair may have out.
-
-// Whole pages that a child process does not inherit. On kernels before 5.12, a parent that wrote to
-// a pinned page after fork would get a copy of it, and leave the device the original.
-class DevicePages {
- public:
-  // Throws Error.
-  explicit DevicePages(std::size_t size);
-  MutableBytes bytes() const { return {pages_.get(), pages_.get_deleter().size}; }
-
- private:
-  struct Unmap {
-    std::size_t size;
-    void operator()(std::byte* pages) const;
-  };
-
-  std::unique_ptr<std::byte, Unmap> pages_;
-};
 
 // One port, with what all the connections on it share. Its receive queue is shared too, so memory
 // does not grow with the number of peers. A sender that finds it empty is held back by the device.

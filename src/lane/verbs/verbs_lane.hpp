@@ -45,7 +45,7 @@ class VerbsLane final : public Lane {
   LaneCounters counters() const override { return counters_; }
   std::string devices() const override;
 
-  // Says each thing once in a row.
+  // Drops a warning that repeats the previous one.
   void warn(const std::string& text);
 
  private:

@@ -79,7 +79,7 @@ class VerbsLink final : public Link {
   SendQueue queue_;
 
   Connection* connection_ = nullptr;
-  std::uint64_t half_ = 0;      // The latest of this end.
+  std::uint64_t half_ = 0;      // The number of this end's latest half.
   HalfAddress address_{};       // Its address.
   std::uint64_t bound_to_ = 0;  // The peer's half.
   bool established_ = false;    // That is bound to ours too.
@@ -87,7 +87,7 @@ class VerbsLink final : public Link {
   RailCounts received_{};
 
   std::optional<Handshake> peer_offer_;  // Waiting for a connection.
-  std::uint64_t oldest_live_half_ = 1;   // Of the peer's.
+  std::uint64_t oldest_live_half_ = 1;   // The peer's earlier halves have closed.
 
   std::optional<Error> trouble_;  // Noted, and not yet acted on.
   std::uint32_t failures_ = 0;    // In a row.
@@ -95,7 +95,7 @@ class VerbsLink final : public Link {
 
   std::uint64_t peer_name_ = 0;
   Span record_;          // Of the connection.
-  bool staged_ = false;  // The latest long transfer was.
+  bool staged_ = false;  // The latest long transfer went through a staging buffer.
 
   std::uint64_t last_used_ = 0;
   std::optional<Time> still_since_;
