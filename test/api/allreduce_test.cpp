@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cfenv>
-#include <numeric>
 
 #include "support/catch.hpp"
 #include "support/world.hpp"
@@ -13,19 +12,6 @@ namespace {
 constexpr std::array kAlgorithms{"doubling",          "flat",          "multiplying", "tree",
                                  "halving",           "flat-split",    "ring",        "two-level",
                                  "two-level-halving", "two-level-ring"};
-
-std::vector<std::size_t> first_nodes(std::size_t count) {
-  std::vector<std::size_t> nodes(count);
-  std::iota(nodes.begin(), nodes.end(), 0);
-  return nodes;
-}
-
-std::string algorithm_for(const Membership& member, std::size_t bytes) {
-  sharp_choice choice{};
-  REQUIRE(member.node->extension()->choice(member.node->ep.get(), member.address, FI_ALLREDUCE,
-                                           bytes, &choice) == 0);
-  return choice.algorithm;
-}
 
 TEST_CASE("allreduce is right for any rank count and size, on the lane that was asked for",
           "[allreduce][each lane]") {
@@ -61,7 +47,7 @@ TEST_CASE("every algorithm is right in place and out of place, across hosts",
     const Team team = world.join(first_nodes(ranks));
     for (std::size_t i = 0; i < kAlgorithms.size(); ++i) {
       CAPTURE(kAlgorithms[i], ranks);
-      REQUIRE(algorithm_for(team[0], 8 * (2 + i)) == kAlgorithms[i]);
+      REQUIRE(team[0].algorithm_for(FI_ALLREDUCE, 8 * (2 + i)) == kAlgorithms[i]);
       REQUIRE(world.reduces_correctly(team, 2 + i, DataType::float64, ReduceOp::sum, true));
       if (ranks == 6 || ranks == 9) {
         REQUIRE(world.reduces_correctly(team, long_count + i, DataType::int64, ReduceOp::sum,

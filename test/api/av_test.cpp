@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "support/catch.hpp"
 #include "support/refusal.hpp"

@@ -58,13 +58,6 @@ class Batch {
   std::list<std::pair<Exercise, Call>> parts_;
 };
 
-std::string chosen(const Membership& member, fi_collective_op collective, std::size_t bytes) {
-  sharp_choice choice{};
-  REQUIRE(member.node->extension()->choice(member.node->ep.get(), member.address, collective, bytes,
-                                           &choice) == 0);
-  return choice.algorithm;
-}
-
 TEST_CASE("every algorithm of every collective is right on each lane", "[collectives][each lane]") {
   const std::string lane = GENERATE(from_range(lanes_under_test()));
   // Between them, these force each algorithm.
@@ -75,7 +68,7 @@ TEST_CASE("every algorithm of every collective is right on each lane", "[collect
   const Team team = world.join();
   Batch batch(world, team);
   for (const auto& [collective, algorithm] : algorithms()) {
-    if (chosen(team[0], collective, 4) != algorithm) continue;
+    if (team[0].algorithm_for(collective, 4) != algorithm) continue;
     for (const std::size_t count : {0U, 1U, 3001U, 200003U}) {
       CAPTURE(lane, tools::kCollectiveNames.at(collective), algorithm, count);
       const std::uint64_t before =
@@ -97,7 +90,7 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
     const Team team = world.join();
     Batch batch(world, team);
     for (const auto& [collective, algorithm] : algorithms()) {
-      if (chosen(team[0], collective, 4) != algorithm) continue;
+      if (team[0].algorithm_for(collective, 4) != algorithm) continue;
       CAPTURE(tools::kCollectiveNames.at(collective), algorithm, hosts);
       ++tried;
       for (const auto placement : {apart, same_pointer, own_section}) {

@@ -37,7 +37,7 @@ TEST_CASE("ranks with shared buffers make no staging copy, and mix with those th
   std::vector<Call> calls(ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     const Node& node = world[rank];
-    REQUIRE(node.extension()->subscribe(node.ep.get(), Recorder::listen, &recorders[rank]) == 0);
+    node.subscribe(recorders[rank]);
     const std::span buffer =
         rank < sharing ? allocate_words(node, 2 * count) : std::span(ordinary[rank]);
     for (std::size_t i = 0; i < count; ++i) buffer[i] = word_of(rank, i);

@@ -32,20 +32,9 @@ int await_calmly(const Node& node, const Call& call) {
   return call.error;
 }
 
-Membership start_join(Node& node, const std::vector<std::size_t>& ranks, Call& call) {
-  std::vector<fi_addr_t> addresses(ranks.size());
-  std::ranges::transform(ranks, addresses.begin(),
-                         [&](auto rank) { return node.address_of[rank]; });
-  fid_mc* handle = nullptr;
-  tools::check(fi_join_collective(node.ep.get(), FI_ADDR_NOTAVAIL, node.make_set(addresses).get(),
-                                  0, &handle, &call),
-               "fi_join_collective");
-  return {&node, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
-}
-
 Membership join_calmly(Node& node, const std::vector<std::size_t>& ranks) {
   Call call;
-  Membership member = start_join(node, ranks, call);
+  Membership member = node.start_join(ranks, call);
   expect(await_calmly(node, call) == 0, call.text);
   return member;
 }
@@ -127,7 +116,7 @@ void survive(const Ranks& job, Node& node, std::size_t rank, Ending ending,
     barriers.emplace_back(group, tools::Exercise::Terms{FI_BARRIER, 4, 0}, rank);
   }
   Call joined;
-  const Membership too_late = start_join(node, {0, 1, 2, 3}, joined);
+  const Membership too_late = node.start_join({0, 1, 2, 3}, joined);
   Part(*bystanders, {FI_ALLREDUCE, 3, 3000}, survivor).expect_right();
 
   expect_blames_victim(node, joined);

@@ -159,7 +159,6 @@ TEST_CASE("fi_query_collective tells the truth", "[info]") {
   CHECK(fi_query_collective(node.domain.get(), FI_BARRIER, &attr, 0) == 0);
   CHECK(attr.max_members >= 4096);
   CHECK(fi_query_collective(node.domain.get(), FI_ALLREDUCE, &attr, 0) == -FI_EOPNOTSUPP);
-  attr.datatype = FI_INT32;
   for (int collective = FI_BROADCAST; collective <= FI_GATHER; ++collective) {
     const bool reduces =
         collective == FI_ALLREDUCE || collective == FI_REDUCE || collective == FI_REDUCE_SCATTER;

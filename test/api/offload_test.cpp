@@ -36,13 +36,6 @@ Open<fi_info> find_off_sharp(std::uint64_t mode) {
   return Open<fi_info>(list != nullptr ? fi_dupinfo(list) : nullptr);
 }
 
-template <class Handle>
-Open<Handle> open(auto call) {
-  Handle* handle = nullptr;
-  check(call(&handle), "opening a peer");
-  return Open<Handle>(handle);
-}
-
 // Its transfers go over an endpoint without collectives, which it shows to off_sharp through the
 // peer structures alone.
 class Owner : fid_ep, fid_peer_av, fid_peer_cq, fid_peer_av_set {
@@ -59,18 +52,23 @@ class Owner : fid_ep, fid_peer_av, fid_peer_cq, fid_peer_av_set {
     fi_eq_attr eq_attr{};
     av_attr.flags = cq_attr.flags = eq_attr.flags = FI_PEER;
 
-    fabric = open<fid_fabric>([&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
-    eq_ = open<fid_eq>(
-        [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, &eq_context); });
-    domain = open<fid_domain>([&](auto out) {
+    fabric = tools::open<fid_fabric>(
+        "fi_fabric", [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
+    eq_ = tools::open<fid_eq>("fi_eq_open", [&](auto out) {
+      return fi_eq_open(fabric.get(), &eq_attr, out, &eq_context);
+    });
+    domain = tools::open<fid_domain>("fi_domain2", [&](auto out) {
       return fi_domain2(fabric.get(), info.get(), out, FI_PEER, &domain_context);
     });
-    av_ = open<fid_av>(
-        [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, &av_context); });
-    cq_ = open<fid_cq>(
-        [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, &cq_context); });
-    peer = open<fid_ep>(
-        [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, &transfers); });
+    av_ = tools::open<fid_av>("fi_av_open", [&](auto out) {
+      return fi_av_open(domain.get(), &av_attr, out, &av_context);
+    });
+    cq_ = tools::open<fid_cq>("fi_cq_open", [&](auto out) {
+      return fi_cq_open(domain.get(), &cq_attr, out, &cq_context);
+    });
+    peer = tools::open<fid_ep>("fi_endpoint", [&](auto out) {
+      return fi_endpoint(domain.get(), info.get(), out, &transfers);
+    });
     check(fi_ep_bind(peer.get(), &av_->fid, 0), "fi_ep_bind");
     check(fi_ep_bind(peer.get(), &cq_->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
     check(fi_ep_bind(peer.get(), &eq_->fid, 0), "fi_ep_bind");
@@ -87,9 +85,9 @@ class Owner : fid_ep, fid_peer_av, fid_peer_cq, fid_peer_av_set {
     fi_peer_av_set_context context{sizeof context, reinterpret_cast<decltype(context.av_set)>(
                                                        static_cast<fid_peer_av_set*>(this))};
     fi_av_set_attr attr{};
-    const auto set =
-        open<fid_av_set>([&](auto out) { return fi_av_set(av_.get(), &attr, out, &context); });
-    return open<fid_mc>([&](auto out) {
+    const auto set = tools::open<fid_av_set>(
+        "fi_av_set", [&](auto out) { return fi_av_set(av_.get(), &attr, out, &context); });
+    return tools::open<fid_mc>("fi_join_collective", [&](auto out) {
       return fi_join_collective(peer.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &call);
     });
   }

@@ -13,10 +13,6 @@
 namespace sharp::test {
 namespace {
 
-void subscribe(const Node& node, Recorder& recorder) {
-  REQUIRE(node.extension()->subscribe(node.ep.get(), Recorder::listen, &recorder) == 0);
-}
-
 TEST_CASE("every pair's records agree with each other and with the ring's plan",
           "[subscriber][each lane]") {
   const std::string lane = GENERATE(from_range(lanes_under_test()));
@@ -27,7 +23,7 @@ TEST_CASE("every pair's records agree with each other and with the ring's plan",
                                {"FI_SHARP_ALGO", "ring"},
                                {"FI_SHARP_VERBS_THRESHOLD", "0"}}});
   const Team team = world.join();
-  for (std::size_t rank = 0; rank < 3; ++rank) subscribe(world[rank], recorder);
+  for (std::size_t rank = 0; rank < 3; ++rank) world[rank].subscribe(recorder);
   REQUIRE(world.reduces_correctly(team, bytes / 4));
 
   const std::map<std::string, int> lanes{{"shm", SHARP_LANE_SHM},
@@ -69,8 +65,8 @@ TEST_CASE("endpoints, interfaces, connections, joins and groups have records",
   Recorder second;
   {
     World world(2, {.settings = {{"FI_SHARP_LANES", lane}, {"FI_SHARP_VERBS_THRESHOLD", "0"}}});
-    subscribe(world[0], first);
-    subscribe(world[1], second);
+    world[0].subscribe(first);
+    world[1].subscribe(second);
     REQUIRE(world.reduces_correctly(world.join(), 100000));
   }
   REQUIRE(first.of(SHARP_TRACE_ENDPOINT).size() == 1);
@@ -91,8 +87,8 @@ TEST_CASE("point-to-point operations are recorded, and keep their contexts", "[s
   Recorder receiver;
   World world(2,
               {.client = {.caps = FI_TAGGED, .cq_format = FI_CQ_FORMAT_TAGGED, .bind_eq = false}});
-  subscribe(world[0], sender);
-  subscribe(world[1], receiver);
+  world[0].subscribe(sender);
+  world[1].subscribe(receiver);
   std::array<char, 100> buffer{};
   std::array<Call, 3> calls;
   const auto receive = [&](std::uint64_t tag, Call& call) {
@@ -128,8 +124,8 @@ TEST_CASE("a subscriber that leaves hears no more", "[subscriber]") {
   Recorder stayer;
   World world(2);
   const Team team = world.join();
-  subscribe(world[0], leaver);
-  subscribe(world[0], stayer);
+  world[0].subscribe(leaver);
+  world[0].subscribe(stayer);
   const sharp_ops_ep& ops = *world[0].extension();
   REQUIRE(ops.unsubscribe(world[0].ep.get(), Recorder::listen, &leaver) == 0);
   CHECK(ops.unsubscribe(world[0].ep.get(), Recorder::listen, &leaver) == -FI_ENOENT);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <numeric>
 #include <random>
 #include <thread>
 
@@ -70,8 +69,7 @@ class Worker {
     report_ = {};
     {
       std::mt19937_64 random(orders_.seed);
-      std::vector<std::size_t> all(orders_.ranks);
-      std::iota(all.begin(), all.end(), 0);
+      std::vector<std::size_t> all = test::first_nodes(orders_.ranks);
       // A member that dies before it has met the others would be left to the time-out.
       std::list<Group> groups(1);
       groups.front() = {all, random()};
@@ -103,13 +101,7 @@ class Worker {
   }
 
   void start_join(Group& group) {
-    std::vector<fi_addr_t> addresses;
-    addresses.reserve(group.members.size());
-    for (const std::size_t member : group.members) addresses.push_back(node_.address_of[member]);
-    const auto set = node_.make_set(addresses, std::to_string(group.seed));
-    group.handle = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
-      return fi_join_collective(node_.ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &group.joined);
-    });
+    group.handle = node_.start_join(group.members, group.joined, std::to_string(group.seed)).handle;
   }
 
   // The victim leaves out the last, a barrier, so that its death is always noticed.

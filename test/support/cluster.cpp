@@ -181,7 +181,7 @@ void Cluster::await(const Outcome& outcome) {
   poll_until(
       [&] {
         progress();
-        for (Node& node : nodes_) node.platform.time += time_per_round;
+        for (Node& node : nodes_) node.platform.time += std::chrono::microseconds(10);
       },
       [&] { return outcome.done; });
 }

@@ -68,8 +68,6 @@ class Cluster : Listener {
   void progress(std::size_t rounds = 1);
   void await(const Outcome& outcome);
 
-  Duration time_per_round = std::chrono::microseconds(10);  // While it awaits.
-
  private:
   class Wire;
 

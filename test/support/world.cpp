@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "support/deadline.hpp"
+#include "support/recorder.hpp"
 
 namespace sharp::test {
 namespace {
@@ -26,6 +27,12 @@ Call& finish(void* context, int error = 0, const char* text = "") {
 }
 
 }  // namespace
+
+std::vector<std::size_t> first_nodes(std::size_t count) {
+  std::vector<std::size_t> nodes(count);
+  std::iota(nodes.begin(), nodes.end(), 0);
+  return nodes;
+}
 
 Node::Node(tools::ClientOptions options) : Client(on_loopback(std::move(options))) {}
 
@@ -69,13 +76,26 @@ sharp_lane_state Node::lane_state(const char* lane) const {
   return state;
 }
 
+void Node::subscribe(Recorder& recorder) const {
+  check(extension()->subscribe(ep.get(), Recorder::listen, &recorder), "subscribe");
+}
+
+Membership Node::start_join(const std::vector<std::size_t>& members, Call& call,
+                            const std::string& key) {
+  std::vector<fi_addr_t> addresses(members.size());
+  std::ranges::transform(members, addresses.begin(),
+                         [&](std::size_t member) { return address_of[member]; });
+  auto handle = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
+    return fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, make_set(addresses, key).get(), 0, out,
+                              &call);
+  });
+  const fi_addr_t address = fi_mc_addr(handle.get());
+  return {this, std::move(handle), address};
+}
+
 Membership Node::join_all() {
   Call call;
-  fid_mc* handle = nullptr;
-  check(
-      fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, make_set(address_of).get(), 0, &handle, &call),
-      "fi_join_collective");
-  Membership member{this, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
+  Membership member = start_join(first_nodes(address_of.size()), call);
   if (await(call) != 0) throw std::runtime_error(call.text);
   return member;
 }
@@ -84,6 +104,12 @@ ssize_t Membership::allreduce(const void* input, void* result, std::size_t count
                               ReduceOp op, Call& call) const {
   return fi_allreduce(node->ep.get(), input, count, nullptr, result, nullptr, address,
                       static_cast<fi_datatype>(type), static_cast<fi_op>(op), 0, &call);
+}
+
+std::string Membership::algorithm_for(fi_collective_op collective, std::size_t bytes) const {
+  sharp_choice choice{};
+  check(node->extension()->choice(node->ep.get(), address, collective, bytes, &choice), "choice");
+  return choice.algorithm;
 }
 
 World::World(std::size_t size, const WorldOptions& options) {
@@ -96,8 +122,7 @@ World::World(std::size_t size, const WorldOptions& options) {
     const ScopedEnvironment environment(settings);
     nodes_.emplace_back(options.client).address_of.resize(size);
   }
-  std::vector<std::size_t> order(size);
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<std::size_t> order = first_nodes(size);
   for (Node& node : nodes_) {
     for (const std::size_t other : order) {
       node.address_of[other] = node.insert(nodes_[other].name());
@@ -108,22 +133,11 @@ World::World(std::size_t size, const WorldOptions& options) {
 
 Membership World::start_join(std::size_t node, const std::vector<std::size_t>& members, Call& call,
                              const std::string& key) {
-  Node& self = nodes_[node];
-  std::vector<fi_addr_t> addresses(members.size());
-  std::ranges::transform(members, addresses.begin(),
-                         [&](std::size_t member) { return self.address_of[member]; });
-  fid_mc* handle = nullptr;
-  check(fi_join_collective(self.ep.get(), FI_ADDR_NOTAVAIL, self.make_set(addresses, key).get(), 0,
-                           &handle, &call),
-        "fi_join_collective");
-  return {&self, tools::Open<fid_mc>(handle), fi_mc_addr(handle)};
+  return nodes_[node].start_join(members, call, key);
 }
 
 Team World::join(std::vector<std::size_t> members) {
-  if (members.empty()) {
-    members.resize(nodes_.size());
-    std::iota(members.begin(), members.end(), 0);
-  }
+  if (members.empty()) members = first_nodes(nodes_.size());
   std::vector<Call> calls(members.size());
   Team team;
   for (std::size_t rank = 0; rank < members.size(); ++rank) {

@@ -27,6 +27,10 @@ struct Call : fi_context2 {
 };
 
 struct Membership;
+struct Recorder;
+
+// 0, 1, and so on.
+std::vector<std::size_t> first_nodes(std::size_t count);
 
 // One endpoint on loopback.
 struct Node : tools::Client {
@@ -38,6 +42,10 @@ struct Node : tools::Client {
   int await(const Call& call) const;
   sharp_traffic traffic(const char* lane) const;
   sharp_lane_state lane_state(const char* lane) const;
+  void subscribe(Recorder& recorder) const;
+  // `members` index `address_of`. Throws if the call is refused.
+  Membership start_join(const std::vector<std::size_t>& members, Call& call,
+                        const std::string& key = {});
   // For a node in a process of its own. Throws if it fails.
   Membership join_all();
 
@@ -52,6 +60,7 @@ struct Membership {
   ssize_t barrier(Call& call) const { return fi_barrier(node->ep.get(), address, &call); }
   ssize_t allreduce(const void* input, void* result, std::size_t count, DataType type, ReduceOp op,
                     Call& call) const;
+  std::string algorithm_for(fi_collective_op collective, std::size_t bytes) const;
 };
 
 using Team = std::vector<Membership>;  // By rank.
