@@ -20,10 +20,11 @@ bool is_readable(fid& object) {
   return ::poll(&descriptor, 1, 0) == 1;
 }
 
-Open<fid_cntr> open_counter(const Node& node, fi_wait_obj kind, fid_wait* set = nullptr) {
+Open<fid_cntr> open_counter(const Node& node, fi_wait_obj kind, fid_wait* set = nullptr,
+                            void* context = nullptr) {
   fi_cntr_attr attr{.events = FI_CNTR_EVENTS_COMP, .wait_obj = kind, .wait_set = set, .flags = 0};
   fid_cntr* counter = nullptr;
-  REQUIRE(fi_cntr_open(node.domain.get(), &attr, &counter, &counter) == 0);
+  REQUIRE(fi_cntr_open(node.domain.get(), &attr, &counter, context) == 0);
   return Open<fid_cntr>(counter);
 }
 
@@ -58,8 +59,9 @@ TEST_CASE("a wait set and a poll set show which members have news", "[waiting]")
   fid_wait* waits = nullptr;
   REQUIRE(fi_wait_open(node.fabric.get(), &attr, &waits) == 0);
   const Open<fid_wait> wait_set(waits);
+  int second = 0;
   const std::array counters{open_counter(node, FI_WAIT_SET, waits),
-                            open_counter(node, FI_WAIT_SET, waits)};
+                            open_counter(node, FI_WAIT_SET, waits, &second)};
   fid_poll* polls = nullptr;
   REQUIRE(fi_poll_open(node.domain.get(), nullptr, &polls) == 0);
   const Open<fid_poll> poll_set(polls);
@@ -72,6 +74,7 @@ TEST_CASE("a wait set and a poll set show which members have news", "[waiting]")
   CHECK(is_readable(waits->fid));
   CHECK(fi_wait(waits, -1) == 0);
   CHECK(fi_poll(polls, contexts.data(), 2) == 1);
+  CHECK(contexts[0] == &second);
   CHECK(fi_poll(polls, contexts.data(), 2) == 0);
   CHECK(fi_close(&waits->fid) == -FI_EBUSY);
 }
