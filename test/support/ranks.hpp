@@ -19,9 +19,8 @@ class Ranks {
  public:
   static constexpr std::size_t kCount = 4;
 
-  explicit Ranks(tools::ClientOptions options = {})
-      : options_(std::move(options)),
-        board_(new(::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+  Ranks()
+      : board_(new(::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Board{}) {}
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
@@ -33,7 +32,7 @@ class Ranks {
     for (std::size_t rank = 0; rank < kCount; ++rank) {
       children_.emplace_back([&] {
         before(rank);
-        Node node(options_);
+        Node node;
         std::ranges::copy(node.name(), board_->names[rank].begin());
         ++board_->named;
         await(board_->named, kCount);
@@ -65,7 +64,6 @@ class Ranks {
                [&] { return counter >= count; });
   }
 
-  tools::ClientOptions options_;
   Board* board_;
   std::vector<Child> children_;
 };
