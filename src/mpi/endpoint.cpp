@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <string>
 
 namespace sharp::mpi {
 namespace {
@@ -42,25 +43,16 @@ void* Endpoint::allocate(std::size_t size) const {
   return extension_->alloc(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
 }
 
-fi_addr_t Endpoint::address_of(std::string_view name) {
-  const std::scoped_lock lock(mutex_);
-  const std::string key(name);
-  if (const auto known = addresses_.find(key); known != addresses_.end()) return known->second;
-  const auto bytes = std::as_bytes(std::span(name));
-  const fi_addr_t address = client_.insert({bytes.begin(), bytes.end()});
-  return addresses_[key] = address;
-}
-
 Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi) {
   Group group;
-  for (const std::string_view name : names) group.members.push_back(address_of(name));
-  // A key must stand for one list of members, and `key` is unique only on the first of them.
-  const auto set = client_.make_set(group.members, std::to_string(key).append(names.front()));
+  for (const std::string_view name : names) {
+    const std::scoped_lock lock(mutex_);
+    group.members.push_back(client_.resolve(name));
+  }
   tools::Completion joined;
-  group.handle = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
-    return fi_join_collective(client_.ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out,
-                              joined.context());
-  });
+  // A key must stand for one list of members, and `key` is unique only on the first of them.
+  group.handle = client_.start_join(group.members, joined.context(),
+                                    std::to_string(key).append(names.front()));
 
   const auto deadline = std::chrono::steady_clock::now() + kJoinLimit;
   for (;; mpi.after_idle_poll()) {

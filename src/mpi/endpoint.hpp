@@ -3,9 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "client.hpp"
@@ -77,13 +75,11 @@ class Endpoint {
   void poll() const { tools::deliver_completion(*client_.cq); }
 
  private:
-  fi_addr_t address_of(std::string_view name);
   void await(Kind kind, int posted, tools::Completion& completion, MpiProgress mpi) const;
 
   tools::Client client_;
   const sharp_ops_ep* extension_;
-  std::mutex mutex_;  // For the addresses and the EQ.
-  std::unordered_map<std::string, fi_addr_t> addresses_;
+  std::mutex mutex_;  // For the AV and the EQ.
 };
 
 }  // namespace sharp::mpi

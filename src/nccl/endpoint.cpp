@@ -24,11 +24,8 @@ fid_ep* Endpoint::get() const {
 }
 
 fi_addr_t Endpoint::resolve(const Address& remote) {
-  if (const auto known = remotes_.find(remote.view()); known != remotes_.end()) {
-    return known->second;
-  }
   require(remote.size == address_.size, "the other side has another kind of address");
-  return remotes_.emplace(remote.view(), client_->insert(remote.name())).first->second;
+  return client_->resolve(remote.view());
 }
 
 std::uint32_t Endpoint::add(Party& party) {

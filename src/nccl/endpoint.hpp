@@ -1,12 +1,12 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <string>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -68,7 +68,6 @@ class Endpoint : Pinned {
   std::vector<std::shared_ptr<void>> kept_;
   std::unique_ptr<tools::Client> client_;
   Address address_;
-  std::map<std::string, fi_addr_t, std::less<>> remotes_;
   std::unordered_map<std::uint32_t, Party*> parties_;
   std::uint32_t last_party_ = 0;
   std::atomic<bool> has_halted_ = false;

@@ -77,11 +77,8 @@ Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std
 
 // NCCL has just exchanged the handles, so a rank that takes long cannot be reached.
 void Group::join() {
-  const auto set = member_->client.make_set(addresses_);
   tools::Completion joined;
-  handle_ = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
-    return fi_join_collective(ep_, FI_ADDR_NOTAVAIL, set.get(), 0, out, joined.context());
-  });
+  handle_ = member_->client.start_join(addresses_, joined.context());
   await_set_up(joined, [&] { tools::deliver_event(*member_->client.eq); });
 }
 

@@ -102,6 +102,12 @@ fi_addr_t Client::insert(const Name& name) const {
   return address;
 }
 
+fi_addr_t Client::resolve(std::string_view name) {
+  if (const auto known = resolved_.find(name); known != resolved_.end()) return known->second;
+  const auto bytes = std::as_bytes(std::span(name));
+  return resolved_.emplace(name, insert({bytes.begin(), bytes.end()})).first->second;
+}
+
 Open<fid_av_set> Client::make_set(fi_av_set_attr attr) const {
   return open<fid_av_set>("fi_av_set",
                           [&](auto out) { return fi_av_set(av.get(), &attr, out, nullptr); });
@@ -119,6 +125,14 @@ Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::strin
     check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
   }
   return set;
+}
+
+Open<fid_mc> Client::start_join(std::span<const fi_addr_t> members, void* context,
+                                std::string_view key) const {
+  const Open<fid_av_set> set = make_set(members, key);
+  return open<fid_mc>("fi_join_collective", [&](auto out) {
+    return fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, context);
+  });
 }
 
 const sharp_ops_ep* Client::extension() const {

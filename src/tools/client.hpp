@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -67,8 +68,14 @@ struct Client {
 
   Name name() const;
   fi_addr_t insert(const Name& name) const;
+  // Inserts the name unless an earlier call of this has. For one thread at a time.
+  fi_addr_t resolve(std::string_view name);
   Open<fid_av_set> make_set(fi_av_set_attr attr) const;
   Open<fid_av_set> make_set(std::span<const fi_addr_t> members, std::string_view key = {}) const;
+  // For sharp, which needs neither a parent group nor a set that outlives the call. The join ends
+  // with an event on the EQ.
+  Open<fid_mc> start_join(std::span<const fi_addr_t> members, void* context,
+                          std::string_view key = {}) const;
   // Null if the provider is not sharp.
   const sharp_ops_ep* extension() const;
 
@@ -80,6 +87,9 @@ struct Client {
   Open<fid_cq> cq;
   std::vector<Open<fid_cntr>> counters;  // For before_enable to add to.
   Open<fid_ep> ep;
+
+ private:
+  std::map<std::string, fi_addr_t, std::less<>> resolved_;
 };
 
 }  // namespace sharp::tools
