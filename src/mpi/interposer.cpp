@@ -139,8 +139,13 @@ void Interposer::finish_world() {
   endpoint_.reset();
 }
 
-void Interposer::report_alone() const {
-  if (world_ == nullptr) say(describe(tally_.counts(), fmt::format("process {}", ::getpid())));
+void Interposer::report_alone() const noexcept {
+  if (world_ != nullptr) return;
+  try {
+    say(describe(tally_.counts(), fmt::format("process {}", ::getpid())));
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
 }
 
 }  // namespace sharp::mpi

@@ -71,7 +71,8 @@ class Interposer : Pinned {
   void join(Communicator& communicator);
   void give_up(Communicator& communicator, const Meeting& meeting, const std::string& why);
   void finish_world();
-  void report_alone() const;
+  // At exit, for a program that has only sessions and so no MPI_Finalize.
+  void report_alone() const noexcept;
 
   static inline constinit std::atomic<Interposer*> serving_ =
       nullptr;  // NOLINT(*-global-variables)

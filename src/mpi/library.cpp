@@ -7,19 +7,20 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <new>
 #include <string>
 #include <vector>
 
 namespace sharp::mpi {
 namespace {
 
-// A symbol that each library of an ABI has, and no other.
 struct Abi {
   const char* name;
-  const char* mark;
+  const char* mark;    // A symbol that each of its libraries has, and no other.
+  const char* advice;  // For a program that has it, and the interposer of the other.
 };
-constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world"};
-constexpr Abi kMpich{"mpich", "MPIR_Dup_fn"};
+constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world", "preload libsharp-mpi-openmpi.so instead"};
+constexpr Abi kMpich{"mpich", "MPIR_Dup_fn", "preload libsharp-mpi-mpich.so instead"};
 #ifdef OPEN_MPI
 constexpr Abi kOurs = kOpenMpi;
 constexpr Abi kOther = kMpich;
@@ -28,11 +29,15 @@ constexpr Abi kOurs = kMpich;
 constexpr Abi kOther = kOpenMpi;
 #endif
 
-void* open_private_mpi() {
+void* open_private_mpi() noexcept {
   std::vector<std::string> loaded;
   const auto note = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
-    static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
-    return 0;
+    try {
+      static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
+      return 0;
+    } catch (const std::bad_alloc&) {
+      return 1;  // Ends the list there.
+    }
   };
   ::dl_iterate_phdr(note, &loaded);
   for (const std::string& name : loaded) {
@@ -47,7 +52,7 @@ void* open_private_mpi() {
 }  // namespace
 
 // The program comes first, since it may hold the copy of a variable that everybody uses.
-void* find_symbol(const char* name) {
+void* find_symbol(const char* name) noexcept {
   if (void* symbol = ::dlsym(RTLD_DEFAULT, name)) return symbol;
   static void* const handle = open_private_mpi();
   return handle != nullptr ? ::dlsym(handle, name) : nullptr;
@@ -58,12 +63,13 @@ void say(std::string_view text) {
       std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
 }
 
-bool check_library() {
+bool check_library() noexcept {
   if (find_symbol(kOurs.mark) != nullptr) return true;
-  say(fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
-                  find_symbol(kOther.mark) != nullptr
-                      ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
-                      : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
+  static_cast<void>(std::fprintf(
+      stderr, "sharp: libsharp-mpi-%s.so does not fit this program's MPI; %s\n", kOurs.name,
+      find_symbol(kOther.mark) != nullptr
+          ? kOther.advice
+          : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
   return false;
 }
 

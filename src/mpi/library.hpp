@@ -14,7 +14,7 @@
 namespace sharp::mpi {
 
 // The symbol as MPI itself sees it, or null.
-void* find_symbol(const char* name);
+void* find_symbol(const char* name) noexcept;
 
 }  // namespace sharp::mpi
 
@@ -50,7 +50,7 @@ void say(std::string_view text);
 
 // Whether the program's MPI has the ABI that this was built for. If not, says so. Nothing else
 // here may be used then.
-bool check_library();
+bool check_library() noexcept;
 inline bool is_right_library() {
   static const bool is_right = check_library();
   return is_right;

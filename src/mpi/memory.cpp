@@ -1,8 +1,7 @@
 #include "mpi/memory.hpp"
 
 #include <mutex>
-#include <new>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/immortal.hpp"
 #include "mpi/interposer.hpp"
@@ -16,22 +15,26 @@ constexpr MPI_Aint kShortestShared = 16384;
 // It outlasts the endpoint, as its buffers do.
 struct SharedBuffers {
   std::mutex mutex;
-  std::unordered_set<void*> addresses;
+  std::unordered_map<void*, const Interposer*> owners;
 };
 
-void* allocate_shared(MPI_Aint size) {
-  Endpoint* endpoint = immortal<Interposer>().world_endpoint();
-  void* memory = endpoint != nullptr ? endpoint->allocate(static_cast<std::size_t>(size)) : nullptr;
-  if (memory == nullptr) return nullptr;
-  auto& shared = immortal<SharedBuffers>();
+// Null for any failure, since MPI may still have memory to give.
+void* allocate_shared(MPI_Aint size) noexcept {
+  Endpoint* endpoint = nullptr;
+  void* memory = nullptr;
   try {
+    const Interposer& interposer = immortal<Interposer>();
+    endpoint = interposer.world_endpoint();
+    if (endpoint != nullptr) memory = endpoint->allocate(static_cast<std::size_t>(size));
+    if (memory == nullptr) return nullptr;
+    auto& shared = immortal<SharedBuffers>();
     const std::scoped_lock lock(shared.mutex);
-    shared.addresses.insert(memory);
-  } catch (const std::bad_alloc&) {
-    endpoint->free(memory);
+    shared.owners.emplace(memory, &interposer);
+    return memory;
+  } catch (...) {
+    if (memory != nullptr) endpoint->free(memory);
     return nullptr;
   }
-  return memory;
 }
 
 }  // namespace
@@ -50,10 +53,10 @@ int free_memory(void* memory) noexcept {
   if (!is_right_library()) return MPI_ERR_OTHER;
   auto& shared = immortal<SharedBuffers>();
   std::unique_lock lock(shared.mutex);
-  const bool is_shared = shared.addresses.erase(memory) > 0;
+  const auto owner = shared.owners.extract(memory);
   lock.unlock();
-  if (!is_shared) return library().Free_mem(memory);
-  if (Endpoint* endpoint = immortal<Interposer>().world_endpoint()) endpoint->free(memory);
+  if (owner.empty()) return library().Free_mem(memory);
+  if (Endpoint* endpoint = owner.mapped()->world_endpoint()) endpoint->free(memory);
   return MPI_SUCCESS;
 }
 

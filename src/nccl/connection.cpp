@@ -153,7 +153,7 @@ Sender::~Sender() {
   if (is_welcome_ && !endpoint_->has_halted()) {
     // If it is lost, the other side only keeps a Drain.
     const Note goodbye{Note::Kind::goodbye, remote_party_, party_, posted_};
-    fi_inject(endpoint_->get(), &goodbye, sizeof goodbye, remote_);
+    guarded([&] { fi_inject(endpoint_->get(), &goodbye, sizeof goodbye, remote_); });
   }
   lock.unlock();
   endpoints_->disconnect(*endpoint_, address_);

@@ -70,6 +70,7 @@ using ErrorData = std::array<char, 2048>;
 // Makes progress, and ends one operation if any has finished, and says so. The CQ has
 // FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG. A read that fails counts as empty: the operations are
 // still in flight.
+// NOLINTNEXTLINE(bugprone-exception-escape): where there is a CQ, libfabric cannot fail to load.
 inline bool deliver_completion(fid_cq& cq) noexcept {
   fi_cq_msg_entry entry{};
   const ssize_t result = fi_cq_read(&cq, &entry, 1);
