@@ -10,7 +10,8 @@
 #include "base/pool.hpp"
 #include "mpi/endpoint.hpp"
 #include "mpi/library.hpp"
-#include "mpi/tally.hpp"
+#include "mpi/outcome.hpp"
+#include "mpi/reductions.hpp"
 
 namespace sharp::mpi {
 

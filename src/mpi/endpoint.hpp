@@ -11,7 +11,6 @@
 #include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
-#include "mpi/reductions.hpp"
 
 namespace sharp::mpi {
 

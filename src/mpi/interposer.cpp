@@ -148,4 +148,17 @@ void Interposer::report_alone() const noexcept {
   }
 }
 
+int initialize(int* argc, char*** argv, int required, int* provided) noexcept {
+  try {
+    if (!is_right_library()) return MPI_ERR_OTHER;
+    const Library& mpi = library();
+    check(provided != nullptr ? mpi.Init_thread(argc, argv, required, provided)
+                              : mpi.Init(argc, argv));
+    immortal<Interposer>().start_world();
+    return MPI_SUCCESS;
+  } catch (...) {
+    return report_current(library().world);
+  }
+}
+
 }  // namespace sharp::mpi

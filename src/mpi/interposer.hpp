@@ -95,4 +95,7 @@ class Interposer : Pinned {
   bool has_finished_ = false;
 };
 
+// MPI_Init_thread, or with a null `provided`, MPI_Init.
+int initialize(int* argc, char*** argv, int required, int* provided) noexcept;
+
 }  // namespace sharp::mpi

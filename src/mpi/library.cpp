@@ -58,6 +58,13 @@ void* find_symbol(const char* name) noexcept {
   return handle != nullptr ? ::dlsym(handle, name) : nullptr;
 }
 
+void* find_original(Kind kind, bool has_large_counts) {
+  std::array<char, 32> name{};
+  fmt::format_to_n(name.data(), name.size() - 1, "PMPI_{}{}", kKindNames[index(kind)],
+                   has_large_counts ? "_c" : "");
+  return find_symbol(name.data());
+}
+
 void say(std::string_view text) {
   static_cast<void>(
       std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
@@ -94,6 +101,24 @@ int Library::report(MPI_Comm comm, const Failure& failure) const {
   if (code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING) say(failure.what());
   Comm_call_errhandler(comm, code);
   return code;
+}
+
+[[gnu::cold]] int report_current(MPI_Comm comm) noexcept {
+  try {
+    try {
+      throw;
+    } catch (const Reported& reported) {
+      return reported.code;
+    } catch (const Failure& failure) {
+      return library().report(comm, failure);
+    }
+  } catch (const std::exception& error) {
+    const bool is_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+    const int code = is_memory ? MPI_ERR_NO_MEM : MPI_ERR_INTERN;
+    say(error.what());
+    library().Comm_call_errhandler(comm, code);
+    return code;
+  }
 }
 
 }  // namespace sharp::mpi

@@ -2,10 +2,11 @@
 
 #include <mpi.h>
 
-#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "mpi/kind.hpp"
 
 // The MPI library of the host program.
 //
@@ -44,6 +45,12 @@ inline void check(int code) {
     throw Reported{code};
   }
 }
+
+// Turns the exception that is being handled into a return code.
+int report_current(MPI_Comm comm) noexcept;
+
+// MPI's own function, or null if it has none that takes large counts.
+void* find_original(Kind kind, bool has_large_counts);
 
 // Writes a line to standard error.
 void say(std::string_view text);

@@ -277,24 +277,6 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
 
 }  // namespace
 
-[[gnu::cold]] int report_current(MPI_Comm comm) noexcept {
-  try {
-    try {
-      throw;
-    } catch (const Reported& reported) {
-      return reported.code;
-    } catch (const Failure& failure) {
-      return library().report(comm, failure);
-    }
-  } catch (const std::exception& error) {
-    const bool is_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-    const int code = is_memory ? MPI_ERR_NO_MEM : MPI_ERR_INTERN;
-    say(error.what());
-    library().Comm_call_errhandler(comm, code);
-    return code;
-  }
-}
-
 [[gnu::noinline]] std::optional<int> offer(const Call& call) noexcept {
   try {
     static Interposer* const interposer = is_right_library() ? &immortal<Interposer>() : nullptr;
@@ -305,26 +287,6 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
     return outcome == Outcome::taken ? std::optional(MPI_SUCCESS) : std::nullopt;
   } catch (...) {
     return report_current(call.comm);
-  }
-}
-
-void* find_original(Kind kind, bool has_large_counts) {
-  std::array<char, 32> name{};
-  fmt::format_to_n(name.data(), name.size() - 1, "PMPI_{}{}", kKindNames[index(kind)],
-                   has_large_counts ? "_c" : "");
-  return find_symbol(name.data());
-}
-
-int initialize(int* argc, char*** argv, int required, int* provided) noexcept {
-  try {
-    if (!is_right_library()) return MPI_ERR_OTHER;
-    const Library& mpi = library();
-    check(provided != nullptr ? mpi.Init_thread(argc, argv, required, provided)
-                              : mpi.Init(argc, argv));
-    immortal<Interposer>().start_world();
-    return MPI_SUCCESS;
-  } catch (...) {
-    return report_current(library().world);
   }
 }
 

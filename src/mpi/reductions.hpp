@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "mpi/library.hpp"
-#include "mpi/tally.hpp"
+#include "mpi/outcome.hpp"
 
 namespace sharp::mpi {
 
