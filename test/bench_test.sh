@@ -66,4 +66,5 @@ expect 2 'for allreduce only' "$bench" gather --type float
 expect 2 'not for tune' "$bench" tune --against sharp
 tuned=$(timeout -k 5 120 "$bench" tune -s 8,32k -i 1 --batches 1 | tail -n 1)
 expect 0 '^FI_SHARP_ALGO=' echo "$tuned"
+expect 0 '^FI_SHARP_ALGO=' "$bench" tune -s 32k -i 2 --batches 1 --in-place
 expect_json '.results[0].lane == "shm"' env "$tuned" "$bench" allreduce -s 8 "${quick[@]}"

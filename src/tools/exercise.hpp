@@ -17,6 +17,12 @@ inline constexpr std::array<const char*, 9> kCollectiveNames{
     "barrier",        "broadcast", "alltoall", "allreduce", "allgather",
     "reduce_scatter", "reduce",    "scatter",  "gather"};
 
+// Whether one of its buffers holds `count` elements for each rank.
+constexpr bool has_sections(fi_collective_op collective) {
+  return collective != FI_BARRIER && collective != FI_BROADCAST && collective != FI_ALLREDUCE &&
+         collective != FI_REDUCE;
+}
+
 // One rank's part in a collective of 32-bit integers, with inputs from which it knows its result.
 // Reductions are sums. A buffer that the rank has no use for is null.
 class Exercise {

@@ -154,10 +154,8 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
       total += time_allreduce(contender, bytes, correct);
     }
   } else {
-    using enum tools::Exercise::Placement;
-    tools::Exercise exercise({options_->operation(), options_->ranks, workload_.elements(bytes), 0,
-                              options_->in_place ? same_pointer : apart},
-                             options_->rank);
+    tools::Exercise exercise =
+        options_->make_exercise(options_->operation(), workload_.elements(bytes));
     for (std::size_t call = 0; call < calls; ++call) {
       total += time_exercise(contender, exercise, correct);
     }

@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdlib>
 
-#include "exercise.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {
@@ -121,6 +120,11 @@ fi_collective_op Options::operation() const {
                                        tools::kCollectiveNames.begin());
 }
 
+tools::Exercise Options::make_exercise(fi_collective_op which, std::size_t count) const {
+  using enum tools::Exercise::Placement;
+  return {{which, ranks, count, 0, in_place ? same_pointer : apart}, rank};
+}
+
 tools::Meeting Options::meeting() const {
   const std::string terms = fmt::format(
       "{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' "
@@ -165,7 +169,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   app.add_option("--op", o.op, "Reduction")
       ->check(CLI::IsMember({"sum", "min", "max"}))
       ->capture_default_str();
-  app.add_flag("--in-place", o.in_place, "Use one buffer for input and result");
+  app.add_flag("--in-place", o.in_place,
+               "Use one buffer for input and result (no effect on barrier or pingpong)");
   app.add_flag("--register", o.registers, "Register the buffers with fi_mr_reg");
   app.add_flag(
       "--overlap", o.overlaps,

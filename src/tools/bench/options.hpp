@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "exercise.hpp"
 #include "rendezvous.hpp"
 
 namespace sharp::bench {
@@ -38,8 +39,10 @@ struct Options {
   std::size_t against_max_size = SIZE_MAX;
 
   bool is_ping_pong() const { return collective == "pingpong"; }
-  // For any but that.
+  // Not for pingpong, resources or tune.
   fi_collective_op operation() const;
+  // This rank's part, with rank 0 for a root, and in place if that was asked for.
+  tools::Exercise make_exercise(fi_collective_op which, std::size_t count) const;
   tools::Meeting meeting() const;
 };
 

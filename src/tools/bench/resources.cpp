@@ -17,11 +17,9 @@ void run_every_collective(Contender& contender, const Options& options, std::siz
   constexpr std::uint32_t kCalls = 3;
   for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
-    const bool is_whole =
-        collective == FI_ALLREDUCE || collective == FI_BROADCAST || collective == FI_REDUCE;
-    const std::size_t count = bytes / sizeof(std::uint32_t) / (is_whole ? 1 : options.ranks);
-    tools::Exercise exercise({collective, options.ranks, std::max<std::size_t>(count, 1)},
-                             options.rank);
+    const std::size_t sections = tools::has_sections(collective) ? options.ranks : 1;
+    tools::Exercise exercise = options.make_exercise(
+        collective, std::max<std::size_t>(bytes / sizeof(std::uint32_t) / sections, 1));
     for (std::uint32_t call = 0; call < kCalls; ++call) {
       exercise.fill(call);
       contender.exercise(exercise);

@@ -30,6 +30,12 @@ void force(const std::string& rules) {
   ::setenv("FI_SHARP_ALGO", rules.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
+void require_right_result(const tools::Exercise& exercise) {
+  if (const std::optional<std::string> error = exercise.find_error()) {
+    throw std::runtime_error("WRONG RESULT: " + *error);
+  }
+}
+
 class Tuner {
  public:
   // The first contender follows the model. The nth after it has each collective's nth algorithm.
@@ -58,8 +64,7 @@ class Tuner {
 
   // Empty if the model's choice stands.
   std::string find_better(fi_collective_op collective, std::size_t bytes) {
-    tools::Exercise exercise({collective, options_->ranks, bytes / sizeof(std::uint32_t)},
-                             options_->rank);
+    tools::Exercise exercise = options_->make_exercise(collective, bytes / sizeof(std::uint32_t));
     const std::string chosen = contenders_.front().algorithm(collective, bytes);
     std::vector<std::string> names;
     while (const char* name = contenders_.front().nth_algorithm(collective, names.size())) {
@@ -100,13 +105,13 @@ class Tuner {
   double time_batch(Contender& contender, tools::Exercise& exercise, std::size_t calls) {
     exercise.fill(++rounds_);
     contender.exercise(exercise);
+    // In place, each call overwrites the input of the next, so only the first has a known result.
+    if (options_->in_place) require_right_result(exercise);
     contender.barrier();
     const Clock::time_point start = Clock::now();
     for (std::size_t call = 0; call < calls; ++call) contender.exercise(exercise);
     const std::chrono::duration<double> time = Clock::now() - start;
-    if (const std::optional<std::string> error = exercise.find_error()) {
-      throw std::runtime_error("WRONG RESULT: " + *error);
-    }
+    if (!options_->in_place) require_right_result(exercise);
     return std::ranges::max(rendezvous_->share(time.count() / static_cast<double>(calls)));
   }
 
@@ -147,13 +152,11 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
   std::vector<Rule> rules;
   for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
-    const bool is_whole =
-        collective == FI_ALLREDUCE || collective == FI_BROADCAST || collective == FI_REDUCE;
     std::vector<std::size_t> sizes =
         collective == FI_BARRIER ? std::vector<std::size_t>{0} : options.sizes;
     std::ranges::sort(sizes);
     std::erase_if(sizes, [&](std::size_t size) {
-      return !is_whole && size > kLargestBuffer / options.ranks;
+      return tools::has_sections(collective) && size > kLargestBuffer / options.ranks;
     });
     tune_collective(tuner, collective, sizes, rules);
   }
