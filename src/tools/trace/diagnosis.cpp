@@ -104,12 +104,6 @@ class Examiner {
     return evidence_.latest - process.job_time(process.last_seen());
   }
 
-  static std::uint64_t waited(const Sighting& call) {
-    return is_open(call.record)
-               ? std::max(call.origin.process->last_seen(), call.record.begin) - call.record.begin
-               : duration(call.record);
-  }
-
   // Who a member is, and what has become of it.
   std::string fate_of(const Origin& origin, Rank rank) const {
     const Process& process = *origin.process;
@@ -221,7 +215,9 @@ class Examiner {
     bool is_stuck = false;
     bool has_failed = false;
     for (const auto& [rank, call] : calls) {
-      if (call.record.status != SHARP_UCS_OK) longest = std::max(longest, waited(call));
+      if (call.record.status != SHARP_UCS_OK) {
+        longest = std::max(longest, call.origin.process->time_spent_in(call.record));
+      }
       is_stuck |= is_open(call.record);
       has_failed |= call.record.status < 0;
     }
@@ -320,13 +316,11 @@ class Examiner {
   }
 
   std::string describe(const sharp_trace_point_to_point& operation) const {
-    const bool is_message =
-        operation.kind == SHARP_KIND_TAGGED || operation.kind == SHARP_KIND_ACTIVE_MESSAGE;
     const bool is_inbound =
         operation.direction == SHARP_DIRECTION_RECEIVE || operation.kind == SHARP_KIND_GET;
     return fmt::format(
         "{} of {} {} {}{}",
-        is_message ? direction_name(operation.direction) : kind_name(operation.kind),
+        is_message(operation) ? direction_name(operation.direction) : kind_name(operation.kind),
         format_bytes(operation.bytes), is_inbound ? "from" : "to", peer_named(operation.peer),
         operation.kind == SHARP_KIND_TAGGED ? fmt::format(" with tag {:#x}", operation.key) : "");
   }

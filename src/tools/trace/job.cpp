@@ -173,6 +173,17 @@ std::uint64_t Job::started() const {
   return earliest;
 }
 
+Period Job::working_period() const {
+  std::uint64_t begin = UINT64_MAX;
+  std::uint64_t end = 0;
+  for (const Process& process : processes_) {
+    if (process.first_work == 0) continue;
+    begin = std::min(begin, process.job_time(process.first_work));
+    end = std::max(end, process.job_time(std::max(process.last_work, process.header().last_poll)));
+  }
+  return {std::min(begin, end), end};
+}
+
 const Origin* Job::find_rank(Rank rank) const {
   const auto found = ranks_.find(rank);
   return found == ranks_.end() ? nullptr : &found->second;

@@ -24,6 +24,14 @@ struct Group {
   std::map<Rank, Origin> members;  // Those that have left a file.
 };
 
+// In job time.
+struct Period {
+  std::uint64_t length() const { return end - begin; }
+
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
 // A run, or all the runs in a folder, with ranks for its endpoints and one clock.
 //
 // An endpoint's rank in the job is its launcher's number for the process if there is one, and
@@ -51,6 +59,8 @@ class Job {
   std::uint64_t dropped() const;
   // In job time.
   std::uint64_t started() const;
+  // From the first collective or point-to-point operation to the last.
+  Period working_period() const;
 
   // Null for what has left no file.
   const Origin* find_rank(Rank rank) const;

@@ -116,8 +116,8 @@ std::string TrafficMatrix::draw() const {
   const double cell = side / real(bins);
   const double gap = cell >= 12 ? 1 : 0;
   const std::uint64_t most = std::ranges::max(bytes_);
-  std::uint64_t least =
-      std::max<std::uint64_t>(most / 16, 1);  // So that slight differences look so.
+  // The scale spans a factor of 16 or more, so that slight differences look slight.
+  std::uint64_t least = std::max<std::uint64_t>(most / 16, 1);
   for (const std::uint64_t bytes : bytes_) least = bytes > 0 ? std::min(least, bytes) : least;
 
   Svg svg(kLeft + side + 12, kTop + side + 34, "Bytes sent by each rank to each");
@@ -152,15 +152,16 @@ std::string TrafficMatrix::draw() const {
 }
 
 ActivityMap::ActivityMap(const Job& job)
-    : axis_(job.size(), kMostRankBins), troubled_(axis_.bins() * kMoments) {
-  find_working_span(job, begin_, end_);
-}
+    : axis_(job.size(), kMostRankBins),
+      period_(job.working_period()),
+      troubled_(axis_.bins() * kMoments) {}
 
 void ActivityMap::add(const Record& record, const Origin& origin) {
-  if (record.type != SHARP_TRACE_COLLECTIVE || end_ == begin_) return;
+  if (record.type != SHARP_TRACE_COLLECTIVE || period_.length() == 0) return;
   const auto moment_of = [&](std::uint64_t time) {
-    return real(std::clamp(origin.process->job_time(time), begin_, end_) - begin_) /
-           real(end_ - begin_) * kMoments;
+    return real(std::clamp(origin.process->job_time(time), period_.begin, period_.end) -
+                period_.begin) /
+           real(period_.length()) * kMoments;
   };
   const double from = moment_of(record.begin);
   const double to = moment_of(is_open(record) ? origin.process->last_seen() : record.end);
@@ -213,7 +214,7 @@ std::string ActivityMap::draw() const {
     const double x = kLeft + kWidth * real(tick) / kTicks;
     svg.box(x - 0.5, bottom, 1, 5, "#667");
     svg.label(x, bottom + 15, "middle",
-              tick == 0 ? "0" : format_duration((end_ - begin_) / kTicks * tick));
+              tick == 0 ? "0" : format_duration(period_.length() / kTicks * tick));
   }
   svg.legend(kLeft + 60, bottom + 38, "briefly", "all the time");
   svg.box(kLeft + 300, bottom + 38, 18, 12, kTrouble);

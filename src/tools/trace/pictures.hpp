@@ -20,10 +20,11 @@ class RankAxis {
   std::size_t bins() const { return (ranks_ + per_bin_ - 1) / per_bin_; }
   Rank per_bin() const { return per_bin_; }
   std::size_t bin_of(Rank rank) const { return rank / per_bin_; }
-  Rank ranks_in(std::size_t bin) const;
   std::string name(std::size_t bin) const;
 
  private:
+  Rank ranks_in(std::size_t bin) const;
+
   Rank ranks_;
   Rank per_bin_;
 };
@@ -59,8 +60,7 @@ class ActivityMap {
   Moments least_busy(std::size_t bin) const;
 
   RankAxis axis_;
-  std::uint64_t begin_ = 0;
-  std::uint64_t end_ = 0;
+  Period period_;
   std::map<Rank, Moments> busy_;
   std::vector<bool> troubled_;  // By bin and moment.
 };

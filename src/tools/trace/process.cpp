@@ -82,6 +82,10 @@ std::uint64_t Process::last_seen() const {
   return std::max({header().started, last_record, header().last_poll, header().exited});
 }
 
+std::uint64_t Process::time_spent_in(const Record& record) const {
+  return is_open(record) ? std::max(last_seen(), record.begin) - record.begin : duration(record);
+}
+
 std::string Process::label() const {
   return fmt::format("pid {} on {}", header().pid, host);
 }

@@ -35,6 +35,8 @@ struct Process {
   bool has_left() const { return header().exited != 0 || (has_communicated && !has_open_endpoint); }
   // By its own clock.
   std::uint64_t last_seen() const;
+  // What never ended reaches to the last sign of life.
+  std::uint64_t time_spent_in(const Record& record) const;
   // Such as "pid 7 on node1".
   std::string label() const;
   // Nanoseconds since 1970, by the first host's calendar.

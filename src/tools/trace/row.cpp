@@ -31,15 +31,13 @@ Row row_of(const sharp_trace_transfer& transfer, const std::string& algorithm, c
 }
 
 Row row_of(const sharp_trace_point_to_point& operation, const Job& job) {
-  const bool is_message =
-      operation.kind == SHARP_KIND_ACTIVE_MESSAGE || operation.kind == SHARP_KIND_TAGGED;
   return {.type = "point_to_point",
           .peer = if_known(job.rank_of_name(operation.peer)),
           .direction = direction_name(operation.direction),
           .tier = tier_name(operation.tier),
           .kind = kind_name(operation.kind),
           .bytes = operation.bytes,
-          .address = is_message ? "" : hex(operation.remote_address),
+          .address = is_message(operation) ? "" : hex(operation.remote_address),
           .key = operation.kind != SHARP_KIND_ACTIVE_MESSAGE ? hex(operation.key) : ""};
 }
 

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <span>
 #include <stdexcept>
 #include <system_error>
 
@@ -91,7 +90,7 @@ Source::Source(std::filesystem::path path) : path_(std::move(path)) {
 void Source::look_again() {
   const File file(path_);
   is_locked_ = file.is_locked();
-  static_cast<void>(file.size());
+  static_cast<void>(file.size());  // Refuses a pipe or a device before anything is read.
   sharp_trace_header header{};
   check(header, file.read(&header, sizeof header, 0));
   header_ = header;

@@ -23,6 +23,11 @@ inline std::uint64_t duration(const Record& record) {
   return record.end > record.begin ? record.end - record.begin : 0;
 }
 
+// And not RMA or an atomic.
+inline bool is_message(const sharp_trace_point_to_point& operation) {
+  return operation.kind == SHARP_KIND_ACTIVE_MESSAGE || operation.kind == SHARP_KIND_TAGGED;
+}
+
 // One process's trace file, in which nothing is trusted. It is read and not mapped, since it may
 // shrink, and opened for each read, since a job may have more files than a process may have open.
 class Source {
@@ -38,9 +43,7 @@ class Source {
 
   std::string name() const;
   const sharp_trace_header& header() const { return header_; }
-  // The records that the file has room for, whether written or not.
-  std::uint64_t length() const { return length_; }
-  // Those that the header counts and the file lacks.
+  // The records that the header counts and the file lacks.
   std::uint64_t missing() const {
     return header_.records > length_ ? header_.records - length_ : 0;
   }
@@ -60,7 +63,7 @@ class Source {
 
   std::filesystem::path path_;
   sharp_trace_header header_{};
-  std::uint64_t length_ = 0;
+  std::uint64_t length_ = 0;  // The records that the file has room for, whether written or not.
   bool is_locked_ = false;
 };
 

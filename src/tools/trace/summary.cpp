@@ -82,17 +82,6 @@ void Transfers::add(const Record& record, std::uint8_t direction, std::uint64_t 
   }
 }
 
-void find_working_span(const Job& job, std::uint64_t& begin, std::uint64_t& end) {
-  begin = UINT64_MAX;
-  end = 0;
-  for (const Process& process : job.processes()) {
-    if (process.first_work == 0) continue;
-    begin = std::min(begin, process.job_time(process.first_work));
-    end = std::max(end, process.job_time(std::max(process.last_work, process.header().last_poll)));
-  }
-  begin = std::min(begin, end);
-}
-
 Summary::Summary(const Job& job, const Job::Visit& also) {
   Stragglers stragglers(job);
   Symbols symbols;
@@ -115,7 +104,6 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
     if (also) also(record, origin);
   });
   for (const auto& [rank, blame] : stragglers.blame()) ranks[rank].blame = blame;
-  find_working_span(job, begin, end);
 }
 
 std::vector<Rank> Summary::stragglers() const {

@@ -86,12 +86,6 @@ struct Summary {
   std::map<std::pair<std::uint8_t, std::string>, Calls> callers;  // By collective and function.
   Events events;
   std::uint64_t records = 0;
-  // From the first collective or point-to-point operation to the last, in job time.
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
 };
-
-// Sets `begin` and `end` as in Summary, without reading anything.
-void find_working_span(const Job& job, std::uint64_t& begin, std::uint64_t& end);
 
 }  // namespace sharp::trace

@@ -73,19 +73,20 @@ Table by_lane(const Summary& summary) {
   return table;
 }
 
-Table by_rank(const Job& job, const Summary& summary, std::size_t most) {
+Table by_rank(const Job& job, const Summary& summary) {
+  constexpr std::size_t kMost = 32;
   Table table{
       "By rank",
       Cells{"rank", "host"} + call_heads() + Cells{"sent", "received", "came last", "kept waiting"},
       "><>>>>>>>>>>>"};
   std::vector<Rank> shown;
   for (const auto& [rank, row] : summary.ranks) shown.push_back(rank);
-  if (shown.size() > most) {
+  if (shown.size() > kMost) {
     std::ranges::stable_sort(shown, std::greater(),
                              [&](Rank rank) { return summary.ranks.at(rank).blame.kept_waiting; });
     table.foot = fmt::format("These are the {} of {} ranks that kept the others waiting longest.",
-                             most, shown.size());
-    shown.resize(most);
+                             kMost, shown.size());
+    shown.resize(kMost);
   }
   for (const Rank rank : shown) {
     const Summary::RankRow& row = summary.ranks.at(rank);
@@ -124,7 +125,7 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
   std::vector<std::string> lines{fmt::format(
       "{}: {} on {}, {} over {}{}.", job.processes().front().program, counted(job.size(), "rank"),
       counted(hosts.size(), "host"), counted(summary.records, "record"),
-      format_duration(summary.end - summary.begin), is_running ? ", still running" : "")};
+      format_duration(job.working_period().length()), is_running ? ", still running" : "")};
 
   const Summary::Events& events = summary.events;
   lines.push_back(fmt::format(
@@ -146,9 +147,9 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
   return lines;
 }
 
-std::vector<Table> make_tables(const Job& job, const Summary& summary, std::size_t most_ranks) {
+std::vector<Table> make_tables(const Job& job, const Summary& summary) {
   std::vector<Table> tables{by_collective(summary), by_size(summary), by_lane(summary),
-                            by_rank(job, summary, most_ranks), by_caller(summary)};
+                            by_rank(job, summary), by_caller(summary)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

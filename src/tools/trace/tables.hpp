@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -20,7 +19,7 @@ struct Table {
 // A few sentences on the whole job.
 std::vector<std::string> overview(const Job& job, const Summary& summary);
 
-// Those that have rows. Of more than `most_ranks`, only the worst stragglers are listed.
-std::vector<Table> make_tables(const Job& job, const Summary& summary, std::size_t most_ranks);
+// Those that have rows. Of many ranks, only the worst stragglers are listed.
+std::vector<Table> make_tables(const Job& job, const Summary& summary);
 
 }  // namespace sharp::trace

@@ -82,11 +82,8 @@ class Timeline {
     if (!row) return;
     const Process& process = *origin.process;
     const std::uint64_t begin = std::max(process.job_time(record.begin), zero_) - zero_;
-    // What never ended reaches to the last sign of life. An arrow needs a slice with some length.
-    const std::uint64_t length = std::max<std::uint64_t>(
-        is_open(record) ? std::max(process.last_seen(), record.begin) - record.begin
-                        : duration(record),
-        2);
+    // An arrow needs a slice with some length.
+    const std::uint64_t length = std::max<std::uint64_t>(process.time_spent_in(record), 2);
     const std::string track = find_track(origin, shelf_of(record), begin, begin + length);
 
     std::string details = fmt::format(R"("status":"{}")", sharp_trace_status_name(record.status));

@@ -112,7 +112,6 @@ void print_table(const Table& table, std::ostream& out) {
 }  // namespace
 
 void write_report(Job& job, std::ostream& out) {
-  constexpr std::size_t kMostRanks = 32;
   const std::vector<Finding> findings = diagnose(job);
   TrafficMatrix traffic(job);
   ActivityMap activity(job);
@@ -148,7 +147,7 @@ void write_report(Job& job, std::ostream& out) {
                draw_stragglers(summary), out);
   out << "</div>\n";
   print_sizes(summary, out);
-  for (const Table& table : make_tables(job, summary, kMostRanks)) print_table(table, out);
+  for (const Table& table : make_tables(job, summary)) print_table(table, out);
   out << "</html>\n";
 }
 

@@ -79,10 +79,9 @@ Json json_of_ranks(const Job& job, const Summary& summary) {
 }  // namespace
 
 void write_summary(const Job& job, std::ostream& out) {
-  constexpr std::size_t kMostRanks = 32;
   const Summary summary(job);
   for (const std::string& line : overview(job, summary)) fmt::print(out, "{}\n", line);
-  for (const Table& table : make_tables(job, summary, kMostRanks)) print(table, out);
+  for (const Table& table : make_tables(job, summary)) print(table, out);
 }
 
 void write_summary_json(const Job& job, std::ostream& out) {
@@ -111,7 +110,7 @@ void write_summary_json(const Job& job, std::ostream& out) {
       {"size", job.size()},
       {"records", summary.records},
       {"dropped", job.dropped()},
-      {"duration_ns", summary.end - summary.begin},
+      {"duration_ns", job.working_period().length()},
       {"clock_error_ns", job.alignment().error},
       {"collectives", collectives},
       {"sizes", sizes},
