@@ -74,8 +74,7 @@ class Interposer : Pinned {
   // At exit, for a program that has only sessions and so no MPI_Finalize.
   void report_alone() const noexcept;
 
-  static inline constinit std::atomic<Interposer*> serving_ =
-      nullptr;  // NOLINT(*-global-variables)
+  static inline constinit std::atomic<Interposer*> serving_ = nullptr;
 
   Settings settings_ = Settings::read();
   Reductions reductions_;

@@ -239,7 +239,7 @@ class Attempt {
   Interposer& interposer_;
   Reduction reduction_;
   bool may_have_gaps_ = false;
-  bool has_asked_ = false;    // The other ranks, for their obstacles.
+  bool has_asked_ = false;    // Whether agree() has had to ask the other ranks.
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Operand input_;
   Operand output_;

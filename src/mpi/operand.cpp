@@ -43,7 +43,7 @@ MPI_Datatype element_of(MPI_Datatype type, const Envelope& envelope) {
 }
 
 // Size and extent cannot tell for a derived type, which may have no gaps and yet list its bytes out
-// of order.
+// of order. A type that `is_ours` has come from element_of, and is freed.
 bool is_run_of_bytes(MPI_Datatype type, bool is_ours = false) {
   const Library& mpi = library();
   const Envelope envelope(type);

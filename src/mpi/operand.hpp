@@ -31,13 +31,13 @@ class Operand {
   std::size_t size() const { return sections_ * section_size_; }
   std::byte* data() const { return data_; }
 
-  // Until this is called, the data counts as packed.
+  // Asks MPI whether the datatype is one run of bytes. Until then, the data counts as packed.
   void examine();
   bool is_packed() const { return is_packed_; }
   const void* lowest_address() const;
   bool overlaps(const Operand& other) const;
 
-  // Points data() at memory of its own, which the other two fill and empty. They take 2 GiB at
+  // Points data() at memory of its own, which pack fills and unpack empties. They take 2 GiB at
   // most, unless the data is packed already.
   void stage();
   void pack(MPI_Comm comm);

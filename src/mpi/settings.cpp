@@ -82,7 +82,6 @@ Settings Settings::read() {
   return settings;
 }
 
-// Of those that decide which calls are taken. The others hold for all ranks if one asks for them.
 std::uint64_t Settings::digest() const {
   return Digest().add(collectives.to_ulong()).add(join_after).value();
 }

@@ -9,11 +9,13 @@
 
 namespace sharp::mpi {
 
-// The SHARP_MPI_ variables. Every rank must have the same.
+// The SHARP_MPI_ variables.
 struct Settings {
   // Reads the environment, and never throws for what it finds there.
   static Settings read();
 
+  // Of those that decide which calls are taken, and so must be the same on every rank. The others
+  // hold for all ranks if one asks for them.
   std::uint64_t digest() const;
 
   bool strict = false;

@@ -50,8 +50,8 @@ struct Handle {
   std::uint32_t magic = kMagic;
   std::uint32_t listener = 0;
   Address address{};
-  void* attempt =
-      nullptr;  // The caller's own, from one call of a non-blocking connect to the next.
+  // The connecting side keeps its Sender here, from one call of a non-blocking connect to the next.
+  void* attempt = nullptr;
 };
 
 static_assert(sizeof(Handle) <= kHandleSize);

@@ -44,7 +44,7 @@ class Connection : public Party {
   // With the endpoint's mutex held.
   Connection(std::shared_ptr<Endpoint> endpoint, const Address& remote, std::uint32_t remote_party);
 
-  // The rest need it too.
+  // These need the mutex too.
   void poll();
   void say(Note::Kind kind, std::uint32_t limit);
   bool has_said_all() const { return !unsaid_ && !is_in_flight(contexts_->note); }

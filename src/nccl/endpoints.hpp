@@ -19,7 +19,8 @@ class Endpoints {
  public:
   std::shared_ptr<Endpoint> for_listening(const Device& device);
 
-  // Any that is not connected to that address, or else a new one. It is from then on.
+  // One that is not connected to that address, or else a new one. It counts as connected to it
+  // until disconnect().
   std::shared_ptr<Endpoint> connect(const Device& device, const Address& remote);
   void disconnect(const Endpoint& endpoint, const Address& remote) noexcept;
 

@@ -41,6 +41,7 @@ using Pieces = std::vector<MutableBytes>;  // The window's bytes, in order.
 
 using Regions = std::array<const void*, 2>;  // Those of a call's two buffers.
 
+// The endpoint that a listener opens, and shares with its group.
 struct Member {
   explicit Member(const Device& device) : client(device.options(FI_COLLECTIVE)) {}
 

@@ -8,7 +8,8 @@
 // The wire of the net half. Data is tagged, and the notes about it are not.
 namespace sharp::nccl {
 
-inline constexpr std::uint32_t kMessageNumbers = 1U << 14;  // Many windows, and 46 bits in a tag.
+// Where the numbers of messages wrap round. That is many windows, and yet a tag needs only 46 bits.
+inline constexpr std::uint32_t kMessageNumbers = 1U << 14;
 
 constexpr std::uint64_t tag_of(std::uint32_t receiver, std::uint32_t message) {
   return std::uint64_t{receiver} * kMessageNumbers + message % kMessageNumbers;

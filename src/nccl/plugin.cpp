@@ -166,7 +166,7 @@ Result test(void* request, int* done, int* size) {
   return guarded([&] { answer(transfer.connection->test(transfer), done, size); });
 }
 
-// The request, before which version 10 put a profiler's handle.
+// The request comes last in every version. From 10, a profiler's handle comes before it.
 void** last_of(auto... arguments) {
   return std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
 }

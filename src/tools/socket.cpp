@@ -132,7 +132,7 @@ Blob Socket::receive() const {
   std::uint32_t size = 0;
   receive_exactly(&size, sizeof size);
   if (size > kLongestMessage) {
-    throw std::runtime_error("the program at the rendezvous is not sharp-bench");
+    throw std::runtime_error("the program at the rendezvous is another one");
   }
   Blob message(size);
   receive_exactly(message.data(), size);

@@ -8,7 +8,7 @@
 // The scenarios of mpi-tests, an ordinary MPI program that knows nothing of sharp.
 //
 // Each says which of its calls the provider should have run. At the end, every process prints those
-// counts as JSON, for mpi_test.sh to hold against the trace.
+// counts as JSON, for `taken` in launch.sh to hold against the trace.
 namespace sharp::test {
 
 // Ends the job if it does not hold.

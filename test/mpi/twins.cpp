@@ -2,6 +2,7 @@
 // the same: results, inputs, the gaps of a datatype and the guard bytes at each end.
 
 #include <algorithm>
+#include <array>
 #include <complex>
 #include <cstring>
 #include <functional>

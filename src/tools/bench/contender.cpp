@@ -13,11 +13,11 @@ namespace sharp::bench {
 
 using tools::check;
 
-constexpr std::array kLanes{"self", "shm", "verbs", "ucx", "peer"};
-
 namespace {
 
-// sharp is timed with its collectives in place, as in a program that uses both.
+constexpr std::array kLanes{"self", "shm", "verbs", "ucx", "peer"};
+
+// sharp's messages are timed with its collectives enabled, as in a program that uses both.
 std::uint64_t caps_for(const std::string& provider, const Options& options) {
   if (options.is_ping_pong()) return provider == "sharp" ? FI_TAGGED | FI_COLLECTIVE : FI_TAGGED;
   return provider == "sharp" ? FI_COLLECTIVE : FI_MSG | FI_COLLECTIVE;
@@ -46,8 +46,8 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
 
 template <class Poll>
 void Contender::poll_until(const char* name, Poll poll) const {
-  std::optional<Clock::time_point>
-      since;  // The clock is read rarely, to keep it out of the timing.
+  // The clock is read rarely, to keep it out of the timing.
+  std::optional<Clock::time_point> since;
   for (std::size_t polls = 1; !poll(); ++polls) {
     if (polls % 4096 != 0) continue;
     if (!since) since = Clock::now();

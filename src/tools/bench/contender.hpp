@@ -15,8 +15,10 @@ namespace sharp::bench {
 
 // Running totals of one rank.
 struct Counts {
-  std::uint64_t transfers = 0;   // Sends and receives.
-  std::uint64_t sent_bytes = 0;  // These two are of all lanes, and the others the verbs lane's.
+  // Of all lanes.
+  std::uint64_t transfers = 0;  // Sends and receives.
+  std::uint64_t sent_bytes = 0;
+  // Of the verbs lane.
   std::uint64_t copied_bytes = 0;
   std::uint64_t registrations = 0;
   std::uint64_t connections = 0;

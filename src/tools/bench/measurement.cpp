@@ -38,7 +38,7 @@ double bus_factor(const Options& options, double ranks) {
 Measurement::Measurement(const Options& options, Rendezvous& rendezvous)
     : options_(&options),
       rendezvous_(&rendezvous),
-      workload_(options, options.rank),
+      workload_(options),
       ours_("sharp", options, rendezvous) {
   const std::size_t size = (std::ranges::max(options.sizes) / kPage + 1) * kPage;
   std::size_t space = (options.in_place ? size : 2 * size) + kPage;

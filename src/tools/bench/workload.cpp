@@ -85,7 +85,7 @@ std::size_t element_size(const std::string& type) {
   return type_named(type).size;
 }
 
-Workload::Workload(const Options& options, std::size_t rank)
+Workload::Workload(const Options& options)
     : datatype_(static_cast<fi_datatype>(type_named(options.type).datatype)),
       op_(op_named(options.op)),
       element_size_(element_size(options.type)),
@@ -93,7 +93,7 @@ Workload::Workload(const Options& options, std::size_t rank)
       result_(input_.size()) {
   const Type& type = type_named(options.type);
   for (std::size_t i = 0; i < 2 * kPeriod; ++i) {
-    type.encode(&input_[i * element_size_], contribution(rank, options.ranks, i % kPeriod));
+    type.encode(&input_[i * element_size_], contribution(options.rank, options.ranks, i % kPeriod));
     type.encode(&result_[i * element_size_], reduction(op_, options.ranks, i % kPeriod));
   }
 }

@@ -19,7 +19,7 @@ std::size_t element_size(const std::string& type);
 // numbers, so the order of a floating-point sum does not matter.
 class Workload {
  public:
-  Workload(const Options& options, std::size_t rank);
+  explicit Workload(const Options& options);
 
   fi_datatype datatype() const { return datatype_; }
   fi_op op() const { return op_; }

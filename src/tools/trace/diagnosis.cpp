@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 
 #include "evidence.hpp"
 #include "symbols.hpp"
