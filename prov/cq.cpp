@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/raised_flag.hpp"
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
@@ -103,9 +104,8 @@ ssize_t CompletionQueue::poll(void* buffer, std::size_t count, fi_addr_t* source
   {
     const std::scoped_lock lock(*lock_);
     if (entries_.empty() || count == 0) {
-      is_being_read_ = true;
+      const RaisedFlag reading(is_being_read_);
       polled = endpoints_.progress();
-      is_being_read_ = false;
     }
     const ssize_t result = entries_.empty() ? -FI_EAGAIN : take(buffer, count, sources);
     if (wait_.fd() != nullptr) [[unlikely]] {

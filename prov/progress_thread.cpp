@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/immortal.hpp"
+#include "base/raised_flag.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
 
@@ -136,15 +137,18 @@ void ProgressThread::take_turn() {
   if (!lock) return std::this_thread::yield();
   const Clock::time_point now = Clock::now();
   if (std::exchange(is_asleep_, false) && wait_fd_.is_ready()) last_moved_ = now;
-  is_polling_ = true;
-  const Polled polled = endpoints_.progress();
-  if (polled.moved) last_moved_ = now;
-
-  const Clock::duration quiet = now - last_moved_;
-  const Rest rest = quiet < (polled.is_waiting ? kSpinWhileWaiting : kSpinWhileIdle)
-                        ? Rest::none
-                        : endpoints_.prepare_to_sleep();
-  is_polling_ = false;
+  Polled polled;
+  Clock::duration quiet{};
+  Rest rest = Rest::none;
+  {
+    const RaisedFlag polling(is_polling_);
+    polled = endpoints_.progress();
+    if (polled.moved) last_moved_ = now;
+    quiet = now - last_moved_;
+    if (quiet >= (polled.is_waiting ? kSpinWhileWaiting : kSpinWhileIdle)) {
+      rest = endpoints_.prepare_to_sleep();
+    }
+  }
   if (rest == Rest::none) {
     lock.unlock();
     if (polled.should_yield) platform().yield();

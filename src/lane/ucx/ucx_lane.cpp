@@ -255,7 +255,9 @@ class UcxLane final : public TaggedLane {
 
   template <class Call>
   Status start(void* context, Call call) {
-    ended_.reserve(out_.size() + 1);  // The callbacks run inside UCX, and must not throw.
+    // Nothing may throw once UCX has the request, or inside its callbacks.
+    if (out_.size() == out_.capacity()) out_.reserve(2 * out_.size() + 1);
+    ended_.reserve(out_.size() + 1);
     Operation& operation = operations_.take();
     operation = {this, context, nullptr, 0, UCS_INPROGRESS};
     ucp_request_param_t params{};

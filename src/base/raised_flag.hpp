@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/pinned.hpp"
+
+namespace sharp {
+
+// Keeps a flag true to the end of a scope, however that is left.
+class RaisedFlag : Pinned {
+ public:
+  explicit RaisedFlag(bool& flag) : flag_(&flag) { flag = true; }
+  ~RaisedFlag() { *flag_ = false; }
+
+ private:
+  bool* flag_;
+};
+
+}  // namespace sharp
