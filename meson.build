@@ -61,6 +61,7 @@ if cpp.get_id() == 'gcc' and fmt.version().version_compare('<10')
   add_project_link_arguments('-Wno-stringop-overflow', language: 'cpp')
 endif
 
+is_release = get_option('optimization') in ['2', '3'] and get_option('b_sanitize') == 'none'
 public_includes = include_directories('include')
 provider_dir = get_option('libdir') / 'libfabric'
 

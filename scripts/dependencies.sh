@@ -2,6 +2,7 @@
 # shellcheck shell=bash disable=SC2034
 
 CLANG=19
+TIDY=22 # From conda-forge. Unlike older ones it skips system headers, and takes a third of the time.
 BUILD_PACKAGES=(
   g++ meson ninja-build pkg-config libfabric-dev libfabric-bin libfmt-dev libhwy-dev # The provider.
   libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
@@ -11,7 +12,8 @@ BUILD_PACKAGES=(
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
 MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy)
-LINT_PACKAGES=("clang-format-$CLANG" "clang-tidy-$CLANG" shellcheck)
+SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
+LINT_PACKAGES=("clang-format-$CLANG" shellcheck)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -30,7 +32,7 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
-# conda_prefix NAME PACKAGE: prints a folder in which that conda-forge package is installed.
+# conda_prefix NAME PACKAGE...: prints a folder in which those conda-forge packages are installed.
 conda_prefix() {
   local prefix=$PWD/.cache/$1
   if [[ ! -e $prefix/installed ]]; then
@@ -38,9 +40,9 @@ conda_prefix() {
       echo "micromamba is needed to install $2 from conda-forge, and is not on the PATH" >&2
       return 1
     fi
-    echo "Installing from conda-forge: $2" >&2
+    echo "Installing from conda-forge: ${*:2}" >&2
     rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$2" >&2 || return
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >&2 || return
     touch "$prefix/installed"
   fi
   echo "$prefix"

@@ -97,7 +97,7 @@ kernels = static_library(
   cpp_args: strict_warnings + ['-fno-sanitize=alignment,null,pointer-overflow,object-size,vptr,bounds'],
   dependencies: highway,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['b_lto=false', 'unity=off', 'optimization=' + (get_option('b_sanitize') == 'none' ? '2' : '1')],
+  override_options: ['b_lto=false', 'unity=off', is_release ? 'optimization=2' : 'optimization=1'],
 )
 
 core_dep = declare_dependency(

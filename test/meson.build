@@ -5,7 +5,7 @@ if not have_tests
 endif
 
 # What is tested is optimised; the tests themselves would only compile more slowly.
-test_options = ['b_lto=false', 'optimization=1']
+test_options = ['b_lto=false', get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0']
 test_args = ['-fno-sanitize=undefined']
 test_includes = [include_directories('.'), core_includes]
 

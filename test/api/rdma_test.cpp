@@ -221,11 +221,11 @@ TEST_CASE("a cable that is cut in mid-transfer gives errors, and works again onc
   CHECK(world.await(sum.calls[0]) != 0);
   CHECK(world.await(sum.calls[1]) != 0);
 
-  std::fill_n(sum.data(), sum.size() / sizeof(int), -1);
+  const std::span numbers(sum.data(), sum.size() / sizeof(int));
+  std::ranges::fill(numbers, -1);
   run(unplugged ? "ip link set veth1 up && sleep 2" : "tc qdisc del dev veth0 root");
   CHECK(world.reduces_correctly(world.join(), 100000));
-  CHECK(std::all_of(sum.data(), sum.data() + sum.size() / sizeof(int),
-                    [](int x) { return x == -1; }));
+  CHECK(std::ranges::all_of(numbers, [](int x) { return x == -1; }));
   CHECK(world[0].lane_state("verbs").connections > 1);
 }
 

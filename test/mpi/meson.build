@@ -19,9 +19,6 @@ foreach other : get_option('test_mpis')
 endforeach
 
 mpi_env = {'FI_SHARP_IFACE': 'lo', 'SHARP_RUN': run_tool.full_path(), 'SHARP_TRACE': trace_tool.full_path()}
-if get_option('b_sanitize') != 'none'
-  mpi_env += {'FFLAGS': '-fsanitize=' + get_option('b_sanitize')}
-endif
 common = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
 foreach name, prefix : libraries
   abi = name.startswith('openmpi') ? 'openmpi' : 'mpich'

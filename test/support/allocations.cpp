@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cerrno>
 
+#include "support/sanitizers.hpp"
+
 namespace {
 
 std::atomic<std::size_t>& counter() {
@@ -17,7 +19,7 @@ std::atomic<std::size_t>& counter() {
 // The names are those of the C library and the sanitizers.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 extern "C" {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if SHARP_HAS_ASAN
 
 std::size_t __sanitizer_get_current_allocated_bytes();
 

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-#ifdef __SANITIZE_ADDRESS__
+#include "support/sanitizers.hpp"
+
+#if SHARP_HAS_ASAN
 #include <sanitizer/lsan_interface.h>
 #endif
 
@@ -28,7 +30,7 @@ inline std::vector<std::string> lanes_under_test(bool across_hosts = false) {
 }
 
 // 1.17's net leaks a fi_info for each endpoint. Keep one of these alive in the tests that use it.
-#ifdef __SANITIZE_ADDRESS__
+#if SHARP_HAS_ASAN
 using IgnoreLeaks = __lsan::ScopedDisabler;
 #else
 struct IgnoreLeaks {};
