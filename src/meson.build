@@ -37,6 +37,7 @@ core = static_library(
   'algo/reduce.cpp',
   'algo/reduce_scatter.cpp',
   'algo/ring.cpp',
+  'algo/rounds.cpp',
   'algo/scatter_gather.cpp',
   'algo/team.cpp',
   'algo/tree.cpp',

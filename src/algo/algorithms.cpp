@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "algo/hierarchy.hpp"
 #include "algo/planners.hpp"
 #include "algo/two_level.hpp"
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "algo/hierarchy.hpp"
+#include "algo/task.hpp"
 #include "plan/collective.hpp"
 #include "plan/cost.hpp"
 #include "plan/plan.hpp"

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 

@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 

@@ -2,6 +2,7 @@
 // in the fewest rounds. In a chain no leader sends it to the network more than once, and the chunks
 // of a long vector keep every hop busy.
 
+#include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 

@@ -1,6 +1,7 @@
 // Long sections go straight between their rank and the root, and so cross the network once. Short
 // ones are bundled by host, and go through a tree of the leaders.
 
+#include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 

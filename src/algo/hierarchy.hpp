@@ -8,14 +8,6 @@
 
 namespace sharp {
 
-// What one rank's plan may depend on.
-struct Task {
-  const Shape* shape;
-  Rank rank;
-  Rank root = 0;
-  bool in_place = false;  // Other ranks may differ in this, so it must not change the messages.
-};
-
 // A group as hosts, each led by its first rank, so that data need reach a host only once.
 struct Hierarchy {
   // Teams on a host share one write among their readers, and those between hosts do not.

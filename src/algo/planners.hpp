@@ -1,6 +1,9 @@
 #pragma once
 
-#include "algo/hierarchy.hpp"
+#include <cstddef>
+
+#include "algo/task.hpp"
+#include "plan/plan.hpp"
 
 // The algorithms of every collective but allreduce, for groups of two or more. Each collective's
 // are described in a file of its own.
@@ -10,8 +13,9 @@ Plan broadcast_by_tree(const Task& task);
 Plan broadcast_by_chain(const Task& task);
 
 Plan reduce_by_tree(const Task& task);
-inline constexpr Rank kMostShares = 8;
 Plan reduce_by_chain(const Task& task);
+// The most ranks of a host among which it shares the vector out.
+inline constexpr Rank kMostShares = 8;
 Plan reduce_in_rank_order(const Task& task);
 
 Plan gather_directly(const Task& task);

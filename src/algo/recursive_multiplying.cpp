@@ -5,6 +5,7 @@
 // costs each rank one write.
 
 #include "algo/patterns.hpp"
+#include "algo/rounds.hpp"
 #include "algo/schemes.hpp"
 
 namespace sharp {

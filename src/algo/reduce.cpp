@@ -1,5 +1,6 @@
 // Only the root has an output, so the others keep their partial results in the work buffer.
 
+#include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 #include "algo/two_level.hpp"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "algo/patterns.hpp"
+#include "algo/rounds.hpp"
 #include "algo/schemes.hpp"
 
 namespace sharp {

@@ -1,6 +1,5 @@
 #include "algo/team.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 namespace sharp {
@@ -28,23 +27,6 @@ std::vector<Rank> Team::others() const {
   std::vector<Rank> others(ranks.begin() + me + 1, ranks.end());
   others.insert(others.end(), ranks.begin(), ranks.begin() + me);
   return others;
-}
-
-Rounds factor(Rank size, Rank max_radix) {
-  std::size_t most_rounds = 0;
-  for (std::uint64_t reach = 1; reach < size; reach *= max_radix) ++most_rounds;
-
-  for (Rounds rounds{{}, size};; --rounds.members) {
-    rounds.radices.clear();
-    Rank rest = rounds.members;
-    while (rest > 1 && rounds.radices.size() < most_rounds) {
-      Rank radix = std::min(max_radix, rest);
-      while (rest % radix != 0) --radix;
-      rounds.radices.push_back(radix);
-      rest /= radix;
-    }
-    if (rest == 1) return rounds;
-  }
 }
 
 }  // namespace sharp
