@@ -32,9 +32,7 @@ Plan by_rank(const Task& task) {
 
 template <const Scheme& Across, Rank MaxLeaders>
 constexpr Algorithm two_level(const char* name) {
-  const auto planner = [](const Task& task) {
-    return plan_two_level(Across, 2, MaxLeaders, *task.shape, task.rank);
-  };
+  const auto planner = [](const Task& task) { return plan_two_level(Across, MaxLeaders, task); };
   return {name, planner, MaxLeaders};
 }
 
@@ -96,8 +94,8 @@ constexpr auto kOrderedReduceScatter =
 // In a group of one, the input crosses the self lane to the output.
 Plan plan_alone() {
   PlanBuilder plan({});
-  plan.receive(0, Blocks{0, 1});
-  plan.send(0, Blocks{0, 1});
+  plan.receive(0, kOnlyBlock);
+  plan.send(0, kOnlyBlock);
   plan.wait();
   return std::move(plan).finish();
 }

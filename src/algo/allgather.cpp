@@ -35,7 +35,7 @@ Plan allgather_by_bruck(const Task& task) {
 
   PlanBuilder plan(Layout::of_sections(size, size), Buffer::work);
   plan.copy(in_input(0), in_work(hosts.everybody.me));
-  gather_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, places_of_neighbours(hosts));
+  gather_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, hosts.places_of_neighbours());
   for (HostIndex have = 1; hosts.leads() && have < count; have *= Hierarchy::kRemoteRadix) {
     const HostIndex reach = std::min(have * Hierarchy::kRemoteRadix, count);
     for (HostIndex far = have; far < reach; far += have) {
@@ -58,8 +58,7 @@ Plan allgather_by_ring(const Task& task) {
   PlanBuilder plan(Layout::of_sections(ring.size(), 1));
   for (Rank round = 0; round + 1 < ring.size(); ++round) {
     plan.receive(ring.behind(1), in_output(ring.behind(round + 1)));
-    plan.send(ring.behind(ring.size() - 1),
-              round == 0 ? in_input(0) : in_output(ring.behind(round)));
+    plan.send(ring.ahead(1), round == 0 ? in_input(0) : in_output(ring.behind(round)));
     if (round == 0) plan.copy(in_input(0), in_output(task.rank));
     plan.wait();
   }

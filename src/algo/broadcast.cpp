@@ -7,17 +7,12 @@
 #include "algo/planners.hpp"
 
 namespace sharp {
-namespace {
-
-constexpr Blocks kAll{0, 1};
-
-}  // namespace
 
 Plan broadcast_by_tree(const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   PlanBuilder plan({});
-  if (hosts.leads()) spread_from_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, kAll);
-  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kAll);
+  if (hosts.leads()) spread_from_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, kOnlyBlock);
+  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
   return std::move(plan).finish();
 }
 
@@ -26,14 +21,14 @@ Plan broadcast_by_chain(const Task& task) {
   const Team& chain = hosts.leaders;
   PlanBuilder plan({});
   if (hosts.leads() && chain.me > 0) {
-    plan.receive(chain[chain.me - 1], kAll);
+    plan.receive(chain[chain.me - 1], kOnlyBlock);
     plan.wait();
   }
   if (hosts.leads() && chain.me + 1 < chain.size()) {
-    plan.send(chain[chain.me + 1], kAll);
+    plan.send(chain[chain.me + 1], kOnlyBlock);
     plan.wait();
   }
-  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kAll);
+  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
   return std::move(plan).finish();
 }
 

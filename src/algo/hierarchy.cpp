@@ -39,14 +39,25 @@ Team Hierarchy::counterparts() const {
   return team;
 }
 
+std::vector<std::uint32_t> Hierarchy::places_of_neighbours() const {
+  std::vector<std::uint32_t> places(neighbours.size() + 1);
+  std::iota(places.begin(), places.end(), starts[leaders.me]);
+  return places;
+}
+
+void Hierarchy::reduce(PlanBuilder& plan, Blocks blocks) const {
+  reduce_to_first(plan, neighbours, kLocalRadix, blocks);
+  if (leads()) reduce_to_first(plan, leaders, kRemoteRadix, blocks);
+}
+
 void Hierarchy::gather(PlanBuilder& plan) const {
-  gather_to_first(plan, neighbours, kLocalRadix, places_of_neighbours(*this));
+  gather_to_first(plan, neighbours, kLocalRadix, places_of_neighbours());
   if (leads()) gather_to_first(plan, leaders, kRemoteRadix, starts);
 }
 
 void Hierarchy::scatter(PlanBuilder& plan) const {
   if (leads()) scatter_from_first(plan, leaders, kRemoteRadix, starts);
-  scatter_from_first(plan, neighbours, kLocalRadix, places_of_neighbours(*this));
+  scatter_from_first(plan, neighbours, kLocalRadix, places_of_neighbours());
 }
 
 void Hierarchy::pack(PlanBuilder& plan) const {
@@ -61,10 +72,12 @@ void Hierarchy::unpack(PlanBuilder& plan) const {
   }
 }
 
-std::vector<std::uint32_t> places_of_neighbours(const Hierarchy& hosts) {
-  std::vector<std::uint32_t> places(hosts.neighbours.size() + 1);
-  std::iota(places.begin(), places.end(), hosts.starts[hosts.leaders.me]);
-  return places;
+Rank count_leaders(const Shape& shape, Rank max_leaders) {
+  Rank leaders = max_leaders;
+  for (const std::vector<Rank>& host : shape.ranks_by_host()) {
+    leaders = std::min(leaders, static_cast<Rank>(host.size()));
+  }
+  return leaders;
 }
 
 }  // namespace sharp

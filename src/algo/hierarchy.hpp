@@ -23,6 +23,11 @@ struct Hierarchy {
   Rank size_of(HostIndex host) const { return starts[host + 1] - starts[host]; }
   // The ranks that have this rank's place on each host.
   Team counterparts() const;
+  // Where the neighbours are in `everybody`, and then the place after them.
+  std::vector<std::uint32_t> places_of_neighbours() const;
+
+  // To the first rank: up a tree within each host, and then up one of the leaders.
+  void reduce(PlanBuilder& plan, Blocks blocks) const;
 
   // These move sections of the work buffer, which are in the order of `everybody`. The first
   // collects each rank's own at the first rank, and the second hands them out from there.
@@ -38,7 +43,7 @@ struct Hierarchy {
   std::vector<std::uint32_t> starts;  // Of each host in `everybody`, and then its size.
 };
 
-// The places of a host's ranks in `everybody`, and then the place after them.
-std::vector<std::uint32_t> places_of_neighbours(const Hierarchy& hosts);
+// How many ranks of every host can talk to other hosts: `max_leaders`, or all of the smallest host.
+Rank count_leaders(const Shape& shape, Rank max_leaders);
 
 }  // namespace sharp

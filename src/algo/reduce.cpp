@@ -3,7 +3,6 @@
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
-#include "algo/two_level.hpp"
 
 namespace sharp {
 namespace {
@@ -14,16 +13,13 @@ PlanBuilder start(const Task& task, Layout layout) {
 
 }  // namespace
 
-// Up a tree within each host, and then up one of the leaders.
 Plan reduce_by_tree(const Task& task) {
-  const Hierarchy hosts(*task.shape, task.rank, task.root);
   PlanBuilder plan = start(task, {});
-  reduce_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, {0, 1});
-  if (hosts.leads()) reduce_to_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, {0, 1});
+  Hierarchy(*task.shape, task.rank, task.root).reduce(plan, kOnlyBlock);
   return std::move(plan).finish();
 }
 
-// Up to 8 ranks of each host reduce a share of the vector each. The shares go down a chain of the
+// A few ranks of each host reduce a share of the vector each. The shares go down a chain of the
 // hosts to the root's, where the root collects them. No host sends or receives more than one
 // vector.
 Plan reduce_by_chain(const Task& task) {
@@ -52,12 +48,11 @@ Plan reduce_by_chain(const Task& task) {
 }
 
 Plan reduce_in_rank_order(const Task& task) {
-  constexpr Blocks kAll{0, 1};
   PlanBuilder plan = start(task, {});
-  reduce_as_doubling_does(plan, Team::in_rank_order(task.shape->size(), task.rank), kAll);
+  reduce_as_doubling_does(plan, Team::in_rank_order(task.shape->size(), task.rank), kOnlyBlock);
   if (task.root != 0) {
-    if (task.rank == task.root) plan.receive(0, kAll);
-    if (task.rank == 0) plan.send(task.root, kAll);
+    if (task.rank == task.root) plan.receive(0, kOnlyBlock);
+    if (task.rank == 0) plan.send(task.root, kOnlyBlock);
     plan.wait();
   }
   return std::move(plan).finish();

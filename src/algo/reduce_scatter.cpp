@@ -16,8 +16,7 @@ Plan reduce_scatter_directly(const Task& task) {
     const Rank end = std::min<Rank>(first + kMaxFanIn, all.size());
     for (Rank steps = first; steps < end; ++steps) plan.borrow(all.behind(steps), {0, 1});
     for (Rank steps = first; steps < end; ++steps) {
-      const Rank rank = all.behind(all.size() - steps);
-      plan.send(rank, in_input(rank));
+      plan.send(all.ahead(steps), in_input(all.ahead(steps)));
     }
     plan.wait();
     plan.reduce(first == 1 ? in_input(task.rank) : in_work(0), 0,
@@ -32,7 +31,7 @@ Plan reduce_scatter_by_ring(const Task& task) {
   PlanBuilder plan(Layout::of_sections(ring.size(), 1));
   for (Rank round = 1; round < ring.size(); ++round) {
     plan.borrow(ring.behind(1), {0, 1});
-    plan.send(ring.behind(ring.size() - 1), round == 1 ? in_input(ring.behind(1)) : in_work(0));
+    plan.send(ring.ahead(1), round == 1 ? in_input(ring.behind(1)) : in_work(0));
     plan.wait();
     plan.reduce(in_input(ring.behind(round + 1)), 1,
                 round + 1 == ring.size() ? in_output(0) : in_work(0));
@@ -58,10 +57,8 @@ Plan through_first(const Task& task, auto reduce) {
 }  // namespace
 
 Plan reduce_scatter_by_tree(const Task& task) {
-  return through_first(task, [](PlanBuilder& plan, const Hierarchy& hosts, Blocks all) {
-    reduce_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, all);
-    if (hosts.leads()) reduce_to_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, all);
-  });
+  return through_first(
+      task, [](PlanBuilder& plan, const Hierarchy& hosts, Blocks all) { hosts.reduce(plan, all); });
 }
 
 Plan reduce_scatter_in_rank_order(const Task& task) {

@@ -14,8 +14,8 @@ Layout lay_out_ring(Rank members, Rank /*radix*/) {
 void emit_ring(PlanBuilder& plan, const Team& team, Rank /*radix*/, Blocks range) {
   const Rank p = team.size();
   if (p == 1) return;
-  const Rank left = team[(team.me + p - 1) % p];
-  const Rank right = team[(team.me + 1) % p];
+  const Rank left = team.behind(1);
+  const Rank right = team.ahead(1);
   // The block that is `steps` behind this rank's own. Each pass of a loop goes one further back.
   const auto behind = [&](Rank steps) {
     return Blocks{range.first + (team.me + p - steps) % p, 1};

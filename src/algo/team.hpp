@@ -16,8 +16,9 @@ struct Team {
 
   Rank size() const { return static_cast<Rank>(ranks.size()); }
   Rank operator[](Rank index) const { return ranks[index]; }
-  // The member so many places before this one, going round.
+  // The member so many places before or after this one, going round.
   Rank behind(Rank steps) const { return ranks[(me + size() - steps) % size()]; }
+  Rank ahead(Rank steps) const { return ranks[(me + steps) % size()]; }
 
   // The first `count` members, of which this rank must be one.
   Team first(Rank count) const;

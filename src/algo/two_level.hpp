@@ -1,8 +1,8 @@
 #pragma once
 
 #include "algo/schemes.hpp"
+#include "algo/task.hpp"
 #include "plan/plan.hpp"
-#include "plan/shape.hpp"
 
 namespace sharp {
 
@@ -11,9 +11,6 @@ namespace sharp {
 //
 // Each host has the same number of leaders. They share the vector out among themselves, and the
 // leaders that hold the same share on all hosts form a team.
-Plan plan_two_level(const Scheme& across, Rank radix, Rank max_leaders, const Shape& shape,
-                    Rank rank);
-
-Rank count_leaders(const Shape& shape, Rank max_leaders);
+Plan plan_two_level(const Scheme& across, Rank max_leaders, const Task& task);
 
 }  // namespace sharp

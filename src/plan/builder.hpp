@@ -9,6 +9,9 @@
 
 namespace sharp {
 
+// The whole chunk, in the default Layout.
+inline constexpr Blocks kOnlyBlock{0, 1};
+
 // Some blocks of one buffer.
 struct Place {
   Buffer buffer;

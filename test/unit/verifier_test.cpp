@@ -9,8 +9,6 @@
 namespace sharp::test {
 namespace {
 
-constexpr Blocks kAll{0, 1};
-
 // The verdict on the plans of two ranks.
 std::string verdict(const std::function<void(PlanBuilder&, Rank me, Rank other)>& write,
                     Layout layout = {}) {
@@ -24,10 +22,10 @@ std::string verdict(const std::function<void(PlanBuilder&, Rank me, Rank other)>
 }
 
 void swap_and_reduce(PlanBuilder& plan, Rank position, Rank other) {
-  plan.borrow(other, kAll);
-  plan.send(other, kAll);
+  plan.borrow(other, kOnlyBlock);
+  plan.send(other, kOnlyBlock);
   plan.wait();
-  plan.reduce(position, kAll);
+  plan.reduce(position, kOnlyBlock);
 }
 
 TEST_CASE("the verifier accepts a sound plan", "[verifier]") {
@@ -48,14 +46,14 @@ TEST_CASE("the verifier finds wrong results", "[verifier]") {
 
 TEST_CASE("the verifier finds plans that block", "[verifier]") {
   CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
-               plan.send(other, kAll);  // Fine only while the lane buffers it.
-               plan.borrow(other, kAll);
+               plan.send(other, kOnlyBlock);  // Fine only while the lane buffers it.
+               plan.borrow(other, kOnlyBlock);
                plan.wait();
-               plan.reduce(me, kAll);
+               plan.reduce(me, kOnlyBlock);
              }),
              contains("blocks for ever"));
   CHECK_THAT(verdict([](PlanBuilder& plan, Rank, Rank other) {
-               plan.receive(other, kAll);
+               plan.receive(other, kOnlyBlock);
                plan.wait();
              }),
              contains("blocks for ever"));
@@ -63,22 +61,22 @@ TEST_CASE("the verifier finds plans that block", "[verifier]") {
 
 TEST_CASE("the verifier finds hazards", "[verifier]") {
   CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
-               plan.borrow(other, kAll);
-               plan.send(other, kAll);
-               plan.reduce(me, kAll);
+               plan.borrow(other, kOnlyBlock);
+               plan.send(other, kOnlyBlock);
+               plan.reduce(me, kOnlyBlock);
              }),
              contains("without waiting"));
 
   // Rank 1 opens the receive for the result while it still sends its input.
   CHECK_THAT(verdict([](PlanBuilder& plan, Rank me, Rank other) {
                if (me == 0) {
-                 plan.borrow(other, kAll);
+                 plan.borrow(other, kOnlyBlock);
                  plan.wait();
-                 plan.reduce(0, kAll);
+                 plan.reduce(0, kOnlyBlock);
                } else {
-                 plan.receive(other, kAll);
+                 plan.receive(other, kOnlyBlock);
                }
-               plan.send(other, kAll);
+               plan.send(other, kOnlyBlock);
                plan.wait();
              }),
              contains("in place, rank 1 sends block 0 while receiving into it"));
@@ -89,7 +87,8 @@ void mutate(Plan& plan, Step& step, int how) {
   if (step.action == Action::loop) {
     plan.loops[step.index].times += how % 2 == 0 ? 1 : UINT32_MAX;
   } else if (step.action == Action::wait || how == 0) {
-    step = step.action == Action::wait ? Step{.action = Action::reduce, .blocks = kAll} : Step{};
+    step =
+        step.action == Action::wait ? Step{.action = Action::reduce, .blocks = kOnlyBlock} : Step{};
   } else if (how == 1) {
     ++step.blocks.first;
   } else if (step.action == Action::reduce) {
