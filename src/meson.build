@@ -54,6 +54,7 @@ core = static_library(
   'engine/group.cpp',
   'engine/inquest.cpp',
   'engine/join.cpp',
+  'engine/join_mail.cpp',
   'engine/joins.cpp',
   'engine/lanes.cpp',
   'engine/plan_book.cpp',

@@ -2,46 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "engine/envelope.hpp"
+#include "engine/join_mail.hpp"
 #include "lane/lane.hpp"
 
 namespace sharp {
-
-// The join messages that have arrived, by join. They may come long before this rank calls it.
-class JoinMail {
- public:
-  struct Letter {
-    const Link* from;
-    std::uint32_t step;
-    std::uint32_t offset;
-    std::vector<std::byte> data;
-  };
-
-  // Returns false if the letter had to be dropped, for there are too many.
-  bool deliver(const Message& message);
-
-  // Copies into `into` what `from` has sent for this step, from offset `at` on. Returns where that
-  // ends.
-  std::size_t collect(std::uint64_t join, std::uint32_t step, const Link& from, MutableBytes into,
-                      std::size_t at);
-  // Drops those from some step on.
-  void discard(std::uint64_t join, std::uint32_t first_step = 0);
-
- private:
-  // Room for every join that a few members may have under way.
-  static constexpr std::size_t kMostBytes = 64 * MiB;
-
-  using Letters = std::unordered_multimap<std::uint64_t, Letter>;
-
-  static std::size_t weight(std::size_t data) { return 2 * sizeof(Letter) + data; }
-  Letters::iterator erase(Letters::iterator letter);
-
-  Letters letters_;
-  std::size_t bytes_ = 0;
-};
 
 // The talk of one join, on the set-up lane. It goes in laps of ceil(log2 p) steps: at distance
 // 1, 2, 4... a rank sends to the member that far before it, and hears from the one that far after.
@@ -68,18 +35,20 @@ class Exchange : Pinned {
   bool step(Bytes outgoing, MutableBytes incoming);
 
   Rank size() const { return static_cast<Rank>(links_.size()); }
+  // The member so many places from this rank, going round.
   Rank before(Rank distance) const { return (rank_ + size() - distance) % size(); }
+  Rank after(Rank distance) const { return (rank_ + distance) % size(); }
   Link& link(Rank rank) const { return *links_[rank]; }
 
   // The members of the current step.
-  Rank source() const { return before(backwards_ ? distance_ : size() - distance_); }
-  Rank target() const { return before(backwards_ ? size() - distance_ : distance_); }
+  Rank source() const { return backwards_ ? before(distance_) : after(distance_); }
+  Rank target() const { return backwards_ ? after(distance_) : before(distance_); }
   bool is_sending() const { return sending_; }
   bool is_receiving() const { return receiving_; }
   Rank awaited() const { return sending_ ? target() : source(); }
   // Whether the failure last thrown was the transport's word that the target is not there.
   bool was_refused() const { return was_refused_; }
-  // Before it goes, unless its last step is done.
+  // Must come before the exchange is destroyed, unless its last step is done.
   void cancel_sends(Lane& lane) { lane.cancel(sends_); }
   std::uint32_t steps_done() const { return step_; }
 

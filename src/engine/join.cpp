@@ -110,7 +110,7 @@ bool Join::gather_cards() {
     }
     for (Rank ahead = known; ahead < known + count; ++ahead) {
       if (cards[ahead].wire_version != Card::kWireVersion) continue;
-      Directory::Entry& entry = member((rank_ + ahead) % exchange_.size());
+      Directory::Entry& entry = member(exchange_.after(ahead));
       if (entry.lifeline != cards[ahead].lifeline) entry.gone_since.reset();
       entry.lifeline = cards[ahead].lifeline;
       entry.may_be_replaced = false;
@@ -242,10 +242,10 @@ void Join::conclude() {
   for (const Card& card : cards_) services_->lifelines->vouch_for(card.lifeline);
   const Lanes& lanes = *services_->board.lanes;
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
-  membership_.plans = services_->plans.find(shape_, rank_, *services_->settings);
+  const Settings& settings = *services_->settings;
+  membership_.plans = services_->plans.find(shape_, rank_, settings);
   membership_.identity = Digest().add(roster_.identity).add(cards_.front().group).value();
   membership_.rounds = exchange_.steps_done();
-  const Settings& settings = *services_->settings;
   const bool uses_verbs =
       membership_.lanes.local == LaneKind::verbs || membership_.lanes.remote == LaneKind::verbs;
   if (uses_verbs && std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
@@ -291,9 +291,7 @@ bool Join::is_stalled(Time now, std::uint64_t activity) {
 std::vector<Rank> Join::awaited() const {
   std::vector<Rank> ranks{first_awaited()};
   if (exchange_.is_sending() && exchange_.is_receiving()) ranks.push_back(exchange_.source());
-  if (stage_ == Stage::cards && exchange_.steps_done() > 0) {
-    ranks.push_back((rank_ + 1) % exchange_.size());
-  }
+  if (stage_ == Stage::cards && exchange_.steps_done() > 0) ranks.push_back(exchange_.after(1));
   return ranks;
 }
 
@@ -328,7 +326,7 @@ void Join::abort(const JoinAbort& news) {
   failure_ = news.why.error();
   for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
     services_->notices.send(address_of(exchange_.before(distance)), news);
-    services_->notices.send(address_of((rank_ + distance) % exchange_.size()), news);
+    services_->notices.send(address_of(exchange_.after(distance)), news);
   }
 }
 
