@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "lane/message.hpp"
-#include "plan/shape.hpp"
+#include "plan/plan.hpp"
 #include "trace/transfer.hpp"
 
 namespace sharp {
@@ -13,9 +13,9 @@ namespace sharp {
 using GroupId = std::uint32_t;
 inline constexpr GroupId kNoGroup = 0;
 
-// Chunks of one collective that are in flight at once. Each has a stream of messages to itself.
+// Each chunk in flight has a stream of messages to itself.
 using StreamIndex = std::uint32_t;
-inline constexpr StreamIndex kStreams = 4;
+inline constexpr StreamIndex kStreams = kChunksInFlight;
 
 // Data messages that a rank may send on one stream ahead of their receiver.
 inline constexpr std::uint8_t kWindow = 8;

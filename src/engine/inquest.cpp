@@ -29,8 +29,7 @@ std::optional<Error> Inquest::pursue(const Executor& executor) {
     return std::ranges::count(awaited, suspect.vigil.rank()) == 0;
   });
   for (const Rank rank : awaited) {
-    if (rank != channel_->rank() &&
-        std::ranges::none_of(suspects_, [&](const Suspect& s) { return s.vigil.rank() == rank; })) {
+    if (rank != channel_->rank() && find_suspect(rank) == nullptr) {
       suspects_.push_back({Vigil(*services_, rank, channel_->peer(rank))});
     }
   }
@@ -50,6 +49,12 @@ std::optional<Error> Inquest::pursue(const Executor& executor) {
   return first;
 }
 
+Inquest::Suspect* Inquest::find_suspect(Rank rank) {
+  const auto found =
+      std::ranges::find_if(suspects_, [&](const Suspect& s) { return s.vigil.rank() == rank; });
+  return found == suspects_.end() ? nullptr : &*found;
+}
+
 Duration Inquest::grace(Rank rank) const {
   return is_network(channel_->lane_to(rank)) ? Vigil::kNetworkGrace : Vigil::kLocalGrace;
 }
@@ -66,9 +71,8 @@ std::optional<Error> Inquest::hear(Rank from, const Answer& answer) {
                  call_.difference(*theirs), theirs->describe());
   }
 
-  const auto suspect =
-      std::ranges::find_if(suspects_, [&](const Suspect& s) { return s.vigil.rank() == from; });
-  if (suspect == suspects_.end()) return std::nullopt;
+  Suspect* suspect = find_suspect(from);
+  if (suspect == nullptr) return std::nullopt;
   suspect->vigil.note_answer();
   suspect->standing = answer.standing;
   suspect->culprit = {answer.culprit, answer.culprit_standing};

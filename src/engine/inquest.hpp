@@ -39,6 +39,7 @@ class Inquest {
     bool is_severed = false;
   };
 
+  Suspect* find_suspect(Rank rank);
   const Suspect* prime_suspect() const;
   Duration grace(Rank rank) const;
 

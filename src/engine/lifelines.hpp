@@ -1,22 +1,24 @@
 #pragma once
 
-#include <array>
 #include <compare>
 #include <cstdint>
 #include <string>
 
 #include "base/platform.hpp"
+#include "base/socket_address.hpp"
 
 namespace sharp {
 
 // Where the system answers for an endpoint, whether or not that endpoint is running.
 struct LifelineAddress {
-  std::array<std::uint8_t, 16> host{};  // IPv6, or IPv4 mapped into it. Without ports, a token.
-  std::uint16_t port = 0;               // Accepts connections while the endpoint is open.
-  std::uint16_t closed_port = 0;        // Refuses them, which shows that the host is there.
+  IpAddress host{};               // Without ports, a token that names a Unix socket.
+  std::uint16_t port = 0;         // Accepts connections while the endpoint is open.
+  std::uint16_t closed_port = 0;  // Refuses them, which shows that the host is there.
 
   // " (on 10.0.0.4)", or nothing.
-  std::string describe() const;
+  std::string describe() const {
+    return port == 0 ? "" : fmt::format(" (on {})", SocketAddress::ip(host, port).host_text());
+  }
 
   friend auto operator<=>(const LifelineAddress&, const LifelineAddress&) = default;
 };

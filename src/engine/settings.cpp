@@ -12,6 +12,13 @@ namespace {
 
 constexpr std::string_view kPrefix = "FI_SHARP_";
 
+// Stray commas do no harm.
+std::vector<std::string> list_items(std::string_view value) {
+  std::vector<std::string> items = split(value, ',');
+  std::erase(items, "");
+  return items;
+}
+
 template <std::string Settings::* Field>
 bool parse_text(std::string_view value, Settings& into) {
   into.*Field = value;
@@ -29,8 +36,7 @@ bool parse_provider(std::string_view value, Settings& into) {
 
 bool parse_lanes(std::string_view value, Settings& into) {
   into.lanes.clear();
-  for (const std::string& item : split(value, ',')) {
-    if (item.empty()) continue;
+  for (const std::string& item : list_items(value)) {
     const std::optional<LaneKind> kind = find_lane(item);
     if (!kind) return false;
     // The self lane is always on, but those used to UCX_TLS will list it.
@@ -60,8 +66,7 @@ bool parse_bytes(std::string_view value, std::size_t max, std::size_t& into) {
 }
 
 bool parse_ports(std::string_view value, Settings& into) {
-  for (const std::string& item : split(value, ',')) {
-    if (item.empty()) continue;
+  for (const std::string& item : list_items(value)) {
     const std::vector<std::string> parts = split(item, ':');
     verbs::PortName& name = into.verbs.ports.emplace_back(verbs::PortName{parts.front(), {}});
     if (name.device.empty() || parts.size() > 2) return false;
@@ -75,8 +80,7 @@ bool parse_ports(std::string_view value, Settings& into) {
 
 bool parse_cores(std::string_view value, Settings& into) {
   constexpr std::uint16_t kLastCore = 1023;
-  for (const std::string& item : split(value, ',')) {
-    if (item.empty()) continue;
+  for (const std::string& item : list_items(value)) {
     const std::vector<std::string> ends = split(item, '-');
     std::uint16_t first = 0;
     std::uint16_t last = 0;
@@ -101,8 +105,7 @@ bool parse_range(std::string_view text, AlgorithmRule& rule) {
 }
 
 bool parse_algorithms(std::string_view value, Settings& into) {
-  for (const std::string& item : split(value, ',')) {
-    if (item.empty()) continue;
+  for (const std::string& item : list_items(value)) {
     const std::vector<std::string> parts = split(item, ':');
     AlgorithmRule rule;
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
@@ -126,7 +129,7 @@ bool parse_algorithms(std::string_view value, Settings& into) {
 
 std::string algorithm_syntax() {
   std::string text = "a list of [COLLECTIVE:][MIN-MAX:]ALGORITHM, as in allreduce:0-4k:flat,ring";
-  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+  for (const Collective collective : kCollectivesWithData) {
     std::vector<std::string_view> names;
     for (const Algorithm& algorithm : algorithms(collective)) names.emplace_back(algorithm.name);
     text += fmt::format("; for {}{}, {}", collective == Collective::allreduce ? "barrier and " : "",

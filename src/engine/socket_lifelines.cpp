@@ -51,10 +51,6 @@ void keep_alive(const Descriptor& socket, Duration limit) {
 
 }  // namespace
 
-std::string LifelineAddress::describe() const {
-  return port == 0 ? "" : fmt::format(" (on {})", SocketAddress::ip(host, port).host_text());
-}
-
 SocketLifelines::SocketLifelines(Platform& platform, const std::optional<SocketAddress>& inner,
                                  std::optional<Duration> cutoff)
     : platform_(&platform), cutoff_(cutoff), host_(Digest().add(platform.host_identity()).value()) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "plan/shape.hpp"
@@ -31,6 +32,8 @@ inline constexpr auto kAllCollectives = [] {
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Collective>(i);
   return all;
 }();
+// All but the barrier, whose algorithms are those of allreduce.
+inline constexpr auto kCollectivesWithData = std::span(kAllCollectives).subspan<1>();
 
 constexpr std::size_t index(Collective collective) {
   return static_cast<std::size_t>(collective);

@@ -13,7 +13,6 @@ constexpr std::uint64_t kCopyPs = 10000;
 constexpr std::uint64_t kCopiedBytePs = 15;
 // From main memory: what is written and then read again cannot be streamed past the caches.
 constexpr std::uint64_t kFetchedBytePs = 100;
-constexpr std::uint64_t kChunksInFlight = 4;
 
 // A message that is too long to send at once waits for its receiver's ticket.
 std::uint64_t trips(const LaneCosts& lane, std::uint64_t bytes) {
@@ -98,7 +97,7 @@ std::uint64_t CostModel::time(std::size_t bytes) const {
   const std::uint64_t port = std::max(port_out, port_in);
   const std::uint64_t alone = processor + port + travel;
   // Each link of a chain has chunks of its own in flight.
-  const std::uint64_t in_flight = kChunksInFlight * (1 + use_.relays);
+  const std::uint64_t in_flight = std::uint64_t{kChunksInFlight} * (1 + use_.relays);
   const std::uint64_t pace = std::max({processor, port, alone / in_flight});
   // The first chunk goes alone, but only a rank that waits for the others notices.
   const std::uint64_t serial = use_.relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);

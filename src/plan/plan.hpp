@@ -19,6 +19,9 @@ namespace sharp {
 // The most receives that a rank may have open at once.
 inline constexpr std::size_t kMaxFanIn = 15;
 
+// The most chunks of one collective that are in flight at once.
+inline constexpr std::uint32_t kChunksInFlight = 4;
+
 // In place, the first two share memory. The work buffer is the chunk's own, and has no gaps.
 enum class Buffer : std::uint8_t { input, output, work };
 

@@ -35,7 +35,7 @@ bool is_quadratic(Collective collective, const Algorithm& algorithm, const Shape
 }
 
 void verify_all(const Shape& shape, bool with_quadratic = true) {
-  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
+  for (const Collective collective : kCollectivesWithData) {
     // Every root in small groups, and one in the middle of the others.
     const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
     const bool takes_all = has_root(collective) && shape.size() < 12;
