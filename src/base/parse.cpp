@@ -72,6 +72,12 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {
+  return *std::ranges::min_element(candidates, {}, [&](std::string_view candidate) {
+    return edit_distance(to_lower(word), to_lower(candidate));
+  });
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -115,12 +121,6 @@ std::optional<std::size_t> parse_size(std::string_view text) {
 std::optional<Duration> parse_duration(std::string_view text) {
   const auto count = parse_quantity(text, kTimeUnits);
   return count ? std::optional(Duration(*count)) : std::nullopt;
-}
-
-std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {
-  return *std::ranges::min_element(candidates, {}, [&](std::string_view candidate) {
-    return edit_distance(to_lower(word), to_lower(candidate));
-  });
 }
 
 std::string describe_invalid(std::string_view variable, std::string_view value,

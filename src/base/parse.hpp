@@ -37,9 +37,6 @@ std::optional<std::size_t> parse_size(std::string_view text);
 // "500ms", "30s", "5m", "1.5h". A bare number is seconds.
 std::optional<Duration> parse_duration(std::string_view text);
 
-// The candidate that is the fewest edits away from `word`.
-std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
-
 // What a user is told of a mistake in a setting.
 std::string describe_invalid(std::string_view variable, std::string_view value,
                              std::string_view syntax);

@@ -22,8 +22,4 @@ namespace sharp {
 std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
                                   std::span<const Plan> plans_in_place);
 
-inline std::optional<std::string> verify_allreduce(std::span<const Plan> plans) {
-  return verify(Collective::allreduce, 0, plans, plans);
-}
-
 }  // namespace sharp

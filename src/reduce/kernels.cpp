@@ -5,7 +5,8 @@
 
 namespace sharp {
 
-KernelTable::KernelTable() : instruction_set_(install_vector_kernels(*this)) {
+KernelTable::KernelTable() {
+  install_vector_kernels(*this);
   install_scalar_kernels(*this);
 }
 

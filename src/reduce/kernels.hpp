@@ -32,8 +32,6 @@ class KernelTable {
     return kernels_[static_cast<std::size_t>(type)][static_cast<std::size_t>(op)];
   }
 
-  const char* instruction_set() const { return instruction_set_; }
-
   // Fills the row of `type` from Family::kernel<op>(), which gives null for what it lacks.
   template <class Family>
   void install(DataType type) {
@@ -45,7 +43,6 @@ class KernelTable {
 
  private:
   std::array<std::array<Kernel, kReduceOps>, kDataTypes> kernels_{};
-  const char* instruction_set_;
 };
 
 // The table for this machine.

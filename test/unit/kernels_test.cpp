@@ -14,13 +14,14 @@
 namespace sharp::test {
 namespace {
 
-// One for each instruction set that this machine has and the build includes.
-const std::vector<KernelTable>& all_tables() {
-  static const std::vector<KernelTable> tables = [] {
-    std::vector<KernelTable> made;
+// By name, for each instruction set that this machine has and the build includes. The best is
+// first.
+const std::vector<std::pair<std::string, KernelTable>>& all_tables() {
+  static const auto tables = [] {
+    std::vector<std::pair<std::string, KernelTable>> made;
     for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
-      made.emplace_back();
+      made.emplace_back(hwy::TargetName(target), KernelTable());
     }
     hwy::SetSupportedTargetsForTest(0);
     return made;
@@ -53,24 +54,22 @@ Data run(Kernel kernel, DataType type, const std::vector<Data>& inputs, std::siz
 
 void check_all_tables(DataType type, ReduceOp op, const std::vector<Data>& inputs,
                       const Data& expected, std::size_t skew = 0, bool in_place = false) {
-  for (const KernelTable& table : all_tables()) {
+  for (const auto& [instruction_set, table] : all_tables()) {
     const Data result = run(table.find(type, op), type, inputs, skew, in_place);
     const auto first_wrong_byte = std::ranges::mismatch(result, expected).in1 - result.begin();
-    CAPTURE(table.instruction_set(), info(type).name, name(op), inputs.size(), skew, in_place);
+    CAPTURE(instruction_set, info(type).name, name(op), inputs.size(), skew, in_place);
     REQUIRE(first_wrong_byte == std::ssize(expected));
   }
 }
 
 TEST_CASE("each instruction set has kernels of its own, and the best is used", "[kernels]") {
-  std::set<std::string> names;
+  const auto sum_of = [](const KernelTable& table) {
+    return table.find(DataType::float32, ReduceOp::sum);
+  };
   std::set<Kernel> sums;
-  for (const KernelTable& table : all_tables()) {
-    names.insert(table.instruction_set());
-    sums.insert(table.find(DataType::float32, ReduceOp::sum));
-  }
-  CHECK(names.size() == hwy::SupportedAndGeneratedTargets().size());
-  CHECK(sums.size() == names.size());
-  CHECK(std::string(kernels().instruction_set()) == all_tables().front().instruction_set());
+  for (const auto& [instruction_set, table] : all_tables()) sums.insert(sum_of(table));
+  CHECK(sums.size() == all_tables().size());
+  CHECK((sum_of(kernels()) == sum_of(all_tables().front().second)));
 }
 
 TEST_CASE("kernels match the reference bit for bit", "[kernels]") {
@@ -130,9 +129,9 @@ TEST_CASE("known answers hold in vector bodies and tails", "[kernels]") {
   check_known<std::uint16_t>(uint16, min, {UINT16_MAX, 0}, 0);
   check_known<std::uint32_t>(uint32, min, {0, UINT32_MAX}, 0);
   check_known<std::uint64_t>(uint64, min, {UINT64_MAX, 0}, 0);
-  check_known<std::uint16_t>(float16, sum, {0x6800, 0x3c00}, 0x6800);  // 2048 + 1 ties to even,
-  check_known<std::uint16_t>(float16, sum, {0x6800, 0x3c00, 0x3c00},
-                             0x6801);                                   // but is kept in fp32.
+  // 2048 + 1 ties to even, but is kept in fp32 until the last operand.
+  check_known<std::uint16_t>(float16, sum, {0x6800, 0x3c00}, 0x6800);
+  check_known<std::uint16_t>(float16, sum, {0x6800, 0x3c00, 0x3c00}, 0x6801);
   check_known<std::uint16_t>(float16, sum, {0x7bff, 0x7bff}, 0x7c00);   // Infinity.
   check_known<std::uint16_t>(bfloat16, sum, {0x4381, 0x3f80}, 0x4382);  // 258 + 1 = 260.
   check_known<std::uint8_t>(float8_e4m3, sum, {0x76, 0x76}, 0x7e);      // 224 + 224 = 448,

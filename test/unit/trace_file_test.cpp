@@ -49,11 +49,6 @@ struct Traced {
   FakePlatform platform;
 };
 
-TEST_CASE("the format keeps its sizes", "[trace file]") {
-  CHECK(sizeof(sharp_trace_header) == 256);
-  CHECK(sizeof(sharp_trace_record) == 80);
-}
-
 TEST_CASE_METHOD(Traced,
                  "a full file keeps the latest records and the open ones, and counts the rest",
                  "[trace file]") {

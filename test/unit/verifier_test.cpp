@@ -9,6 +9,10 @@
 namespace sharp::test {
 namespace {
 
+std::optional<std::string> verify_allreduce(std::span<const Plan> plans) {
+  return verify(Collective::allreduce, 0, plans, plans);
+}
+
 // The verdict on the plans of two ranks.
 std::string verdict(const std::function<void(PlanBuilder&, Rank me, Rank other)>& write,
                     Layout layout = {}) {
