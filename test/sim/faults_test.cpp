@@ -1,6 +1,7 @@
 // Members that die, close, stop or are cut off, and memory that runs out.
 
 #include "sim/scenario.hpp"
+#include "support/plans.hpp"
 #include "support/scarcity.hpp"
 
 namespace sharp::sim {
@@ -173,7 +174,7 @@ TEST_CASE("a member that closes an idle group is named", "[sim]") {
 TEST_CASE("a member that is late or stopped is not dead, and every warning names it", "[sim]") {
   const bool is_stopped = GENERATE(false, true);
   const bool has_timeout = GENERATE(false, true);
-  Simulation world({.hosts = even_hosts(12, 2), .remote = kVerbsCosts},
+  Simulation world({.hosts = test::even_hosts(12, 2), .remote = kVerbsCosts},
                    [&](Rank, Settings& settings) {
                      if (has_timeout) settings.timeout = 90s;
                    });
@@ -208,7 +209,7 @@ TEST_CASE("a host that is cut off is reported on both sides, and no sooner than 
   for (const std::uint64_t seed : seeds(6)) {
     CAPTURE(seed);
     NetworkOptions options = random_network(seed);
-    options.hosts = even_hosts(9, 3);
+    options.hosts = test::even_hosts(9, 3);
     Simulation world(options, random_algorithms(seed));
     const Works works = world.start_all(world.join(), Terms{FI_ALLREDUCE, 9, 200000});
     world.run_for(200us);

@@ -95,12 +95,6 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
   Tracer tracer_{*this};
 };
 
-std::vector<std::uint64_t> even_hosts(Rank ranks, Rank per_host) {
-  std::vector<std::uint64_t> hosts(ranks);
-  for (Rank rank = 0; rank < ranks; ++rank) hosts[rank] = rank / per_host;
-  return hosts;
-}
-
 Simulation::Simulation(const NetworkOptions& options, const Prepare& prepare)
     : is_hollow_(options.is_hollow),
       network_(options, [this](Rank node, Time time) { wake_at(node, time); }) {

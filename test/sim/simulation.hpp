@@ -33,8 +33,6 @@ struct Work {
 
 using Works = std::vector<Work*>;
 
-std::vector<std::uint64_t> even_hosts(Rank ranks, Rank per_host);
-
 // Real engines, with their real plans, on a Network.
 class Simulation : Pinned {
  public:

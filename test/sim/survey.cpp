@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "support/plans.hpp"
+
 namespace sharp::sim {
 namespace {
 
@@ -29,18 +31,10 @@ Traffic sent_by(const Engine& engine) {
   return {near.transfers + far.transfers, near.bytes + far.bytes};
 }
 
-std::size_t rounds_of(const Plan& plan) {
-  std::size_t rounds = 0;
-  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
-    if (cursor.step().action == Action::wait) ++rounds;
-  }
-  return rounds;
-}
-
 }  // namespace
 
 Survey::Survey(Rank ranks, Rank per_host)
-    : simulation_({.hosts = even_hosts(ranks, per_host),
+    : simulation_({.hosts = test::even_hosts(ranks, per_host),
                    .remote = kVerbsCosts,
                    .is_rough = false,
                    .is_hollow = true},
@@ -70,7 +64,8 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
     const Traffic sent = sent_by(simulation_.engine(node));
     const std::chrono::duration<double, std::micro> time = works[node]->ended - start;
     most.microseconds = std::max(most.microseconds, time.count());
-    most.rounds = std::max(most.rounds, rounds_of(joins_[node]->group->plans().find(call).plan));
+    most.rounds =
+        std::max(most.rounds, test::rounds_of(joins_[node]->group->plans().find(call).plan));
     most.messages = std::max(most.messages, sent.transfers - before[node].transfers);
     most.rank_bytes = std::max(most.rank_bytes, sent.bytes - before[node].bytes);
     most.host_bytes =

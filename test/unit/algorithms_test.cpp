@@ -6,27 +6,16 @@
 #include "lane/costs.hpp"
 #include "plan/verifier.hpp"
 #include "support/catch.hpp"
+#include "support/plans.hpp"
 
 namespace sharp::test {
 namespace {
 
 Shape even_shape(Rank ranks, Rank per_host) {
-  std::vector<std::uint64_t> hosts(ranks);
-  for (Rank rank = 0; rank < ranks; ++rank) hosts[rank] = rank / per_host;
-  Shape shape(hosts);
+  Shape shape(even_hosts(ranks, per_host));
   shape.set_lanes(per_host > 1 ? kShmCosts : kPeerCosts,
                   shape.hosts() > 1 ? kPeerCosts : kShmCosts);
   return shape;
-}
-
-std::vector<Plan> plans_of(const Algorithm& algorithm, const Shape& shape, Rank root,
-                           bool in_place = false) {
-  std::vector<Plan> plans;
-  plans.reserve(shape.size());
-  for (Rank rank = 0; rank < shape.size(); ++rank) {
-    plans.push_back(algorithm.plan(shape, rank, root, in_place));
-  }
-  return plans;
 }
 
 // Verifying these takes time, or memory, in the square of the ranks.
@@ -61,13 +50,8 @@ std::pair<std::size_t, std::size_t> network_use(Collective collective, std::stri
                                                 const Shape& shape, Rank root = 0) {
   std::pair<std::size_t, std::size_t> use;
   for (Rank rank = 0; const Plan& plan : plans_of(*find_algorithm(name, collective), shape, root)) {
-    for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
-      if (cursor.step().action != Action::send) continue;
-      for (const Rank peer : plan.peers_of(cursor.step())) {
-        if (shape.host_of(peer) != shape.host_of(rank)) {
-          use = {use.first + 1, use.second + cursor.blocks().count};
-        }
-      }
+    for (const auto [to, blocks] : sends_of(plan)) {
+      if (shape.host_of(to) != shape.host_of(rank)) use = {use.first + 1, use.second + blocks};
     }
     ++rank;
   }
@@ -82,15 +66,11 @@ struct Work {
 
 Work work_of(std::string_view algorithm, const Shape& shape, Rank rank) {
   const Plan plan = find_algorithm(algorithm)->plan(shape, rank);
-  Work work;
-  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
-    if (cursor.step().action == Action::wait) ++work.rounds;
-    if (cursor.step().action != Action::send) continue;
-    for (const Rank peer : plan.peers_of(cursor.step())) {
-      const double share = static_cast<double>(cursor.blocks().count) / plan.layout.blocks;
-      work.sent += share;
-      if (shape.host_of(peer) != shape.host_of(rank)) work.sent_to_other_hosts += share;
-    }
+  Work work{.rounds = rounds_of(plan)};
+  for (const auto [to, blocks] : sends_of(plan)) {
+    const double share = static_cast<double>(blocks) / plan.layout.blocks;
+    work.sent += share;
+    if (shape.host_of(to) != shape.host_of(rank)) work.sent_to_other_hosts += share;
   }
   return work;
 }
@@ -153,8 +133,8 @@ TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms
 
 TEST_CASE("the other collectives spare the network", "[algorithms]") {
   using enum Collective;
-  std::vector<std::uint64_t> dealt(
-      16);  // To 4 hosts in turn, so that neighbours in rank are far apart.
+  // To 4 hosts in turn, so that neighbours in rank are far apart.
+  std::vector<std::uint64_t> dealt(16);
   for (Rank rank = 0; rank < 16; ++rank) dealt[rank] = rank % 4;
   const Shape shape(dealt);
   CHECK(network_use(broadcast, "tree", shape, 7).first == 3);

@@ -4,6 +4,7 @@
 
 #include "support/catch.hpp"
 #include "support/cluster.hpp"
+#include "support/plans.hpp"
 #include "support/process_state.hpp"
 #include "support/recorder.hpp"
 
@@ -136,11 +137,8 @@ using PairBytes = std::map<std::pair<Rank, Rank>, std::size_t>;
 void add_planned_bytes(const PlanBook& book, std::size_t bytes, PairBytes& planned) {
   const Plan& plan = book.find({{.collective = Collective::allreduce, .count = bytes}}).plan;
   REQUIRE(bytes / sizeof(std::uint32_t) % plan.layout.blocks == 0);
-  for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
-    if (cursor.step().action != Action::send) continue;
-    for (const Rank peer : plan.peers_of(cursor.step())) {
-      planned[{book.rank(), peer}] += bytes / plan.layout.blocks * cursor.blocks().count;
-    }
+  for (const auto [to, blocks] : sends_of(plan)) {
+    planned[{book.rank(), to}] += bytes / plan.layout.blocks * blocks;
   }
 }
 

@@ -5,6 +5,7 @@
 #include "algo/algorithms.hpp"
 #include "plan/builder.hpp"
 #include "support/catch.hpp"
+#include "support/plans.hpp"
 
 namespace sharp::test {
 namespace {
@@ -105,9 +106,7 @@ void mutate(Plan& plan, Step& step, int how) {
 TEST_CASE("the verifier rejects every real plan with one step spoiled", "[verifier]") {
   const Shape shape(std::vector<std::uint64_t>{0, 0, 1, 1, 1, 2, 2});
   for (const Algorithm& algorithm : algorithms()) {
-    std::vector<Plan> sound;
-    sound.reserve(shape.size());
-    for (Rank rank = 0; rank < shape.size(); ++rank) sound.push_back(algorithm.plan(shape, rank));
+    const std::vector<Plan> sound = plans_of(algorithm, shape);
     REQUIRE_FALSE(verify_allreduce(sound));
 
     for (Rank rank = 0; rank < shape.size(); ++rank) {
