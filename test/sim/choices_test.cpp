@@ -1,4 +1,6 @@
-// The cost model against the simulator, whose time is virtual and so has no noise.
+// What the cost model's choices come to in the simulator, whose time is virtual and has no noise.
+
+#include <bit>
 
 #include "sim/survey.hpp"
 #include "support/catch.hpp"
@@ -8,17 +10,23 @@ namespace {
 
 TEST_CASE("the model chooses an algorithm that is nearly the fastest", "[huge]") {
   const Rank ranks = GENERATE(16U, 64U);
+  Survey(ranks, 8).for_each_choice(MiB, [&](const Survey::Choice& choice) {
+    const auto& [collective, bytes, chosen, fastest] = choice;
+    CAPTURE(ranks, name(collective), bytes, chosen.algorithm, fastest.algorithm);
+    CHECK(chosen.microseconds <= 1.5 * fastest.microseconds);
+  });
+}
+
+TEST_CASE("rounds grow with the logarithm of the ranks, and bytes stay at their bound", "[sim]") {
+  const Rank ranks = GENERATE(16U, 256U);
+  const auto log = static_cast<std::size_t>(std::bit_width(ranks - 1));
   Survey survey(ranks, 8);
-  for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
-    const Sections sections = sections_of(collective, ranks, true);
-    for (const std::size_t bytes : Survey::kSizes) {
-      if (bytes * std::max(sections.input, sections.output) > MiB) break;
-      const Survey::Figures chosen = survey.run(bytes, collective);
-      const Survey::Figures best = survey.run_fastest(bytes, collective);
-      CAPTURE(ranks, name(collective), bytes, chosen.algorithm, best.algorithm);
-      CHECK(chosen.microseconds <= 1.5 * best.microseconds);
-    }
-  }
+  CHECK(survey.join_rounds() == 2 * log);
+  CHECK(survey.run(8).rounds <= log);
+  const Survey::Figures bulk = survey.run(MiB);
+  CHECK(bulk.rank_bytes <= 2 * MiB);
+  CHECK(bulk.host_bytes <= 2 * MiB + 64 * KiB);
+  CHECK(bulk.host_bytes >= MiB);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <bit>
 #include <cstdio>
 
@@ -49,18 +48,12 @@ void print_choices(Rank most) {
       "| Ranks | Collective | Bytes | Chosen | Fastest | Time over the fastest's "
       "|\n|---|---|---|---|---|---|\n");
   for (Rank ranks = 16; ranks <= most; ranks *= 4) {
-    Survey survey(ranks, kPerHost);
-    for (const Collective collective : std::span(kAllCollectives).subspan(1)) {
-      const Sections sections = sections_of(collective, ranks, true);
-      for (const std::size_t bytes : Survey::kSizes) {
-        if (bytes * std::max(sections.input, sections.output) > kMostBytes) break;
-        const Survey::Figures chosen = survey.run(bytes, collective);
-        const Survey::Figures best = survey.run_fastest(bytes, collective);
-        fmt::print("| {} | {} | {} | `{}` | `{}` | {:.2f} |\n", ranks, name(collective), bytes,
-                   chosen.algorithm, best.algorithm, chosen.microseconds / best.microseconds);
-        static_cast<void>(std::fflush(stdout));
-      }
-    }
+    Survey(ranks, kPerHost).for_each_choice(kMostBytes, [&](const Survey::Choice& choice) {
+      const auto& [collective, bytes, chosen, fastest] = choice;
+      fmt::print("| {} | {} | {} | `{}` | `{}` | {:.2f} |\n", ranks, name(collective), bytes,
+                 chosen.algorithm, fastest.algorithm, chosen.microseconds / fastest.microseconds);
+      static_cast<void>(std::fflush(stdout));
+    });
   }
 }
 

@@ -1,7 +1,6 @@
 // Messages that should not be there, and ranks that run ahead.
 
 #include "sim/scenario.hpp"
-#include "sim/survey.hpp"
 #include "sim/wire_fuzzer.hpp"
 
 namespace sharp::sim {
@@ -106,18 +105,6 @@ TEST_CASE("messages for joins that have not been called take bounded memory", "[
   Work& join = world.start_join(1, {0, 1}, std::to_string(kLetters));
   REQUIRE(world.finish({&join}, 1s));
   CHECK(join.status == Status::exceeds_limit);
-}
-
-TEST_CASE("rounds grow with the logarithm of the ranks, and bytes stay at their bound", "[sim]") {
-  const Rank ranks = GENERATE(16U, 256U);
-  const auto log = static_cast<std::size_t>(std::bit_width(ranks - 1));
-  Survey survey(ranks, 8);
-  CHECK(survey.join_rounds() == 2 * log);
-  CHECK(survey.run(8).rounds <= log);
-  const Survey::Figures bulk = survey.run(MiB);
-  CHECK(bulk.rank_bytes <= 2 * MiB);
-  CHECK(bulk.host_bytes <= 2 * MiB + 64 * KiB);
-  CHECK(bulk.host_bytes >= MiB);
 }
 
 }  // namespace

@@ -1,12 +1,15 @@
 #include "sim/survey.hpp"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "support/plans.hpp"
 
 namespace sharp::sim {
 namespace {
+
+constexpr std::array<std::size_t, 4> kSurveyedSizes{128, 4 * KiB, 128 * KiB, 4 * MiB};
 
 // A few elements less than each size force an algorithm each, so that one join serves for all.
 std::size_t size_that_forces(std::size_t algorithm, std::size_t bytes) {
@@ -16,7 +19,7 @@ std::size_t size_that_forces(std::size_t algorithm, std::size_t bytes) {
 void force_by_size(Rank /*rank*/, Settings& settings) {
   for (const Collective collective : kAllCollectives) {
     for (std::size_t i = 0; const Algorithm& algorithm : algorithms(collective)) {
-      for (const std::size_t bytes : Survey::kSizes) {
+      for (const std::size_t bytes : kSurveyedSizes) {
         const std::size_t size = size_that_forces(i, bytes);
         settings.algorithm_rules.push_back({collective, size, size, &algorithm});
       }
@@ -72,6 +75,17 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
         std::max(most.host_bytes, network.bytes_sent_by(network[node].host) - before_by_host[node]);
   }
   return most;
+}
+
+void Survey::for_each_choice(std::size_t most_bytes,
+                             const std::function<void(const Choice&)>& visit) {
+  for (const Collective collective : kCollectivesWithData) {
+    const Sections sections = sections_of(collective, simulation_.size(), true);
+    for (const std::size_t bytes : kSurveyedSizes) {
+      if (bytes * std::max(sections.input, sections.output) > most_bytes) break;
+      visit({collective, bytes, run(bytes, collective), run_fastest(bytes, collective)});
+    }
+  }
 }
 
 Survey::Figures Survey::run_fastest(std::size_t bytes, Collective collective) {

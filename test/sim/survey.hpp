@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "sim/simulation.hpp"
 
@@ -11,9 +11,6 @@ namespace sharp::sim {
 // Measures collectives of floats on a smooth network with the costs of the verbs lane.
 class Survey {
  public:
-  // Those at which every algorithm can be tried.
-  static constexpr std::array<std::size_t, 4> kSizes{128, 4 * KiB, 128 * KiB, 4 * MiB};
-
   struct Figures {
     const char* algorithm;
     double microseconds;  // Until the last rank is done.
@@ -24,14 +21,25 @@ class Survey {
     std::uint64_t host_bytes;
   };
 
+  // The algorithm that the engine chooses for a call, beside the one that turns out fastest.
+  struct Choice {
+    Collective collective;
+    std::size_t bytes;
+    Figures chosen;
+    Figures fastest;
+  };
+
   Survey(Rank ranks, Rank per_host);
 
   std::uint32_t join_rounds() const { return joins_.front()->group->join_rounds(); }
   // With the algorithm that the engine chooses. Throws if it fails.
   Figures run(std::size_t bytes, Collective collective = Collective::allreduce);
-  Figures run_fastest(std::size_t bytes, Collective collective);
+  // Tries every collective at a few sizes, as long as no buffer is above `most_bytes`.
+  void for_each_choice(std::size_t most_bytes, const std::function<void(const Choice&)>& visit);
 
  private:
+  Figures run_fastest(std::size_t bytes, Collective collective);
+
   Simulation simulation_;
   Works joins_;
 };
