@@ -52,7 +52,7 @@ class Platform : Pinned {
   // Backs a range of a shared-memory file with pages, so that touching it cannot raise SIGBUS.
   // Returns 0 or an errno value.
   virtual int commit_shared_memory(int fd, std::size_t offset, std::size_t size);
-  // The same for a file on a disk.
+  // The same for a file on a disk, by writing to it.
   virtual int write_zeros(int fd, std::size_t offset, std::size_t size);
 };
 

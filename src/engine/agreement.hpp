@@ -21,7 +21,7 @@ struct Card {
   GroupId group = kNoGroup;
   std::uint64_t host = 0;
   std::uint64_t clock = 0;  // Its identity, if the member writes a trace file.
-  // The settings that shape plans, the first two as digests.
+  // The settings that shape plans: a digest of the rules, and the lanes as the digits of a number.
   std::uint32_t algo_setting = 0;
   std::uint16_t lanes_setting = 0;
   std::uint16_t reproducible = 0;

@@ -44,14 +44,14 @@ enum class Standing : std::uint8_t {
   silent,    // It has not answered. That is no answer, but is passed on as a culprit's standing.
   absent,    // It has not called it.
   present,   // It has, and is not done.
-  finished,  //
+  finished,  // It is done with it.
   left,      // It has closed the group.
 };
 
 // A member that holds up a collective.
 struct Culprit {
   Rank rank = 0;
-  Standing standing = Standing::present;  // So far as is known, nobody does.
+  Standing standing = Standing::present;  // `present` if none is known.
 };
 
 struct Answer {

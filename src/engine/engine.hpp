@@ -113,7 +113,7 @@ class Engine final : MessageSink {
 
   std::vector<Group*> active_;  // Those with work.
   std::size_t active_on_setup_lane_ = 0;
-  std::size_t left_ = 0;  // Groups.
+  std::size_t left_ = 0;  // Entries that are `left`.
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;

@@ -28,7 +28,7 @@ class Inquest {
 
   // The member at the end of the chain of waiting.
   Culprit culprit() const;
-  // Such as "rank 2, which waits for rank 5, which has not called it".
+  // Such as "rank 2, which is held up by rank 5, which has not called it".
   std::string describe() const;
 
  private:

@@ -49,7 +49,7 @@ class Join : Pinned {
 
   // Whether `activity` has stayed the same for long enough to inquire().
   bool is_stalled(Time now, std::uint64_t activity);
-  // Returns an error if it has for too long.
+  // Returns an error once it has stood still for FI_SHARP_TIMEOUT.
   std::optional<Error> check_clock(Time now);
   // Finds out what has become of the awaited members, and says if the join can never end.
   std::optional<JoinAbort> inquire();

@@ -33,7 +33,7 @@ class Joins : Pinned {
 
   // Throws Error if there are too many.
   void start(Group& group, std::span<const MemberAddress> members, Bytes key, void* context);
-  // The listener will not hear of it. Returns whether its join has yet to end.
+  // The listener will not hear of this group's join. Returns whether that has yet to end.
   bool leave(const Group& group);
   void leave_all();
   // Returns whether there is one with this context.

@@ -3,7 +3,7 @@
 #include <array>
 #include <memory>
 #include <string>
-#include <utility>
+#include <string_view>
 
 #include "base/platform.hpp"
 #include "engine/settings.hpp"

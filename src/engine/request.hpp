@@ -3,11 +3,8 @@
 #include <fmt/core.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
-#include <string_view>
 
-#include "base/digest.hpp"
 #include "plan/collective.hpp"
 #include "reduce/kernels.hpp"
 
@@ -25,7 +22,7 @@ struct Arguments {
 
   friend bool operator==(const Arguments&, const Arguments&) = default;
 
-  // The first of these in which the two differ.
+  // Names the first field in which the two differ, as they must.
   const char* difference(const Arguments& other) const {
     if (collective != other.collective) return "the collective";
     if (type != other.type) return "the datatype";

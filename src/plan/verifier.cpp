@@ -77,7 +77,7 @@ class Verifier {
     }
     for (Rank rank = 0; rank < size_; ++rank) check_finished(rank);
     for (Rank rank = 0; rank < size_; ++rank) {
-      for (std::uint32_t block = 0; block < ranks_[rank].buffers[1].count; ++block) {
+      for (std::uint32_t block = 0; block < extent_of(rank, Buffer::output).count; ++block) {
         check_result(rank, block);
       }
     }
@@ -93,7 +93,7 @@ class Verifier {
 
   struct State {
     Cursor cursor;
-    std::array<Blocks, 3> buffers{};  // Where each is in memory.
+    std::array<Blocks, 3> buffers{};  // Where each Buffer is in memory.
     Values memory{};
     std::vector<Receive> receives{};  // Of this round.
     std::vector<Blocks> sending{};    // The memory that this round's sends read.
@@ -129,8 +129,12 @@ class Verifier {
     return state;
   }
 
+  Blocks extent_of(Rank rank, Buffer buffer) const {
+    return ranks_[rank].buffers[static_cast<std::size_t>(buffer)];
+  }
+
   Blocks locate(Rank rank, Buffer buffer, Blocks blocks) const {
-    const Blocks whole = ranks_[rank].buffers[static_cast<std::size_t>(buffer)];
+    const Blocks whole = extent_of(rank, buffer);
     require(blocks.count > 0 && blocks.count <= whole.count &&
                 blocks.first <= whole.count - blocks.count,
             rank, "names blocks outside the chunk");
@@ -289,7 +293,7 @@ class Verifier {
   }
 
   Expressions::Id result(Rank rank, std::uint32_t block) const {
-    return ranks_[rank].memory[ranks_[rank].buffers[1].first + block];
+    return ranks_[rank].memory[extent_of(rank, Buffer::output).first + block];
   }
 
   void check_result(Rank rank, std::uint32_t block) const {

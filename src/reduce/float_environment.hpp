@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cfenv>
-#include <cstdint>
 
 #include "base/pinned.hpp"
 

@@ -1,4 +1,4 @@
-// Members that die, close, stop or are cut off, and memory that runs out.
+// A rough network; members that die, close, stop or are cut off; and memory that runs out.
 
 #include "sim/scenario.hpp"
 #include "support/plans.hpp"

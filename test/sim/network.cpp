@@ -1,6 +1,7 @@
 #include "sim/network.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "engine/envelope.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/digest.hpp"
 #include "lane/shm/shm_lane.hpp"
 #include "lane/tagged/tagged_lane.hpp"
 #include "sim/simulation.hpp"

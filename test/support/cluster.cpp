@@ -5,6 +5,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "base/digest.hpp"
 #include "engine/socket_lifelines.hpp"
 #include "support/deadline.hpp"
 

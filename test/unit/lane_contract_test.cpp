@@ -1,7 +1,7 @@
 // What lane/lane.hpp promises, tried on every lane.
 
-#include <algorithm>
 #include <array>
+#include <random>
 #include <set>
 
 #include "lane/self/self_lane.hpp"

@@ -1,4 +1,4 @@
-// The verbs lane under real engines, on fake devices.
+// The verbs lane on fake devices: under real engines, and then its ports and its cache alone.
 
 #include <set>
 
