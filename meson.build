@@ -77,6 +77,7 @@ endif
 subdir('test')
 
 install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')
-install_data('docs/fi_sharp.md', 'docs/guarantees.md', 'docs/mpi.md', 'docs/nccl.md', install_dir: get_option('datadir') / 'doc/sharp')
+install_data('README.md', install_dir: get_option('datadir') / 'doc/sharp')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc/sharp')
 
 summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'nccl': have_nccl, 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

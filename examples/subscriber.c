@@ -2,7 +2,8 @@
  * Subscribes to an endpoint's records, and prints each as it ends. The rest is the least that makes
  * something happen: a group of one, and an allreduce.
  *
- *     cc subscriber.c -lfabric -o subscriber && ./subscriber
+ *     cc subscriber.c -lfabric -o subscriber
+ *     FI_PROVIDER_PATH=/usr/local/lib/libfabric ./subscriber
  */
 #include <inttypes.h>
 #include <rdma/fi_cm.h>

@@ -2,7 +2,6 @@
 
 #include <rdma/fi_collective.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>

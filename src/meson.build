@@ -48,6 +48,7 @@ core = static_library(
   'base/uninherited.cpp',
   'engine/agreement.cpp',
   'engine/channel.cpp',
+  'engine/channel_sprint.cpp',
   'engine/engine.cpp',
   'engine/exchange.cpp',
   'engine/executor.cpp',

@@ -183,6 +183,7 @@ class Channel : Pinned {
   static bool is_due(const Flow& flow, const Envelope& credit);
   static void add_credits(Flow& flow, const Envelope& envelope);
   static void note_sent(Flow& flow);
+  void note_any_conflict(const Envelope& envelope);
   void check_parcels();
   void count(const Link& via, Direction direction, std::size_t bytes);
   Span begin_record(Rank peer, Direction direction, std::size_t bytes, std::uint64_t time,

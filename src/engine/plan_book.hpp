@@ -8,10 +8,10 @@
 #include <memory>
 #include <span>
 #include <tuple>
-#include <utility>
 #include <vector>
 
 #include "algo/algorithms.hpp"
+#include "engine/request.hpp"
 #include "engine/settings.hpp"
 #include "plan/one_round.hpp"
 #include "plan/plan.hpp"

@@ -16,7 +16,7 @@ namespace sharp::mpi {
 class Habits {
  public:
   struct Habit {
-    Call call{};  // Without a communicator until there is one.
+    Call call{};  // Its null communicator matches no call, until one has been learnt.
     bool is_in_place = false;
     std::size_t input_size = 0;  // 0 for a buffer that this rank does not use.
     std::size_t output_size = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/bytes.hpp"
 #include "plan/plan.hpp"
 
 namespace sharp {

@@ -114,7 +114,7 @@ struct Floats {
   }
 };
 
-const char* install(KernelTable& table) {
+void install(KernelTable& table) {
   table.install<Integers<std::int8_t>>(DataType::int8);
   table.install<Integers<std::uint8_t>>(DataType::uint8);
   table.install<Integers<std::int16_t>>(DataType::int16);
@@ -129,7 +129,6 @@ const char* install(KernelTable& table) {
   table.install<Floats<BFloat16>>(DataType::bfloat16);
   table.install<Floats<Float8E4M3>>(DataType::float8_e4m3);
   table.install<Floats<Float8E5M2>>(DataType::float8_e5m2);
-  return hwy::TargetName(HWY_TARGET);
 }
 
 }  // namespace
@@ -141,8 +140,8 @@ namespace sharp {
 
 HWY_EXPORT(install);
 
-const char* install_vector_kernels(KernelTable& table) {
-  return HWY_DYNAMIC_DISPATCH(install)(table);
+void install_vector_kernels(KernelTable& table) {
+  HWY_DYNAMIC_DISPATCH(install)(table);
 }
 
 }  // namespace sharp

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <memory>
@@ -140,7 +141,8 @@ class Bench {
     for (const std::string_view name : names) {
       const auto* found = std::ranges::find(kCases, name, &Case::name);
       if (found == kCases.end()) {
-        // The third is the worst case: it joins, and has few calls left to gain from that.
+        // The third is the worst case for the default SHARP_MPI_JOIN_AFTER: it joins, and has few
+        // calls left to gain from that.
         for (const int calls : {1, 30, 1100, 30000}) time_communicators(calls);
       } else if (name == "barrier") {
         time_collective(*found, 0);
