@@ -80,13 +80,13 @@ class Symbols::Module {
   bool add_frames(Dwarf_Addr address, std::vector<std::string>& frames) const {
     const char* symbol = dwfl_module_addrname(module_, address);
     if (symbol == nullptr) return false;
-    int line = 0;
-    const char* file = dwfl_lineinfo(dwfl_module_getsrc(module_, address), nullptr, &line, nullptr,
-                                     nullptr, nullptr);
-    std::string where = place(file, static_cast<Dwarf_Word>(line));
-
+    std::string where;
     Dwarf_Addr bias = 0;
-    if (Dwarf_Die* unit = dwfl_module_addrdie(module_, address, &bias)) {
+    if (Dwarf_Die* unit = unit_at(address, bias)) {
+      Dwarf_Line* source = dwarf_getsrc_die(unit, address - bias);
+      if (int line = 0; dwarf_lineno(source, &line) == 0) {
+        where = place(dwarf_linesrc(source, nullptr, nullptr), static_cast<Dwarf_Word>(line));
+      }
       for (Dwarf_Die& scope : enclosing_scopes(*unit, address - bias)) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine) continue;
         const char* name = dwarf_diename(&scope);
@@ -99,6 +99,17 @@ class Symbols::Module {
   }
 
  private:
+  // libdw looks only in an index of addresses, which Clang does not write.
+  Dwarf_Die* unit_at(Dwarf_Addr address, Dwarf_Addr& bias) const {
+    const auto is_there = [&](Dwarf_Die* unit) { return dwarf_haspc(unit, address - bias) > 0; };
+    Dwarf_Die* unit = dwfl_module_addrdie(module_, address, &bias);
+    if (unit != nullptr && is_there(unit)) return unit;
+    for (unit = nullptr; (unit = dwfl_module_nextcu(module_, unit, &bias)) != nullptr;) {
+      if (is_there(unit)) break;
+    }
+    return unit;
+  }
+
   // dwarf_getscopes alone would go on from an inlined function to where it was defined.
   static std::vector<Dwarf_Die> enclosing_scopes(Dwarf_Die& unit, Dwarf_Addr address) {
     Dwarf_Die* found = nullptr;
