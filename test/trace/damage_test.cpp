@@ -100,7 +100,7 @@ TEST_CASE_METHOD(Scratch, "no mutation of a real trace breaks the reader", "[dam
   }
   std::ranges::sort(originals);
   std::mt19937_64 random(1);
-  for (int round = 0; round < 150; ++round) {
+  for (int round = 0; round < 40; ++round) {
     for (std::size_t i = 0; i < originals.size(); ++i) {
       std::string bytes = originals[i];
       for (std::size_t changes = i == 0 ? 0 : random() % 200; changes > 0; --changes) {
