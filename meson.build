@@ -24,6 +24,8 @@ add_project_arguments(
   '-DSHARP_VERSION_MINOR=' + version[1],
   # Fused multiply-add would make a product's bits depend on the instruction set.
   '-ffp-contract=off',
+  # Loading two fields at once, just after they were stored apart, stalls the short path.
+  '-fno-tree-slp-vectorize',
   # Each instruction set takes its time to compile, and no cluster is left that has only this one.
   '-DHWY_DISABLED_TARGETS=HWY_SSSE3',
   language: 'cpp',

@@ -230,7 +230,7 @@ void Group::answer(const Notices::Address& asker, std::uint64_t sequence) {
   Answer reply{.sequence = sequence};
   if (sequence < sequence_) {
     reply.standing = Standing::finished;
-    if (const Arguments* call = services_->history.find(id(), sequence)) reply.set_arguments(*call);
+    if (const auto call = services_->history.find(id(), sequence)) reply.set_arguments(*call);
   } else if (sequence < submitted_) {
     const Operation* operation = head_;
     for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;

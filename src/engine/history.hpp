@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "engine/envelope.hpp"
@@ -19,17 +20,24 @@ namespace sharp {
 class History {
  public:
   void add(GroupId group, std::uint64_t sequence, const Arguments& arguments) {
-    entries_[added_++ % kEntries] = {sequence, arguments, group};
+    Entry& entry = entries_[added_++ % kEntries];
+    entry.sequence = sequence;
+    entry.count = arguments.count;
+    entry.root = arguments.root;
+    entry.group = group;
+    entry.op = arguments.op;
+    entry.collective = arguments.collective;
+    entry.type = arguments.type;
   }
   // For a call that is about to be added again.
   void drop_last() { --added_; }
 
-  // Null if it has been forgotten.
-  const Arguments* find(GroupId group, std::uint64_t sequence) const {
+  // Empty if it has been forgotten.
+  std::optional<Arguments> find(GroupId group, std::uint64_t sequence) const {
     for (const Entry& entry : entries_) {
-      if (entry.group == group && entry.sequence == sequence) return &entry.arguments;
+      if (entry.group == group && entry.sequence == sequence) return entry.arguments();
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   // The calls of the group before `sequence`, and the endpoint's counters.
@@ -40,7 +48,7 @@ class History {
       const Entry& entry = entries_[(added_ - back) % kEntries];
       if (entry.group != group || entry.sequence >= sequence) continue;
       text += fmt::format("{} {} ({})", shown++ == 0 ? "; before it came" : ",", entry.sequence,
-                          entry.arguments.describe());
+                          entry.arguments().describe());
     }
     for (std::size_t i = 0; i < kLaneKinds; ++i) {
       const auto lane = static_cast<LaneKind>(i);
@@ -57,10 +65,18 @@ class History {
   static constexpr std::size_t kEntries = 32;
   static constexpr std::size_t kShown = 3;
 
+  // Not a copy of the Arguments. That would load their fields together just after they were stored
+  // apart, and such a load waits for all earlier stores, even that of a message to another core.
   struct Entry {
     std::uint64_t sequence;
-    Arguments arguments;
+    std::size_t count;
+    Rank root;
     GroupId group;
+    ReduceOp op;
+    Collective collective;
+    DataType type;
+
+    Arguments arguments() const { return {collective, type, op, root, count}; }
   };
 
   std::array<Entry, kEntries> entries_{};

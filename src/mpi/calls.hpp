@@ -13,7 +13,8 @@ namespace sharp::mpi {
 template <Kind Which, class Count, class... Arguments>
 [[gnu::always_inline]] inline int offer_or_hand_back(const Call& call, Arguments... arguments) {
   if (const std::optional<int> code = repeat(call)) return *code;
-  if (const std::optional<int> code = offer(call)) return *code;
+  // A copy, so that the short path need not put the call in memory.
+  if (const std::optional<int> code = offer(Call(call))) return *code;
   static const auto original =
       reinterpret_cast<int (*)(Arguments...)>(find_original(Which, !std::is_same_v<Count, int>));
   return original != nullptr ? original(arguments...) : MPI_ERR_UNSUPPORTED_OPERATION;

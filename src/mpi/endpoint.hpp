@@ -59,7 +59,7 @@ class Endpoint {
   Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
 
   // Throws Failure.
-  void run(Kind kind, sharp_call& call, MpiProgress mpi) {
+  [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
     tools::Completion completion;
     call.context = completion.context();
     const int result = extension_->run(client_.ep.get(), &call);

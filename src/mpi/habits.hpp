@@ -27,7 +27,7 @@ class Habits {
 
   // The call in the provider's terms. Null unless it differs from the last in its addresses at
   // most.
-  sharp_call* translate(const Call& call) {
+  [[gnu::always_inline]] sharp_call* translate(const Call& call) {
     Habit& habit = habits_[index(call.kind)];
     const Call& last = habit.call;
     if (call.comm != last.comm) return nullptr;
