@@ -102,7 +102,7 @@ struct sharp_ops_ep {
   int (*run)(struct fid_ep* ep, const struct sharp_call* call);
 
   /*
-   * Zeroed memory, aligned to a page, that the ranks of this host can read, so that collectives on
+   * Zeroed memory, aligned to a page, that the ranks of this host can map, so that collectives on
    * it make no staging copy. Any of a group's ranks may use it. What has not been freed when the
    * endpoint closes stays until the process ends. -FI_EOPNOTSUPP if the shm lane is off.
    */

@@ -140,21 +140,40 @@ bool Channel::send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, 
   return true;
 }
 
-[[gnu::noinline]] bool Channel::lend(Rank to, StreamIndex stream, Bytes payload, Sends& loans) {
-  Member& member = members_[to];
-  Flow& flow = member.flows[stream];
+[[gnu::noinline]] bool Channel::lend(Rank to, StreamIndex stream, Bytes payload,
+                                     Invitation invitation, Sends& loans) {
+  const Member& member = members_[to];
+  const Flow& flow = member.flows[stream];
+  invitation.number = static_cast<std::uint16_t>(invitation.number + flow.received);
   if (member.link->kind() != LaneKind::shm || !has_credit(member, flow) ||
-      !member.link->lend(data_envelope(member, stream).header(), payload, loans)) {
+      !member.link->lend(data_envelope(member, stream).header(), payload, invitation, loans)) {
     return false;
   }
+  note_sent_in_place(to, stream, payload.size(), false, loans);
+  return true;
+}
+
+bool Channel::reply(Rank to, StreamIndex stream, const Message& loan, Sends& sends) {
+  const Member& member = members_[to];
+  if (!has_credit(member, member.flows[stream]) ||
+      !member.link->reply(loan, data_envelope(member, stream).header())) {
+    return false;
+  }
+  note_sent_in_place(to, stream, loan.size, true, sends);
+  return true;
+}
+
+void Channel::note_sent_in_place(Rank to, StreamIndex stream, std::size_t size, bool is_done,
+                                 Sends& sends) {
+  Member& member = members_[to];
+  Flow& flow = member.flows[stream];
   if (tracer().is_on()) {
-    Passage passage = eager_passage(*member.link, payload.size(), stream, flow.sent);
+    Passage passage = eager_passage(*member.link, size, stream, flow.sent);
     passage.tier = Tier::zcopy;
-    record_send(to, payload.size(), tracer().recent(), passage, false, loans);
+    record_send(to, size, tracer().recent(), passage, is_done, sends);
   }
   note_sent(flow);
-  count(*member.link, Direction::send, payload.size());
-  return true;
+  count(*member.link, Direction::send, size);
 }
 
 bool Channel::has_credit(const Member& member, const Flow& flow) {
@@ -198,7 +217,7 @@ bool Channel::receive(Rank from, StreamIndex stream, std::size_t size, Message& 
   ++flow.received;
   ++flow.owed;
   count(via, Direction::receive, size);
-  if (record && message.lender != nullptr && message.lender->lends_senders_memory()) [[unlikely]] {
+  if (record && message.lender != nullptr && message.lender->is_zcopy()) [[unlikely]] {
     record->as.transfer.tier = code(Tier::zcopy);
   }
   record.end(Status::ok);

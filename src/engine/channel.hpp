@@ -96,8 +96,14 @@ class Channel : Pinned {
 
   // Eager transfers. The receiver expects each message before it blocks on anything else.
   bool send(Rank to, StreamIndex stream, Bytes payload, Payload novelty, Sends& sends);
-  // The same without a copy, if the lane can: see Link::lend. Otherwise nothing happens.
-  bool lend(Rank to, StreamIndex stream, Bytes payload, Sends& loans);
+  // These two do the same without a staging copy, if the lane can: see Link::lend and Link::reply.
+  // Otherwise nothing happens. An invitation's number counts from the next message to be received.
+  bool lend(Rank to, StreamIndex stream, Bytes payload, Invitation invitation, Sends& loans);
+  bool reply(Rank to, StreamIndex stream, const Message& loan, Sends& sends);
+  // The number that the next message sent will have.
+  std::uint16_t next_number(Rank to, StreamIndex stream) const {
+    return members_[to].flows[stream].sent;
+  }
   void collect_loans() const { (*board_->lanes)[LaneKind::shm].collect_loans(); }
   bool expect(Rank from, StreamIndex stream, std::size_t size, Sends& sends, Span& record);
   bool receive(Rank from, StreamIndex stream, std::size_t size, Message& message, Span& record);
@@ -109,6 +115,9 @@ class Channel : Pinned {
   bool send_at_once(Rank to, Bytes payload, Payload novelty, std::uint32_t polls);
   const std::byte* peek(Rank from, std::size_t size, std::uint32_t polls);
   void consume(Rank from, std::size_t size);
+  // Hints that more messages of this size will follow, with none the other way.
+  void prepare_to_send(Rank to, std::size_t size) const;
+  void prepare_to_receive(Rank from, std::size_t size) const;
 
   // The others. The receiver exposes a buffer, announces it, and waits; the sender takes the
   // ticket and puts the data.
@@ -183,6 +192,8 @@ class Channel : Pinned {
   static bool is_due(const Flow& flow, const Envelope& credit);
   static void add_credits(Flow& flow, const Envelope& envelope);
   static void note_sent(Flow& flow);
+  void note_sent_in_place(Rank to, StreamIndex stream, std::size_t size, bool is_done,
+                          Sends& sends);
   void note_any_conflict(const Envelope& envelope);
   void check_parcels();
   void count(const Link& via, Direction direction, std::size_t bytes);

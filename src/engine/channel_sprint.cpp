@@ -50,6 +50,14 @@ void Channel::consume(Rank from, std::size_t size) {
   }
 }
 
+void Channel::prepare_to_send(Rank to, std::size_t size) const {
+  static_cast<const shm::ShmLink&>(*members_[to].link).prepare_to_send(size);
+}
+
+void Channel::prepare_to_receive(Rank from, std::size_t size) const {
+  static_cast<const shm::ShmLink&>(*members_[from].link).prepare_to_receive(size);
+}
+
 // Consumes the member's next message, whose header this is, if it is a credit that is due.
 [[gnu::noinline]] bool Channel::take_credit(Rank from, const Header& header) {
   auto& via = static_cast<shm::ShmLink&>(*members_[from].link);

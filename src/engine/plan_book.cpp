@@ -59,6 +59,7 @@ const PlanBook::Entry& PlanBook::entry_for(const Algorithm& algorithm, Rank root
   if (entry == entries_.end()) {
     Plan plan = algorithm.plan(shape_, rank_, root, in_place);
     mark_last_uses(plan);
+    mark_invitations(plan);
     std::optional<OneRound> round = OneRound::of(plan);
     entry = entries_.emplace(key, Entry{&algorithm, std::move(plan), std::move(round)}).first;
   }

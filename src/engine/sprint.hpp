@@ -44,11 +44,20 @@ class Sprint {
       if (patience.crowd == nullptr || yields == kMostYields) return false;
       if (patience.crowd->should_yield()) platform.yield();
     }
+    if (round_->sends.empty() || round_->receives.empty()) prepare_for_more();
     return true;
   }
 
  private:
   static constexpr std::uint32_t kMostYields = 16;
+
+  // Calls that wait for no answer follow each other faster than cache lines move.
+  void prepare_for_more() const {
+    for (const OneRound::Transfer& send : round_->sends)
+      channel_->prepare_to_send(send.peer, size_);
+    for (const OneRound::Transfer& receive : round_->receives)
+      channel_->prepare_to_receive(receive.peer, size_);
+  }
 
   bool try_to_finish(std::uint32_t polls) {
     // What can be done before the messages come takes no time.
@@ -70,8 +79,8 @@ class Sprint {
 
     if (reduces) {
       operands[own] = input(round_->reduction->from);
-      request_->kernel(output(round_->reduction->to), {operands.data(), count + 1},
-                       request_->count);
+      request_->kernel(output(round_->reduction->to), {operands.data(), count + 1}, request_->count,
+                       nullptr);
     }
     for (std::size_t i = 0; const OneRound::Transfer& receive : round_->receives) {
       if (!reduces) copy_short(output(receive.section), {operands[i++], size_});

@@ -65,6 +65,7 @@ void Stream::begin(const Job& job, StreamIndex index, std::size_t first, std::si
     }
   }
   let_go_of_work();
+  if (!invitations_.empty()) invitations_.drop_all();
   if (job_->is_streamed) finish_streaming();
   return (loans_.pending == 0 && loans_.records.empty()) || await_loans();
 }
@@ -163,12 +164,11 @@ bool Stream::send(const Step& step) {
   const std::span<const Rank> peers = job_->plan->peers_of(step);
 
   for (; sends_to_skip_ > 0 && peers_served_ < peers.size(); --sends_to_skip_) ++peers_served_;
-  const bool lends = may_lend(step, data.size());
   const Payload first = peers.size() == 1 ? Payload::sole : Payload::fresh;
 
   for (bool has_copy = false; peers_served_ < peers.size(); ++peers_served_) {
     const Rank to = peers[peers_served_];
-    if (lends && channel.lend(to, index_, data, loans_)) {
+    if (data.size() >= kShortestLoan && send_in_place(step, to, data)) {
       has_copy = false;
     } else if (channel.is_eager(to, data.size())) {
       const bool repeats = std::exchange(has_copy, true) &&
@@ -184,8 +184,24 @@ bool Stream::send(const Step& step) {
   return true;
 }
 
-bool Stream::may_lend(const Step& step, std::size_t size) const {
-  return size >= kShortestLoan && step.buffer != Buffer::work &&
+// Tries to do without a staging copy.
+[[gnu::noinline]] bool Stream::send_in_place(const Step& step, Rank to, Bytes data) {
+  Channel& channel = *job_->channel;
+  if (invitations_.answer(channel, to, index_, data, sends_)) return true;
+  if (!may_lend(step)) return false;
+
+  Invitation invitation;
+  if (step.invites_reply) {
+    invitation.place = address(Buffer::output, cursor_.blocks().first);
+    for (const Receive& open : receives()) {
+      if (open.from == to && open.state == Receive::State::eager) ++invitation.number;
+    }
+  }
+  return channel.lend(to, index_, data, invitation, loans_);
+}
+
+bool Stream::may_lend(const Step& step) const {
+  return step.buffer != Buffer::work &&
          (step.is_last_use || (step.buffer == Buffer::input && !job_->is_in_place));
 }
 
@@ -194,6 +210,7 @@ bool Stream::is_streamed(const Step& step) const {
 }
 
 void Stream::write(std::byte* target, Bytes data, bool is_streamed) {
+  if (target == data.data()) return;
   is_streamed ? stream_bytes(target, data) : copy_bytes(target, data);
 }
 
@@ -262,13 +279,39 @@ void Stream::reduce(const Step& step) {
     std::byte* target = address(step.target, step.moved(blocks).first);
     if (is_streamed(step)) {
       reduce_streaming(target, {operands.data(), count + 1});
-    } else {
-      job_->kernel(target, {operands.data(), count + 1}, elements());
+    } else if (size() < kShortestLoan || !reduce_into_reply(target, {operands.data(), count + 1})) {
+      job_->kernel(target, {operands.data(), count + 1}, elements(), nullptr);
     }
-    for (const Receive& receive : receives()) require_intact(receive.message, receive.from);
+    for (Receive& receive : receives()) {
+      require_intact(receive.message, receive.from);
+      if (receive.message.invites_reply()) invitations_.keep(receive.from, receive.message);
+    }
   }
   for (Receive& receive : receives()) let_go(receive);
   receive_count_ = 0;
+}
+
+// If the result is about to be sent to a rank that has invited it, one pass writes it here and
+// there.
+[[gnu::noinline]] bool Stream::reduce_into_reply(std::byte* target,
+                                                 std::span<const std::byte*> operands) {
+  const auto inviter = std::ranges::find_if(
+      receives(), [](const Receive& receive) { return receive.message.invites_reply(); });
+  if (inviter == receives().end()) return false;
+
+  Cursor next = cursor_;
+  do {
+    next.advance();
+  } while (!next.done() && next.step().action == Action::receive);
+  if (next.done() || next.step().action != Action::send ||
+      next.step().buffer != cursor_.step().target ||
+      next.blocks() != cursor_.step().moved(cursor_.blocks()) ||
+      std::ranges::count(job_->plan->peers_of(next.step()), inviter->from) == 0) {
+    return false;
+  }
+  return invitations_.write_early(
+      *job_->channel, inviter->from, index_, inviter->message,
+      [&](std::byte* place) { job_->kernel(target, operands, elements(), place); });
 }
 
 // Through a buffer that stays in the nearest cache, so that no kernel needs a second form.
@@ -280,7 +323,7 @@ void Stream::reduce(const Step& step) {
   std::size_t length = piece.size() - (skew % job_->element_size == 0 ? skew : 0);
   for (std::size_t left = size(); left > 0; left -= std::exchange(length, piece.size())) {
     length = std::min(length, left);
-    job_->kernel(piece.data(), operands, length / job_->element_size);
+    job_->kernel(piece.data(), operands, length / job_->element_size, nullptr);
     stream_bytes(target, Bytes(piece).first(length));
     target += length;
     for (const std::byte*& operand : operands) operand += length;
@@ -295,7 +338,7 @@ void Stream::reduce(const Step& step) {
   for (std::uint32_t i = 0; i < from.count; i += run) {
     const std::byte* source = address(step.buffer, from.first + i);
     std::byte* target = address(step.target, to.first + i);
-    if (source != target) write(target, {source, run * chunk_size_}, is_streamed(step));
+    write(target, {source, run * chunk_size_}, is_streamed(step));
   }
   job_->channel->tracer().lapse();
 }
@@ -322,6 +365,8 @@ void Stream::cancel() {
   channel.cancel(sends_);
   loans_.end_records(Status::canceled);
   channel.cancel(loans_);
+  is_canceled_ = true;
+  invitations_.drop_all();
   finish_streaming();
   for (Receive& receive : receives()) {
     receive.message.release();
@@ -332,12 +377,14 @@ void Stream::cancel() {
 
 bool Stream::drain() {
   const auto is_pending = [](const Receive& receive) { return receive.completion.pending > 0; };
-  if (sends_.pending > 0 || std::ranges::any_of(receives(), is_pending)) return false;
+  if (loans_.pending > 0) job_->channel->collect_loans();
+  if (sends_.pending > 0 || loans_.pending > 0 || std::ranges::any_of(receives(), is_pending))
+    return false;
   for (Receive& receive : receives()) let_go(receive);
   let_go_of_work();
   receive_count_ = peers_served_ = sends_to_skip_ = 0;
   loans_.status = Status::ok;
-  opening_ = false;
+  opening_ = is_canceled_ = false;
   sends_.status = Status::ok;
   sends_.failed_link = nullptr;
   return true;
@@ -365,7 +412,7 @@ void Stream::find_awaited(std::vector<Rank>& ranks) const {
     }
   }
   job_->channel->find_recipients(sends_, ranks);
-  if (cursor_.done()) job_->channel->find_recipients(loans_, ranks);
+  if (cursor_.done() || is_canceled_) job_->channel->find_recipients(loans_, ranks);
 }
 
 void Stream::detach_borrowed() {

@@ -8,6 +8,7 @@
 
 #include "base/pool.hpp"
 #include "engine/channel.hpp"
+#include "engine/invitations.hpp"
 #include "plan/plan.hpp"
 #include "reduce/kernels.hpp"
 
@@ -70,12 +71,14 @@ class Stream {
   bool open(const Step& step);
   bool open_bulk(Receive& receive);
   bool send(const Step& step);
-  bool may_lend(const Step& step, std::size_t size) const;
+  bool may_lend(const Step& step) const;
+  bool send_in_place(const Step& step, Rank to, Bytes data);
   bool await_loans();
   bool put(Rank to, Bytes data);
   bool wait();
   bool has_arrived(Receive& receive);
   void reduce(const Step& step);
+  bool reduce_into_reply(std::byte* target, std::span<const std::byte*> operands);
   void reduce_streaming(std::byte* target, std::span<const std::byte*> operands) const;
   void copy(const Step& step) const;
   static void write(std::byte* target, Bytes data, bool is_streamed);
@@ -108,6 +111,8 @@ class Stream {
   std::uint32_t sends_to_skip_ = 0;
   Sends sends_;
   Sends loans_;  // The round does not wait for them, but the chunk does.
+  bool is_canceled_ = false;
+  Invitations invitations_;
   std::array<Receive, kMaxFanIn> receives_;
 };
 

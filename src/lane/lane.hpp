@@ -53,6 +53,13 @@ enum class Payload : std::uint8_t {
   same_as_last,
 };
 
+// Where the reader of a loan may write one message back, of the loan's size, before it releases the
+// loan. It counts only for memory from Lane::allocate.
+struct Invitation {
+  std::byte* place = nullptr;
+  std::uint32_t number = 0;  // The caller's own, for that message.
+};
+
 // Another endpoint, as this one knows it at join.
 struct Contact {
   std::uint64_t name;            // Digest of its fabric name.
@@ -80,10 +87,22 @@ class Link : Pinned {
 
   // Sends a payload that the receiver reads where it is, if it lies in memory from
   // Lane::allocate and the link has room. It is pending until the receiver has released it, which
-  // Lane::collect_loans finds out. Returns whether it was sent.
-  virtual bool lend(const Header& /*header*/, Bytes /*payload*/, Completion& /*completion*/) {
+  // Lane::collect_loans finds out. Lane::cancel calls it in sooner, and what the receiver has read
+  // is then not intact. Returns whether it was sent.
+  virtual bool lend(const Header& /*header*/, Bytes /*payload*/, const Invitation& /*invitation*/,
+                    Completion& /*completion*/) {
     return false;
   }
+
+  // Where a payload may be written, if `loan` has invited one of this number and size, and is still
+  // good; otherwise null. The lender cannot have that memory back until finish_writing().
+  virtual std::byte* start_writing(const Message& /*loan*/, std::uint32_t /*number*/,
+                                   std::size_t /*size*/) {
+    return nullptr;
+  }
+  virtual void finish_writing() {}
+  // Sends the message whose payload has been written so. Returns whether there was room.
+  virtual bool reply(const Message& /*loan*/, const Header& /*header*/) { return false; }
 
   // A shortcut past Lane::poll, for lanes that can look at a single link.
   virtual bool receive(Message& /*message*/) { return false; }
@@ -160,7 +179,7 @@ class Lane : Pinned {
   // if some may have been lost.
   virtual bool poll(MessageSink& sink) = 0;
 
-  // Memory that other endpoints can read. The first throws Error; the second returns whether the
+  // Memory that other endpoints can map. The first throws Error; the second returns whether the
   // memory was the lane's.
   virtual std::byte* allocate(std::size_t /*size*/) {
     throw Error(Status::unsupported, "the {} lane has no memory to share", name(kind_));

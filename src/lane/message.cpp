@@ -13,7 +13,7 @@ class Copies final : public Lender {
 }  // namespace
 
 void Message::detach() {
-  if (lender == nullptr || lender == &immortal<Copies>() || lender->lends_senders_memory()) return;
+  if (lender == nullptr || lender == &immortal<Copies>() || lender->is_zcopy()) return;
   Storage copy = allocate_storage(size);
   copy_bytes(copy.get(), payload());
   lender->take_back(*this);

@@ -26,9 +26,11 @@ class Lender : Pinned {
  public:
   virtual ~Lender() = default;
   virtual void take_back(const Message& message) noexcept = 0;
-  // If so, the sender may call the loan in, and what has been read is then not intact.
-  virtual bool lends_senders_memory() const { return false; }
+  // Whether its payloads lie in the application's memory, and not in the lane's.
+  virtual bool is_zcopy() const { return false; }
+  // These two are for loans: see Link::lend.
   virtual bool is_intact(const Message& /*message*/) const { return true; }
+  virtual bool invites_reply(const Message& /*message*/) const { return false; }
 };
 
 // A message that has arrived. A short payload is part of it. A longer one is on loan from the lane
@@ -46,6 +48,7 @@ struct Message {
 
   // To ask after reading the payload: see Link::lend.
   bool is_intact() const { return lender == nullptr || lender->is_intact(*this); }
+  bool invites_reply() const { return lender != nullptr && lender->invites_reply(*this); }
 
   void release() noexcept {
     if (lender != nullptr) lender->take_back(*this);

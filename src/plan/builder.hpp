@@ -56,7 +56,7 @@ class PlanBuilder {
          .buffer = from.buffer,
          .blocks = from.blocks,
          .index = count(plan_.peers),
-         .peer_count = count(to) & INT32_MAX});
+         .peer_count = count(to) & INT32_MAX >> 1});
     plan_.peers.insert(plan_.peers.end(), to.begin(), to.end());
   }
 

@@ -1,19 +1,29 @@
 #include "plan/last_uses.hpp"
 
+#include <algorithm>
 #include <ranges>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
 namespace sharp {
 namespace {
 
-// Without sections, a block stands for the same elements in every buffer, and those may be one.
-void mark_by_block(Plan& plan) {
-  std::vector<std::pair<std::size_t, Blocks>> unrolled;
+// The steps as they are run: the index of each in the plan, and its blocks in that pass.
+using Unrolled = std::vector<std::pair<std::size_t, Blocks>>;
+
+Unrolled unroll(const Plan& plan) {
+  Unrolled unrolled;
   for (Cursor cursor(plan); !cursor.done(); cursor.advance()) {
     unrolled.emplace_back(&cursor.step() - plan.steps.data(), cursor.blocks());
-    plan.steps[unrolled.back().first].is_last_use = true;
   }
+  return unrolled;
+}
+
+// Without sections, a block stands for the same elements in every buffer, and those may be one.
+void mark_by_block(Plan& plan) {
+  const Unrolled unrolled = unroll(plan);
+  for (Step& step : plan.steps) step.is_last_use = true;
 
   std::vector<bool> is_reduced_later(plan.layout.blocks);
   std::vector<bool> is_read_later(plan.layout.blocks);
@@ -42,6 +52,34 @@ void mark_by_section(Plan& plan) {
 
 void mark_last_uses(Plan& plan) {
   plan.layout.sectioned ? mark_by_section(plan) : mark_by_block(plan);
+}
+
+void mark_invitations(Plan& plan) {
+  if (plan.layout.sectioned || plan.work_blocks > 0) return;
+  for (Step& step : plan.steps)
+    step.invites_reply = step.action == Action::send && step.peer_count == 1;
+
+  const Unrolled unrolled = unroll(plan);
+  std::vector<std::size_t> next_touch(plan.layout.blocks);  // These two index `unrolled`.
+  std::unordered_map<Rank, std::size_t> next_message;
+  for (std::size_t at = unrolled.size(); at-- > 0;) {
+    const auto& [index, blocks] = unrolled[at];
+    Step& step = plan.steps[index];
+    const auto touches = std::span(next_touch).subspan(blocks.first, blocks.count);
+    if (step.invites_reply) {
+      const auto next = next_message.find(plan.peers_of(step).front());
+      step.invites_reply =
+          next != next_message.end() && unrolled[next->second].second == blocks &&
+          plan.steps[unrolled[next->second].first].action == Action::receive &&
+          std::ranges::all_of(touches, [&](std::size_t touch) { return touch == next->second; });
+    }
+    if (step.action == Action::receive || step.action == Action::borrow)
+      next_message[step.index] = at;
+    if (step.action != Action::borrow) std::ranges::fill(touches, at);
+    if (step.action == Action::reduce) {
+      std::ranges::fill(std::span(next_touch).subspan(step.moved(blocks).first, blocks.count), at);
+    }
+  }
 }
 
 }  // namespace sharp

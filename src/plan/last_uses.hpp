@@ -11,5 +11,7 @@ inline constexpr std::size_t kShortestStreamed = 4 * MiB;
 
 // Sets Step::is_last_use throughout a plan.
 void mark_last_uses(Plan& plan);
+// And Step::invites_reply.
+void mark_invitations(Plan& plan);
 
 }  // namespace sharp

@@ -52,11 +52,14 @@ struct Step {
   // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops. reduce, copy: how
   // far the blocks move, modulo 2^32.
   std::uint32_t index = 0;
-  std::uint32_t peer_count : 31 = 0;  // send
+  std::uint32_t peer_count : 30 = 0;  // send
   // send: no later step of this rank computes into these blocks, so they may be read where they
   // are until the chunk ends. A later receive cannot come before they have been, as its data
   // depends on them. Any other step: nothing reads what it writes.
   bool is_last_use : 1 = false;
+  // send: the next step to touch these blocks, and the next to take a message from this peer, is
+  // one that receives them into the output. So the peer may write that message straight there.
+  bool invites_reply : 1 = false;
 
   // Where a reduction or a copy puts these blocks.
   Blocks moved(Blocks from) const { return {from.first + index, from.count}; }

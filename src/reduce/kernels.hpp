@@ -10,7 +10,8 @@
 namespace sharp {
 
 // Computes out[i] = ((in[0][i] op in[1][i]) op in[2][i]) ... for `count` elements and two or more
-// inputs. No buffer needs any alignment, and `out` may be one of the inputs.
+// inputs. No buffer needs any alignment, and `out` may be one of the inputs. So may `twin`, which
+// gets a second copy of the result in the same pass unless it is null.
 //
 // The bits of a result depend on the operands and their order alone, never on the instruction set
 // or the element's position:
@@ -20,7 +21,8 @@ namespace sharp {
 //  - 16-bit and 8-bit floats are combined in fp32 and rounded once, to nearest even. Overflow gives
 //    infinity, or NaN in E4M3, which has none.
 // Floating-point kernels expect the default environment: see DefaultFloatEnvironment.
-using Kernel = void (*)(std::byte* out, std::span<const std::byte* const> in, std::size_t count);
+using Kernel = void (*)(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+                        std::byte* twin);
 
 class KernelTable {
  public:

@@ -72,18 +72,21 @@ void store(std::byte* to, T value) {
 }
 
 template <ReduceOp Op, class T>
-void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count) {
+void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+          std::byte* twin) {
   for (std::size_t at = 0; at < count * sizeof(T); at += sizeof(T)) {
     T value = load<T>(in[0] + at);
     for (const std::byte* next : in.subspan(1)) value = combine<Op>(value, load<T>(next + at));
     store(out + at, value);
+    if (twin != nullptr) std::memcpy(twin + at, out + at, sizeof(T));
   }
 }
 
 // A sum of complex numbers is a sum of twice as many real ones.
 template <DataType Part>
-void sum_parts(std::byte* out, std::span<const std::byte* const> in, std::size_t count) {
-  kernels().find(Part, ReduceOp::sum)(out, in, 2 * count);
+void sum_parts(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+               std::byte* twin) {
+  kernels().find(Part, ReduceOp::sum)(out, in, 2 * count, twin);
 }
 
 template <class T>

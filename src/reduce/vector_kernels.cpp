@@ -71,7 +71,7 @@ HWY_INLINE V combine([[maybe_unused]] D d, V a, V b) {
 // Folds as many whole vectors as fit between byte offsets `at` and `end`; returns where it stopped.
 template <ReduceOp Op, class Format, class D>
 HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::byte* const> in,
-                                    std::size_t at, std::size_t end) {
+                                    std::size_t at, std::size_t end, std::byte* twin) {
   const std::size_t step = hn::Lanes(d) * Format::kSize;
   const std::byte* first = in[0];
   const std::byte* second = in[1];
@@ -80,17 +80,19 @@ HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::by
     auto value = combine<Op>(d, Format::load(d, first + at), Format::load(d, second + at));
     for (const std::byte* next : rest) value = combine<Op>(d, value, Format::load(d, next + at));
     Format::store(d, value, out + at);
+    if (twin != nullptr) __builtin_memcpy(twin + at, out + at, step);
   }
   return at;
 }
 
 // The tail runs through the same code with one lane, so it cannot disagree with the body.
 template <ReduceOp Op, class Format>
-void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count) {
+void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+          std::byte* twin) {
   using Lane = typename Format::Lane;
   const std::size_t end = count * Format::kSize;
-  const std::size_t tail = fold_vectors<Op, Format>(hn::ScalableTag<Lane>(), out, in, 0, end);
-  fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end);
+  const std::size_t tail = fold_vectors<Op, Format>(hn::ScalableTag<Lane>(), out, in, 0, end, twin);
+  fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end, twin);
 }
 
 template <class T>

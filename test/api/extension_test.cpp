@@ -57,8 +57,60 @@ TEST_CASE("ranks with shared buffers make no staging copy, and mix with those th
       if (end.direction == SHARP_DIRECTION_SEND) sent.at(end.tier) += end.bytes;
     }
     CAPTURE(rank, sent);
-    if (rank >= sharing) CHECK(sent[SHARP_TIER_ZCOPY] == 0);
+    // The others have only their share of the sum to write straight into a shared result.
+    const std::size_t share = (count / ranks + 1) * sizeof(std::uint32_t);
+    if (rank >= sharing) CHECK(sent[SHARP_TIER_ZCOPY] <= sharing * share);
     if (rank < sharing && !in_place) CHECK(sent[SHARP_TIER_ZCOPY] > sent[SHARP_TIER_BCOPY]);
+  }
+}
+
+TEST_CASE("a rank writes its share of the sum straight into another's shared result",
+          "[extension]") {
+  constexpr std::size_t kCount = 16384;
+  const bool in_place = GENERATE(false, true);
+  World world(2, {.settings = {{"FI_SHARP_ALGO", "halving"}}});
+  const Team team = world.join();
+  std::vector<std::span<std::uint32_t>> results;
+  std::vector<Call> calls(2);
+  for (std::uint32_t rank = 0; rank < 2; ++rank) {
+    const std::span input = allocate_words(world[rank], kCount);
+    std::ranges::fill(input, 1 + rank);
+    results.push_back(in_place ? input : allocate_words(world[rank], kCount));
+    REQUIRE(team[rank].allreduce(input.data(), results[rank].data(), kCount, DataType::uint32,
+                                 ReduceOp::sum, calls[rank]) == 0);
+  }
+  // Rank 0 has not been polled since rank 1 has called.
+  CHECK(std::ranges::count(results[0], 3U) == kCount / 2);
+  world.await_all(calls);
+  for (const std::span result : results) CHECK(std::ranges::count(result, 3U) == kCount);
+}
+
+TEST_CASE("every algorithm is right on shared buffers", "[extension]") {
+  constexpr std::size_t kCount = 150001;
+  const std::size_t ranks = GENERATE(3UL, 4UL, 6UL);
+  const bool in_place = GENERATE(false, true);
+  const sharp_ops_ep& ops = *World(1)[0].extension();
+  std::vector<std::uint32_t> wanted(kCount);
+  for (std::size_t i = 0; i < kCount; ++i) wanted[i] = word_of(ranks * (ranks + 1) / 2 - 1, i);
+
+  for (std::size_t index = 0; const char* algorithm = ops.algorithm(FI_ALLREDUCE, index); ++index) {
+    CAPTURE(ranks, in_place, algorithm);
+    World world(ranks, {.settings = {{"FI_SHARP_ALGO", algorithm}}});
+    const Team team = world.join();
+    std::vector<std::span<std::uint32_t>> buffers;
+    std::vector<Call> calls(ranks);
+    for (std::size_t rank = 0; rank < ranks; ++rank) {
+      const std::span buffer = buffers.emplace_back(allocate_words(world[rank], 2 * kCount));
+      std::uint32_t* input = &buffer[in_place ? 0 : kCount];
+      for (std::size_t i = 0; i < kCount; ++i) input[i] = word_of(rank, i);
+      REQUIRE(team[rank].allreduce(input, buffer.data(), kCount, DataType::uint32, ReduceOp::sum,
+                                   calls[rank]) == 0);
+    }
+    world.await_all(calls);
+    for (std::size_t rank = 0; rank < ranks; ++rank) {
+      CHECK(std::ranges::equal(buffers[rank].first(kCount), wanted));
+      CHECK(ops.free(world[rank].ep.get(), buffers[rank].data()) == 0);
+    }
   }
 }
 

@@ -20,7 +20,8 @@ std::uint64_t& reduced_bytes() {
   return bytes;
 }
 
-void hollow_kernel(std::byte* /*out*/, std::span<const std::byte* const> in, std::size_t count) {
+void hollow_kernel(std::byte* /*out*/, std::span<const std::byte* const> in, std::size_t count,
+                   std::byte* /*twin*/) {
   reduced_bytes() += in.size() * count * sizeof(float);
 }
 

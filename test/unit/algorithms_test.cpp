@@ -4,6 +4,7 @@
 
 #include "engine/plan_book.hpp"
 #include "lane/costs.hpp"
+#include "plan/last_uses.hpp"
 #include "plan/verifier.hpp"
 #include "support/catch.hpp"
 #include "support/plans.hpp"
@@ -192,6 +193,20 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
   CHECK(work_of(chosen(even_shape(64, 8), 64 * MiB), even_shape(64, 8), 0).sent < 2);
   CHECK(chosen(even_shape(2, 2), MiB) == "halving");
   CHECK(chosen(even_shape(2, 2), 16 * MiB) == "doubling");
+}
+
+TEST_CASE("a send invites a reply only where the same blocks come back", "[algorithms]") {
+  const auto invitations = [](const char* algorithm, Rank ranks) {
+    Plan plan = find_algorithm(algorithm, Collective::allreduce)
+                    ->plan(Shape(std::vector<std::uint64_t>(ranks)), 0);
+    mark_invitations(plan);
+    return std::ranges::count_if(plan.steps, [](const Step& step) { return step.invites_reply; });
+  };
+  CHECK(invitations("halving", 8) == 3);
+  CHECK(invitations("flat-split", 8) == 7);
+  CHECK(invitations("ring", 2) == 1);
+  CHECK(invitations("ring", 3) == 0);
+  CHECK(invitations("doubling", 8) == 0);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ const std::vector<std::pair<std::string, KernelTable>>& all_tables() {
 }
 
 // Runs a kernel on buffers that are `skew` bytes off alignment, and checks the bytes around the
-// result.
+// result. With an odd skew it checks the twin too.
 Data run(Kernel kernel, DataType type, const std::vector<Data>& inputs, std::size_t skew = 0,
          bool in_place = false) {
   constexpr std::byte kGuard{0xa5};
@@ -44,7 +44,11 @@ Data run(Kernel kernel, DataType type, const std::vector<Data>& inputs, std::siz
   }
   Data apart(skew + size + 64, kGuard);
   Data& out = in_place ? copies.back() : apart;
-  kernel(out.data() + skew, pointers, size / info(type).size);
+  Data twin(apart.size(), kGuard);
+  const bool has_twin = skew % 2 == 1;
+  kernel(out.data() + skew, pointers, size / info(type).size,
+         has_twin ? twin.data() + skew : nullptr);
+  if (has_twin) REQUIRE((twin == out));
 
   Data result(out.data() + skew, out.data() + skew + size);
   std::fill_n(out.data() + skew, size, kGuard);

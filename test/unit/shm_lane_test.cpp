@@ -93,10 +93,10 @@ TEST_CASE("a payload in the heap is read where it lies, until it is called in", 
   Link& link = connect(writer, reader);
   Completion loan;
   Collector arrived;
-  CHECK_FALSE(link.lend({}, pattern(16 * KiB, 1), loan));
+  CHECK_FALSE(link.lend({}, pattern(16 * KiB, 1), {}, loan));
 
   const MutableBytes buffer(writer.allocate(16 * KiB), 16 * KiB);
-  REQUIRE(link.lend({}, buffer, loan));
+  REQUIRE(link.lend({}, buffer, {}, loan));
   REQUIRE(reader.poll(arrived));
   buffer[100] = std::byte{42};
   CHECK(arrived.messages.at(0).payload()[100] == std::byte{42});
@@ -113,6 +113,60 @@ TEST_CASE("a payload in the heap is read where it lies, until it is called in", 
   CHECK(loan.status == (is_called_in ? Status::canceled : Status::ok));
   CHECK(writer.free(buffer.data()));
   CHECK_FALSE(writer.free(buffer.data()));
+}
+
+TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") {
+  constexpr std::size_t kSize = 16 * KiB;
+  FakePlatform platform;
+  ShmLane asker(platform);
+  ShmLane answerer(platform);
+  Link& link = connect(asker, answerer);
+  std::byte* memory = asker.allocate(2 * kSize);
+  const MutableBytes place(memory + kSize, kSize);
+  Completion pending;
+  Collector loans;
+  REQUIRE(link.lend({}, {memory, kSize}, {place.data(), 7}, pending));
+  REQUIRE(answerer.poll(loans));
+  const Message& loan = loans.messages.at(0);
+  REQUIRE(loan.invites_reply());
+
+  Link& back = *loan.from;
+  CHECK(back.start_writing(loan, 8, kSize) == nullptr);
+  CHECK(back.start_writing(loan, 7, kSize + 1) == nullptr);
+  SECTION("while the loan is good") {
+    const std::vector<std::byte> answer = pattern(kSize, 1);
+    copy_bytes(back.start_writing(loan, 7, kSize), answer);
+    back.finish_writing();
+    REQUIRE(back.reply(loan, {}));
+    CHECK(std::ranges::equal(place, answer));
+    Collector replies;
+    REQUIRE(asker.poll(replies));
+    CHECK(replies.messages.at(0).payload().data() == place.data());
+  }
+  SECTION("and not once it has been called in") {
+    asker.cancel(pending);
+    CHECK(pending.pending == 0);
+    CHECK(back.start_writing(loan, 7, kSize) == nullptr);
+  }
+  SECTION("and a loan that is called in meanwhile stays pending") {
+    REQUIRE(back.start_writing(loan, 7, kSize) != nullptr);
+    asker.cancel(pending);
+    asker.collect_loans();
+    CHECK(pending.pending == 1);
+    SECTION("until the writing is over") {
+      back.finish_writing();
+    }
+    SECTION("or the writer has died") {
+      link.sever(Loss::endpoint);
+    }
+    asker.collect_loans();
+    CHECK(pending.pending == 0);
+    CHECK(pending.status == Status::canceled);
+  }
+  loans.release_all();
+  asker.collect_loans();
+  CHECK(pending.pending == 0);
+  CHECK(asker.free(memory));
 }
 
 TEST_CASE("without more memory, sending goes on through the reserve slot", "[shm]") {

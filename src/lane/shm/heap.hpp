@@ -11,7 +11,7 @@
 
 namespace sharp::shm {
 
-// Memory for the application that the endpoint's neighbours can read, so that a message in it need
+// Memory for the application that the endpoint's neighbours can reach, so that a message in it need
 // not be copied. They map the whole of one sparse file. Here each block is a mapping of its own, so
 // that whoever watches for unmaps, as registration caches do, sees it go.
 class Heap : Pinned {

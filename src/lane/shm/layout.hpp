@@ -45,9 +45,21 @@ struct SlotReference {
 struct LoanReference {
   static constexpr std::uint32_t kMark = UINT32_MAX;  // In the place of a slot and its terms.
 
-  std::uint32_t mark;
-  std::uint32_t loan;
-  std::uint64_t offset;
+  std::uint32_t mark = kMark;
+  std::uint32_t loan = 0;
+  std::uint64_t offset = 0;
+  // An Invitation, unless the address is zero.
+  std::uint64_t reply_address = 0;
+  std::uint64_t reply_offset = 0;
+  std::uint64_t reply_number = 0;
+};
+
+// Or where one has been written in the receiver's heap, as a loan had invited.
+struct ReplyReference {
+  static constexpr std::uint64_t kMark = UINT32_MAX - 1;
+
+  std::uint64_t mark = kMark;
+  std::uint64_t address = 0;  // The receiver's own.
 };
 
 // One message. The reader polls `stamp`, so a short payload arrives with its flag.
@@ -70,6 +82,8 @@ struct Outbox {
   // These two seldom change. A bit for each loan to the peer that is no longer good.
   alignas(kApart) std::atomic<std::uint64_t> loans_called_in;
   std::atomic<std::uint32_t> maps_heap;  // The peer's.
+  // The bit of the peer's loan to which a reply is being written.
+  alignas(kApart) std::atomic<std::uint64_t> replying_to;
 };
 
 struct SegmentHeader {
@@ -77,7 +91,7 @@ struct SegmentHeader {
   alignas(kApart) std::atomic<std::uint32_t> starved;
 };
 
-static_assert(sizeof(Cell) == kCacheLine);
+static_assert(sizeof(Cell) == kCacheLine && sizeof(LoanReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
               "locks would be private to a process");
 

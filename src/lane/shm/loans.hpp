@@ -15,6 +15,10 @@ namespace sharp::shm {
 //
 // A loan is pending until its reader hands it back. The sender may call it in sooner, which cannot
 // stop a reader that is under way, so a reader asks afterwards whether what it has read is good.
+//
+// A reader that has been invited to reply says that it is writing, and then looks whether the loan
+// has been called in. The sender does these in the other order, so one of them sees the other. If
+// that is the sender, the loan stays pending until the writing is over.
 class Loans final : public Lender {
  public:
   void set_outbox(Outbox& outbox) { out_ = &outbox; }
@@ -39,13 +43,29 @@ class Loans final : public Lender {
     flips_ ^= returned;
     granted_ ^= returned;
     finish(returned & ~called_in_, Status::ok);
+    if (overdue_ != 0) finish_overdue();
   }
 
   void call_in(const Completion& completion) {
     const std::uint64_t loans = pending_for(completion);
-    if (loans != 0) set_called_in(called_in_ | loans);
-    finish(loans, Status::canceled);
+    if (loans == 0) return;
+    set_called_in(called_in_ | loans);
+    overdue_ |= loans;
+    finish_overdue();
   }
+
+  // It may have died in the middle of a reply.
+  void forget_reader() { has_lost_reader_ = true; }
+
+  // Returns false if the loan has been called in.
+  bool start_reply(std::uint32_t loan) {
+    out_->replying_to.exchange(std::uint64_t{1} << loan);
+    const bool is_invited = (in_->loans_called_in.load() >> loan & 1) == 0;
+    if (!is_invited) finish_reply();
+    return is_invited;
+  }
+
+  void finish_reply() { out_->replying_to.store(0, std::memory_order_release); }
 
   // A bit for each.
   std::uint64_t pending_for(const Completion& completion) const {
@@ -61,14 +81,24 @@ class Loans final : public Lender {
                                std::memory_order_release);
   }
 
-  bool lends_senders_memory() const override { return true; }
+  bool is_zcopy() const override { return true; }
 
   bool is_intact(const Message& message) const override {
     std::atomic_thread_fence(std::memory_order_acquire);
     return (in_->loans_called_in.load(std::memory_order_relaxed) >> message.slot & 1) == 0;
   }
 
+  bool invites_reply(const Message& message) const override {
+    return load<LoanReference>(message.short_payload.data()).reply_address != 0;
+  }
+
  private:
+  void finish_overdue() {
+    const std::uint64_t safe = overdue_ & ~(has_lost_reader_ ? 0 : in_->replying_to.load());
+    overdue_ ^= safe;
+    finish(safe, Status::canceled);
+  }
+
   // Before anything that the application then writes to its buffer.
   void set_called_in(std::uint64_t loans) { out_->loans_called_in.exchange(called_in_ = loans); }
 
@@ -85,7 +115,16 @@ class Loans final : public Lender {
   std::uint64_t called_in_ = 0;  // This and the next are the outbox's, which is slow to read.
   std::uint64_t returns_ = 0;
   std::uint64_t flips_ = 0;  // The peer's `loans_returned`, as far as that has been accounted for.
+  std::uint64_t overdue_ = 0;  // Called in, and still pending.
+  bool has_lost_reader_ = false;
   std::array<Completion*, kMaxLoans> completions_{};
+};
+
+// Stands behind the replies that have arrived, which lie in this endpoint's own heap.
+class Replies final : public Lender {
+ public:
+  void take_back(const Message& /*message*/) noexcept override {}
+  bool is_zcopy() const override { return true; }
 };
 
 }  // namespace sharp::shm

@@ -38,15 +38,14 @@ Descriptor create_file(const char* name, std::size_t size) {
   return file;
 }
 
-Mapping::Mapping(const Descriptor& file, Access access) {
+Mapping::Mapping(const Descriptor& file) {
   const std::size_t size = size_of(file);
-  const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
   void* base = ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file.get(), 0);
   if (base == MAP_FAILED) throw system_error("cannot map shared memory", errno);
   base_ = {static_cast<std::byte*>(base), Unmap{size}};
   // After mlockall, an accessible mapping would have had every hole filled in at once.
   ::munlock(base, size);
-  if (::mprotect(base, size, protection) != 0) {
+  if (::mprotect(base, size, PROT_READ | PROT_WRITE) != 0) {
     throw system_error("cannot map shared memory", errno);
   }
   ::madvise(base, size, MADV_DONTDUMP);  // A core dump would fill in every hole.
@@ -57,9 +56,7 @@ void Mapping::Unmap::operator()(std::byte* base) const {
 }
 
 Segment::Segment(Platform& platform, std::size_t size)
-    : platform_(&platform),
-      file_(create_file("sharp", size)),
-      mapping_(file_, Mapping::Access::write) {}
+    : platform_(&platform), file_(create_file("sharp", size)), mapping_(file_) {}
 
 int Segment::allocate(std::size_t size, std::size_t& offset) {
   size = (size + page_size() - 1) / page_size() * page_size();

@@ -17,11 +17,9 @@ std::size_t size_of(const Descriptor& file);
 // A whole shared-memory file, mapped.
 class Mapping {
  public:
-  enum class Access : bool { read, write };
-
   Mapping() = default;
   // Throws Error.
-  Mapping(const Descriptor& file, Access access);
+  explicit Mapping(const Descriptor& file);
 
   std::byte* data() const { return base_.get(); }
   std::size_t size() const { return base_.get_deleter().size; }

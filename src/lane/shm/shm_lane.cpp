@@ -58,7 +58,7 @@ void ShmLane::accept_offers() {
     while (const std::optional<Doorway::Visit> visit = doorway_.receive()) {
       ShmLink& link = peer_at(visit->greeting.sender).link;
       if (!link.has_inbox()) {
-        link.set_inbox(Mapping(visit->segment, Mapping::Access::write), visit->greeting.outbox);
+        link.set_inbox(Mapping(visit->segment), visit->greeting.outbox);
         link.map_heap(visit->heap);
       }
     }

@@ -29,7 +29,7 @@ void ShmLink::map_heap(const Descriptor& heap) {
   rlimit limit{};
   if (!heap || ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
   try {
-    peer_heap_ = Mapping(heap, Mapping::Access::read);
+    peer_heap_ = Mapping(heap);
   } catch (const Error&) {
     peer_heap_ = {};
   }
@@ -63,7 +63,8 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   return true;
 }
 
-[[gnu::noinline]] bool ShmLink::lend(const Header& header, Bytes payload, Completion& completion) {
+[[gnu::noinline]] bool ShmLink::lend(const Header& header, Bytes payload,
+                                     const Invitation& invitation, Completion& completion) {
   const std::optional<std::uint64_t> offset = lane_->heap().find(payload);
   if (!offset || payload.size() <= kShortLimit || payload.size() > SlotPool::kLargest ||
       in_->maps_heap.load(std::memory_order_relaxed) == 0 || !has_room()) {
@@ -71,9 +72,36 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   }
   const std::optional<std::uint32_t> loan = loans_.grant(completion);
   if (!loan) return false;
+  LoanReference reference{.loan = *loan, .offset = *offset};
+  if (invitation.place != nullptr) {
+    if (const auto place = lane_->heap().find({invitation.place, payload.size()})) {
+      reference.reply_address = reinterpret_cast<std::uintptr_t>(invitation.place);
+      reference.reply_offset = *place;
+      reference.reply_number = invitation.number;
+    }
+  }
   Cell& cell = out_->cells[cells_written_ % kCells];
-  copy_bytes(cell.payload.data(), bytes_of(LoanReference{LoanReference::kMark, *loan, *offset}));
+  copy_bytes(cell.payload.data(), bytes_of(reference));
   publish(cell, header, payload.size());
+  return true;
+}
+
+std::byte* ShmLink::start_writing(const Message& loan, std::uint32_t number, std::size_t size) {
+  const auto terms = load<LoanReference>(loan.short_payload.data());
+  const bool is_invited = loan.lender == &loans_ && terms.reply_address != 0 &&
+                          terms.reply_number == number && loan.size == size &&
+                          peer_heap_.contains(terms.reply_offset, size);
+  return is_invited && loans_.start_reply(loan.slot) ? peer_heap_.data() + terms.reply_offset
+                                                     : nullptr;
+}
+
+bool ShmLink::reply(const Message& loan, const Header& header) {
+  if (!has_room()) return false;
+  const ReplyReference reference{.address =
+                                     load<LoanReference>(loan.short_payload.data()).reply_address};
+  Cell& cell = out_->cells[cells_written_ % kCells];
+  copy_bytes(cell.payload.data(), bytes_of(reference));
+  publish(cell, header, loan.size);
   return true;
 }
 
@@ -89,22 +117,32 @@ bool ShmLink::receive(Message& message) {
   out_->cells_read.store(++cells_read_, std::memory_order_release);
   if (message.size <= kShortLimit) return true;
 
-  const auto slot = load<SlotReference>(message.short_payload.data());
-  const auto loan = load<LoanReference>(message.short_payload.data());
   const std::size_t size = std::exchange(message.size, 0);
   if (size > SlotPool::kLargest) return false;
-  if (const std::byte* payload = find(slot, size)) {
+  if (const std::byte* payload = find(load<SlotReference>(message.short_payload.data()), size)) {
     message.lender = this;
     message.loan = payload;
-  } else if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans &&
-             peer_heap_.contains(loan.offset, size)) {
-    message.lender = &loans_;
-    message.loan = peer_heap_.data() + loan.offset;
-    message.slot = loan.loan;
-  } else {
+  } else if (!find_in_heaps(message, size)) {
     return false;
   }
   message.size = static_cast<std::uint32_t>(size);
+  return true;
+}
+
+[[gnu::noinline]] bool ShmLink::find_in_heaps(Message& message, std::size_t size) {
+  const auto loan = load<LoanReference>(message.short_payload.data());
+  if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans &&
+      peer_heap_.contains(loan.offset, size)) {
+    message.lender = &loans_;
+    message.loan = peer_heap_.data() + loan.offset;
+    message.slot = loan.loan;
+    return true;
+  }
+  const auto reply = load<ReplyReference>(message.short_payload.data());
+  message.loan = reinterpret_cast<const std::byte*>(reply.address);
+  if (reply.mark != ReplyReference::kMark || !lane_->heap().find({message.loan, size}))
+    return false;
+  message.lender = &replies_;
   return true;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
+#include "base/prefetch.hpp"
 #include "lane/lane.hpp"
 #include "lane/shm/layout.hpp"
 #include "lane/shm/loans.hpp"
@@ -33,7 +35,12 @@ class ShmLink final : public Link, public Lender {
               Completion& /*completion*/) override {
     return send(header, payload, novelty);
   }
-  bool lend(const Header& header, Bytes payload, Completion& completion) override;
+  bool lend(const Header& header, Bytes payload, const Invitation& invitation,
+            Completion& completion) override;
+  std::byte* start_writing(const Message& loan, std::uint32_t number, std::size_t size) override;
+  void finish_writing() override { loans_.finish_reply(); }
+  bool reply(const Message& loan, const Header& header) override;
+  void sever(Loss /*loss*/) override { loans_.forget_reader(); }
   bool receive(Message& message) override;
   void take_back(const Message& message) noexcept override {
     finish_with(load<SlotReference>(message.short_payload.data()), message.size);
@@ -77,6 +84,23 @@ class ShmLink final : public Link, public Lender {
     out_->cells_read.store(++cells_read_, std::memory_order_release);
   }
 
+  // In a run of messages one way, these fetch the lines of the next few while the caller is away.
+  void prepare_to_send(std::size_t size) const {
+    prefetch_for_writing(bytes_of(out_->cells[(cells_written_ + kCellsAhead) % kCells].header));
+    const std::uint32_t slot = size > kShortLimit ? pool_->next_free(size) : SlotPool::kNone;
+    if (slot == SlotPool::kNone) return;
+    prefetch_for_writing(
+        {own_segment_->data() + pool_->offset(slot), std::min(size, kMostPrefetched)});
+  }
+
+  void prepare_to_receive(std::size_t size) const {
+    prefetch_for_reading(bytes_of(in_->cells[(cells_read_ + 1) % kCells].header));
+    const Cell* cell = size > kShortLimit ? peek(0) : nullptr;
+    if (const std::byte* payload = cell != nullptr ? payload_of(*cell, size) : nullptr) {
+      prefetch_for_reading({payload, std::min(size, kMostPrefetched)});
+    }
+  }
+
   // Gives the pool the slots that the peer has finished with.
   void collect_slots();
   // And all of them, from a peer that is gone.
@@ -86,6 +110,9 @@ class ShmLink final : public Link, public Lender {
   bool peer_is_starved() const;
 
  private:
+  static constexpr std::uint32_t kCellsAhead = 3;  // Beyond those that the reader may be polling.
+  static constexpr std::size_t kMostPrefetched = 512;
+
   // The peer's slots of one class, the latest last.
   struct Kept {
     std::array<SlotReference, SlotPool::kMostKeepable> slots;
@@ -114,6 +141,7 @@ class ShmLink final : public Link, public Lender {
 
   Status fill_slot(Cell& cell, Bytes payload, Payload novelty);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
+  bool find_in_heaps(Message& message, std::size_t size);
   void finish_with(SlotReference reference, std::size_t size) noexcept;
   void hand_back(std::uint32_t word, std::uint64_t slots);
 
@@ -130,6 +158,7 @@ class ShmLink final : public Link, public Lender {
 
   Mapping peer_heap_;
   Loans loans_;
+  Replies replies_;
 
   std::array<Kept, SlotPool::kClasses> kept_{};
   std::uint32_t slots_owed_ = 0;

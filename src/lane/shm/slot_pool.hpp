@@ -31,6 +31,8 @@ class SlotPool {
 
   // A free slot of the size class that fits, or kNone.
   std::uint32_t take(std::size_t size) { return take_from(classes_[class_of(size)]); }
+  // The one that take() would give.
+  std::uint32_t next_free(std::size_t size) const { return classes_[class_of(size)]; }
   // Whether that class has less than what keeps any pipeline full. Beyond that, slots would only
   // hold messages for readers that are late.
   bool is_within_budget(std::size_t size) const {
