@@ -97,6 +97,18 @@ TEST_CASE_METHOD(Hung, "a rank that has died is named", "[diagnose]") {
   CHECK_THAT(words(), contains(enters ? "rank 2 died in it" : "rank 2 died, and never entered it"));
 }
 
+TEST_CASE_METHOD(Hung, "a rank that stopped is named, and its time goes on", "[diagnose]") {
+  run([&](const Membership& member, std::size_t rank) {
+    if (rank != 2) ranks.await_arrivals(1);
+    start_sum(member);
+    if (rank == 2) sleep_for_ever();
+  });
+  await_parts({{"stopped", {2}}, {"finished", {0, 1, 3}}});
+  CHECK_THAT(words(), contains("rank 2 entered it, and then stopped") &&
+                          contains("was still waiting after") && !contains(" ns.") &&
+                          !contains(" us."));
+}
+
 TEST_CASE_METHOD(Hung, "a rank with different arguments is named", "[diagnose]") {
   run([&](const Membership& member, std::size_t rank) { start_sum(member, rank == 2 ? 8 : 4); });
   await_parts({{"different_arguments", {2}}, {"failed", {0, 1, 3}}});

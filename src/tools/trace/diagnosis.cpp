@@ -208,15 +208,20 @@ class Examiner {
     return symbols_.frames(call.origin.endpoint->text(call.record.as.collective.stack));
   }
 
-  // Like "is stuck, after 3 s".
+  // A process that lives is in an open call until now, even if it has stopped polling.
+  std::uint64_t time_in(const Sighting& call) const {
+    const Process& process = *call.origin.process;
+    const bool is_still_in = is_open(call.record) && process.is_alive();
+    return process.time_spent_in(call.record) + (is_still_in ? silence_of(process) : 0);
+  }
+
+  // Like "was still waiting after 3 s".
   std::string outcome_of(const std::map<Rank, Sighting>& calls) const {
     std::uint64_t longest = 0;
     bool is_stuck = false;
     bool has_failed = false;
     for (const auto& [rank, call] : calls) {
-      if (call.record.status != SHARP_UCS_OK) {
-        longest = std::max(longest, call.origin.process->time_spent_in(call.record));
-      }
+      if (call.record.status != SHARP_UCS_OK) longest = std::max(longest, time_in(call));
       is_stuck |= is_open(call.record);
       has_failed |= call.record.status < 0;
     }
