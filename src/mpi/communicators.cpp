@@ -44,12 +44,14 @@ void Communicators::release_keyval() noexcept {
   const int keyval = hold_keyval();
   Entry* entry = nullptr;
   int found = 0;
-  check(library().Comm_get_attr(comm, keyval, static_cast<void*>(&entry), &found));
-  if (found != 0) {
+  try {
+    check(library().Comm_get_attr(comm, keyval, static_cast<void*>(&entry), &found));
+    if (found == 0) entry = &add(comm, keyval);  // Which takes over the hold.
+  } catch (...) {
     release_keyval();
-  } else {
-    entry = &add(comm, keyval);
+    throw;
   }
+  if (found != 0) release_keyval();
   recent_[slot_of(comm)].store(entry, std::memory_order_release);
   return entry->communicator;
 }
