@@ -53,10 +53,12 @@ class Sprint {
 
   // Calls that wait for no answer follow each other faster than cache lines move.
   void prepare_for_more() const {
-    for (const OneRound::Transfer& send : round_->sends)
+    for (const OneRound::Transfer& send : round_->sends) {
       channel_->prepare_to_send(send.peer, size_);
-    for (const OneRound::Transfer& receive : round_->receives)
+    }
+    for (const OneRound::Transfer& receive : round_->receives) {
       channel_->prepare_to_receive(receive.peer, size_);
+    }
   }
 
   bool try_to_finish(std::uint32_t polls) {

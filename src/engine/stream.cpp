@@ -378,8 +378,9 @@ void Stream::cancel() {
 bool Stream::drain() {
   const auto is_pending = [](const Receive& receive) { return receive.completion.pending > 0; };
   if (loans_.pending > 0) job_->channel->collect_loans();
-  if (sends_.pending > 0 || loans_.pending > 0 || std::ranges::any_of(receives(), is_pending))
+  if (sends_.pending > 0 || loans_.pending > 0 || std::ranges::any_of(receives(), is_pending)) {
     return false;
+  }
   for (Receive& receive : receives()) let_go(receive);
   let_go_of_work();
   receive_count_ = peers_served_ = sends_to_skip_ = 0;

@@ -56,8 +56,9 @@ void mark_last_uses(Plan& plan) {
 
 void mark_invitations(Plan& plan) {
   if (plan.layout.sectioned || plan.work_blocks > 0) return;
-  for (Step& step : plan.steps)
+  for (Step& step : plan.steps) {
     step.invites_reply = step.action == Action::send && step.peer_count == 1;
+  }
 
   const Unrolled unrolled = unroll(plan);
   std::vector<std::size_t> next_touch(plan.layout.blocks);  // These two index `unrolled`.
@@ -73,8 +74,9 @@ void mark_invitations(Plan& plan) {
           plan.steps[unrolled[next->second].first].action == Action::receive &&
           std::ranges::all_of(touches, [&](std::size_t touch) { return touch == next->second; });
     }
-    if (step.action == Action::receive || step.action == Action::borrow)
+    if (step.action == Action::receive || step.action == Action::borrow) {
       next_message[step.index] = at;
+    }
     if (step.action != Action::borrow) std::ranges::fill(touches, at);
     if (step.action == Action::reduce) {
       std::ranges::fill(std::span(next_touch).subspan(step.moved(blocks).first, blocks.count), at);

@@ -78,8 +78,9 @@ std::optional<std::uint64_t> Heap::find(Bytes bytes) const {
   auto after = by_address_.upper_bound(address);
   if (after == by_address_.begin()) return std::nullopt;
   const auto& [start, block] = *--after;
-  if (address - start > block.size || bytes.size() > block.size - (address - start))
+  if (address - start > block.size || bytes.size() > block.size - (address - start)) {
     return std::nullopt;
+  }
   return block.offset + (address - start);
 }
 

@@ -140,8 +140,9 @@ bool ShmLink::receive(Message& message) {
   }
   const auto reply = load<ReplyReference>(message.short_payload.data());
   message.loan = reinterpret_cast<const std::byte*>(reply.address);
-  if (reply.mark != ReplyReference::kMark || !lane_->heap().find({message.loan, size}))
+  if (reply.mark != ReplyReference::kMark || !lane_->heap().find({message.loan, size})) {
     return false;
+  }
   message.lender = &replies_;
   return true;
 }
