@@ -119,14 +119,14 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
   constexpr std::size_t kSize = 16 * KiB;
   FakePlatform platform;
   ShmLane asker(platform);
-  ShmLane answerer(platform);
-  Link& link = connect(asker, answerer);
+  auto answerer = std::make_unique<ShmLane>(platform);
+  Link& link = connect(asker, *answerer);
   std::byte* memory = asker.allocate(2 * kSize);
   const MutableBytes place(memory + kSize, kSize);
   Completion pending;
   Collector loans;
   REQUIRE(link.lend({}, {memory, kSize}, {place.data(), 7}, pending));
-  REQUIRE(answerer.poll(loans));
+  REQUIRE(answerer->poll(loans));
   const Message& loan = loans.messages.at(0);
   REQUIRE(loan.invites_reply());
 
@@ -151,6 +151,7 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
   SECTION("and a loan that is called in meanwhile stays pending") {
     REQUIRE(back.start_writing(loan, 7, kSize) != nullptr);
     asker.cancel(pending);
+    link.sever(Loss::host);
     asker.collect_loans();
     CHECK(pending.pending == 1);
     SECTION("until the writing is over") {
@@ -158,6 +159,10 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
     }
     SECTION("or the writer has died") {
       link.sever(Loss::endpoint);
+    }
+    SECTION("even if only its doorway shows that") {
+      loans.release_all();
+      answerer.reset();
     }
     asker.collect_loans();
     CHECK(pending.pending == 0);

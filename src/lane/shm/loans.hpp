@@ -37,7 +37,7 @@ class Loans final : public Lender {
   }
 
   void collect() {
-    if (granted_ == 0) return;
+    if ((granted_ | overdue_) == 0) return;
     const std::uint64_t returned =
         (in_->loans_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
     flips_ ^= returned;
@@ -54,6 +54,7 @@ class Loans final : public Lender {
     finish_overdue();
   }
 
+  bool awaits_end_of_reply() const { return overdue_ != 0; }
   // It may have died in the middle of a reply.
   void forget_reader() { has_lost_reader_ = true; }
 

@@ -94,7 +94,23 @@ bool ShmLane::poll(MessageSink& sink) {
 }
 
 void ShmLane::collect_loans() {
-  for (ShmLink* link : links_) link->loans().collect();
+  bool awaits_writer = false;
+  for (ShmLink* link : links_) {
+    link->loans().collect();
+    awaits_writer |= link->loans().awaits_end_of_reply();
+  }
+  if (awaits_writer) give_up_on_dead_writers();
+}
+
+// Nobody severs the link to one that had no lifeline.
+void ShmLane::give_up_on_dead_writers() {
+  for (auto& [address, peer] : peers_) {
+    Loans& loans = peer.link.loans();
+    if (loans.awaits_end_of_reply() && Doorway::is_vacant(address)) {
+      loans.forget_reader();
+      loans.collect();
+    }
+  }
 }
 
 void ShmLane::cancel(Completion& completion) {

@@ -59,6 +59,7 @@ class ShmLane final : public Lane {
   Peer& peer_at(std::uint64_t address) { return peers_.try_emplace(address, *this).first->second; }
   std::uint32_t find_slot(const ShmLink& to, std::size_t size);
   std::size_t take_outbox();
+  void give_up_on_dead_writers();
 
   Segment segment_;
   SegmentHeader* header_;

@@ -40,7 +40,10 @@ class ShmLink final : public Link, public Lender {
   std::byte* start_writing(const Message& loan, std::uint32_t number, std::size_t size) override;
   void finish_writing() override { loans_.finish_reply(); }
   bool reply(const Message& loan, const Header& header) override;
-  void sever(Loss /*loss*/) override { loans_.forget_reader(); }
+  // A neighbour that is cut off from the network can still write to shared memory.
+  void sever(Loss loss) override {
+    if (loss == Loss::endpoint) loans_.forget_reader();
+  }
   bool receive(Message& message) override;
   void take_back(const Message& message) noexcept override {
     finish_with(load<SlotReference>(message.short_payload.data()), message.size);
