@@ -89,8 +89,17 @@ TEST_CASE("nothing but greetings goes on a connection that may yet be dropped", 
   REQUIRE(second.collector.messages.size() == 1);
   CHECK(payload_of(second.collector.messages.front()) == pattern(100, 1));
 
-  first.forget(2);
+  SECTION("nor once its address has been removed") {
+    first.forget(2);
+  }
+  SECTION("nor once it has been severed") {
+    first.link({2, 2, 0}).sever(Loss::host);
+  }
+  SECTION("nor once a send has failed") {
+    first.end_oldest(Status::unreachable);
+  }
   CHECK(first.send_to(2) == Status::again);
+  CHECK(first.sends.back().is_greeting);
 }
 
 }  // namespace

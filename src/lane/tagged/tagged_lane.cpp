@@ -169,6 +169,7 @@ void TaggedLane::end_request(void* context, std::size_t length, Status status) {
     request.to->is_proven_ |= status == Status::ok;
   } else if (request.kind == Request::Kind::frame_out) {
     --request.to->frames_out_;
+    request.to->is_proven_ &= status == Status::ok;  // If not, the next has a new connection.
     inbox_.free_slot(request.slot);
   } else if (request.kind == Request::Kind::frame_in) {
     --posted_;

@@ -82,6 +82,7 @@ class TaggedLane : public Lane {
     void decline(const Ticket& ticket) override;
     Passage passage(const Ticket& ticket) const override;
     void sever(Loss loss) override {
+      is_proven_ = false;
       if (address_) lane_->sever(*address_, loss);
     }
 
