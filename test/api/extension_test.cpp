@@ -93,7 +93,8 @@ TEST_CASE("every algorithm is right on shared buffers", "[extension]") {
   std::vector<std::uint32_t> wanted(kCount);
   for (std::size_t i = 0; i < kCount; ++i) wanted[i] = word_of(ranks * (ranks + 1) / 2 - 1, i);
 
-  for (std::size_t index = 0; const char* algorithm = ops.algorithm(FI_ALLREDUCE, index); ++index) {
+  for (std::size_t index = 0; ops.algorithm(FI_ALLREDUCE, index) != nullptr; ++index) {
+    const char* algorithm = ops.algorithm(FI_ALLREDUCE, index);
     CAPTURE(ranks, in_place, algorithm);
     World world(ranks, {.settings = {{"FI_SHARP_ALGO", algorithm}}});
     const Team team = world.join();
