@@ -55,6 +55,15 @@ bool Platform::has_steady_cycles() {
   return trusted;
 }
 
+// One core of an Intel server streams more slowly than it reads and writes back.
+bool Platform::gains_by_streaming() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 Environment Platform::environment(std::string_view prefix) {
   Environment found;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {

@@ -37,6 +37,8 @@ class Platform : Pinned {
   virtual std::uint64_t clock_identity();
   // Whether the processor's cycle counter runs evenly, and alike on all cores.
   virtual bool has_steady_cycles();
+  // Whether a core writes long buffers faster past the caches than through them.
+  virtual bool gains_by_streaming();
   // The variables whose names start with `prefix`.
   virtual Environment environment(std::string_view prefix);
   virtual std::uint64_t random();

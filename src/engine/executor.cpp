@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "plan/last_uses.hpp"
-
 namespace sharp {
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
-                     const Plan& plan, std::size_t transfer_size, std::uint32_t sends_made) {
+                     const Plan& plan, std::size_t transfer_size, std::size_t streaming_threshold,
+                     std::uint32_t sends_made) {
   const DataTypeInfo& type = info(request.type);
   const Rank sections = plan.layout.sectioned ? plan.layout.blocks : 1;
   const std::size_t longest = sections * request.bytes();
@@ -25,7 +24,7 @@ void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
           request.bytes(),
           type.floating,
           is_in_place,
-          !is_in_place && longest >= kShortestStreamed};
+          !is_in_place && longest >= streaming_threshold};
   count_ = request.count;
   chunk_ = request.bytes() <= transfer_size && !plan.layout.sectioned
                ? count_

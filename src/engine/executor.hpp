@@ -21,7 +21,8 @@ class Executor : Pinned {
  public:
   // `transfer_size` bounds each message. A Sprint may have made the first sends.
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
-             const Plan& plan, std::size_t transfer_size, std::uint32_t sends_made);
+             const Plan& plan, std::size_t transfer_size, std::size_t streaming_threshold,
+             std::uint32_t sends_made);
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each stream.
   bool run();

@@ -97,7 +97,7 @@ bool Group::run_head() {
       services_->history.add(id(), sequence_, request);
       channel_.begin(request, sequence_, entry.algorithm->name);
       executor_->begin(channel_, services_->scratch, request, entry.plan, plans_->transfer_size(),
-                       std::exchange(sends_made_, 0));
+                       services_->settings->streaming_threshold, std::exchange(sends_made_, 0));
     }
     if (executor_->run()) {
       finish_head(nullptr);

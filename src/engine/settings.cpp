@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/parse.hpp"
+#include "plan/cost.hpp"
 
 namespace sharp {
 namespace {
@@ -176,6 +177,13 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Cores for the thread of FI_PROGRESS_AUTO (default: those of the thread that opens the "
      "domain)",
      []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7"; }, parse_cores},
+    {"streaming_threshold",
+     "Results this long are written past the caches (default: 4m on AMD processors, else none)",
+     []() -> std::string { return "a size such as 16m, or none"; },
+     [](std::string_view value, Settings& into) {
+       return parse_bytes(value, SIZE_MAX - 1, into.streaming_threshold) ||
+              to_lower(value) == "none";
+     }},
     {"trace", "Folder, made if missing, that receives one trace file per process (default: none)",
      []() -> std::string { return "a path"; },
      [](std::string_view value, Settings& into) {
@@ -240,6 +248,7 @@ std::span<const Setting> setting_table() {
 Settings read_settings(Platform& platform) {
   const Environment environment = platform.environment(kPrefix);
   Settings settings;
+  if (platform.gains_by_streaming()) settings.streaming_threshold = kShortestUncached;
   for (const Setting& setting : kSettings) {
     const auto entry = environment.find(setting.variable());
     const std::string_view value = entry == environment.end() ? "" : trim(entry->second);

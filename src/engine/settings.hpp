@@ -41,6 +41,7 @@ struct Settings {
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
   std::vector<std::uint16_t> progress_cores;
+  std::size_t streaming_threshold = SIZE_MAX;
   TraceOptions trace;
   verbs::Options verbs;
   // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in

@@ -26,7 +26,7 @@ struct Job {
   std::size_t section_size;  // Bytes in the call's `count` elements.
   bool floating;
   bool is_in_place;  // The input and the output share memory.
-  bool is_streamed;  // The output is too long to stay in the caches.
+  bool is_streamed;  // The last write to each part of the output goes past the caches.
 };
 
 // Runs a plan over one chunk, as far as it goes without blocking, and goes on from there later.

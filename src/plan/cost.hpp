@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "base/bytes.hpp"
 #include "plan/plan.hpp"
 #include "plan/shape.hpp"
 
@@ -12,6 +13,8 @@ namespace sharp {
 
 // For each byte of each operand of a reduction, some of which another core has just written.
 inline constexpr std::uint64_t kOperandBytePs = 40;
+// With its input, an output this long fills a core's share of any last-level cache.
+inline constexpr std::size_t kShortestUncached = 4 * MiB;
 
 struct NetworkUse {
   Rank senders;  // The ranks of a host that share its port.

@@ -67,6 +67,23 @@ TEST_CASE("FI_SHARP_ALGO changes what goes on the wire, by size", "[allreduce]")
   CHECK(world[1].traffic("shm").sent_bytes == 3UL * 4096 + 8192UL * 3 / 2);
 }
 
+TEST_CASE("results are right at any alignment when only some ranks stream them", "[allreduce]") {
+  const std::string algorithm = GENERATE("doubling", "ring");
+  World world(3, {.settings = {{"FI_SHARP_ALGO", algorithm}},
+                  .by_node = {{{"FI_SHARP_STREAMING_THRESHOLD", "0"}},
+                              {{"FI_SHARP_STREAMING_THRESHOLD", "0"}},
+                              {{"FI_SHARP_STREAMING_THRESHOLD", "none"}}}});
+  const Team team = world.join();
+  for (const DataType type : {DataType::uint8, DataType::float32, DataType::float64}) {
+    for (const std::size_t count : {1U, 100U, 1025U, 20011U}) {
+      for (const std::size_t skew : {0U, 3U, 8U, 60U}) {
+        CAPTURE(algorithm, info(type).name, count, skew);
+        REQUIRE(world.reduces_correctly(team, count, type, ReduceOp::sum, false, skew));
+      }
+    }
+  }
+}
+
 TEST_CASE("every datatype is right with every op that has a meaning for it",
           "[allreduce][each lane]") {
   const std::string network = GENERATE(from_range(lanes_under_test(true)));

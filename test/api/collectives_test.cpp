@@ -86,7 +86,10 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
       GENERATE(std::vector{0}, std::vector{0, 1, 0, 2, 1, 0, 2, 0}, std::vector{0, 1, 2, 3, 4, 4});
   std::size_t tried = 0;
   for (const std::string rules : {"tree,bruck", "chain,ring,direct", "direct"}) {
-    World world(hosts.size(), {.settings = {{"FI_SHARP_ALGO", rules}}, .hosts = hosts});
+    // Other tests write results through the caches.
+    World world(hosts.size(),
+                {.settings = {{"FI_SHARP_ALGO", rules}, {"FI_SHARP_STREAMING_THRESHOLD", "64"}},
+                 .hosts = hosts});
     const Team team = world.join();
     Batch batch(world, team);
     for (const auto& [collective, algorithm] : algorithms()) {

@@ -115,9 +115,9 @@ TEST_CASE("the settings are listed with libfabric's", "[info]") {
   fi_freeparams(params);
   CHECK(names == std::set<std::string>{"ALGO", "CUTOFF", "HOST_ID", "IFACE", "LANES",
                                        "MAX_CONNECTIONS", "PEER_PROVIDER", "PROGRESS_CORES",
-                                       "REPRODUCIBLE", "TIMEOUT", "TRACE", "TRACE_SIZE",
-                                       "TRACE_STACKS", "VERBS_CACHE", "VERBS_GID", "VERBS_PORTS",
-                                       "VERBS_THRESHOLD"});
+                                       "REPRODUCIBLE", "STREAMING_THRESHOLD", "TIMEOUT", "TRACE",
+                                       "TRACE_SIZE", "TRACE_STACKS", "VERBS_CACHE", "VERBS_GID",
+                                       "VERBS_PORTS", "VERBS_THRESHOLD"});
 }
 
 TEST_CASE("a bad setting hides the provider, and is explained once", "[info]") {

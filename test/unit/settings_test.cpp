@@ -40,6 +40,19 @@ TEST_CASE("lists ignore case and spaces, and keep their order", "[settings]") {
   CHECK(with("FI_SHARP_PEER_PROVIDER", "TCP; ofi_rxm").peer_provider == "tcp;ofi_rxm");
 }
 
+TEST_CASE("streaming follows the processor, unless it is set", "[settings]") {
+  struct Processor : FakePlatform {
+    bool gains = false;
+    bool gains_by_streaming() override { return gains; }
+  } platform;
+  platform.gains = GENERATE(false, true);
+  CHECK(read_settings(platform).streaming_threshold == (platform.gains ? 4 * MiB : SIZE_MAX));
+  platform.variables["FI_SHARP_STREAMING_THRESHOLD"] = "None";
+  CHECK(read_settings(platform).streaming_threshold == SIZE_MAX);
+  platform.variables["FI_SHARP_STREAMING_THRESHOLD"] = "16m";
+  CHECK(read_settings(platform).streaming_threshold == 16 * MiB);
+}
+
 TEST_CASE("algorithm rules cover a collective and a range of sizes", "[settings]") {
   const auto rules =
       with("FI_SHARP_ALGO", "Allreduce:0-4k:flat, 1m-:RING,barrier:tree,halving").algorithm_rules;
@@ -72,6 +85,7 @@ TEST_CASE("a bad value is refused with the variable and what it takes", "[settin
   }
   refused("FI_SHARP_VERBS_GID", "256", "0 to 255");
   refused("FI_SHARP_VERBS_THRESHOLD", "2g", "up to 1g");
+  refused("FI_SHARP_STREAMING_THRESHOLD", "yes", "or none");
   refused("FI_SHARP_VERBS_CACHE", "lots", "256m");
   for (const char* value : {"soon", "-1s", "5 days"}) refused("FI_SHARP_TIMEOUT", value, "30s");
   for (const char* value : {"sharp", "tcp,shm", "tcp;", "^tcp"}) {
