@@ -68,6 +68,7 @@ unit_tests = executable(
   'unit/lifelines_test.cpp',
   'unit/settings_test.cpp',
   'unit/shm_lane_test.cpp',
+  'unit/socket_test.cpp',
   'unit/tagged_lane_test.cpp',
   'unit/trace_file_test.cpp',
   'unit/verifier_test.cpp',

@@ -68,12 +68,13 @@ Socket::~Socket() {
 
 Socket Socket::listen(const std::string& address) {
   const Addresses at = resolve(address);
-  Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::bind(socket.fd_, at->ai_addr, at->ai_addrlen) != 0 ||
-      ::listen(socket.fd_, SOMAXCONN) != 0) {
-    fail("rank 0 cannot listen on " + address);
+  while (true) {
+    Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const bool is_bound = ::bind(socket.fd_, at->ai_addr, at->ai_addrlen) == 0;
+    if (is_bound && ::listen(socket.fd_, SOMAXCONN) == 0) return socket;
+    // Two that have bound one port and listen at the same instant can both be refused.
+    if (!is_bound || errno != EADDRINUSE) fail("rank 0 cannot listen on " + address);
   }
-  return socket;
 }
 
 Socket Socket::connect(const std::string& address, Clock::time_point deadline) {
