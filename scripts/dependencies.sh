@@ -14,6 +14,15 @@ GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
 MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy)
 SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
 LINT_PACKAGES=("clang-format-$CLANG" shellcheck)
+declare -A CONDA_PACKAGES=(
+  ["libfabric-2.6"]=libfabric=2.6
+  ["libfabric-1.22"]=libfabric=1.22.0=ha594dbc_0 # The build that has headers.
+  ["ucx-1.22"]=ucx=1.22
+  ["openmpi-5"]=openmpi=5
+  ["mpich-5"]=mpich=5
+  ["impi"]=impi_rt=2021.17
+  ["clang-tools-$TIDY"]="clang-tools=$TIDY clang-$TIDY"
+)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -32,17 +41,18 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
-# conda_prefix NAME PACKAGE...: prints a folder in which those conda-forge packages are installed.
+# conda_prefix NAME: prints a folder in which that entry of CONDA_PACKAGES is installed.
 conda_prefix() {
-  local prefix=$PWD/.cache/$1
+  local prefix=$PWD/.cache/$1 packages
+  read -ra packages <<<"${CONDA_PACKAGES[$1]}"
   if [[ ! -e $prefix/installed ]]; then
     if ! command -v micromamba >/dev/null; then
-      echo "micromamba is needed to install $2 from conda-forge, and is not on the PATH" >&2
+      echo "micromamba is needed to install $1 from conda-forge, and is not on the PATH" >&2
       return 1
     fi
-    echo "Installing from conda-forge: ${*:2}" >&2
+    echo "Installing from conda-forge: ${packages[*]}" >&2
     rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}" >&2 || return
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2 || return
     touch "$prefix/installed"
   fi
   echo "$prefix"

@@ -7,13 +7,16 @@ endif
 # What is tested is optimised; the tests themselves would only compile more slowly.
 test_options = ['b_lto=false', get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0']
 test_args = ['-fno-sanitize=undefined']
+# These go over every byte of the tests' buffers.
+bulk_options = ['b_lto=false', 'optimization=2']
 test_includes = [include_directories('.'), core_includes]
 
 reference = static_library(
   'sharp-test-support',
   'support/reference.cpp',
+  cpp_args: '-fno-sanitize=all',
   include_directories: test_includes,
-  override_options: test_options,
+  override_options: bulk_options,
 )
 support_dep = declare_dependency(
   link_whole: static_library(
@@ -82,9 +85,10 @@ world_dep = declare_dependency(
   link_with: static_library(
     'sharp-test-world',
     'support/world.cpp',
+    cpp_args: test_args,
     include_directories: test_includes,
     dependencies: client_dep,
-    override_options: test_options,
+    override_options: bulk_options,
   ),
 )
 

@@ -44,8 +44,8 @@ if not have_tools
   subdir_done()
 endif
 
-# Their libraries are slow to optimise, so only a release does.
-tool_options = ['b_lto=false', is_release ? 'optimization=2' : 'optimization=0']
+# Their libraries are slow to optimise, so only a release does, and lightly.
+tool_options = ['b_lto=false', is_release ? 'optimization=1' : 'optimization=0']
 
 bench = executable(
   'sharp-bench',

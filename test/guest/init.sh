@@ -14,6 +14,7 @@ mount -t overlay -o lowerdir=/host,upperdir=/scratch/files,workdir=/scratch/work
 mount -t proc proc /new/proc
 mount -t sysfs sysfs /new/sys
 mount -t devtmpfs devtmpfs /new/dev
+mount --bind /new/dev/null /new/proc/kallsyms # libfabric would read it for seconds in every process.
 mount -t tmpfs tmpfs /new/run
 mkdir /new/run/shared /new/dev/shm
 ln -s /proc/self/fd /new/dev/fd

@@ -1,6 +1,7 @@
 #include "support/world.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <stdexcept>
 
@@ -16,6 +17,11 @@ tools::ClientOptions on_loopback(tools::ClientOptions options) {
   options.node = "127.0.0.1";
   options.cq_format = FI_CQ_FORMAT_TAGGED;
   return options;
+}
+
+// The standard library compares vectors of std::byte one element at a time.
+bool same_bytes(const Data& a, const Data& b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
 Call& finish(void* context, int error = 0, const char* text = "") {
@@ -175,7 +181,7 @@ std::vector<Data> World::allreduce(const Team& team, DataType type, ReduceOp op,
   const std::size_t start = 64 + skew;
   const auto framed = [&](const Data& data) {
     Data frame(start + size + 64, kGuard);
-    std::ranges::copy(data, &frame[start]);
+    if (!data.empty()) std::memcpy(&frame[start], data.data(), data.size());
     return frame;
   };
 
@@ -193,8 +199,9 @@ std::vector<Data> World::allreduce(const Team& team, DataType type, ReduceOp op,
 
   for (std::size_t rank = 0; rank < team.size(); ++rank) {
     Data result(&results[rank][start], &results[rank][start + size]);
-    if (sources[rank] != framed(inputs[rank])) throw std::runtime_error("the input was changed");
-    if (results[rank] != framed(result)) {
+    if (!same_bytes(sources[rank], framed(inputs[rank])))
+      throw std::runtime_error("the input was changed");
+    if (!same_bytes(results[rank], framed(result))) {
       throw std::runtime_error("bytes beside the result were changed");
     }
     results[rank] = std::move(result);
@@ -207,7 +214,8 @@ bool World::reduces_correctly(const Team& team, std::size_t count, DataType type
   std::vector<Data> inputs(team.size());
   std::ranges::generate(inputs, [&] { return exact_values(type, count, random_); });
   const std::vector<Data> results = allreduce(team, type, op, inputs, in_place, skew);
-  return std::ranges::count(results, reference_reduce(type, op, inputs)) == std::ssize(team);
+  const Data expected = reference_reduce(type, op, inputs);
+  return std::ranges::all_of(results, [&](const Data& each) { return same_bytes(each, expected); });
 }
 
 }  // namespace sharp::test
