@@ -95,10 +95,22 @@ int Library::make_code(int error_class, const std::string& text) const {
   return works ? code : error_class;
 }
 
+bool Library::are_errors_fatal(MPI_Comm comm) const {
+  MPI_Errhandler handler{};
+  if (Comm_get_errhandler(comm, &handler) != MPI_SUCCESS) return false;
+  const bool is_fatal = handler == MPI_ERRORS_ARE_FATAL;
+  Errhandler_free(&handler);
+  return is_fatal;
+}
+
 int Library::report(MPI_Comm comm, const Failure& failure) const {
   const std::string text = fmt::format("sharp: {}", failure.what());
   const int code = make_code(failure.error_class, text.substr(0, MPI_MAX_ERROR_STRING - 1));
-  if (code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING) say(failure.what());
+  // Open MPI 4.1's mpirun often loses the message of a fatal handler.
+  if (code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING ||
+      are_errors_fatal(comm)) {
+    say(failure.what());
+  }
   Comm_call_errhandler(comm, code);
   return code;
 }

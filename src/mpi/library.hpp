@@ -69,7 +69,7 @@ inline bool is_right_library() {
 
 struct Library {
   // Calls the error handler, and gives the code to return. The failure's text is that of
-  // MPI_Error_string, or where it cannot be, goes to standard error.
+  // MPI_Error_string, and goes to standard error if it cannot be or if the handler ends the job.
   int report(MPI_Comm comm, const Failure& failure) const;
 
   MPI_Comm world = MPI_COMM_WORLD;
@@ -87,11 +87,13 @@ struct Library {
   SHARP_PMPI(Comm_create_keyval);
   SHARP_PMPI(Comm_free_keyval);
   SHARP_PMPI(Comm_get_attr);
+  SHARP_PMPI(Comm_get_errhandler);
   SHARP_PMPI(Comm_group);
   SHARP_PMPI(Comm_rank);
   SHARP_PMPI(Comm_set_attr);
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
+  SHARP_PMPI(Errhandler_free);
   SHARP_PMPI(Error_string);
   SHARP_PMPI(Free_mem);
   SHARP_PMPI(Group_free);
@@ -122,6 +124,7 @@ struct Library {
 
  private:
   int make_code(int error_class, const std::string& text) const;
+  bool are_errors_fatal(MPI_Comm comm) const;
 };
 // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 

@@ -53,8 +53,11 @@ SHARP_MPI_JOIN_AFTER=7 ranks 0 and 2 differ
 FI_SHARP_LANES=peer cannot join a group of 3: .*FI_SHARP_LANES
 END
 with_odd_rank FI_SHARP_IFACE=nonesuch sums-without-provider
-if SHARP_MPI_STRICT=yes timeout -k 5 120 "${mpirun[@]}" -n "${job[@]}" >out 2>&1 </dev/null; then exit 1; fi
-expect 0 'sharp: the provider cannot start on rank 2' cat out
+# Without Open MPI's own message, on which its mpirun can crash.
+if SHARP_MPI_STRICT=yes OMPI_MCA_orte_execute_quiet=1 timeout -k 5 120 "${mpirun[@]}" -n "${job[@]}" >out 2>&1 </dev/null; then
+  exit 1
+fi
+expect 0 '^sharp: the provider cannot start on rank 2' cat out
 SHARP_MPI_STRCT=1 job 2 "$SHARP_RUN" "$tests" one-sum
 expect 0 '^sharp: SHARP_MPI_STRCT is not a setting.* SHARP_MPI_STRICT$' cat err
 expect 1 'does not fit.*preload libsharp-mpi-openmpi.so' env "LD_PRELOAD=$other_interposer" "$tests" one-sum
