@@ -199,8 +199,9 @@ std::vector<Data> World::allreduce(const Team& team, DataType type, ReduceOp op,
 
   for (std::size_t rank = 0; rank < team.size(); ++rank) {
     Data result(&results[rank][start], &results[rank][start + size]);
-    if (!same_bytes(sources[rank], framed(inputs[rank])))
+    if (!same_bytes(sources[rank], framed(inputs[rank]))) {
       throw std::runtime_error("the input was changed");
+    }
     if (!same_bytes(results[rank], framed(result))) {
       throw std::runtime_error("bytes beside the result were changed");
     }

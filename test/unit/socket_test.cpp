@@ -14,6 +14,7 @@ namespace {
 
 using tools::Socket;
 
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): `listen` has no context
 thread_local bool next_listen_collides = false;
 
 // The conformance programs choose their rank 0 by who can listen.
