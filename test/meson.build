@@ -170,7 +170,8 @@ corrupter = shared_module(
 )
 jq = find_program('jq', required: get_option('tests').enabled() and have_tools)
 
-# Each suite is a libfabric to run the same binaries on.
+# Each suite is a libfabric to run the same binaries on. Long tests have priority, so that none runs
+# alone at the end.
 suites = {'system': {'SHARP_TEST_LIBFABRIC': libfabric.version()}}
 foreach other : get_option('test_libfabrics')
   release = other.split('=')[0]
@@ -193,7 +194,7 @@ foreach suite, library : suites
   provided = library + selected
 
   foreach tag : 'SHARP_TEST_UCX' in library ? ['each lane'] : api_tags
-    test(tag, api_tests, args: '[' + tag + ']', env: provided, kwargs: common)
+    test(tag, api_tests, args: '[' + tag + ']', env: provided, priority: tag in ['each lane', 'groups'] ? 1 : 0, kwargs: common)
   endforeach
   test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
   if have_tools and jq.found()
@@ -220,13 +221,13 @@ foreach suite, library : suites
     )
   endforeach
   if release.version_compare('>=1.18') and jq.found()
-    test('under rxm', files('rxm_test.sh'), args: [runfabtests.full_path(), fabtests[0], trace_tool], env: provided, kwargs: common)
+    test('under rxm', files('rxm_test.sh'), args: [runfabtests.full_path(), fabtests[0], trace_tool], env: provided, priority: 1, kwargs: common)
   endif
 endforeach
 
 common = {'suite': 'system', 'timeout': 600}
-test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', kwargs: common)
-test('simulator', unit_tests, args: '[sim]', kwargs: common)
+test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', priority: 1, kwargs: common)
+test('simulator', unit_tests, args: '[sim]', priority: 1, kwargs: common)
 
 # These are about size, or measure memory, and sanitizers would only slow or upset them.
 on_system = {'suite': 'scale', 'timeout': 600, 'env': suites['system'] + selected, 'depends': provider}
@@ -246,7 +247,7 @@ if run_command('id', '-u', check: true).stdout().strip() == '0'
   test('another user', unit_tests, args: '[root]', kwargs: common)
 endif
 if have_tools
-  test('traces', trace_tests, env: suites['system'] + selected, depends: provider, kwargs: common)
+  test('traces', trace_tests, env: suites['system'] + selected, depends: provider, priority: 1, kwargs: common)
   if jq.found()
     test('sharp-trace', files('trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
   endif
