@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "plan/cost.hpp"
 
 namespace sharp {
 namespace {
@@ -69,6 +70,7 @@ Card make_card(const Services& services, GroupId group) {
   }
   card.algo_setting = static_cast<std::uint32_t>(rules.value());
   card.reproducible = services.settings->reproducible ? 1 : 0;
+  card.streams = services.settings->streaming_threshold <= kShortestUncached ? 1 : 0;
 
   services.board.lanes->for_each(
       [&](const Lane& lane) { card.lane_addresses[index(lane.kind())] = lane.address(); });

@@ -24,7 +24,8 @@ struct Card {
   // The settings that shape plans: a digest of the rules, and the lanes as the digits of a number.
   std::uint32_t algo_setting = 0;
   std::uint16_t lanes_setting = 0;
-  std::uint16_t reproducible = 0;
+  std::uint8_t reproducible = 0;
+  std::uint8_t streams = 0;  // Long results. Members may differ in this.
   std::uint32_t verbs_threshold = 0;
   LifelineAddress lifeline{};
   std::array<std::uint64_t, kLaneKinds> lane_addresses{};  // Zero for a lane that is off.

@@ -122,6 +122,7 @@ bool Join::gather_cards() {
   std::vector<std::uint64_t> hosts(cards_.size());
   std::ranges::transform(cards_, hosts.begin(), &Card::host);
   shape_ = Shape(hosts);
+  shape_.set_all_stream(std::ranges::count(cards_, 0, &Card::streams) == 0);
   return true;
 }
 

@@ -11,8 +11,7 @@ namespace {
 constexpr std::uint64_t kPicosecondsPerNanosecond = 1000;
 constexpr std::uint64_t kCopyPs = 10000;
 constexpr std::uint64_t kCopiedBytePs = 15;
-// From main memory: what is written and then read again cannot be streamed past the caches. It is
-// charged on processors that do not stream too, since all members must choose alike.
+// From main memory: what is written and then read again cannot be streamed past the caches.
 constexpr std::uint64_t kFetchedBytePs = 100;
 
 // A message that is too long to send at once waits for its receiver's ticket.
@@ -74,7 +73,9 @@ std::uint64_t CostModel::time(std::size_t bytes) const {
 
   std::uint64_t processor = bytes_in(operand_blocks_) * kOperandBytePs + copies_ * kCopyPs +
                             bytes_in(copied_blocks_) * kCopiedBytePs;
-  if (bytes >= kShortestUncached) processor += bytes_in(reread_blocks_) * kFetchedBytePs;
+  if (shape_->all_stream() && bytes >= kShortestUncached) {
+    processor += bytes_in(reread_blocks_) * kFetchedBytePs;
+  }
   std::uint64_t port_out = 0;
   std::uint64_t port_in = 0;
   std::uint64_t travel = 0;

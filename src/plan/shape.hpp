@@ -48,6 +48,10 @@ class Shape {
     return host_of_[a] == host_of_[b] ? local_ : remote_;
   }
 
+  // Whether every member writes long results past the caches.
+  bool all_stream() const { return all_stream_; }
+  void set_all_stream(bool all_stream) { all_stream_ = all_stream; }
+
   // The size that pipelined transfers should have.
   std::size_t transfer_size() const;
 
@@ -59,6 +63,7 @@ class Shape {
   Rank largest_host_ = 0;  // In ranks.
   LaneCosts local_;
   LaneCosts remote_;
+  bool all_stream_ = false;
 };
 
 }  // namespace sharp

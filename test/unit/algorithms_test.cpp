@@ -192,7 +192,7 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
   CHECK(chosen(even_shape(64, 8), 8) == "two-level");
   CHECK(work_of(chosen(even_shape(64, 8), 64 * MiB), even_shape(64, 8), 0).sent < 2);
   CHECK(chosen(even_shape(2, 2), MiB) == "halving");
-  CHECK(chosen(even_shape(2, 2), 16 * MiB) == "doubling");
+  CHECK(chosen(even_shape(2, 2), 16 * MiB) == "halving");
 }
 
 TEST_CASE("a send invites a reply only where the same blocks come back", "[algorithms]") {

@@ -92,6 +92,18 @@ TEST_CASE("settings that shape plans must be the same on all members", "[join]")
                       " differs between rank 0 and rank 2");
 }
 
+TEST_CASE("a group counts on streaming stores only if all its members use them", "[join]") {
+  const Rank streamers = GENERATE(0U, 1U, 2U);
+  Cluster cluster(2, [&](Rank rank, Settings& settings, FakePlatform&) {
+    settings.streaming_threshold = rank < streamers ? 4 * MiB : SIZE_MAX;
+  });
+  for (const Group* group : cluster.join()) {
+    const std::string chosen =
+        group->plans().choose({.collective = Collective::allreduce, .count = 16 * MiB}).name;
+    CHECK(chosen == (streamers == 2 ? "doubling" : "halving"));
+  }
+}
+
 TEST_CASE("the nth join of a list matches the others' nth, and a failed one counts", "[join]") {
   Cluster cluster(3, {}, GENERATE(1U, 2U, 3U, 4U, 5U));
   constexpr std::size_t kJoins = 6;
