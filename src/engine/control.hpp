@@ -30,6 +30,15 @@ struct FailureNotice {
   WireError why;
 };
 
+// The same, as a member keeps it.
+struct GroupFailure {
+  bool covers(std::uint64_t sequence) const { return sequence >= first_failed; }
+  FailureNotice notice() const { return {first_failed, WireError(error)}; }
+
+  std::uint64_t first_failed;
+  Error error;
+};
+
 // "I am waiting for you in this collective. How far are you?"
 struct Question {
   static constexpr Subject kSubject = Subject::question;

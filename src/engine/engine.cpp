@@ -196,7 +196,7 @@ void Engine::route(Message& message) {
   }
 
   if (is_control && envelope.group != kNoGroup) {
-    Group::disown(services_.notices, message);
+    services_.closed_groups.answer(services_.notices, message);
   } else if (is_control && envelope.subject() != Subject::lane) {
     joins_.deliver(message);
   } else if (is_control && envelope.source() < kLaneKinds) {

@@ -203,7 +203,7 @@ void Group::deliver_control(const Message& message) {
   const Envelope envelope = Envelope::of(message);
   if (is_open() &&
       (envelope.signature != channel_.identity() || !channel_.is_from_member(message))) {
-    disown(services_->notices, message);
+    services_->closed_groups.answer(services_->notices, message);
   } else if (const auto notice = read_control<FailureNotice>(message)) {
     fail_from(notice->first_failed, notice->why.error());
   } else if (const auto question = read_control<Question>(message)) {
@@ -213,18 +213,9 @@ void Group::deliver_control(const Message& message) {
   }
 }
 
-void Group::disown(Notices& notices, const Message& message) {
-  if (const auto question = read_control<Question>(message)) {
-    notices.send({message.from, Envelope::of(message).signature, question->reply_to,
-                  question->asked % kMaxMembers},
-                 Answer{.sequence = question->sequence, .standing = Standing::left});
-  }
-}
-
 void Group::answer(const Notices::Address& asker, std::uint64_t sequence) {
-  if (failure_ && failure_->first_failed <= sequence) {
-    services_->notices.send(asker,
-                            FailureNotice{failure_->first_failed, WireError(failure_->error)});
+  if (failure_ && failure_->covers(sequence)) {
+    services_->notices.send(asker, failure_->notice());
     return;
   }
   Answer reply{.sequence = sequence};
@@ -269,15 +260,15 @@ bool Group::cancel(const void* context) {
 }
 
 void Group::fail_from(std::uint64_t sequence, const Error& error) {
-  if (failure_ && failure_->first_failed <= sequence) return;
-  failure_ = std::make_unique<Failure>(Failure{sequence, error});
+  if (failure_ && failure_->covers(sequence)) return;
+  failure_ = std::make_unique<GroupFailure>(GroupFailure{sequence, error});
   if (is_open()) tell_neighbours();
 }
 
 // Each member passes the news on once, so it reaches all in a logarithmic number of hops. These
 // are the members to which the join has made connections. One that it misses will ask.
 void Group::tell_neighbours() {
-  const FailureNotice notice{failure_->first_failed, WireError(failure_->error)};
+  const FailureNotice notice = failure_->notice();
   const Rank size = plans_->shape().size();
   for (Rank distance = 1; distance < size; distance *= 2) {
     services_->notices.send(channel_.control_address((rank() + size - distance) % size), notice);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/backoff.hpp"
@@ -38,6 +39,7 @@ class Group : Pinned {
       : services_(&services), channel_(services.board, id, size, rank) {}
   ~Group() {
     if (executor_ != nullptr && !canceled_) executor_->cancel();
+    services_->closed_groups.remember(id(), std::move(failure_));
   }
 
   GroupId id() const { return channel_.id(); }
@@ -77,22 +79,14 @@ class Group : Pinned {
   // The same from the collective that has this context on. Returns whether there is one.
   bool cancel(const void* context);
 
-  // Answers a member whose group is not one of this endpoint's.
-  static void disown(Notices& notices, const Message& message);
-
  private:
-  struct Failure {
-    std::uint64_t first_failed;
-    Error error;
-  };
-
   // The head has met an error, and rests while the other members may know more of the cause.
   struct Trouble {
     Error error;
     Time deadline;
   };
 
-  bool is_doomed() const { return failure_ && sequence_ >= failure_->first_failed; }
+  bool is_doomed() const { return failure_ && failure_->covers(sequence_); }
   bool run_head();
   bool fail_head();
   void finish_head(const Error* failure);
@@ -115,7 +109,7 @@ class Group : Pinned {
   Executor* executor_ = nullptr;  // Leased while the head runs.
   std::uint64_t sequence_ = 0;    // The head's.
   std::uint64_t submitted_ = 0;
-  std::unique_ptr<Failure> failure_;
+  std::unique_ptr<GroupFailure> failure_;
   std::optional<Trouble> trouble_;
   std::shared_ptr<const PlanBook> plans_;
   Channel channel_;

@@ -245,7 +245,7 @@ void Join::conclude() {
   shape_.set_lanes(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
   const Settings& settings = *services_->settings;
   membership_.plans = services_->plans.find(shape_, rank_, settings);
-  membership_.identity = Digest().add(roster_.identity).add(cards_.front().group).value();
+  membership_.identity = group_identity();
   membership_.rounds = exchange_.steps_done();
   const bool uses_verbs =
       membership_.lanes.local == LaneKind::verbs || membership_.lanes.remote == LaneKind::verbs;
@@ -326,9 +326,18 @@ void Join::abort(const JoinAbort& news) {
   exchange_.cancel_sends(services_->board.lanes->setup());
   failure_ = news.why.error();
   for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
-    services_->notices.send(address_of(exchange_.before(distance)), news);
-    services_->notices.send(address_of(exchange_.after(distance)), news);
+    for (const Rank rank : {exchange_.before(distance), exchange_.after(distance)}) {
+      services_->notices.send(address_of(rank), news);
+      // A member that has had the whole vote has a group by now, and no ear for the join.
+      if (stage_ != Stage::vote || vote_.veto != Status::ok) continue;
+      services_->notices.send({&exchange_.link(rank), group_identity(), cards_[rank].group, rank_},
+                              FailureNotice{.why = news.why});
+    }
   }
+}
+
+std::uint64_t Join::group_identity() const {
+  return Digest().add(roster_.identity).add(cards_.front().group).value();
 }
 
 Notices::Address Join::address_of(Rank rank) const {

@@ -76,6 +76,8 @@ class Join : Pinned {
   std::vector<Rank> awaited() const;
   Vigil& vigil_for(Rank rank);
   Notices::Address address_of(Rank rank) const;
+  // Needs all the cards.
+  std::uint64_t group_identity() const;
 
   void complain_of(LaneKind lane, const Error& error);
   Lane& lane_to(Rank rank) const;

@@ -5,6 +5,7 @@
 #include "base/platform.hpp"
 #include "base/pool.hpp"
 #include "engine/channel.hpp"
+#include "engine/closed_groups.hpp"
 #include "engine/executor.hpp"
 #include "engine/history.hpp"
 #include "engine/notices.hpp"
@@ -58,6 +59,7 @@ struct Services {
   // Made beforehand, since making it takes memory.
   // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   Error out_of_memory{Status::no_memory, "out of memory"};
+  ClosedGroups closed_groups{};
 };
 
 }  // namespace sharp

@@ -1,5 +1,7 @@
 // A rough network; members that die, close, stop or are cut off; and memory that runs out.
 
+#include <bit>
+
 #include "sim/scenario.hpp"
 #include "support/plans.hpp"
 #include "support/scarcity.hpp"
@@ -159,6 +161,64 @@ TEST_CASE("a member that dies during a join is named by all within 5 s", "[sim]"
     require_success(world, start_random_work(world, world.join(all_but(world, victim)), 1));
   }
   CHECK(failures > 0);
+}
+
+TEST_CASE("members that close or exit when their join fails do not hide its cause", "[sim]") {
+  const bool exits = GENERATE(false, true);
+  std::size_t split_joins = 0;
+  for (const std::uint64_t seed : seeds(20)) {
+    CAPTURE(exits, seed);
+    Simulation world(random_network(seed, 4));
+    Network& network = world.network();
+    const auto victim = static_cast<Rank>(network.random(world.size()));
+    // It dies in the last vote, so that the join can end well for some.
+    world.join();
+    const auto lap = static_cast<std::uint64_t>(std::bit_width(world.size() - 1));
+    std::uint64_t messages = 2 * lap - 1 - network.random(2);
+    network.tap = [&](const Packet& packet) {
+      if (packet.from == victim && --messages == 0) world.kill(victim);
+    };
+    Works joins;
+    for (const Rank node : world.everybody()) {
+      joins.push_back(&world.start_join(node, world.everybody()));
+    }
+    joins.erase(joins.begin() + victim);
+    REQUIRE(world.finish(joins, 5s));
+    require_right_or(world, joins, rank_text(victim));
+
+    Works barriers;
+    for (const Work* join : joins) {
+      if (join->succeeded()) {
+        barriers.push_back(&world.start(*join, Arguments{}));
+      } else if (exits) {
+        world.kill(join->node);
+      } else {
+        world.engine(join->node).leave(*join->group);
+      }
+    }
+    REQUIRE(world.finish(barriers, 5s));
+    REQUIRE(require_right_or(world, barriers, rank_text(victim)) == barriers.size());
+    if (!barriers.empty() && barriers.size() < joins.size()) ++split_joins;
+  }
+  CHECK(split_joins > 0);
+}
+
+TEST_CASE("a member that has closed a failed group still gives the reason", "[sim]") {
+  Simulation world({.hosts = {0, 0, 0, 0}, .remote = kVerbsCosts});
+  const Works joins = world.join();
+  // Rank 0 tells only these two, so rank 1 has to ask.
+  for (const Rank node : {2U, 3U}) world.engine(node).leave(*joins[node]->group);
+  const Terms gather{FI_GATHER, 4, 1, 0};
+  Work& canceled = world.start(*joins[0], gather);
+  REQUIRE(world.engine(0).cancel_collective(&canceled));
+  world.wake(0);
+  REQUIRE(world.finish({&canceled}));
+  world.engine(0).leave(*joins[0]->group);
+
+  world.start(*joins[1], gather);
+  Work& broadcast = world.start(*joins[1], Terms{FI_BROADCAST, 4, 1, 0});
+  REQUIRE(world.finish({&broadcast}, 5s));
+  CHECK_THAT(broadcast.text, contains("rank 0 canceled collective 0"));
 }
 
 TEST_CASE("a member that closes an idle group is named", "[sim]") {
