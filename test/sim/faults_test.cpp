@@ -203,6 +203,29 @@ TEST_CASE("members that close or exit when their join fails do not hide its caus
   CHECK(split_joins > 0);
 }
 
+TEST_CASE("members that close or exit when a collective fails do not hide its cause", "[sim]") {
+  const bool exits = GENERATE(false, true);
+  for (const std::uint64_t seed : seeds(10)) {
+    CAPTURE(exits, seed);
+    Simulation world(random_network(seed, 4), random_algorithms(seed));
+    const auto victim = static_cast<Rank>(world.network().random(world.size()));
+    Works joins = world.join();
+    world.kill(victim);
+    joins.erase(joins.begin() + victim);
+    Works waiting = world.start_all(joins, Terms{FI_ALLREDUCE, world.size(), 3000});
+    for (Duration time{}; time < 5s && !waiting.empty(); time += 1ms) {
+      world.run_for(1ms);
+      std::erase_if(waiting, [&](const Work* work) {
+        if (!work->done) return false;
+        REQUIRE_THAT(work->text, contains(rank_text(victim)));
+        exits ? world.kill(work->node) : world.engine(work->node).leave(*work->group);
+        return true;
+      });
+    }
+    REQUIRE(waiting.empty());
+  }
+}
+
 TEST_CASE("a member that has closed a failed group still gives the reason", "[sim]") {
   Simulation world({.hosts = {0, 0, 0, 0}, .remote = kVerbsCosts});
   const Works joins = world.join();
