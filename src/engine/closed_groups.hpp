@@ -17,9 +17,8 @@ class ClosedGroups {
  public:
   // Allocates nothing, since closing must not fail.
   void remember(GroupId id, std::unique_ptr<GroupFailure> failure) {
-    // Ids come round again.
-    if (auto* const old = std::ranges::find(latest_, id, &Entry::id); old != latest_.end())
-      *old = {};
+    auto* const old = std::ranges::find(latest_, id, &Entry::id);
+    if (old != latest_.end()) *old = {};  // Ids come round again.
     if (failure) latest_[count_++ % kRemembered] = {id, std::move(failure)};
   }
 
