@@ -110,6 +110,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   });
 }
 
+template <Contents Which>
 int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
   constexpr const char* kCall = "sharp_ops_ep.alloc";
   Endpoint& endpoint = endpoint_of(handle, kCall);
@@ -120,7 +121,7 @@ int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
     throw Declined(FI_EOPNOTSUPP, "{}: the shm lane is off: {}", kCall,
                    lanes.why_off(LaneKind::shm));
   }
-  *buffer = lanes[LaneKind::shm].allocate(size);
+  *buffer = lanes[LaneKind::shm].allocate(size, Which);
   return 0;
 }
 
@@ -152,9 +153,10 @@ sharp_ops_ep* extension_ops() {
                                       Function<unsubscribe>::call,
                                       Function<get_join_rounds>::call,
                                       run_collective,
-                                      Function<allocate_buffer>::call,
+                                      Function<allocate_buffer<Contents::zeros>>::call,
                                       Function<free_buffer>::call,
-                                      name_algorithm};
+                                      name_algorithm,
+ Function<allocate_buffer<Contents::any>>::call};
   return &table;
 }
 

@@ -111,6 +111,9 @@ struct sharp_ops_ep {
 
   /* The names that FI_SHARP_ALGO takes for a collective, from index 0 on. Null after the last. */
   const char* (*algorithm)(enum fi_collective_op coll, size_t index);
+
+  /* The same as alloc, except that the memory may still hold what a freed buffer held. */
+  int (*alloc_uninitialized)(struct fid_ep* ep, size_t size, void** buf);
 };
 
 #ifdef __cplusplus

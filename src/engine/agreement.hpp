@@ -15,7 +15,7 @@ namespace sharp {
 // Who a member is and what it can do. Its size and its first four fields are the same in every
 // release, as is a Vote, so that members of two releases get far enough to refuse each other.
 struct Card {
-  static constexpr std::uint32_t kWireVersion = 3;
+  static constexpr std::uint32_t kWireVersion = 4;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;

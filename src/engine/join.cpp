@@ -122,6 +122,7 @@ bool Join::gather_cards() {
   std::vector<std::uint64_t> hosts(cards_.size());
   std::ranges::transform(cards_, hosts.begin(), &Card::host);
   shape_ = Shape(hosts);
+  find_host_neighbours();
   shape_.set_all_stream(std::ranges::count(cards_, 0, &Card::streams) == 0);
   return true;
 }
@@ -190,7 +191,7 @@ void Join::complain_of(LaneKind lane, const Error& error) {
   vote_.complainant = rank_;
   vote_.failed_lane = lane;
   vote_.reason = Reason(fmt::format("{} failed on rank {} ({})", name(lane), rank_, error.what()));
-  services_->platform->warn(fmt::format("{}, so the group will not use it", vote_.reason.text()));
+  services_->platform->inform(vote_.reason.text());
 }
 
 void Join::begin_vote() {
@@ -221,7 +222,14 @@ void Join::act_on_vote() {
     }
     stage_ = Stage::ended;
   } else if (result.complainant != Vote::kNobody) {
-    lane_failures_[index(result.failed_lane) % kLaneKinds] = result.reason.text();
+    const auto failed = static_cast<LaneKind>(index(result.failed_lane) % kLaneKinds);
+    lane_failures_[index(failed)] = result.reason.text();
+    if (Lane* lane = services_->board.lanes->find(failed)) lane->release_unused();
+    // Only the member whose complaint has prevailed speaks, so that the job hears it once.
+    if (result.complainant == rank_) {
+      services_->platform->warn(
+          fmt::format("{}, so the group will not use it", result.reason.text()));
+    }
     choose();
   } else {
     take_up_links();
@@ -277,7 +285,21 @@ Lane& Join::lane_to(Rank rank) const {
 
 Contact Join::contact(Rank rank) const {
   return {member(rank).address.name, member(rank).address.fabric_address,
-          cards_[rank].lane_addresses[index(lane_to(rank).kind())], &exchange_.link(rank)};
+          cards_[rank].lane_addresses[index(lane_to(rank).kind())], &exchange_.link(rank),
+          std::ranges::count(host_neighbours_, rank) > 0};
+}
+
+// The members before and after this one, in a ring of those on its host.
+void Join::find_host_neighbours() {
+  host_neighbours_.fill(rank_);
+  for (Rank distance = exchange_.size() - 1; distance > 0; --distance) {
+    const std::array others{exchange_.before(distance), exchange_.after(distance)};
+    for (std::size_t side = 0; side < others.size(); ++side) {
+      if (shape_.host_of(others[side]) == shape_.host_of(rank_)) {
+        host_neighbours_[side] = others[side];
+      }
+    }
+  }
 }
 
 bool Join::is_stalled(Time now, std::uint64_t activity) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -64,6 +65,7 @@ class Join : Pinned {
 
   bool run_stages();
   bool gather_cards();
+  void find_host_neighbours();
   bool survey_clocks();
   void choose();
   bool offer();
@@ -93,6 +95,7 @@ class Join : Pinned {
   Stage stage_ = Stage::cards;
   std::vector<Card> cards_;
   Shape shape_{{}};
+  std::array<Rank, 2> host_neighbours_{};
   ClockSurvey clocks_;
   LaneFailures lane_failures_;
   Rank offers_made_ = 0;

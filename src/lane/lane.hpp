@@ -66,7 +66,13 @@ struct Contact {
   std::uint64_t fabric_address;  // Its fi_addr_t in this endpoint's address vector.
   std::uint64_t lane_address;    // What its lane of the same kind gives as address().
   Link* setup = nullptr;         // To it, on the set-up lane.
+  // A lane that connects on first use must show during the join that it reaches this one. The join
+  // asks that for just enough pairs to chain all the members of a host together.
+  bool needs_proof = true;
 };
+
+// What memory holds when it is allocated.
+enum class Contents : bool { zeros, any };
 
 // What is known to be gone at the other end of a link.
 enum class Loss : bool { endpoint, host };
@@ -166,6 +172,8 @@ class Lane : Pinned {
   virtual Link& link(const Contact& peer) = 0;
   // Takes in offers. Keep calling it while a join is under way, or others may run out of room.
   virtual void accept_offers() {}
+  // A join has given the lane up. Frees what was taken for links that have never been used.
+  virtual void release_unused() {}
 
   // A message from the same lane of another endpoint: see Courier.
   virtual void on_control(Link& /*from*/, Bytes /*message*/) {}
@@ -181,7 +189,7 @@ class Lane : Pinned {
 
   // Memory that other endpoints can map. The first throws Error; the second returns whether the
   // memory was the lane's.
-  virtual std::byte* allocate(std::size_t /*size*/) {
+  virtual std::byte* allocate(std::size_t /*size*/, Contents /*contents*/) {
     throw Error(Status::unsupported, "the {} lane has no memory to share", name(kind_));
   }
   virtual bool free(const void* /*memory*/) { return false; }

@@ -40,7 +40,7 @@ Endpoint::Endpoint(bool has_threads)
 
 void* Endpoint::allocate(std::size_t size) const {
   void* memory = nullptr;
-  return extension_->alloc(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
+  return extension_->alloc_uninitialized(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
 }
 
 Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi) {

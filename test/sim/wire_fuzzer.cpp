@@ -154,9 +154,9 @@ void fuzz_cells(Script& script) {
   shm::ShmLane lane(platform, 4 * MiB);
   shm::Segment segment(platform, MiB);
   const shm::Doorway doorway(platform.random());
-  segment.allocate(MiB);
+  const shm::Segment::Piece piece = segment.allocate(sizeof(shm::Outbox));
   const std::size_t place =
-      script.next() % 4 == 0 ? script.next<std::uint32_t>() % (2 * MiB) : 4 * KiB;
+      script.next() % 4 == 0 ? script.next<std::uint32_t>() % (2 * MiB) : piece.offset;
   const Contact peer{0, 0, doorway.address()};
   lane.offer(peer);
   shm::Doorway::send(lane.address(), {doorway.address(), place}, segment.file());
@@ -167,7 +167,7 @@ void fuzz_cells(Script& script) {
     return;
   }
 
-  auto& outbox = *reinterpret_cast<shm::Outbox*>(segment.at(place));
+  auto& outbox = *reinterpret_cast<shm::Outbox*>(piece.memory);
   Reader reader;
   reader.longest = kShmCosts.eager_limit;
   const std::array<std::byte, 300> payload{};

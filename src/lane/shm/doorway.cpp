@@ -1,10 +1,12 @@
 #include "lane/shm/doorway.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
 #include <cstddef>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "base/platform.hpp"
@@ -45,6 +47,22 @@ bool is_same_user(const Descriptor& socket) {
          peer.uid == ::geteuid();
 }
 
+// The descriptors that came with a packet, if it is a greeting. Throws Error.
+std::optional<Doorway::Visit> unpack(const Packet& packet, std::size_t size) {
+  const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
+  const bool has_rights = rights != nullptr && rights->cmsg_type == SCM_RIGHTS;
+  const auto descriptor = [&](std::size_t index) {
+    const bool has_come = has_rights && rights->cmsg_len >= CMSG_LEN((index + 1) * sizeof(int));
+    return Descriptor(has_come ? load<int>(CMSG_DATA(rights) + index * sizeof(int)) : -1);
+  };
+  Doorway::Visit visit{packet.greeting, descriptor(0), descriptor(1)};
+  if ((packet.header.msg_flags & MSG_CTRUNC) != 0 && !visit.heap) {
+    throw system_error("cannot accept shared memory", EMFILE);
+  }
+  if (size != sizeof(Greeting) || !visit.segment) return std::nullopt;
+  return visit;
+}
+
 }  // namespace
 
 Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_socket()) {
@@ -55,12 +73,13 @@ Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_sock
   }
 }
 
-bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
+Doorway::Delivery Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
                    const Descriptor& heap) {
   const Descriptor socket = open_socket();
   const SocketAddress name = doorway_at(to);
   if (::connect(socket.get(), name.get(), name.size()) != 0) {
-    if (errno == EAGAIN || errno == EINTR) return false;
+    if (errno == EAGAIN || errno == EINTR) return Delivery::again;
+    if (errno == ECONNREFUSED) return Delivery::refused;
     throw system_error("cannot reach a process that should be on this host", errno);
   }
   if (!is_same_user(socket)) {
@@ -76,10 +95,10 @@ bool Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor&
   rights->cmsg_len = CMSG_LEN(size);
   packet.header.msg_controllen = CMSG_SPACE(size);
   copy_bytes(CMSG_DATA(rights), bytes_of(std::array{segment.get(), heap.get()}).first(size));
-  if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return true;
-  // A user may have only `ulimit -n` descriptors in flight, which a large host exceeds at its first
-  // join.
-  if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return false;
+  if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return Delivery::made;
+  // A user may have only `ulimit -n` descriptors in flight, which an alltoall on a large host exceeds.
+  if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return Delivery::again;
+  if (errno == EPIPE || errno == ECONNRESET) return Delivery::refused;
   throw system_error("cannot pass shared memory", errno);
 }
 
@@ -94,6 +113,8 @@ bool Doorway::is_vacant(std::uint64_t address) {
 bool Doorway::accept() {
   Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket && errno == EAGAIN) return false;
+  // Those that are still open will soon give their descriptors back.
+  if (!socket && errno == EMFILE && !connections_.empty()) return false;
   if (!socket && errno != EINTR && errno != ECONNABORTED) {
     throw system_error("cannot accept shared memory", errno);
   }
@@ -101,32 +122,31 @@ bool Doorway::accept() {
   return true;
 }
 
-std::optional<Doorway::Visit> Doorway::receive() {
-  for (std::size_t i = 0;;) {
-    if (i == connections_.size()) {
-      if (!accept()) return std::nullopt;
-      continue;
-    }
+bool Doorway::has_visitors() const {
+  pollfd listener{listener_.get(), POLLIN, 0};
+  return !connections_.empty() || ::poll(&listener, 1, 0) > 0;
+}
 
+void Doorway::receive(const std::function<void(const Visit&)>& take) {
+  for (std::size_t i = 0; i < connections_.size() || accept();) {
+    if (i == connections_.size()) continue;
+    const auto connection = connections_.begin() + static_cast<std::ptrdiff_t>(i);
+    // It is only peeked at, since the kernel drops the descriptors that a read has no room for.
     Packet packet;
-    const ssize_t size = ::recvmsg(connections_[i].get(), &packet.header, MSG_CMSG_CLOEXEC);
-    if (size < 0 && errno == EAGAIN) {
+    const ssize_t size = ::recvmsg(connection->get(), &packet.header, MSG_PEEK | MSG_CMSG_CLOEXEC);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) {
       ++i;
       continue;
     }
-    connections_.erase(connections_.begin() + static_cast<std::ptrdiff_t>(i));
-    if (size <= 0) continue;  // The sender gave up, and will come again.
-
-    const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
-    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
-      throw system_error("cannot accept shared memory", EMFILE);  // The kernel has dropped it.
+    try {
+      // Without a packet, the sender has given up, and will come again.
+      const auto visit = size > 0 ? unpack(packet, static_cast<std::size_t>(size)) : std::nullopt;
+      if (visit) take(*visit);
+    } catch (const Error& error) {
+      if (error.status() == Status::invalid) connections_.erase(connection);
+      throw;
     }
-    Descriptor segment(load<int>(CMSG_DATA(rights)));
-    const bool has_heap = rights->cmsg_len >= CMSG_LEN(2 * sizeof(int));
-    Descriptor heap(has_heap ? load<int>(CMSG_DATA(rights) + sizeof(int)) : -1);
-    if (size == sizeof(Greeting)) {
-      return Visit{packet.greeting, std::move(segment), std::move(heap)};
-    }
+    connections_.erase(connection);
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -29,16 +29,25 @@ class Doorway {
 
   std::uint64_t address() const { return address_; }
 
-  // Leaves a segment at another doorway, whose owner need not be looking. Returns false if the
-  // system has no room for it just now. Throws Error.
-  static bool send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
-                   const Descriptor& heap = {});
+  enum class Delivery : std::uint8_t {
+    made,
+    again,    // The system has no room for it just now.
+    refused,  // There is no such doorway.
+  };
+
+  // Leaves a segment at another doorway, whose owner need not be looking. Throws Error.
+  static Delivery send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
+                       const Descriptor& heap = {});
 
   // Whether the endpoint that had this doorway is known to have closed.
   static bool is_vacant(std::uint64_t address);
 
-  // The next segment that was left here. Throws Error.
-  std::optional<Visit> receive();
+  // Whether receive() may have anything to do. It takes one system call, and no descriptor.
+  bool has_visitors() const;
+
+  // Shows `take` each segment that has been left here. Throws Error, and so may `take`. The segment
+  // then stays for the next call, unless the status is Status::invalid.
+  void receive(const std::function<void(const Visit&)>& take);
 
  private:
   bool accept();

@@ -8,10 +8,10 @@
 #include "base/bytes.hpp"
 #include "lane/message.hpp"
 
-// What lies in shared memory. Each endpoint has one segment, which the others map. It alone writes
-// there, except in slots that it has let a reader keep:
+// What lies in shared memory. Each endpoint has one segment, of which the others map the parts
+// that they use. It alone writes there, except in slots that it has let a reader keep:
 //
-//   | SegmentHeader | Outbox for one peer | slot | slot | Outbox for another | slot | ...
+//   | unused page | Outbox for one peer | slot | slot | Outbox for another | slot | ...
 //
 // Pages are committed as outboxes and slots are first needed.
 namespace sharp::shm {
@@ -81,15 +81,13 @@ struct Outbox {
   alignas(kApart) std::atomic<std::uint64_t> loans_returned;
   // These two seldom change. A bit for each loan to the peer that is no longer good.
   alignas(kApart) std::atomic<std::uint64_t> loans_called_in;
-  std::atomic<std::uint32_t> maps_heap;  // The peer's.
+  std::atomic<bool> is_starved;  // The owner cannot send for lack of a slot.
   // The bit of the peer's loan to which a reply is being written.
   alignas(kApart) std::atomic<std::uint64_t> replying_to;
 };
 
-struct SegmentHeader {
-  // Set while the owner cannot send for lack of a slot.
-  alignas(kApart) std::atomic<std::uint32_t> starved;
-};
+// Stands in for the outbox of a peer that has not connected yet.
+inline constexpr Outbox kSilence{};
 
 static_assert(sizeof(Cell) == kCacheLine && sizeof(LoanReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,

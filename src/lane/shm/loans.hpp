@@ -21,7 +21,8 @@ namespace sharp::shm {
 // that is the sender, the loan stays pending until the writing is over.
 class Loans final : public Lender {
  public:
-  void set_outbox(Outbox& outbox) { out_ = &outbox; }
+  explicit Loans(Outbox& outbox) : out_(&outbox) {}
+
   void set_inbox(const Outbox& inbox) { in_ = &inbox; }
 
   // Its number, unless too many are out.
@@ -54,6 +55,7 @@ class Loans final : public Lender {
     finish_overdue();
   }
 
+  bool are_out() const { return (granted_ & ~called_in_) != 0; }
   bool awaits_end_of_reply() const { return overdue_ != 0; }
   // It may have died in the middle of a reply.
   void forget_reader() { has_lost_reader_ = true; }
@@ -110,8 +112,8 @@ class Loans final : public Lender {
     }
   }
 
-  Outbox* out_ = nullptr;
-  const Outbox* in_ = nullptr;
+  Outbox* out_;
+  const Outbox* in_ = &kSilence;
   std::uint64_t granted_ = 0;    // And not handed back.
   std::uint64_t called_in_ = 0;  // This and the next are the outbox's, which is slow to read.
   std::uint64_t returns_ = 0;

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -11,66 +9,82 @@
 #include "lane/shm/doorway.hpp"
 #include "lane/shm/heap.hpp"
 #include "lane/shm/shm_link.hpp"
+#include "lane/shm/spare_descriptors.hpp"
 
 namespace sharp::shm {
 
 // Shared memory between the endpoints of one host. Reaching into another process's private memory
 // takes a ptrace right, so a payload goes through a slot, unless it lies in the heap. A receiver
 // reduces straight out of either.
+//
+// Memory, mappings and system calls follow the peers that are used, and not those that are linked.
 class ShmLane final : public Lane {
  public:
-  // Address space, not memory. It is ample so that peers which have stopped reading, with up to
-  // kCells slots each, leave enough for the others.
+  // The size of the file, and neither memory nor address space. It is ample so that peers which
+  // have stopped reading, with up to kCells slots each, leave enough for the others.
   static constexpr std::size_t kSegmentSize = 256 * MiB;
 
   // Throws Error.
   explicit ShmLane(Platform& platform, std::size_t segment_size = kSegmentSize);
 
+  // Whether the lane with this address maps its peers' heaps.
+  static bool takes_loans(std::uint64_t address) { return (address & kTakesLoans) != 0; }
+
   std::uint64_t address() const override { return doorway_.address(); }
   Offer offer(const Contact& peer) override;
   Link& link(const Contact& peer) override;
   void accept_offers() override;
+  void release_unused() override;
   bool poll(MessageSink& sink) override;
   bool wants_slots_back() const override;
   void drop_departed() override;
-  std::byte* allocate(std::size_t size) override { return heap_.allocate(size); }
+  std::byte* allocate(std::size_t size, Contents contents) override {
+    return heap_.allocate(size, contents);
+  }
   bool free(const void* memory) override { return heap_.free(memory); }
   void collect_loans() override;
   void cancel(Completion& completion) override;
   void find_recipients(const Completion& completion,
                        std::vector<const Link*>& links) const override;
 
+  // The rest is for links.
   const Heap& heap() const { return heap_; }
-
-  // For links: puts a payload in a slot, unless it is there already, and adds a reader. Returns
-  // false if there is no slot to be had.
-  bool publish(const ShmLink& to, Bytes payload, Payload novelty, SlotReference& reference);
+  // These three throw Error.
+  Segment::Piece take_outbox();
+  Doorway::Delivery send_greeting(std::uint64_t to, Segment::Piece outbox);
+  void accept_greetings();
+  // Follows take_outbox(), which has made room.
+  void start_polling(ShmLink& link) { connected_.push_back(&link); }
+  // Puts a payload in a slot, unless it is there already, and adds a reader. Returns false if there
+  // is no slot to be had.
+  bool publish(const SlotAccount& reader, Bytes payload, Payload novelty, SlotReference& reference);
 
  private:
+  static constexpr std::uint64_t kTakesLoans = 2;
+
   struct Peer {
-    explicit Peer(ShmLane& lane) : link(lane, lane.segment_.mapping(), lane.slots_) {}
+    Peer(ShmLane& lane, std::uint64_t address) : link(lane, lane.slots_, address) {}
 
     ShmLink link;
-    std::optional<std::size_t> outbox;
-    bool offered = false;
-    bool linked = false;
+    bool is_linked = false;  // Some join has found that it can be reached.
   };
 
-  Peer& peer_at(std::uint64_t address) { return peers_.try_emplace(address, *this).first->second; }
-  std::uint32_t find_slot(const ShmLink& to, std::size_t size);
-  std::size_t take_outbox();
-  void give_up_on_dead_writers();
+  static std::uint64_t choose_address(Platform& platform);
+  Peer& peer_at(std::uint64_t address) {
+    return peers_.try_emplace(address, *this, address).first->second;
+  }
+  std::uint32_t find_slot(const SlotAccount& reader, std::size_t size);
 
   Segment segment_;
-  SegmentHeader* header_;
   SlotPool slots_;
   Heap heap_;
   Doorway doorway_;
+  SpareDescriptors spare_descriptors_;
   std::unordered_map<std::uint64_t, Peer> peers_;
-  std::vector<ShmLink*> links_;  // Of the peers that are linked.
-  std::vector<std::size_t> spare_outboxes_;
+  std::vector<ShmLink*> connected_;  // The links that have an outbox.
+  std::vector<Segment::Piece> spare_outboxes_;
   SlotReference last_published_{};
-  std::optional<Error> accept_failure_;  // The latest, kept to explain a link that is missing.
+  bool is_starved_ = false;
 };
 
 }  // namespace sharp::shm

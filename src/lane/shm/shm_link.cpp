@@ -1,65 +1,102 @@
 #include "lane/shm/shm_link.hpp"
 
-#include <sys/resource.h>
-
-#include <bit>
+#include <new>
 #include <utility>
 
 #include "lane/shm/shm_lane.hpp"
 
 namespace sharp::shm {
-namespace {
 
-constexpr std::uint64_t bit_of(std::uint32_t slot) {
-  return std::uint64_t{1} << slot % 64;
+ShmLink::Connection::Connection(SlotPool& pool, Segment::Piece place)
+    : outbox_place(place), loans(*new(place.memory) Outbox{}), slots(pool, outbox()) {}
+
+ShmLink::Connection& ShmLink::connection() {
+  if (!connection_) {
+    connection_ = std::make_unique<Connection>(*pool_, lane_->take_outbox());
+    lane_->start_polling(*this);
+  }
+  return *connection_;
 }
 
-}  // namespace
+// A peer that has gone counts as greeted. What is sent to it stays unread, like that to one that
+// goes later, and the engine finds out why.
+Doorway::Delivery ShmLink::greet() {
+  if (has_greeted()) return greeting_;
+  greeting_ = lane_->send_greeting(address_, connection().outbox_place);
+  if (greeting_ != Doorway::Delivery::again) out_ = &connection_->outbox();
+  return greeting_;
+}
 
-void ShmLink::set_inbox(Mapping segment, std::size_t outbox_offset) {
-  if (!segment.contains(outbox_offset, sizeof(Outbox)) || outbox_offset % alignof(Outbox) != 0) {
+void ShmLink::accept(const Doorway::Visit& visit) {
+  if (connection_ && connection_->peer_segment) return;
+  Windows segment(visit.segment, Segment::kWindowSize);
+  const std::size_t offset = visit.greeting.outbox;
+  if (!segment.contains(offset, sizeof(Outbox)) || offset % alignof(Outbox) != 0) {
     throw Error(Status::invalid, "a peer has offered malformed shared memory");
   }
-  peer_segment_ = std::move(segment);
-  in_ = reinterpret_cast<const Outbox*>(peer_segment_.data() + outbox_offset);
-}
-
-// It takes much address space, which a process that has a limit needs for itself.
-void ShmLink::map_heap(const Descriptor& heap) {
-  rlimit limit{};
-  if (!heap || ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
-  try {
-    peer_heap_ = Mapping(heap);
-  } catch (const Error&) {
-    peer_heap_ = {};
+  if (visit.heap && ShmLane::takes_loans(lane_->address())) {
+    connection().peer_heap = Windows(visit.heap, Heap::kWindowSize);
   }
+  connection().peer_segment = std::move(segment);
+  connection_->inbox_offset = offset;
 }
 
-void ShmLink::start() {
-  loans_.set_outbox(*out_);
-  loans_.set_inbox(*in_);
-  out_->maps_heap.store(peer_heap_.data() != nullptr ? 1 : 0, std::memory_order_relaxed);
+bool ShmLink::open_inbox() {
+  if (!has_inbox() && connection_ && connection_->peer_segment &&
+      greet() != Doorway::Delivery::again) {
+    set_inbox(*reinterpret_cast<const Outbox*>(
+        connection_->peer_segment.map(connection_->inbox_offset, sizeof(Outbox))));
+  }
+  return has_inbox();
+}
+
+void ShmLink::set_inbox(const Outbox& inbox) {
+  in_ = &inbox;
+  loans().set_inbox(inbox);
+}
+
+[[gnu::noinline]] bool ShmLink::await_inbox() {
+  lane_->accept_greetings();
+  return open_inbox();
+}
+
+[[gnu::noinline]] bool ShmLink::make_room() {
+  if (!has_greeted()) {
+    greet();
+  } else if (!has_inbox()) {
+    await_inbox();
+  }
+  return has_room();
+}
+
+void ShmLink::unmap_if_unused() {
+  if (users > 0 || cells_written_ > 0 || cells_read_ > 0) return;
+  set_inbox(kSilence);
+  connection_->peer_segment.unmap_all();
+}
+
+Segment::Piece ShmLink::close() {
+  slots().reclaim();
+  return connection_->outbox_place;
 }
 
 [[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, Payload novelty) {
   if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
   SlotReference reference{};
   if (novelty != Payload::sole || !fill_kept_slot(payload, reference)) {
-    if (!lane_->publish(*this, payload, novelty, reference)) return Status::again;
-    lent_[reference.slot / 64] |= bit_of(reference.slot);
-    if (reference.terms == SlotReference::Terms::lent) ++slots_owed_;
+    if (!lane_->publish(slots(), payload, novelty, reference)) return Status::again;
+    slots().note_lent(reference);
   }
   copy_bytes(cell.payload.data(), bytes_of(reference));
   return Status::ok;
 }
 
 bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
-  Kept& kept = kept_[SlotPool::class_of(payload.size())];
-  if (kept.count == 0) return false;
-  reference = kept.slots[--kept.count];
-  if (!peer_segment_.contains(reference.offset, payload.size())) return false;
-  reference.terms = SlotReference::Terms::returned;
-  copy_bytes(peer_segment_.data() + reference.offset, payload);
+  const std::optional<SlotReference> kept = slots().take_kept(payload.size());
+  std::byte* slot = kept ? connection_->peer_segment.find(kept->offset, payload.size()) : nullptr;
+  if (slot == nullptr) return false;
+  reference = {kept->slot, SlotReference::Terms::returned, kept->offset};
+  copy_bytes(slot, payload);
   return true;
 }
 
@@ -67,13 +104,14 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
                                      const Invitation& invitation, Completion& completion) {
   const std::optional<std::uint64_t> offset = lane_->heap().find(payload);
   if (!offset || payload.size() <= kShortLimit || payload.size() > SlotPool::kLargest ||
-      in_->maps_heap.load(std::memory_order_relaxed) == 0 || !has_room()) {
+      !ShmLane::takes_loans(address_) || !(has_room() || make_room())) {
     return false;
   }
-  const std::optional<std::uint32_t> loan = loans_.grant(completion);
+  const std::optional<std::uint32_t> loan = loans().grant(completion);
   if (!loan) return false;
   LoanReference reference{.loan = *loan, .offset = *offset};
-  if (invitation.place != nullptr) {
+  // Without the inbox, this end could not tell whether a reply is being written.
+  if (invitation.place != nullptr && has_inbox()) {
     if (const auto place = lane_->heap().find({invitation.place, payload.size()})) {
       reference.reply_address = reinterpret_cast<std::uintptr_t>(invitation.place);
       reference.reply_offset = *place;
@@ -88,11 +126,12 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
 
 std::byte* ShmLink::start_writing(const Message& loan, std::uint32_t number, std::size_t size) {
   const auto terms = load<LoanReference>(loan.short_payload.data());
-  const bool is_invited = loan.lender == &loans_ && terms.reply_address != 0 &&
-                          terms.reply_number == number && loan.size == size &&
-                          peer_heap_.contains(terms.reply_offset, size);
-  return is_invited && loans_.start_reply(loan.slot) ? peer_heap_.data() + terms.reply_offset
-                                                     : nullptr;
+  if (loan.lender != &loans() || terms.reply_address == 0 || terms.reply_number != number ||
+      loan.size != size) {
+    return nullptr;
+  }
+  std::byte* place = connection_->peer_heap.map(terms.reply_offset, size);
+  return place != nullptr && loans().start_reply(loan.slot) ? place : nullptr;
 }
 
 bool ShmLink::reply(const Message& loan, const Header& header) {
@@ -105,87 +144,54 @@ bool ShmLink::reply(const Message& loan, const Header& header) {
   return true;
 }
 
+// A message whose payload cannot be mapped stays the next, and a malformed one is dropped.
 bool ShmLink::receive(Message& message) {
   const Cell* cell = peek(0);
-  if (cell == nullptr) return false;
+  if (cell == nullptr) {
+    if (has_inbox() || !await_inbox()) return false;
+    cell = peek(0);
+    if (cell == nullptr) return false;
+  }
 
+  const std::uint32_t size = cell->size;
   message.header = cell->header;
   message.short_payload = cell->payload;
-  message.size = cell->size;
+  message.size = 0;
   message.from = this;
   message.lender = nullptr;
+  const bool is_sound = size <= kShortLimit || locate(message, size);
   out_->cells_read.store(++cells_read_, std::memory_order_release);
-  if (message.size <= kShortLimit) return true;
+  if (is_sound) message.size = size;
+  return is_sound;
+}
 
-  const std::size_t size = std::exchange(message.size, 0);
+bool ShmLink::locate(Message& message, std::size_t size) {
   if (size > SlotPool::kLargest) return false;
-  if (const std::byte* payload = find(load<SlotReference>(message.short_payload.data()), size)) {
-    message.lender = this;
-    message.loan = payload;
-  } else if (!find_in_heaps(message, size)) {
-    return false;
-  }
-  message.size = static_cast<std::uint32_t>(size);
+  message.loan = find(load<SlotReference>(message.short_payload.data()), size);
+  if (message.loan == nullptr) return locate_slowly(message, size);
+  message.lender = this;
   return true;
 }
 
-[[gnu::noinline]] bool ShmLink::find_in_heaps(Message& message, std::size_t size) {
+[[gnu::noinline]] bool ShmLink::locate_slowly(Message& message, std::size_t size) {
+  const auto slot = load<SlotReference>(message.short_payload.data());
   const auto loan = load<LoanReference>(message.short_payload.data());
-  if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans &&
-      peer_heap_.contains(loan.offset, size)) {
-    message.lender = &loans_;
-    message.loan = peer_heap_.data() + loan.offset;
-    message.slot = loan.loan;
-    return true;
-  }
   const auto reply = load<ReplyReference>(message.short_payload.data());
-  message.loan = reinterpret_cast<const std::byte*>(reply.address);
-  if (reply.mark != ReplyReference::kMark || !lane_->heap().find({message.loan, size})) {
-    return false;
+  Lender* lender = nullptr;
+  if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans) {
+    message.loan = connection_->peer_heap.map(loan.offset, size);
+    message.slot = loan.loan;
+    lender = &loans();
+  } else if (reply.mark == ReplyReference::kMark) {
+    const auto* place = reinterpret_cast<const std::byte*>(reply.address);
+    if (lane_->heap().find({place, size})) message.loan = place;
+    lender = &connection_->replies;
+  } else if (slot.slot < kMaxSlots && slot.terms != SlotReference::Terms::returned) {
+    message.loan = connection_->peer_segment.map(slot.offset, size);
+    lender = this;
   }
-  message.lender = &replies_;
-  return true;
-}
-
-[[gnu::noinline]] void ShmLink::finish_with(SlotReference reference, std::size_t size) noexcept {
-  const std::uint32_t word = reference.slot % kMaxSlots / 64;
-  const std::uint64_t bit = bit_of(reference.slot);
-  Kept& kept = kept_[SlotPool::class_of(size)];
-  if (reference.terms == SlotReference::Terms::returned) {
-    hand_back(word, lent_[word] & bit);
-  } else if (reference.terms == SlotReference::Terms::keepable && kept.count < kept.slots.size()) {
-    kept.slots[kept.count++] = reference;
-  } else {
-    out_->slots_returned[word].store(returns_[word] ^= bit, std::memory_order_release);
-  }
-}
-
-void ShmLink::collect_slots() {
-  for (std::uint32_t word = 0; std::size_t{word} * 64 < pool_->count(); ++word) {
-    if (lent_[word] == 0) continue;
-    const std::uint64_t flips = in_->slots_returned[word].load(std::memory_order_acquire);
-    const std::uint64_t returned = (flips ^ flips_[word]) & lent_[word];
-    flips_[word] ^= returned;
-    hand_back(word, returned);
-  }
-}
-
-void ShmLink::reclaim_slots() {
-  for (std::uint32_t word = 0; word < kSlotWords; ++word) hand_back(word, lent_[word]);
-}
-
-void ShmLink::hand_back(std::uint32_t word, std::uint64_t slots) {
-  lent_[word] ^= slots;
-  for (; slots != 0; slots &= slots - 1) {
-    const std::uint32_t slot = word * 64 + static_cast<std::uint32_t>(std::countr_zero(slots));
-    if (!pool_->is_keepable(slot)) --slots_owed_;
-    pool_->drop_reader(slot);
-  }
-}
-
-bool ShmLink::peer_is_starved() const {
-  const auto* header = reinterpret_cast<const SegmentHeader*>(peer_segment_.data());
-  return header->starved.load(std::memory_order_relaxed) != 0;
+  if (message.loan != nullptr) message.lender = lender;
+  return message.loan != nullptr;
 }
 
 }  // namespace sharp::shm

@@ -1,56 +1,83 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
+#include <memory>
 
 #include "base/prefetch.hpp"
 #include "lane/lane.hpp"
+#include "lane/shm/doorway.hpp"
 #include "lane/shm/layout.hpp"
 #include "lane/shm/loans.hpp"
 #include "lane/shm/segment.hpp"
-#include "lane/shm/slot_pool.hpp"
+#include "lane/shm/slot_account.hpp"
 
 namespace sharp::shm {
 
 class ShmLane;
 
-// A ring of cells in each direction, and the account of slots lent each way.
+// A ring of cells in each direction, each in its writer's segment.
+//
+// A link takes no shared memory until it is first used. The end that sends first makes its outbox
+// and passes its files in a greeting, and need not wait for an answer. The other end answers with
+// its own greeting before it reads anything, since its outbox tells the sender what has been read.
 class ShmLink final : public Link, public Lender {
  public:
-  ShmLink(ShmLane& lane, const Mapping& segment, SlotPool& pool)
-      : Link(LaneKind::shm), lane_(&lane), own_segment_(&segment), pool_(&pool) {}
+  ShmLink(ShmLane& lane, SlotPool& pool, std::uint64_t address)
+      : Link(LaneKind::shm), lane_(&lane), pool_(&pool), address_(address) {}
 
-  // The link works once it has both halves.
-  void set_outbox(Outbox& outbox) { out_ = &outbox; }
-  // Throws Error.
-  void set_inbox(Mapping segment, std::size_t outbox_offset);
-  bool has_inbox() const { return in_ != nullptr; }
-  // Without it the link works too, and the peer lends nothing.
-  void map_heap(const Descriptor& heap);
-  // Once it has both.
-  void start();
+  std::uint64_t address() const { return address_; }
+
+  // These four throw Error, and may be repeated.
+  //
+  // Passes this end's files to the peer, unless that has been done.
+  Doorway::Delivery greet();
+  // Takes in the peer's.
+  void accept(const Doorway::Visit& visit);
+  // Maps the peer's outbox, if both greetings have been made. Returns whether it is mapped.
+  bool open_inbox();
+  // The same, after looking for the peer's greeting.
+  bool await_inbox();
+
+  bool has_greeted() const { return out_ != nullptr; }
+  bool has_inbox() const { return in_ != &kSilence; }
+  // Unmaps the peer's memory if no message has passed. The link still works.
+  void unmap_if_unused();
+  // For a peer that has gone. Takes back its slots, and gives the outbox, which is then free.
+  Segment::Piece close();
 
   Status send(const Header& header, Bytes payload, Payload novelty,
               Completion& /*completion*/) override {
-    return send(header, payload, novelty);
+    return has_room() || make_room() ? send(header, payload, novelty) : Status::again;
   }
   bool lend(const Header& header, Bytes payload, const Invitation& invitation,
             Completion& completion) override;
   std::byte* start_writing(const Message& loan, std::uint32_t number, std::size_t size) override;
-  void finish_writing() override { loans_.finish_reply(); }
+  void finish_writing() override { loans().finish_reply(); }
   bool reply(const Message& loan, const Header& header) override;
   // A neighbour that is cut off from the network can still write to shared memory.
   void sever(Loss loss) override {
-    if (loss == Loss::endpoint) loans_.forget_reader();
+    if (loss == Loss::endpoint && connection_) loans().forget_reader();
   }
   bool receive(Message& message) override;
   void take_back(const Message& message) noexcept override {
-    finish_with(load<SlotReference>(message.short_payload.data()), message.size);
+    slots().finish_with(load<SlotReference>(message.short_payload.data()), message.size);
   }
-  Loans& loans() { return loans_; }
 
-  // The rest of this is the short path, for a caller that knows the lane.
+  // These are for a link that the lane has given an outbox.
+  Loans& loans() { return connection_->loans; }
+  SlotAccount& slots() { return connection_->slots; }
+  void collect_slots() { slots().collect(*in_); }
+  void set_starved(bool is_starved) {
+    std::atomic<bool>& flag = connection_->outbox().is_starved;
+    if (flag.load(std::memory_order_relaxed) != is_starved) {
+      flag.store(is_starved, std::memory_order_relaxed);
+    }
+  }
+  bool peer_is_starved() const { return in_->is_starved.load(std::memory_order_relaxed); }
+
+  // The rest of this is the short path, for a caller that knows the lane. It makes no connection
+  // and maps nothing, and finds no room and no message where that would be needed.
   Status send(const Header& header, Bytes payload, Payload novelty) {
     if (!has_room()) return Status::again;
     Cell& cell = out_->cells[cells_written_ % kCells];
@@ -75,7 +102,7 @@ class ShmLink final : public Link, public Lender {
     return &cell;
   }
 
-  // Null unless it is in the cell, or in a slot that is there.
+  // Null unless it is in the cell, or in a slot that is mapped.
   const std::byte* payload_of(const Cell& cell, std::size_t size) const {
     if (size <= kShortLimit) return cell.payload.data();
     return find(load<SlotReference>(cell.payload.data()), size);
@@ -83,7 +110,7 @@ class ShmLink final : public Link, public Lender {
 
   // For one that payload_of() has found.
   void pop(std::size_t size) {
-    if (size > kShortLimit) finish_with(load<SlotReference>(next().payload.data()), size);
+    if (size > kShortLimit) slots().finish_with(load<SlotReference>(next().payload.data()), size);
     out_->cells_read.store(++cells_read_, std::memory_order_release);
   }
 
@@ -92,8 +119,7 @@ class ShmLink final : public Link, public Lender {
     prefetch_for_writing(bytes_of(out_->cells[(cells_written_ + kCellsAhead) % kCells].header));
     const std::uint32_t slot = size > kShortLimit ? pool_->next_free(size) : SlotPool::kNone;
     if (slot == SlotPool::kNone) return;
-    prefetch_for_writing(
-        {own_segment_->data() + pool_->offset(slot), std::min(size, kMostPrefetched)});
+    prefetch_for_writing({pool_->place_of(slot).memory, std::min(size, kMostPrefetched)});
   }
 
   void prepare_to_receive(std::size_t size) const {
@@ -104,33 +130,32 @@ class ShmLink final : public Link, public Lender {
     }
   }
 
-  // Gives the pool the slots that the peer has finished with.
-  void collect_slots();
-  // And all of them, from a peer that is gone.
-  void reclaim_slots();
-  // Other than those that it may keep.
-  bool owes_slots() const { return slots_owed_ > 0; }
-  bool peer_is_starved() const;
-
  private:
   static constexpr std::uint32_t kCellsAhead = 3;  // Beyond those that the reader may be polling.
   static constexpr std::size_t kMostPrefetched = 512;
 
-  // The peer's slots of one class, the latest last.
-  struct Kept {
-    std::array<SlotReference, SlotPool::kMostKeepable> slots;
-    std::size_t count;
+  // What only a link that is in use has.
+  struct Connection {
+    Connection(SlotPool& pool, Segment::Piece place);
+    Outbox& outbox() const { return *reinterpret_cast<Outbox*>(outbox_place.memory); }
+
+    Windows peer_segment;
+    Windows peer_heap;
+    std::size_t inbox_offset = 0;
+    Segment::Piece outbox_place;
+    Loans loans;
+    Replies replies;
+    SlotAccount slots;
   };
 
   const std::byte* find(SlotReference reference, std::size_t size) const {
-    const Mapping& segment =
-        reference.terms == SlotReference::Terms::returned ? *own_segment_ : peer_segment_;
-    const bool is_sound = reference.slot < kMaxSlots && segment.contains(reference.offset, size);
-    return is_sound ? segment.data() + reference.offset : nullptr;
+    if (reference.terms == SlotReference::Terms::returned) return pool_->find(reference.slot, size);
+    return reference.slot < kMaxSlots ? connection_->peer_segment.find(reference.offset, size)
+                                      : nullptr;
   }
 
   bool has_room() {
-    if (cells_written_ == cells_allowed_) [[unlikely]] {
+    if (cells_written_ == cells_allowed_ && has_greeted()) [[unlikely]] {
       cells_allowed_ = in_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
     }
     return cells_written_ != cells_allowed_;
@@ -142,35 +167,25 @@ class ShmLink final : public Link, public Lender {
     cell.stamp.store(++cells_written_, std::memory_order_release);
   }
 
+  Connection& connection();
+  bool make_room();
+  void set_inbox(const Outbox& inbox);
   Status fill_slot(Cell& cell, Bytes payload, Payload novelty);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
-  bool find_in_heaps(Message& message, std::size_t size);
-  void finish_with(SlotReference reference, std::size_t size) noexcept;
-  void hand_back(std::uint32_t word, std::uint64_t slots);
+  bool locate(Message& message, std::size_t size);
+  bool locate_slowly(Message& message, std::size_t size);
 
   ShmLane* lane_;
-  const Mapping* own_segment_;
   SlotPool* pool_;
-  Outbox* out_ = nullptr;
-  const Outbox* in_ = nullptr;
-  Mapping peer_segment_;
+  std::uint64_t address_;  // Of the peer's lane.
+  std::unique_ptr<Connection> connection_;
+  Outbox* out_ = nullptr;  // Until the peer has been greeted.
+  const Outbox* in_ = &kSilence;
 
   std::uint32_t cells_written_ = 0;
-  std::uint32_t cells_allowed_ = kCells;  // As of the last look at the peer's count.
+  std::uint32_t cells_allowed_ = 0;  // As of the last look at the peer's count.
   std::uint32_t cells_read_ = 0;
-
-  Mapping peer_heap_;
-  Loans loans_;
-  Replies replies_;
-
-  std::array<Kept, SlotPool::kClasses> kept_{};
-  std::uint32_t slots_owed_ = 0;
-  // A bit for each slot. `lent_` marks those that the peer has; `flips_` is its `slots_returned`
-  // as far as that has been accounted for.
-  std::array<std::uint64_t, kSlotWords> lent_{};
-  std::array<std::uint64_t, kSlotWords> flips_{};
-  // The outbox's `slots_returned`, which is slow to read once the peer has.
-  std::array<std::uint64_t, kSlotWords> returns_{};
+  Doorway::Delivery greeting_ = Doorway::Delivery::again;
 };
 
 }  // namespace sharp::shm

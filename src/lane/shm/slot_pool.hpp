@@ -41,7 +41,12 @@ class SlotPool {
   // Makes new slots, or failing that takes a larger one.
   std::uint32_t take_with_effort(std::size_t size);
 
-  std::uint32_t offset(std::uint32_t slot) const { return slots_[slot].offset; }
+  Segment::Piece place_of(std::uint32_t slot) const { return slots_[slot].place; }
+  // For a number from a peer. Null unless there is such a slot, of that size at least.
+  const std::byte* find(std::uint32_t slot, std::size_t size) const {
+    const bool fits = slot < count() && size <= size_of_class(slots_[slot].size_class);
+    return fits ? slots_[slot].place.memory : nullptr;
+  }
   std::size_t count() const { return slots_.size(); }
 
   // A reader may hold such a slot for ever, so they are few, and the reserve is never one.
@@ -65,12 +70,16 @@ class SlotPool {
   static_assert(kSmallest << 2 * (kClasses - 1) == kLargest);
 
   struct Slot {
-    std::uint32_t offset;
+    Segment::Piece place;
     std::uint32_t next_free;
     std::uint32_t readers;
     std::uint32_t size_class;
     bool is_keepable = false;
   };
+
+  static constexpr std::size_t size_of_class(std::uint32_t size_class) {
+    return kSmallest << 2 * size_class;
+  }
 
   std::uint32_t take_from(std::uint32_t& first_free) {
     const std::uint32_t slot = first_free;
@@ -85,8 +94,8 @@ class SlotPool {
     first_free = slot;
   }
 
-  // Returns 0 or an errno value.
-  int grow(std::uint32_t size_class);
+  // Throws Error.
+  void grow(std::uint32_t size_class);
 
   Segment* segment_;
   std::vector<Slot> slots_;
