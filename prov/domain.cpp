@@ -9,6 +9,7 @@
 #include "prov/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
+#include "prov/memory_monitor.hpp"
 #include "prov/mr.hpp"
 #include "prov/poll_set.hpp"
 #include "prov/provider.hpp"
@@ -52,9 +53,11 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   const InnerProvider::Scope scope(match.provider);
   inner_fabric_ = open_inner<fid_fabric>(
       "fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
-  inner_domain_ = open_inner<fid_domain>("fi_domain", [&](auto out) {
-    return fi_domain(inner_fabric_.get(), &inner_info, out, nullptr);
-  });
+  // Collectives send nothing through rxm that is long enough to be registered.
+  const bool wants_cache = (match.caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0 &&
+                           settings_.verbs.cache_bytes > 0;
+  inner_domain_ =
+      open_domain_keeping_hooks(*inner_fabric_, inner_info, match.provider.name(), wants_cache);
   platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(),
                                 inner_info.domain_attr->name));
   if (is_automatic) {

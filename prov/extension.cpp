@@ -121,7 +121,11 @@ int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
     throw Declined(FI_EOPNOTSUPP, "{}: the shm lane is off: {}", kCall,
                    lanes.why_off(LaneKind::shm));
   }
-  *buffer = lanes[LaneKind::shm].allocate(size, Which);
+  try {
+    *buffer = lanes[LaneKind::shm].allocate(size, Which);
+  } catch (const Error& error) {  // No warning, since ordinary memory serves too.
+    throw Declined(fabric_code(error.status()), "{}: {}", kCall, error.what());
+  }
   return 0;
 }
 

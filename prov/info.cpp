@@ -13,6 +13,7 @@
 #include "base/digest.hpp"
 #include "prov/abi.hpp"
 #include "prov/attributes.hpp"
+#include "prov/interest.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
@@ -77,6 +78,10 @@ std::optional<InnerMatch> search(const Settings& settings, const Location& where
                                  const fi_info& hints) {
   std::vector<std::string> names = default_providers(hints);
   if (!settings.peer_provider.empty()) names = {settings.peer_provider};
+  // verbs has RDM endpoints only under rxm, as has the tcp of 1.17.
+  if (settings.peer_provider == "tcp" || settings.peer_provider == "verbs") {
+    names.push_back(settings.peer_provider + ";ofi_rxm");
+  }
 
   for (const std::string& name : names) {
     const InnerProvider provider(name);
@@ -121,6 +126,16 @@ InnerMatch find_inner(const Settings& settings, const Location& where, const fi_
   throw Declined(FI_ENODATA, "no inner provider offers these attributes");
 }
 
+// The same for a program that has no use for sharp's warnings.
+InnerMatch find_inner_quietly(const Location& where, const fi_info& hints) try {
+  check_hints(hints);
+  std::optional<InnerMatch> match = search(read_settings(platform()), where, hints);
+  if (!match) throw Declined(FI_ENODATA, "no inner provider offers these attributes");
+  return std::move(*match);
+} catch (const Error& error) {
+  throw Declined(FI_ENODATA, "{}", error.what());
+}
+
 }  // namespace
 
 InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, const char* call) {
@@ -142,7 +157,13 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
   if ((flags & (abi::kCoreProvidersOnly | abi::kOffloadProvidersOnly)) != 0) return -FI_ENODATA;
 
   const InfoPtr wanted = duplicate(hints);
-  InnerMatch match = find_inner(current_settings(), where, *wanted);
+  const Interest interest = interest_of(*wanted);
+  if (interest == Interest::none) {
+    throw Declined(FI_ENODATA, "the program has asked neither for sharp nor for FI_COLLECTIVE");
+  }
+  if (interest == Interest::listing) wanted->caps = FI_COLLECTIVE;
+  InnerMatch match = interest == Interest::listing ? find_inner_quietly(where, *wanted)
+                                                   : find_inner(current_settings(), where, *wanted);
   for (const InfoPtr& entry : match.entries) present(*entry, *wanted, match.caps, version);
   *info = publish(std::move(match.entries));
   return 0;

@@ -7,6 +7,7 @@
 #include "prov/attributes.hpp"
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
+#include "prov/rxm_cq_limit.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -26,6 +27,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
     : domain_(&domain), provider_(domain.settings().peer_provider), watches_(&watches) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
+  if (inner_info.domain_attr->name != nullptr) device_ = inner_info.domain_attr->name;
   peer_tag_bit_ = reserved_tag_bit(inner_info);
   defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
   can_be_slept_on_ =
@@ -74,11 +76,15 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
   has_av_ = true;
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");
-  if (const int result = fi_enable(get()); result != 0) {
-    // On a device with small queues, such as Soft-RoCE, rxm's default asks for too large a CQ.
+  int result = fi_enable(get());
+  if (result != 0 && provider_.name() == "verbs;ofi_rxm" &&
+      enable_with_smaller_cq(*get(), device_) == 0) {
+    result = 0;
+  }
+  if (result != 0) {
     refuse(-result,
-           "the inner provider {} cannot enable its endpoint: {}; try a smaller FI_UNIVERSE_SIZE, "
-           "or another FI_SHARP_PEER_PROVIDER",
+           "the inner provider {} cannot enable its endpoint: {}; try another "
+           "FI_SHARP_PEER_PROVIDER",
            provider_.name(), fi_strerror(-result));
   }
   defers_options_ = false;

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "prov/abi.hpp"
 #include "prov/inner.hpp"
@@ -62,6 +63,7 @@ class InnerEndpoint : Pinned {
 
   Domain* domain_;
   InnerProvider provider_;
+  std::string device_;
   int wait_fd_ = -1;
   bool can_be_slept_on_ = true;  // The descriptor of 1.17's net stays readable for ever.
   bool has_av_ = false;

@@ -1,16 +1,13 @@
 #include "prov/provider.hpp"
 
-#include <rdma/providers/fi_log.h>
-
-#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <string>
 
-#include "base/immortal.hpp"
 #include "prov/entry.hpp"
 #include "prov/fabric.hpp"
 #include "prov/info.hpp"
+#include "prov/log.hpp"
 #include "prov/offload/objects.hpp"
 #include "prov/offload/offer.hpp"
 #include "prov/providers.hpp"
@@ -38,25 +35,6 @@ Providers& providers() {
   return both;
 }
 
-class LibfabricPlatform final : public Platform {
- public:
-  // Release builds of libfabric log nothing unless asked to, and a user whose job has failed
-  // should not need a second run to learn why. Once FI_LOG_LEVEL is set, libfabric decides.
-  void warn(std::string_view text) override {
-    log(FI_LOG_WARN, text, std::getenv("FI_LOG_LEVEL") == nullptr);  // NOLINT(*-mt-unsafe)
-  }
-
-  void inform(std::string_view text) override { log(FI_LOG_INFO, text, false); }
-
- private:
-  static void log(fi_log_level level, std::string_view text, bool always) {
-    if (always || fi_log_enabled(&providers(), level, FI_LOG_CORE) != 0) {
-      fi_log(&providers(), level, FI_LOG_CORE, kProviderName, 0, "%.*s\n",
-             static_cast<int>(text.size()), text.data());
-    }
-  }
-};
-
 void define_parameters() {
   for (const Setting& setting : setting_table()) {
     fi_param_define(&providers(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
@@ -67,7 +45,8 @@ void define_parameters() {
 }  // namespace
 
 Platform& platform() {
-  return immortal<LibfabricPlatform>();
+  static Platform& one = *new LoggingPlatform(providers());  // It is used until the process ends.
+  return one;
 }
 
 void warn_once(const std::string& text) {

@@ -14,6 +14,9 @@
 // Readers of the values that people type into settings. All ignore case and surrounding spaces.
 namespace sharp {
 
+// The process's variables whose names start with `prefix`.
+Environment read_environment(std::string_view prefix);
+
 std::string_view trim(std::string_view text);
 std::string to_lower(std::string_view text);
 

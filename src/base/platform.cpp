@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <ctime>
@@ -13,7 +14,9 @@
 #include <random>
 #include <system_error>
 
+#include "base/descriptor.hpp"
 #include "base/digest.hpp"
+#include "base/parse.hpp"
 
 namespace sharp {
 namespace {
@@ -65,15 +68,7 @@ bool Platform::gains_by_streaming() {
 }
 
 Environment Platform::environment(std::string_view prefix) {
-  Environment found;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::size_t equals = text.find('=');
-    if (text.starts_with(prefix) && equals != std::string_view::npos) {
-      found.emplace(text.substr(0, equals), text.substr(equals + 1));
-    }
-  }
-  return found;
+  return read_environment(prefix);
 }
 
 std::uint64_t Platform::random() {
@@ -93,6 +88,14 @@ std::string Platform::host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+bool Platform::is_out_of_descriptors() {
+  std::array<Descriptor, 2> probes;
+  return std::ranges::any_of(probes, [](Descriptor& probe) {
+    probe = Descriptor(::open("/", O_PATH | O_CLOEXEC));
+    return !probe && (errno == EMFILE || errno == ENFILE);
+  });
 }
 
 void Platform::yield() {
@@ -130,6 +133,15 @@ Error system_error(std::string_view what, int number) {
       number == ENOMEM || number == ENOSPC || number == EMFILE || number == ENFILE;
   return {exhausted ? Status::no_memory : Status::io_error, "{}: {}{}", what,
           std::generic_category().message(number), number == EMFILE ? " (raise ulimit -n)" : ""};
+}
+
+Error with_likely_cause(const Error& failure, Platform& platform, std::uint32_t rank) {
+  const Status status = failure.status();
+  const bool may_be_cause =
+      status == Status::io_error || status == Status::unreachable || status == Status::timed_out;
+  if (!may_be_cause || !platform.is_out_of_descriptors()) return failure;
+  // First, since a long text loses its end on the way to other ranks.
+  return {status, "rank {} {}: {}", rank, kOutOfDescriptors, failure.what()};
 }
 
 }  // namespace sharp

@@ -29,6 +29,8 @@ class Platform : Pinned {
   // Something that the user should see without asking, and something to see on request.
   virtual void warn(std::string_view text) = 0;
   virtual void inform(std::string_view text) = 0;
+  // A warning that other ranks may give in other words. Only one need be shown for each `cause`.
+  virtual void warn_of(std::string_view /*cause*/, std::string_view text) { warn(text); }
 
   virtual Time now();
   // A number that changes every few milliseconds, and is several times cheaper to get.
@@ -47,6 +49,9 @@ class Platform : Pinned {
   virtual std::string host_identity();
   virtual std::string host_name();
 
+  // Whether ulimit -n leaves too few for a new connection.
+  virtual bool is_out_of_descriptors();
+
   virtual void yield();
   // How often the calling thread has lost its core to another while it could have run.
   virtual std::uint64_t preemptions();
@@ -60,5 +65,11 @@ class Platform : Pinned {
 
 // The Error for a system call that has failed with `number`, an errno value.
 Error system_error(std::string_view what, int number);
+
+// What a process that is_out_of_descriptors() tells its user.
+inline constexpr const char* kOutOfDescriptors = "has run out of file descriptors (raise ulimit -n)";
+
+// The same failure, with that added if it may be the cause. Other providers do not say so.
+Error with_likely_cause(const Error& failure, Platform& platform, std::uint32_t rank);
 
 }  // namespace sharp

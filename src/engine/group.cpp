@@ -131,7 +131,15 @@ bool Group::run_head() {
   if (failure_->error.status() != Status::canceled && services_->notices.is_flushing()) {
     return false;
   }
-  finish_head(&failure_->error);
+  // The text starts with the call of the rank that found the mismatch, which may be another call.
+  const Error& cause = failure_->error;
+  if (cause.status() == Status::mismatch &&
+      !std::string_view(cause.what()).starts_with(describe_head())) {
+    const Error error(cause.status(), "{} failed, because {}", describe_head(), cause.what());
+    finish_head(&error);
+  } else {
+    finish_head(&cause);
+  }
   return true;
 }
 
@@ -176,17 +184,14 @@ void Group::tick(Time now) {
   if (is_doomed()) return;
 
   const auto timeout = watch_.check(
-      *services_->platform, now, services_->settings->timeout,
+      *services_->platform, now, services_->settings->timeout, channel_.identity() + sequence_,
       [&] {
         std::string awaited = inquest_ ? inquest_->describe() : "";
         if (awaited.empty()) awaited = first ? fmt::format("rank {}", *first) : "its sends";
         return fmt::format("{} is still waiting for {}", describe_head(), awaited);
       },
       [&] { return describe_past(); });
-  if (timeout) {
-    services_->platform->warn(timeout->what() + describe_past());
-    fail_from(sequence_, *timeout);
-  }
+  if (timeout) warn_and_fail(with_likely_cause(*timeout, *services_->platform, rank()));
 }
 
 void Group::deliver(Message& message) {
@@ -254,8 +259,14 @@ bool Group::cancel(const void* context) {
 
 [[gnu::cold]] void Group::fail_here(const Error& cause) {
   if (is_doomed()) return;
-  const Error error(cause.status(), "{} failed: {}", describe_head(), cause.what());
-  services_->platform->warn(error.what() + describe_past());
+  warn_and_fail(Error(cause.status(), "{} failed: {}", describe_head(),
+                      with_likely_cause(cause, *services_->platform, rank()).what()));
+}
+
+void Group::warn_and_fail(const Error& error) {
+  services_->platform->warn_of(
+      fmt::format("{} in group {}", describe(error.status()), channel_.identity()),
+      error.what() + describe_past());
   fail_from(sequence_, error);
 }
 

@@ -96,6 +96,7 @@ class Group : Pinned {
   void deliver_control(const Message& message);
   void answer(const Notices::Address& asker, std::uint64_t sequence);
   void fail_here(const Error& cause);
+  void warn_and_fail(const Error& error);
   void fail_from(std::uint64_t sequence, const Error& error);
   void tell_neighbours();
 

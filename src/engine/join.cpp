@@ -63,7 +63,8 @@ bool Join::advance() {
   if (suspended_ || exchange_.was_refused()) return false;
   try {
     return run_stages();
-  } catch (const Error& error) {
+  } catch (const Error& failure) {
+    const Error error = with_likely_cause(failure, *services_->platform, rank_);
     if (exchange_.was_refused()) {
       vigil_for(exchange_.target()).condemn(error, {});
     } else {
@@ -227,7 +228,8 @@ void Join::act_on_vote() {
     if (Lane* lane = services_->board.lanes->find(failed)) lane->release_unused();
     // Only the member whose complaint has prevailed speaks, so that the job hears it once.
     if (result.complainant == rank_) {
-      services_->platform->warn(
+      services_->platform->warn_of(
+          fmt::format("failure of {}", name(failed)),
           fmt::format("{}, so the group will not use it", result.reason.text()));
     }
     choose();
@@ -368,7 +370,7 @@ Notices::Address Join::address_of(Rank rank) const {
 
 std::optional<Error> Join::check_clock(Time now) {
   return watch_.check(
-      *services_->platform, now, services_->settings->timeout,
+      *services_->platform, now, services_->settings->timeout, roster_.identity,
       [&] {
         return fmt::format(
             "the join on rank {} of {} is still waiting for rank {}, which must list the same "

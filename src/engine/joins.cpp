@@ -229,7 +229,9 @@ void Joins::fail_early(Pending& pending, const Error& failure) {
 void Joins::report(Pending& pending, const Error* failure) {
   if (!pending.awaited) return;
   if (failure != nullptr) {
-    services_->platform->warn(fmt::format("join failed: {}", failure->what()));
+    services_->platform->warn_of(
+        fmt::format("{} in join {}", describe(failure->status()), pending.join->roster().identity),
+        fmt::format("join failed: {}", failure->what()));
     pending.join->record_failure(*failure);
   }
   services_->listener->on_joined(pending.context, failure);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/collective_names.hpp"
 #include "base/parse.hpp"
 #include "plan/cost.hpp"
 
@@ -110,10 +111,8 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     const std::vector<std::string> parts = split(item, ':');
     AlgorithmRule rule;
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
-    for (const Collective collective : kAllCollectives) {
-      if (!qualifiers.empty() && qualifiers.front() == name(collective)) {
-        rule.collective = collective;
-      }
+    if (const auto named = find_collective(qualifiers.empty() ? "" : qualifiers.front())) {
+      rule.collective = kAllCollectives[*named];
     }
     for (const Collective collective : kAllCollectives) {
       if (rule.algorithm == nullptr && rule.collective.value_or(collective) == collective) {
@@ -185,9 +184,11 @@ constexpr auto kSettings = std::to_array<Setting>({
               to_lower(value) == "none";
      }},
     {"trace", "Folder, made if missing, that receives one trace file per process (default: none)",
-     []() -> std::string { return "a path"; },
+     []() -> std::string { return "a path, or 0, no, false, off or none"; },
      [](std::string_view value, Settings& into) {
-       into.trace.folder = value;
+       bool is_on = true;
+       const bool is_off = (parse_boolean(value, is_on) && !is_on) || to_lower(value) == "none";
+       if (!is_off) into.trace.folder = value;
        return true;
      }},
     {"trace_size", "Bounds each trace file, which then keeps the latest records (default: 256m)",

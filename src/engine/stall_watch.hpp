@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "base/platform.hpp"
 
@@ -18,6 +19,7 @@ class StallWatch {
   static constexpr std::chrono::milliseconds kInquireAfter{500};
   // Waiting is no error, since a healthy rank may compute for hours. It does earn one warning.
   static constexpr std::chrono::seconds kWarnAfter{60};
+  static constexpr std::chrono::seconds kCheckDescriptorsAfter{2};
 
   // `activity` is any number that changes with progress. Returns whether it has stayed the same
   // for long enough to ask why.
@@ -27,23 +29,31 @@ class StallWatch {
       since_ = now;
       watched_since_ = attention;
       warned_ = false;
+      has_checked_descriptors_ = false;
     }
     return attention - watched_since_ >= kInquireAfter;
   }
 
-  // `awaited` says who waits for what. The warning ends with what `background` gives. Returns the
-  // error once the timeout has passed.
+  // `awaited` says who waits for what. The warning ends with what `background` gives, and `subject`
+  // stands for what is stalled, alike on all ranks. Returns the error once the timeout has passed.
   template <class Describe, class Background>
   std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
-                             Describe awaited, Background background) {
+                             std::uint64_t subject, Describe awaited, Background background) {
     const std::chrono::duration<double> waited = now - since_;
     if (timeout && waited >= *timeout) {
       return Error(Status::timed_out, "after {:.3g} s (FI_SHARP_TIMEOUT), {}", waited.count(),
                    awaited());
     }
+    // A provider that cannot accept a connection says nothing, and nor can this rank's peers tell.
+    if (waited >= kCheckDescriptorsAfter && !std::exchange(has_checked_descriptors_, true) &&
+        platform.is_out_of_descriptors()) {
+      platform.warn_of(kOutOfDescriptors,
+                       fmt::format("{}, and this process {}", awaited(), kOutOfDescriptors));
+    }
     if (!warned_ && waited >= kWarnAfter) {
       warned_ = true;
-      platform.warn(fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
+      platform.warn_of(fmt::format("stall of {}", subject),
+                       fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
     }
     return std::nullopt;
   }
@@ -53,6 +63,7 @@ class StallWatch {
   Time since_;
   Time watched_since_;
   bool warned_ = false;
+  bool has_checked_descriptors_ = false;
 };
 
 }  // namespace sharp

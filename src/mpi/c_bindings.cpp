@@ -1,73 +1,79 @@
 // The functions that a C program finds here instead of in MPI.
+//
+// Some have their PMPI_ form here too, since PMPI tools and MPI's Fortran bindings call that.
 
 #include "mpi/calls.hpp"
+#include "mpi/lifetimes.hpp"
 #include "mpi/memory.hpp"
 
-using namespace sharp::mpi;
+// NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
+#define SHARP_ARGUMENTS_1(prefix) prefix a
+#define SHARP_ARGUMENTS_2(prefix) SHARP_ARGUMENTS_1(prefix), prefix b
+#define SHARP_ARGUMENTS_3(prefix) SHARP_ARGUMENTS_2(prefix), prefix c
+#define SHARP_ARGUMENTS_4(prefix) SHARP_ARGUMENTS_3(prefix), prefix d
+#define SHARP_ARGUMENTS_5(prefix) SHARP_ARGUMENTS_4(prefix), prefix e
+#define SHARP_ARGUMENTS_6(prefix) SHARP_ARGUMENTS_5(prefix), prefix f
+#define SHARP_ARGUMENTS_7(prefix) SHARP_ARGUMENTS_6(prefix), prefix g
+#define SHARP_ARGUMENTS_8(prefix) SHARP_ARGUMENTS_7(prefix), prefix h
 
-#pragma GCC visibility push(default)
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-extern "C" {
+// Begins the definition of a function that takes `arity` Words, named a, b, c and so on. Only the
+// linker knows it as `symbol`, which mpi.h has declared with other types.
+#define SHARP_EXPORT(symbol, arity)                                                            \
+  [[gnu::visibility("default")]] int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word)) __asm__( \
+      #symbol);                                                                                \
+  int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word))
 
-int MPI_Init(int* argc, char*** argv) {
-  return initialize(argc, argv, MPI_THREAD_SINGLE, nullptr);
-}
-
-int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
-  int unwanted = 0;
-  return initialize(argc, argv, required, provided != nullptr ? provided : &unwanted);
-}
-
-int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void* address) {
-  return allocate_memory(size, info, address);
-}
-
-int MPI_Free_mem(void* memory) {
-  return free_memory(memory);
-}
-
-int MPI_Barrier(MPI_Comm comm) {
-  return barrier(comm);
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARP_REDUCTION(name, kind, Count)                                             \
-  int name(const void* send, void* receive, Count count, MPI_Datatype type, MPI_Op op, \
-           MPI_Comm comm) {                                                            \
-    return reduce_for_all<Kind::kind>(send, receive, count, type, op, comm);           \
+// One that returns `result`, in which `pass_on` calls the definition that it hides.
+#define SHARP_WRAPPER(prefix, name, arity, successor, result)                      \
+  SHARP_EXPORT(prefix##name, arity) {                                              \
+    static const Successors successors(#name);                                     \
+    const auto pass_on = [&] { return successors.successor(SHARP_ARGUMENTS_##arity()); }; \
+    return result;                                                                 \
   }
-#define SHARP_EXCHANGE(name, kind, Count)                                                          \
-  int name(const void* send, Count send_count, MPI_Datatype send_type, void* receive, Count count, \
-           MPI_Datatype type, MPI_Comm comm) {                                                     \
-    return exchange<Kind::kind>(send, send_count, send_type, receive, count, type, comm);          \
-  }
-#define SHARP_ROOTED(name, kind, Count)                                                            \
-  int name(const void* send, Count send_count, MPI_Datatype send_type, void* receive, Count count, \
-           MPI_Datatype type, int root, MPI_Comm comm) {                                           \
-    return exchange_with_root<Kind::kind>(send, send_count, send_type, receive, count, type, root, \
-                                          comm);                                                   \
-  }
-#define SHARP_COLLECTIVES(suffix, Count)                                                         \
-  int MPI_Bcast##suffix(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm comm) { \
-    return bcast(buffer, count, type, root, comm);                                               \
-  }                                                                                              \
-  int MPI_Reduce##suffix(const void* send, void* receive, Count count, MPI_Datatype type,        \
-                         MPI_Op op, int root, MPI_Comm comm) {                                   \
-    return reduce(send, receive, count, type, op, root, comm);                                   \
-  }                                                                                              \
-  SHARP_REDUCTION(MPI_Allreduce##suffix, allreduce, Count)                                       \
-  SHARP_REDUCTION(MPI_Reduce_scatter_block##suffix, reduce_scatter_block, Count)                 \
-  SHARP_EXCHANGE(MPI_Allgather##suffix, allgather, Count)                                        \
-  SHARP_EXCHANGE(MPI_Alltoall##suffix, alltoall, Count)                                          \
-  SHARP_ROOTED(MPI_Gather##suffix, gather, Count)                                                \
-  SHARP_ROOTED(MPI_Scatter##suffix, scatter, Count)
-// NOLINTEND(bugprone-macro-parentheses)
+// A tool goes on to call the PMPI_ form.
+#define SHARP_BOTH_FORMS(name, arity, result)         \
+  SHARP_WRAPPER(MPI_, name, arity, call_next, successors.has_tool() ? pass_on() : result) \
+  SHARP_WRAPPER(PMPI_, name, arity, call_mpi, result)
 
-SHARP_COLLECTIVES(, int)
+#define SHARP_COLLECTIVE(name, arity, kind, Count)                        \
+  SHARP_EXPORT(MPI_##name, arity) {                                       \
+    return call_collective<Kind::kind, Count>(SHARP_ARGUMENTS_##arity()); \
+  }                                                                       \
+  SHARP_EXPORT(PMPI_##name, arity) {                                      \
+    return call_profiled<Kind::kind, Count>(SHARP_ARGUMENTS_##arity());   \
+  }
+#define SHARP_COLLECTIVES_WITH_DATA(suffix, Count)                               \
+  SHARP_COLLECTIVE(Bcast##suffix, 5, bcast, Count)                               \
+  SHARP_COLLECTIVE(Reduce##suffix, 7, reduce, Count)                             \
+  SHARP_COLLECTIVE(Allreduce##suffix, 6, allreduce, Count)                       \
+  SHARP_COLLECTIVE(Reduce_scatter_block##suffix, 6, reduce_scatter_block, Count) \
+  SHARP_COLLECTIVE(Allgather##suffix, 7, allgather, Count)                       \
+  SHARP_COLLECTIVE(Alltoall##suffix, 7, alltoall, Count)                         \
+  SHARP_COLLECTIVE(Gather##suffix, 8, gather, Count)                             \
+  SHARP_COLLECTIVE(Scatter##suffix, 8, scatter, Count)
+
+namespace sharp::mpi {
+
+SHARP_WRAPPER(MPI_, Init, 2, call_next, initialize(std::ref(pass_on)))
+SHARP_WRAPPER(MPI_, Init_thread, 4, call_next, initialize(std::ref(pass_on)))
+SHARP_BOTH_FORMS(Session_init, 3, begin_session(std::ref(pass_on)))
+SHARP_BOTH_FORMS(Session_finalize, 1, end_session(std::ref(pass_on)))
+SHARP_BOTH_FORMS(Comm_free, 1, free_communicator(from_word<MPI_Comm*>(a), std::ref(pass_on)))
+SHARP_BOTH_FORMS(Comm_disconnect, 1, free_communicator(from_word<MPI_Comm*>(a), std::ref(pass_on)))
+
+SHARP_WRAPPER(MPI_, Alloc_mem, 3, call_next,
+              allocate_shared(from_word<MPI_Aint>(a), from_word<MPI_Info>(b), from_word<void*>(c))
+                  ? MPI_SUCCESS
+                  : pass_on())
+SHARP_WRAPPER(MPI_, Free_mem, 1, call_next,
+              free_shared(from_word<void*>(a)) ? MPI_SUCCESS : pass_on())
+
+SHARP_COLLECTIVE(Barrier, 1, barrier, int)
+SHARP_COLLECTIVES_WITH_DATA(, int)
 // Not for Open MPI, which has none before release 6. Programs that look for them would find these.
 #ifndef OPEN_MPI
-SHARP_COLLECTIVES(_c, MPI_Count)
+SHARP_COLLECTIVES_WITH_DATA(_c, MPI_Count)
 #endif
-}
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-#pragma GCC visibility pop
+
+}  // namespace sharp::mpi
+// NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)

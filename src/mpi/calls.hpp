@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <type_traits>
 
+#include "mpi/arrival.hpp"
+#include "mpi/forwarding.hpp"
 #include "mpi/offer.hpp"
 #include "mpi/repeat.hpp"
 
@@ -9,61 +12,67 @@
 // goes to MPI unchanged. Count is int, or MPI_Count for the calls of MPI 4 that end in _c.
 namespace sharp::mpi {
 
-// The arguments must have exactly the types that MPI declares.
-template <Kind Which, class Count, class... Arguments>
-[[gnu::always_inline]] inline int offer_or_hand_back(const Call& call, Arguments... arguments) {
-  if (const std::optional<int> code = repeat(call)) return *code;
-  // A copy, so that the short path need not put the call in memory.
-  if (const std::optional<int> code = offer(Call(call))) return *code;
-  static const auto original =
-      reinterpret_cast<int (*)(Arguments...)>(find_original(Which, !std::is_same_v<Count, int>));
-  return original != nullptr ? original(arguments...) : MPI_ERR_UNSUPPORTED_OPERATION;
+template <Kind Which, class Count, class... Words>
+[[gnu::always_inline]] inline Call read_call(Words... arguments) {
+  const std::array<Word, sizeof...(Words)> words{arguments...};
+  const auto buffer = [&](std::size_t address, std::size_t count) -> Buffer {
+    return {from_word<const void*>(words[address]), from_word<Count>(words[count]),
+            from_word<MPI_Datatype>(words[count + 1])};
+  };
+  Call call{Which, from_word<MPI_Comm>(words.back())};
+  if constexpr (Which == Kind::bcast) {
+    call.send = call.receive = buffer(0, 1);
+  } else if constexpr (Which == Kind::reduce || Which == Kind::allreduce ||
+                       Which == Kind::reduce_scatter_block) {
+    call.send = buffer(0, 2);
+    call.receive = buffer(1, 2);
+    call.op = from_word<MPI_Op>(words[4]);
+  } else if constexpr (Which != Kind::barrier) {
+    call.send = buffer(0, 1);
+    call.receive = buffer(3, 4);
+  }
+  if constexpr (Which == Kind::bcast || Which == Kind::reduce || Which == Kind::gather ||
+                Which == Kind::scatter) {
+    call.root = from_word<int>(words[words.size() - 2]);
+  }
+  return call;
 }
 
-inline int barrier(MPI_Comm comm) {
-  return offer_or_hand_back<Kind::barrier, int>({Kind::barrier, comm}, comm);
-}
-
-template <class Count>
-int bcast(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm comm) {
-  return offer_or_hand_back<Kind::bcast, Count>(
-      {Kind::bcast, comm, {buffer, count, type}, {buffer, count, type}, root}, buffer, count, type,
-      root, comm);
-}
-
-template <class Count>
-int reduce(const void* send, void* receive, Count count, MPI_Datatype type, MPI_Op op, int root,
-           MPI_Comm comm) {
-  return offer_or_hand_back<Kind::reduce, Count>(
-      {Kind::reduce, comm, {send, count, type}, {receive, count, type}, root, op}, send, receive,
-      count, type, op, root, comm);
-}
-
-// Allreduce and Reduce_scatter_block.
 template <Kind Which, class Count>
-int reduce_for_all(const void* send, void* receive, Count count, MPI_Datatype type, MPI_Op op,
-                   MPI_Comm comm) {
-  return offer_or_hand_back<Which, Count>(
-      {Which, comm, {send, count, type}, {receive, count, type}, 0, op}, send, receive, count, type,
-      op, comm);
+const Successors& successors_of() {
+  static const Successors found(std::string(kKindNames[index(Which)]) +
+                                (std::is_same_v<Count, int> ? "" : "_c"));
+  return found;
 }
 
-// Allgather and Alltoall.
-template <Kind Which, class Count>
-int exchange(const void* send, Count send_count, MPI_Datatype send_type, void* receive, Count count,
-             MPI_Datatype type, MPI_Comm comm) {
-  return offer_or_hand_back<Which, Count>(
-      {Which, comm, {send, send_count, send_type}, {receive, count, type}}, send, send_count,
-      send_type, receive, count, type, comm);
+template <Kind Which, class Count, class... Words>
+[[gnu::noinline]] int call_afresh(Communicator* known, Words... words) {
+  const Successors& successors = successors_of<Which, Count>();
+  if (!is_right_library()) return successors.call_next(words...);
+  if (successors.has_tool()) {
+    const ToolCall passing(Which);
+    const int code = successors.call_next(words...);
+    if (!passing.was_claimed()) count_call_of_tool(Which);
+    return code;
+  }
+  const std::optional<int> code = offer(read_call<Which, Count>(words...), known);
+  return code ? *code : successors.call_next(words...);
 }
 
-// Gather and Scatter.
-template <Kind Which, class Count>
-int exchange_with_root(const void* send, Count send_count, MPI_Datatype send_type, void* receive,
-                       Count count, MPI_Datatype type, int root, MPI_Comm comm) {
-  return offer_or_hand_back<Which, Count>(
-      {Which, comm, {send, send_count, send_type}, {receive, count, type}, root}, send, send_count,
-      send_type, receive, count, type, root, comm);
+// The MPI_ form.
+template <Kind Which, class Count, class... Words>
+[[gnu::always_inline]] inline int call_collective(Words... words) {
+  Communicator* known = nullptr;
+  const std::optional<int> code = repeat(read_call<Which, Count>(words...), known);
+  return code ? *code : call_afresh<Which, Count>(known, words...);
+}
+
+// The PMPI_ form.
+template <Kind Which, class Count, class... Words>
+int call_profiled(Words... words) {
+  const std::optional<int> code =
+      ToolCall::claim(Which) ? offer(read_call<Which, Count>(words...), nullptr) : std::nullopt;
+  return code ? *code : successors_of<Which, Count>().call_mpi(words...);
 }
 
 }  // namespace sharp::mpi

@@ -2,6 +2,18 @@
 
 namespace sharp::mpi {
 
+Communicator examine(MPI_Comm comm) {
+  const Library& mpi = library();
+  Communicator fresh{.handle = comm};
+  int is_inter = 0;
+  check(mpi.Comm_test_inter(comm, &is_inter));
+  check(mpi.Comm_rank(comm, &fresh.rank));
+  check(mpi.Comm_size(comm, &fresh.size));
+  if (fresh.size == 1) fresh.standing = Outcome::one_rank;
+  if (is_inter != 0) fresh.standing = Outcome::intercommunicator;
+  return fresh;
+}
+
 int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
   const auto on_copy = [](MPI_Comm, int, void*, void*, void*, int* copies) {
     *copies = 0;
@@ -12,80 +24,117 @@ int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
   return keyval;
 }
 
-int Communicators::hold_keyval() {
-  std::unique_lock lock(mutex_);
-  if (keyval_holders_ > 0) {
-    ++keyval_holders_;
-    return keyval_;
+Communicators::Freeing*& Communicators::Freeing::innermost() {
+  thread_local Freeing* freeing = nullptr;
+  return freeing;
+}
+
+Communicators::Freeing* Communicators::Freeing::of(MPI_Comm comm) {
+  Freeing* freeing = innermost();
+  while (freeing != nullptr && freeing->comm_ != comm) freeing = freeing->outer_;
+  return freeing;
+}
+
+// MPI_Comm_disconnect may call MPI_Comm_free, and the outer Freeing then serves.
+Communicators::Freeing::Freeing(Communicators& all, MPI_Comm comm) : all_(&all), comm_(comm) {
+  if (all.is_null(comm) || of(comm) != nullptr) return;
+  entry_ = all.read_attribute(comm);
+  if (entry_ != nullptr) {
+    const std::scoped_lock lock(all.mutex_);
+    entry_->is_held = true;
   }
-  lock.unlock();
-  const auto on_delete = [](MPI_Comm, int, void* entry, void* self) {
-    static_cast<Communicators*>(self)->remove(*static_cast<Entry*>(entry));
-    return MPI_SUCCESS;
-  };
-  int fresh = make_keyval(on_delete, this);
-  lock.lock();
-  if (keyval_holders_++ == 0) return keyval_ = fresh;
-  const int earlier = keyval_;  // Another thread was quicker.
-  lock.unlock();
-  library().Comm_free_keyval(&fresh);
-  return earlier;
+  innermost() = this;
 }
 
-void Communicators::release_keyval() noexcept {
-  std::unique_lock lock(mutex_);
-  if (--keyval_holders_ > 0) return;
-  int unused = keyval_;
-  lock.unlock();
-  library().Comm_free_keyval(&unused);
-}
-
-[[gnu::noinline]] Communicator& Communicators::ask_mpi(MPI_Comm comm) {
-  const int keyval = hold_keyval();
-  Entry* entry = nullptr;
-  int found = 0;
+Communicators::Freeing::~Freeing() {
+  innermost() = outer_;
+  if (entry_ == nullptr) return;
   try {
-    check(library().Comm_get_attr(comm, keyval, static_cast<void*>(&entry), &found));
-    if (found == 0) entry = &add(comm, keyval);  // Which takes over the hold.
-  } catch (...) {
-    release_keyval();
-    throw;
+    if (has_failed_ && entry_->owner != comm_) all_->attach(*entry_);
+  } catch (const Reported&) {  // NOLINT(*-empty-catch): the caller has an error already.
   }
-  if (found != 0) release_keyval();
-  recent_[slot_of(comm)].store(entry, std::memory_order_release);
-  return entry->communicator;
+  const std::scoped_lock lock(all_->mutex_);
+  entry_->is_held = false;
+  // MPICH deletes the attributes later if requests are pending.
+  if (entry_->owner != comm_) all_->recycle(*entry_);
 }
 
-Communicators::Entry& Communicators::add(MPI_Comm comm, int keyval) {
-  const Library& mpi = library();
-  Communicator fresh{.handle = comm};
-  int is_inter = 0;
-  check(mpi.Comm_test_inter(comm, &is_inter));
-  check(mpi.Comm_rank(comm, &fresh.rank));
-  check(mpi.Comm_size(comm, &fresh.size));
-  if (fresh.size == 1) fresh.standing = Outcome::one_rank;
-  if (is_inter != 0) fresh.standing = Outcome::intercommunicator;
+[[gnu::noinline]] Communicator* Communicators::find_other(MPI_Comm comm) {
+  if (is_null(comm)) return nullptr;
+  const Freeing* freeing = Freeing::of(comm);
+  Entry* entry = freeing != nullptr ? freeing->entry_ : read_attribute(comm);
+  return entry != nullptr ? &entry->communicator : nullptr;
+}
 
+Communicator& Communicators::find(MPI_Comm comm) {
+  if (comm == library().self) return self_;
+  if (Communicator* known = find_known(comm)) return *known;
+  Communicator fresh = examine(comm);
+  if (comm == library().world) return world_ = std::move(fresh);
+
+  Freeing* freeing = Freeing::of(comm);
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.take();
-  lock.unlock();
+  entry.is_held = freeing != nullptr;
   entry.communicator = std::move(fresh);
-  check(mpi.Comm_set_attr(comm, keyval, &entry));
-  entry.key.store(comm, std::memory_order_release);
-  return entry;
+  lock.unlock();
+  if (freeing != nullptr) {
+    freeing->entry_ = &entry;
+  } else {
+    attach(entry);
+  }
+  return entry.communicator;
 }
 
-void Communicators::remove(Entry& entry) noexcept {
-  entry.key.store({}, std::memory_order_release);
-  release_keyval();
+Communicators::Entry* Communicators::read_attribute(MPI_Comm comm) const {
+  const int keyval = keyval_.load(std::memory_order_acquire);
+  if (keyval == MPI_KEYVAL_INVALID) return nullptr;
+  Entry* entry = nullptr;
+  int found = 0;
+  check(library().Comm_get_attr(comm, keyval, static_cast<void*>(&entry), &found));
+  return found != 0 && entry->owner.load(std::memory_order_acquire) == comm ? entry : nullptr;
+}
+
+void Communicators::attach(Entry& entry) {
+  if (keyval_ == MPI_KEYVAL_INVALID) {
+    const auto on_delete = [](MPI_Comm comm, int, void* deleted, void* self) {
+      static_cast<Communicators*>(self)->on_deleted(comm, *static_cast<Entry*>(deleted));
+      return MPI_SUCCESS;
+    };
+    int fresh = make_keyval(on_delete, this);
+    if (int none = MPI_KEYVAL_INVALID; !keyval_.compare_exchange_strong(none, fresh)) {
+      library().Comm_free_keyval(&fresh);  // Another thread was quicker.
+    }
+  }
+  check(library().Comm_set_attr(entry.communicator.handle, keyval_, &entry));
+  entry.owner.store(entry.communicator.handle, std::memory_order_release);
+}
+
+void Communicators::on_deleted(MPI_Comm comm, Entry& entry) noexcept {
   const std::scoped_lock lock(mutex_);
+  if (entry.owner != comm) return;
+  entry.owner = MPI_Comm{};
+  if (!entry.is_held) recycle(entry);
+}
+
+void Communicators::recycle(Entry& entry) noexcept {
   entry.communicator.group = {};
   entries_.give_back(entry);
 }
 
 void Communicators::close_groups() {
   const std::scoped_lock lock(mutex_);
+  world_.group = {};
   entries_.for_each([](Entry& entry) { entry.communicator.group = {}; });
+}
+
+void Communicators::forget_all() {
+  int keyval = keyval_.exchange(MPI_KEYVAL_INVALID);
+  if (keyval != MPI_KEYVAL_INVALID) library().Comm_free_keyval(&keyval);
+  const std::scoped_lock lock(mutex_);
+  entries_.for_each([&](Entry& entry) {
+    if (entry.owner.exchange(MPI_Comm{}) != MPI_Comm{} && !entry.is_held) recycle(entry);
+  });
 }
 
 }  // namespace sharp::mpi

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -16,7 +15,8 @@
 namespace sharp::mpi {
 
 // The predefined datatypes of a communicator's latest calls, which the next is likely to repeat.
-// Asking MPI about one takes a good part of a short collective's time.
+// Asking MPI about one takes a good part of a short collective's time. Nothing is ever remembered
+// of a datatype or an op that the program can free.
 struct Recent {
   MPI_Datatype reduced{};
   MPI_Op op{};
@@ -42,51 +42,77 @@ struct Communicator {
   std::optional<Failure> refusal{};  // What every call gets, in strict mode, without a group.
 };
 
+// One that has not been used yet. Throws Reported.
+Communicator examine(MPI_Comm comm);
+
 // Keeps each Communicator in an attribute, so that it goes when MPI frees the handle, and a
 // duplicate starts afresh.
+//
+// The attribute is read at every call, and no handle is cached but MPI_COMM_WORLD. MPI reuses
+// handles, and never deletes an attribute that was set while the communicator was being freed, as
+// happens when a delete callback calls a collective.
 class Communicators : Pinned {
- public:
-  Communicator& find(MPI_Comm comm) {
-    Communicator* recent = find_recent(comm);
-    return recent != nullptr ? *recent : ask_mpi(comm);
-  }
+  struct Entry;
 
-  // Null unless it can be had without calling MPI.
-  Communicator* find_recent(MPI_Comm comm) {
-    Entry* entry = recent_[slot_of(comm)].load(std::memory_order_acquire);
-    const bool is_hit = entry != nullptr && entry->key.load(std::memory_order_acquire) == comm;
-    return is_hit ? &entry->communicator : nullptr;
+ public:
+  // Surrounds a call that frees a communicator. The callbacks that it runs may call collectives,
+  // which other members may call before they free it. So its state is kept to the end, whenever MPI
+  // deletes the attribute.
+  class Freeing : Pinned {
+   public:
+    // Throws Reported for a handle that is not valid.
+    Freeing(Communicators& all, MPI_Comm comm);
+    ~Freeing();
+
+    // The communicator lives on.
+    void note_failure() { has_failed_ = true; }
+
+   private:
+    friend Communicators;
+    static Freeing*& innermost();
+    static Freeing* of(MPI_Comm comm);
+
+    Communicators* all_;
+    MPI_Comm comm_;
+    Entry* entry_ = nullptr;
+    Freeing* outer_ = innermost();
+    bool has_failed_ = false;
+  };
+
+  bool is_null(MPI_Comm comm) const { return comm == MPI_Comm{} || comm == no_comm_; }
+
+  // These throw Reported for a handle that is not valid. The first gives null for one that the
+  // second has not been given.
+  Communicator* find_known(MPI_Comm comm) {
+    return comm == world_.handle ? &world_ : find_other(comm);
   }
+  Communicator& find(MPI_Comm comm);
 
   // Before the endpoint closes.
   void close_groups();
+  // Before MPI ends, if it may start again. It frees what is left without deleting attributes.
+  void forget_all();
 
  private:
-  // Entries are recycled and never freed, so a stale pointer to one is safe to read.
+  // Entries are recycled and never freed, since MPICH shows deleted attributes to callbacks.
   struct Entry {
-    std::atomic<MPI_Comm> key{};
+    std::atomic<MPI_Comm> owner{};  // Null unless it is in that communicator's attribute.
+    bool is_held = false;           // By a Freeing.
     Communicator communicator;
   };
 
-  static constexpr std::size_t kSlotBits = 6;
+  Communicator* find_other(MPI_Comm comm);
+  Entry* read_attribute(MPI_Comm comm) const;
+  void attach(Entry& entry);
+  void on_deleted(MPI_Comm comm, Entry& entry) noexcept;
+  void recycle(Entry& entry) noexcept;
 
-  static std::size_t slot_of(MPI_Comm comm) {
-    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    return std::hash<MPI_Comm>()(comm) * kGoldenRatio >> (64 - kSlotBits);
-  }
-
-  Communicator& ask_mpi(MPI_Comm comm);
-  int hold_keyval();
-  void release_keyval() noexcept;
-  Entry& add(MPI_Comm comm, int keyval);
-  void remove(Entry& entry) noexcept;
-
-  std::array<std::atomic<Entry*>, 1U << kSlotBits> recent_{};  // Quicker than the attribute.
+  Communicator world_{.standing = Outcome::invalid};  // Its handle is null until it is asked for.
+  Communicator self_{.size = 1, .standing = Outcome::one_rank};
+  MPI_Comm no_comm_ = MPI_COMM_NULL;
+  std::atomic<int> keyval_ = MPI_KEYVAL_INVALID;
   std::mutex mutex_;
   Pool<Entry> entries_;
-  // It lasts only while it is in use: with sessions, MPI may end, forget it, and start again.
-  int keyval_ = MPI_KEYVAL_INVALID;
-  std::size_t keyval_holders_ = 0;
 };
 
 // Has MPI call `on_delete` with `state` for each communicator that has the attribute. Duplicates do

@@ -1,9 +1,12 @@
 #include "mpi/endpoint.hpp"
 
 #include <fmt/core.h>
+#include <rdma/fi_endpoint.h>
 
 #include <chrono>
 #include <string>
+
+#include "mpi/fault_tolerance.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -20,13 +23,6 @@ int class_of(int error) {
 }
 
 }  // namespace
-
-void MpiProgress::probe() {
-  int found = 0;
-  library().Iprobe(source_, tag_, comm_, &found, MPI_STATUS_IGNORE);
-  // A probe that finds a message may return without making progress.
-  if (found != 0) tag_ = tag_ > 0 ? tag_ - 1 : kHighestTag;
-}
 
 Endpoint::Endpoint(bool has_threads)
     : client_({.caps = FI_COLLECTIVE,
@@ -55,12 +51,14 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
                                     std::to_string(key).append(names.front()));
 
   const auto deadline = std::chrono::steady_clock::now() + kJoinLimit;
-  for (;; mpi.after_idle_poll()) {
+  while (true) {
+    const bool has_fault = mpi.after_idle_poll() != MPI_SUCCESS;
     const std::scoped_lock lock(mutex_);
     tools::deliver_event(*client_.eq);
     if (joined.is_done()) break;
-    if (std::chrono::steady_clock::now() < deadline) continue;
+    if (!has_fault && std::chrono::steady_clock::now() < deadline) continue;
     group.handle.reset();  // Which discards its event, before another thread can read that.
+    if (has_fault) throw std::runtime_error("the communicator is revoked, or has lost a member");
     throw std::runtime_error(fmt::format(
         "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
   }
@@ -71,14 +69,23 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
 [[gnu::noinline]] void Endpoint::await(Kind kind, int posted, tools::Completion& completion,
                                        MpiProgress mpi) const {
   if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
+  int fault = MPI_SUCCESS;
   while (!completion.is_done()) {
     poll();
-    mpi.after_idle_poll();
+    if (fault != MPI_SUCCESS) continue;
+    fault = mpi.after_idle_poll();
+    if (fault != MPI_SUCCESS) fi_cancel(&client_.ep->fid, completion.context());
   }
-  if (completion.error() != 0) [[unlikely]] {
-    throw Failure(class_of(completion.error()),
-                  fmt::format("MPI_{}: {}", kKindNames[index(kind)], completion.reason()));
+  const int error = completion.error();
+  if (error == 0) [[likely]] {
+    return;
   }
+  if (fault == MPI_SUCCESS && (error == FI_ECANCELED || error == FI_EHOSTUNREACH)) {
+    fault = mpi.await_fault(error == FI_EHOSTUNREACH);
+  }
+  if (fault != MPI_SUCCESS) raise_fault(mpi.comm(), fault);
+  throw Failure(class_of(error),
+                fmt::format("MPI_{}: {}", kKindNames[index(kind)], completion.reason()));
 }
 
 }  // namespace sharp::mpi

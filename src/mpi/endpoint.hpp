@@ -11,34 +11,9 @@
 #include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
+#include "mpi/progress.hpp"
 
 namespace sharp::mpi {
-
-// Keeps MPI's own transfers moving while a rank waits for the provider. Another rank may be unable
-// to reach the collective until this one has taken its synchronous send.
-class MpiProgress {
- public:
-  MpiProgress(MPI_Comm comm, int other_rank) : comm_(comm), source_(other_rank) {}
-
-  void after_idle_poll() {
-    if (++polls_ % kPollsPerProbe == 0) [[unlikely]] {
-      probe();
-    }
-  }
-
- private:
-  // More than the provider spins before it yields. A probe may yield too, and would otherwise keep
-  // the provider from learning that its core is crowded.
-  static constexpr unsigned kPollsPerProbe = 512;
-  static constexpr int kHighestTag = 32767;  // That every MPI allows.
-
-  void probe();
-
-  MPI_Comm comm_;
-  int source_;
-  int tag_ = kHighestTag;
-  unsigned polls_ = 0;
-};
 
 struct Group {
   tools::Open<fid_mc> handle;
@@ -58,7 +33,7 @@ class Endpoint {
   // Throws std::runtime_error.
   Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
 
-  // Throws Failure.
+  // Throws Failure or Reported.
   [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
     tools::Completion completion;
     call.context = completion.context();

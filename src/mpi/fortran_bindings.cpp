@@ -5,9 +5,15 @@
 // structure of its own, but the last may be absent.
 
 #include "mpi/calls.hpp"
+#include "mpi/lifetimes.hpp"
 
 namespace sharp::mpi {
 namespace {
+
+// Every argument comes by reference. These give what C has in its place.
+Word c_int(const MPI_Fint* value) {
+  return to_word(*value);
+}
 
 #ifdef OPEN_MPI
 struct Conversions {
@@ -25,90 +31,99 @@ const Conversions& conversions() {
   return found;
 }
 
-void* c_address(void* address) {
-  if (address == conversions().in_place) return MPI_IN_PLACE;
-  return address == conversions().bottom ? MPI_BOTTOM : address;
+Word c_address(void* address) {
+  if (address == conversions().in_place) return to_word(MPI_IN_PLACE);
+  return to_word(address == conversions().bottom ? MPI_BOTTOM : address);
+}
+Word c_comm(const MPI_Fint* handle) {
+  return to_word(conversions().Comm_f2c(*handle));
+}
+Word c_op(const MPI_Fint* handle) {
+  return to_word(conversions().Op_f2c(*handle));
+}
+Word c_type(const MPI_Fint* handle) {
+  return to_word(conversions().Type_f2c(*handle));
+}
+#else
+Word c_comm(const MPI_Fint* handle) {
+  return c_int(handle);
 }
 #endif
 
-// Every argument comes by reference. This becomes whatever C has in the place of an integer.
-struct Integer {
-  operator int() const { return *value; }
-#ifdef OPEN_MPI
-  operator MPI_Comm() const { return conversions().Comm_f2c(*value); }
-  operator MPI_Op() const { return conversions().Op_f2c(*value); }
-  operator MPI_Datatype() const { return conversions().Type_f2c(*value); }
-#endif
-
-  const MPI_Fint* value;
-};
-
-template <class Call>
-void answer(MPI_Fint* error, Call call) {
-  const int code = is_right_library() ? call() : MPI_ERR_OTHER;
-  if (error != nullptr) *error = code;
+template <class... Words>
+int initialize_through(const char* name, Words... words) {
+  return initialize([&] { return Successors(name).call_next(Word{}, Word{}, words...); });
 }
 
 }  // namespace
 }  // namespace sharp::mpi
 
-// Defines a procedure under each name that a compiler may give it.
+// Defines a procedure under each name that a compiler may give it. `parameters` and `arguments`
+// have a comma after each, and leave out the last, which is for the error code.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARP_PROCEDURE(symbol, parameters, call)                    \
-  extern "C" [[gnu::visibility("default")]] void symbol parameters { \
-    using namespace sharp::mpi;                                      \
-    answer(error, [&] { return call; });                             \
+#define SHARP_LIST(...) __VA_ARGS__
+#define SHARP_PROCEDURE(symbol, parameters, arguments, call)                                   \
+  extern "C" [[gnu::visibility("default")]] void symbol(SHARP_LIST parameters MPI_Fint* error) { \
+    using namespace sharp::mpi;                                                                \
+    if (!is_right_library()) {                                                                 \
+      static void* const next = is_strict() ? nullptr : find_function(#symbol);                \
+      if (next != nullptr) return reinterpret_cast<decltype(&symbol)>(next)(SHARP_LIST arguments error); \
+    }                                                                                          \
+    const int code = is_right_library() ? call : MPI_ERR_OTHER;                                \
+    if (error != nullptr) *error = code;                                                       \
   }
 #ifdef OPEN_MPI
-#define SHARP_FORTRAN(name, NAME, parameters, call)    \
-  SHARP_PROCEDURE(mpi_##name##_f08_, parameters, call) \
-  SHARP_PROCEDURE(mpi_##name, parameters, call)        \
-  SHARP_PROCEDURE(mpi_##name##_, parameters, call)     \
-  SHARP_PROCEDURE(mpi_##name##__, parameters, call)    \
-  SHARP_PROCEDURE(MPI_##NAME, parameters, call)
+#define SHARP_FORTRAN(name, NAME, parameters, arguments, call)      \
+  SHARP_PROCEDURE(mpi_##name##_f08_, parameters, arguments, (call)) \
+  SHARP_PROCEDURE(mpi_##name, parameters, arguments, (call))        \
+  SHARP_PROCEDURE(mpi_##name##_, parameters, arguments, (call))     \
+  SHARP_PROCEDURE(mpi_##name##__, parameters, arguments, (call))    \
+  SHARP_PROCEDURE(MPI_##NAME, parameters, arguments, (call))
 #else
-#define SHARP_FORTRAN(name, NAME, parameters, call) \
-  SHARP_PROCEDURE(mpi_##name##_f08_, parameters, call)
+#define SHARP_FORTRAN(name, NAME, parameters, arguments, call) \
+  SHARP_PROCEDURE(mpi_##name##_f08_, parameters, arguments, (call))
 #endif
+#define SHARP_CALL(kind, ...) (call_collective<Kind::kind, int>(__VA_ARGS__))
 // NOLINTEND(bugprone-macro-parentheses)
 
 using Fint = const MPI_Fint*;
 
 // NOLINTBEGIN(readability-identifier-naming)
-SHARP_FORTRAN(init, INIT, (MPI_Fint * error), initialize(nullptr, nullptr, 0, nullptr))
-SHARP_FORTRAN(init_thread, INIT_THREAD, (Fint required, MPI_Fint* provided, MPI_Fint* error),
-              initialize(nullptr, nullptr, *required, provided))
-SHARP_FORTRAN(barrier, BARRIER, (Fint comm, MPI_Fint* error), barrier(Integer{comm}))
+SHARP_FORTRAN(init, INIT, (), (), initialize_through("Init"))
+SHARP_FORTRAN(init_thread, INIT_THREAD, (Fint required, MPI_Fint* provided, ),
+              (required, provided, ),
+              initialize_through("Init_thread", c_int(required), to_word(provided)))
+SHARP_FORTRAN(barrier, BARRIER, (Fint comm, ), (comm, ), SHARP_CALL(barrier, c_comm(comm)))
 
 #ifdef OPEN_MPI
-SHARP_FORTRAN(bcast, BCAST,
-              (void* buffer, Fint count, Fint type, Fint root, Fint comm, MPI_Fint* error),
-              bcast(c_address(buffer), *count, Integer{type}, *root, Integer{comm}))
+SHARP_FORTRAN(bcast, BCAST, (void* buffer, Fint count, Fint type, Fint root, Fint comm, ),
+              (buffer, count, type, root, comm, ),
+              SHARP_CALL(bcast, c_address(buffer), c_int(count), c_type(type), c_int(root),
+                         c_comm(comm)))
 SHARP_FORTRAN(reduce, REDUCE,
-              (void* send, void* receive, Fint count, Fint type, Fint op, Fint root, Fint comm,
-               MPI_Fint* error),
-              reduce(c_address(send), c_address(receive), *count, Integer{type}, Integer{op}, *root,
-                     Integer{comm}))
+              (void* send, void* receive, Fint count, Fint type, Fint op, Fint root, Fint comm, ),
+              (send, receive, count, type, op, root, comm, ),
+              SHARP_CALL(reduce, c_address(send), c_address(receive), c_int(count), c_type(type),
+                         c_op(op), c_int(root), c_comm(comm)))
 
-#define SHARP_FORTRAN_REDUCTION(name, NAME)                                                    \
-  SHARP_FORTRAN(                                                                               \
-      name, NAME,                                                                              \
-      (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, MPI_Fint* error), \
-      reduce_for_all<Kind::name>(c_address(send), c_address(receive), *count, Integer{type},   \
-                                 Integer{op}, Integer{comm}))
+#define SHARP_FORTRAN_REDUCTION(name, NAME)                                                     \
+  SHARP_FORTRAN(name, NAME, (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ), \
+      (send, receive, count, type, op, comm, ), \
+      SHARP_CALL(name, c_address(send), c_address(receive), c_int(count), c_type(type), c_op(op), c_comm(comm)))
 #define SHARP_FORTRAN_EXCHANGE(name, NAME)                                               \
   SHARP_FORTRAN(name, NAME,                                                              \
                 (void* send, Fint send_count, Fint send_type, void* receive, Fint count, \
-                 Fint type, Fint comm, MPI_Fint* error),                                 \
-                exchange<Kind::name>(c_address(send), *send_count, Integer{send_type},   \
-                                     c_address(receive), *count, Integer{type}, Integer{comm}))
+                 Fint type, Fint comm, ),                                 \
+                (send, send_count, send_type, receive, count, type, comm, ), \
+                SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type),   \
+                                     c_address(receive), c_int(count), c_type(type), c_comm(comm)))
 #define SHARP_FORTRAN_ROOTED(name, NAME)                                                         \
   SHARP_FORTRAN(name, NAME,                                                                      \
                 (void* send, Fint send_count, Fint send_type, void* receive, Fint count,         \
-                 Fint type, Fint root, Fint comm, MPI_Fint* error),                              \
-                exchange_with_root<Kind::name>(c_address(send), *send_count, Integer{send_type}, \
-                                               c_address(receive), *count, Integer{type}, *root, \
-                                               Integer{comm}))
+                 Fint type, Fint root, Fint comm, ),                              \
+                (send, send_count, send_type, receive, count, type, root, comm, ), \
+                SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type), \
+                           c_address(receive), c_int(count), c_type(type), c_int(root), c_comm(comm)))
 
 SHARP_FORTRAN_REDUCTION(allreduce, ALLREDUCE)
 SHARP_FORTRAN_REDUCTION(reduce_scatter_block, REDUCE_SCATTER_BLOCK)

@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "base/immortal.hpp"
 #include "mpi/device_memory.hpp"
+#include "mpi/fault_tolerance.hpp"
+#include "mpi/forwarding.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -14,7 +17,7 @@ namespace {
 bool may_have_threads() {
 #ifdef OPEN_MPI
   // It grants a session a higher level than MPI_Init has given.
-  if (find_symbol("PMPI_Session_init") != nullptr) return true;
+  if (find_function("PMPI_Session_init") != nullptr) return true;
 #endif
   int level = MPI_THREAD_MULTIPLE;
   library().Query_thread(&level);
@@ -24,6 +27,7 @@ bool may_have_threads() {
 }  // namespace
 
 void Interposer::start_world() {
+  if (world_ != nullptr) return;  // A tool's MPI_Init has called MPI_Init_thread.
   const Library& mpi = library();
   world_ = &communicators_.find(mpi.world);
 
@@ -39,7 +43,11 @@ void Interposer::start_world() {
   };
   check(mpi.Comm_set_attr(mpi.self, make_keyval(on_finalize, this), nullptr));
 
-  if (world_->size > 1) join(*world_);
+  // A tool's MPI_Init may have called collectives, and so have settled it already.
+  if (world_->standing == Outcome::not_joined_yet) {
+    await_all_ranks(*world_);
+    join(*world_);
+  }
   if (world_->rank == 0 && !settings_.unknown.empty()) say(settings_.unknown);
   if (world_->refusal) throw Failure(*world_->refusal);
 }
@@ -66,7 +74,10 @@ void Interposer::note_use(Communicator& communicator, std::size_t bytes) {
 }
 
 void Interposer::open_endpoint() {
+  const std::uint32_t of_tools = collectives_of_tools();
+  may_cache_calls_ = of_tools == 0 && !fault_tolerance().is_on();
   card_ = {.settings = settings_.digest(),
+           .collectives_of_tools = of_tools,
            .is_strict = settings_.strict,
            .wants_report = settings_.report,
            // Before libfabric, which may load a driver for itself.
@@ -110,8 +121,9 @@ void Interposer::join(Communicator& communicator) {
   } catch (const std::exception& error) {
     failure = error.what();
   }
-  communicator.standing = Outcome::taken;
+  communicator.standing = Outcome::provider_off;  // If MPI fails the vote.
   const std::string verdict = vote(communicator, failure, *endpoint_);
+  communicator.standing = Outcome::taken;
   if (!verdict.empty()) give_up(communicator, meeting, verdict);
 }
 
@@ -129,14 +141,28 @@ void Interposer::give_up(Communicator& communicator, const Meeting& meeting,
 // The sum is also a barrier, after which no rank needs anything from this endpoint.
 void Interposer::finish_world() {
   has_finished_ = true;
+  const Library& mpi = library();
+  // Members may have died, and MPI_COMM_WORLD may be revoked.
+  MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
+  const Communicator alive = examine(comm);
   Tally::Counts all{};
-  check(library().Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T,
-                            MPI_SUM, library().world));
-  if (reports_ && world_->rank == 0) {
-    say(describe(all, fmt::format("{} rank{}, summed", world_->size, world_->size > 1 ? "s" : "")));
+  const int code = mpi.Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T,
+                                 MPI_SUM, comm);
+  if (comm != mpi.world) mpi.Comm_free(&comm);
+  if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
+    say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));
   }
+  communicators_.forget_all();
   communicators_.close_groups();
   endpoint_.reset();
+}
+
+int Interposer::end_mpi(const std::function<int()>& finalize) {
+  const bool had_finished = std::exchange(has_finished_, true);
+  communicators_.forget_all();
+  const int code = finalize();
+  has_finished_ = had_finished;
+  return code;
 }
 
 void Interposer::report_alone() const noexcept {
@@ -145,19 +171,6 @@ void Interposer::report_alone() const noexcept {
     say(describe(tally_.counts(), fmt::format("process {}", ::getpid())));
   } catch (const std::exception& error) {
     say(error.what());
-  }
-}
-
-int initialize(int* argc, char*** argv, int required, int* provided) noexcept {
-  try {
-    if (!is_right_library()) return MPI_ERR_OTHER;
-    const Library& mpi = library();
-    check(provided != nullptr ? mpi.Init_thread(argc, argv, required, provided)
-                              : mpi.Init(argc, argv));
-    immortal<Interposer>().start_world();
-    return MPI_SUCCESS;
-  } catch (...) {
-    return report_current(library().world);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -33,18 +34,20 @@ class Interposer : Pinned {
   // Whether MPI_Finalize has gone too far for MPI's objects to be asked about.
   bool has_finished() const { return has_finished_; }
 
-  bool is_null(MPI_Comm comm) const { return comm == MPI_Comm{} || comm == no_comm_; }
+  // Surrounds the call that ends the last session, and gives its result.
+  int end_mpi(const std::function<int()>& finalize);
+
+  // A cached call would pass a PMPI tool by, and not notice that its communicator is revoked.
+  bool may_cache_calls() const { return may_cache_calls_; }
+
+  Communicators& communicators() { return communicators_; }
   // Collective, the first time that it is given a communicator.
-  Communicator& find(MPI_Comm comm) {
-    Communicator& communicator = communicators_.find(comm);
+  void introduce_if_new(Communicator& communicator) {
     if (communicator.standing == Outcome::not_joined_yet && !communicator.is_introduced)
         [[unlikely]] {
       introduce(communicator);
     }
-    return communicator;
   }
-
-  Communicator* find_recent(MPI_Comm comm) { return communicators_.find_recent(comm); }
 
   // Counts a valid call on a communicator that is `not_joined_yet`, and joins if it is time.
   // Collective, and `bytes` must be the same on all members.
@@ -84,17 +87,14 @@ class Interposer : Pinned {
 
   std::once_flag opened_;
   std::unique_ptr<Endpoint> endpoint_;
+  bool may_cache_calls_ = false;
   Card card_;
   std::string failure_;  // Why there is no endpoint.
   std::atomic<std::uint64_t> joins_ = 0;
 
   Communicators communicators_;
-  MPI_Comm no_comm_ = MPI_COMM_NULL;
   Communicator* world_ = nullptr;
   bool has_finished_ = false;
 };
-
-// MPI_Init_thread, or with a null `provided`, MPI_Init.
-int initialize(int* argc, char*** argv, int required, int* provided) noexcept;
 
 }  // namespace sharp::mpi

@@ -14,21 +14,6 @@
 namespace sharp::mpi {
 namespace {
 
-struct Abi {
-  const char* name;
-  const char* mark;    // A symbol that each of its libraries has, and no other.
-  const char* advice;  // For a program that has it, and the interposer of the other.
-};
-constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world", "preload libsharp-mpi-openmpi.so instead"};
-constexpr Abi kMpich{"mpich", "MPIR_Dup_fn", "preload libsharp-mpi-mpich.so instead"};
-#ifdef OPEN_MPI
-constexpr Abi kOurs = kOpenMpi;
-constexpr Abi kOther = kMpich;
-#else
-constexpr Abi kOurs = kMpich;
-constexpr Abi kOther = kOpenMpi;
-#endif
-
 void* open_private_mpi() noexcept {
   std::vector<std::string> loaded;
   const auto note = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
@@ -43,41 +28,41 @@ void* open_private_mpi() noexcept {
   for (const std::string& name : loaded) {
     void* handle = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (handle == nullptr) continue;
-    if (::dlsym(handle, "PMPI_Init") != nullptr) return handle;
+    // The program's own handle would lead back to the interposer.
+    if (!name.empty() && ::dlsym(handle, "PMPI_Comm_rank") != nullptr) return handle;
     ::dlclose(handle);
   }
   return nullptr;
+}
+
+void* find_in_private_mpi(const char* name) {
+  static void* const handle = open_private_mpi();
+  return handle != nullptr ? ::dlsym(handle, name) : nullptr;
+}
+
+// A failed group fails each later call in the same words.
+bool is_news(const std::string& text) {
+  static std::atomic<std::size_t> latest = 0;
+  const std::size_t digest = std::hash<std::string>()(text.substr(text.find(':') + 1));
+  return latest.exchange(digest) != digest;
 }
 
 }  // namespace
 
 // The program comes first, since it may hold the copy of a variable that everybody uses.
 void* find_symbol(const char* name) noexcept {
-  if (void* symbol = ::dlsym(RTLD_DEFAULT, name)) return symbol;
-  static void* const handle = open_private_mpi();
-  return handle != nullptr ? ::dlsym(handle, name) : nullptr;
+  void* symbol = ::dlsym(RTLD_DEFAULT, name);
+  return symbol != nullptr ? symbol : find_in_private_mpi(name);
 }
 
-void* find_original(Kind kind, bool has_large_counts) {
-  std::array<char, 32> name{};
-  fmt::format_to_n(name.data(), name.size() - 1, "PMPI_{}{}", kKindNames[index(kind)],
-                   has_large_counts ? "_c" : "");
-  return find_symbol(name.data());
+void* find_function(const char* name) noexcept {
+  void* function = ::dlsym(RTLD_NEXT, name);
+  return function != nullptr ? function : find_in_private_mpi(name);
 }
 
 void say(std::string_view text) {
   static_cast<void>(
       std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
-}
-
-bool check_library() noexcept {
-  if (find_symbol(kOurs.mark) != nullptr) return true;
-  static_cast<void>(std::fprintf(
-      stderr, "sharp: libsharp-mpi-%s.so does not fit this program's MPI; %s\n", kOurs.name,
-      find_symbol(kOther.mark) != nullptr
-          ? kOther.advice
-          : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH"));
-  return false;
 }
 
 // A code of that class for which MPI_Error_string gives the text, or else the class itself.
@@ -107,10 +92,8 @@ int Library::report(MPI_Comm comm, const Failure& failure) const {
   const std::string text = fmt::format("sharp: {}", failure.what());
   const int code = make_code(failure.error_class, text.substr(0, MPI_MAX_ERROR_STRING - 1));
   // Open MPI 4.1's mpirun often loses the message of a fatal handler.
-  if (code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING ||
-      are_errors_fatal(comm)) {
-    say(failure.what());
-  }
+  const bool is_lost = code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING;
+  if ((is_lost && is_news(failure.what())) || are_errors_fatal(comm)) say(failure.what());
   Comm_call_errhandler(comm, code);
   return code;
 }

@@ -14,8 +14,10 @@
 // several libraries of one ABI, and in Python must find one that is loaded late and privately.
 namespace sharp::mpi {
 
-// The symbol as MPI itself sees it, or null.
+// The variable as MPI itself sees it, or null.
 void* find_symbol(const char* name) noexcept;
+// The next definition after the interposer's own, or null.
+void* find_function(const char* name) noexcept;
 
 }  // namespace sharp::mpi
 
@@ -49,22 +51,11 @@ inline void check(int code) {
 // Turns the exception that is being handled into a return code.
 int report_current(MPI_Comm comm) noexcept;
 
-// MPI's own function, or null if it has none that takes large counts.
-void* find_original(Kind kind, bool has_large_counts);
-
 // Writes a line to standard error.
 void say(std::string_view text);
 
-// Whether the program's MPI has the ABI that this was built for. If not, says so. Nothing else
-// here may be used then.
-bool check_library() noexcept;
-inline bool is_right_library() {
-  static const bool is_right = check_library();
-  return is_right;
-}
-
 // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
-#define SHARP_PMPI_AS(name, Type) Type name = reinterpret_cast<Type>(find_symbol("PMPI_" #name))
+#define SHARP_PMPI_AS(name, Type) Type name = reinterpret_cast<Type>(find_function("PMPI_" #name))
 #define SHARP_PMPI(name) SHARP_PMPI_AS(name, decltype(&::PMPI_##name))
 
 struct Library {
@@ -80,27 +71,29 @@ struct Library {
   SHARP_PMPI(Add_error_code);
   SHARP_PMPI(Add_error_string);
   SHARP_PMPI(Allgather);
-  SHARP_PMPI(Alloc_mem);
   SHARP_PMPI(Allreduce);
   SHARP_PMPI(Bcast);
   SHARP_PMPI(Comm_call_errhandler);
   SHARP_PMPI(Comm_create_keyval);
+  SHARP_PMPI(Comm_free);
   SHARP_PMPI(Comm_free_keyval);
   SHARP_PMPI(Comm_get_attr);
   SHARP_PMPI(Comm_get_errhandler);
   SHARP_PMPI(Comm_group);
   SHARP_PMPI(Comm_rank);
   SHARP_PMPI(Comm_set_attr);
+  SHARP_PMPI(Comm_set_errhandler);
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
   SHARP_PMPI(Errhandler_free);
   SHARP_PMPI(Error_string);
-  SHARP_PMPI(Free_mem);
+  SHARP_PMPI(Finalized);
   SHARP_PMPI(Group_free);
+  SHARP_PMPI(Group_size);
   SHARP_PMPI(Group_translate_ranks);
   SHARP_PMPI(Iallreduce);
-  SHARP_PMPI(Init);
-  SHARP_PMPI(Init_thread);
+  SHARP_PMPI(Ibarrier);
+  SHARP_PMPI(Initialized);
   SHARP_PMPI(Iprobe);
   SHARP_PMPI(Pack);
   SHARP_PMPI(Query_thread);

@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <numeric>
+
+#include "base/launcher.hpp"
+#include "base/parse.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -17,6 +21,26 @@ std::string hear_from(int rank, const Communicator& communicator, const std::str
 
 }  // namespace
 
+void await_all_ranks(const Communicator& world) {
+  constexpr std::chrono::seconds kWarnAfter{10};
+  const Library& mpi = library();
+  MPI_Request request{};
+  check(mpi.Ibarrier(world.handle, &request));
+  std::optional deadline = std::chrono::steady_clock::now() + kWarnAfter;
+  Descriptor claim;
+  for (int done = 0; done == 0;) {
+    check(mpi.Test(&request, &done, MPI_STATUS_IGNORE));
+    if (!deadline || std::chrono::steady_clock::now() < *deadline) continue;
+    deadline.reset();
+    if (!claim_warning(find_launch(read_environment("")), "a rank lacks the interposer", claim)) {
+      continue;
+    }
+    say(fmt::format("after {} s, MPI_Init on rank {} is still waiting for another rank's "
+                    "interposer; every rank of a job must be started through sharp-run",
+                    kWarnAfter.count(), world.rank));
+  }
+}
+
 Meeting::Meeting(const Communicator& communicator, const Card& own, const std::string& failure)
     : cards(static_cast<std::size_t>(communicator.size)) {
   MPI_Datatype byte = MPI_BYTE;
@@ -26,6 +50,9 @@ Meeting::Meeting(const Communicator& communicator, const Card& own, const std::s
   const auto failed = std::ranges::find(cards, true, &Card::has_failed);
   const auto odd = std::ranges::find_if(
       cards, [&](const Card& card) { return card.settings != cards.front().settings; });
+  const auto profiled = std::ranges::find_if(cards, [&](const Card& card) {
+    return card.collectives_of_tools != cards.front().collectives_of_tools;
+  });
   if (failed != cards.end()) {
     obstacle = fmt::format("the provider cannot start on rank {}: {}", rank_of(failed),
                            hear_from(rank_of(failed), communicator, failure));
@@ -34,6 +61,9 @@ Meeting::Meeting(const Communicator& communicator, const Card& own, const std::s
         "ranks 0 and {} differ in SHARP_MPI_COLLECTIVES, SHARP_MPI_JOIN_AFTER or "
         "FI_SHARP_REPRODUCIBLE",
         rank_of(odd));
+  } else if (profiled != cards.end()) {
+    // A tool that does not pass a call on would take it from the provider on its own rank only.
+    obstacle = fmt::format("ranks 0 and {} differ in their PMPI tools", rank_of(profiled));
   }
 }
 

@@ -16,6 +16,7 @@ struct Card {
   std::string_view endpoint_name() const { return {name.data(), name_size}; }
 
   std::uint64_t settings = 0;  // Their digest.
+  std::uint64_t collectives_of_tools = 0;
   std::uint64_t key = 0;       // For the join, if this member is the first.
   bool has_failed = false;
   bool is_strict = false;
@@ -24,6 +25,10 @@ struct Card {
   std::uint32_t name_size = 0;
   std::array<char, 104> name{};
 };
+
+// A barrier that warns if it takes long, as it does for ever if a rank lacks the interposer. It is
+// non-blocking, so that it cannot be matched with that rank's first collective.
+void await_all_ranks(const Communicator& world);
 
 struct Meeting {
   // `failure` is why this member has no endpoint, if its card says so.

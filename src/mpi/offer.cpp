@@ -8,6 +8,7 @@
 
 #include "base/immortal.hpp"
 #include "mpi/device_memory.hpp"
+#include "mpi/fault_tolerance.hpp"
 #include "mpi/interposer.hpp"
 
 namespace sharp::mpi {
@@ -60,6 +61,7 @@ class Attempt {
       interposer_.note_use(communicator_, part_size());
       if (communicator_.standing != Outcome::taken) return communicator_.standing;
     }
+    if (fault_tolerance().is_revoked(call_.comm)) raise_fault(call_.comm, FaultTolerance::kRevoked);
     if (!form_.reduces) examine_layouts();
     if (const Outcome agreed = agree(); agreed != Outcome::taken) return agreed;
     run();
@@ -208,7 +210,7 @@ class Attempt {
     post(call_.kind, translation);
     if (!output_.is_packed()) output_.unpack(comm);
 
-    if (may_have_gaps_ || has_asked_) return;
+    if (may_have_gaps_ || has_asked_ || !interposer_.may_cache_calls()) return;
     std::unique_ptr<Habits>& habits = communicator_.group.habits;
     if (!habits) habits.reset(new (std::nothrow) Habits());
     if (habits) habits->learn({call_, is_in_place_, input_.size(), output_.size(), translation});
@@ -258,9 +260,11 @@ bool is_short_on_all_ranks(const Call& call) {
          (kForms[index(call.kind)].reduces && call.send.count < kFewElements);
 }
 
-Outcome decide_and_run(const Call& call, Interposer& interposer) {
-  if (interposer.is_null(call.comm)) return Outcome::invalid;
-  Communicator& communicator = interposer.find(call.comm);
+Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interposer) {
+  if (interposer.communicators().is_null(call.comm)) return Outcome::invalid;
+  Communicator& communicator =
+      known != nullptr ? *known : interposer.communicators().find(call.comm);
+  interposer.introduce_if_new(communicator);
   Outcome outcome = communicator.standing;
   if (outcome == Outcome::taken || outcome == Outcome::not_joined_yet) {
     if (!interposer.settings().collectives[index(call.kind)]) return Outcome::not_selected;
@@ -277,16 +281,22 @@ Outcome decide_and_run(const Call& call, Interposer& interposer) {
 
 }  // namespace
 
-[[gnu::noinline]] std::optional<int> offer(const Call& call) noexcept {
+[[gnu::noinline]] std::optional<int> offer(const Call& call, Communicator* known) noexcept {
   try {
-    static Interposer* const interposer = is_right_library() ? &immortal<Interposer>() : nullptr;
-    if (interposer == nullptr) return MPI_ERR_OTHER;
-    if (interposer->has_finished()) return std::nullopt;
-    const Outcome outcome = decide_and_run(call, *interposer);
-    interposer->count(call.kind, outcome);
+    auto& interposer = immortal<Interposer>();
+    if (interposer.has_finished()) return std::nullopt;
+    const Outcome outcome = decide_and_run(call, known, interposer);
+    interposer.count(call.kind, outcome);
     return outcome == Outcome::taken ? std::optional(MPI_SUCCESS) : std::nullopt;
   } catch (...) {
     return report_current(call.comm);
+  }
+}
+
+void count_call_of_tool(Kind kind) noexcept {
+  try {
+    immortal<Interposer>().count(kind, Outcome::other_tool);
+  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): the call itself has been made.
   }
 }
 

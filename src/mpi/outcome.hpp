@@ -18,6 +18,7 @@ enum class Outcome : std::uint8_t {
   too_long_to_pack,
   invalid,
   not_selected,
+  other_tool,
   provider_off,
 };
 

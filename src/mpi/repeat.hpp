@@ -8,15 +8,17 @@
 namespace sharp::mpi {
 
 // The short path: runs a call that is one of its communicator's Habits, and gives MPI's return
-// code. Gives nothing for any other.
-[[gnu::always_inline]] inline std::optional<int> repeat(const Call& call) noexcept {
+// code. Gives nothing for any other, and then sets `known` if it has found the communicator.
+[[gnu::always_inline]] inline std::optional<int> repeat(const Call& call,
+                                                        Communicator*& known) noexcept {
   Interposer* interposer = Interposer::serving();
-  Communicator* communicator = interposer != nullptr ? interposer->find_recent(call.comm) : nullptr;
-  if (communicator == nullptr || !communicator->group.habits) return std::nullopt;
-  sharp_call* translation = communicator->group.habits->translate(call);
-  if (translation == nullptr) return std::nullopt;
+  if (interposer == nullptr) return std::nullopt;
   try {
-    interposer->endpoint().run(call.kind, *translation, communicator->progress());
+    known = interposer->communicators().find_known(call.comm);
+    if (known == nullptr || !known->group.habits) return std::nullopt;
+    sharp_call* translation = known->group.habits->translate(call);
+    if (translation == nullptr) return std::nullopt;
+    interposer->endpoint().run(call.kind, *translation, known->progress());
   } catch (...) {
     return report_current(call.comm);
   }

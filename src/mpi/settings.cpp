@@ -1,10 +1,9 @@
 #include "mpi/settings.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/collective_names.hpp"
 #include "base/digest.hpp"
 #include "base/parse.hpp"
 
@@ -20,14 +19,12 @@ struct Setting {
 bool parse_collectives(std::string_view value, Settings& into) {
   into.collectives.reset();
   for (const std::string& item : split(value, ',')) {
-    bool is_known = item.empty() || item == "none";
-    for (std::size_t kind = 0; kind < kKinds; ++kind) {
-      const std::string name = to_lower(kKindNames[kind]);
-      if (item != "all" && item != name && item != "mpi_" + name) continue;
-      into.collectives.set(kind);
-      is_known = true;
-    }
-    if (!is_known) return false;
+    if (item == "all") into.collectives.set();
+    if (item.empty() || item == "none" || item == "all") continue;
+    const std::optional<std::size_t> named = find_collective(item);
+    if (!named) return false;
+    const auto* kind = std::ranges::find(kKindNames, named, find_collective);
+    into.collectives.set(static_cast<std::size_t>(kind - kKindNames.begin()));
   }
   return true;
 }
@@ -51,7 +48,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      }},
 });
 
-void apply(std::string_view variable, std::string_view value, Settings& into) {
+void apply_setting(std::string_view variable, std::string_view value, Settings& into) {
   const auto* setting = std::ranges::find(kSettings, variable, &Setting::variable);
   if (setting == kSettings.end()) {
     std::array<std::string_view, kSettings.size()> known;
@@ -66,11 +63,8 @@ void apply(std::string_view variable, std::string_view value, Settings& into) {
 
 Settings Settings::read() {
   Settings settings;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::size_t equals = text.find('=');
-    if (!text.starts_with("SHARP_MPI_") || equals == std::string_view::npos) continue;
-    apply(text.substr(0, equals), trim(text.substr(equals + 1)), settings);
+  for (const auto& [variable, value] : read_environment("SHARP_MPI_")) {
+    apply_setting(variable, trim(value), settings);
   }
 
   // The calls before a join would have MPI's order of reduction. The provider judges a bad value.

@@ -20,6 +20,7 @@ constexpr std::array<const char*, Tally::kOutcomes> kReasons{
     "over 2 GiB with gaps",
     "invalid arguments",
     "not in SHARP_MPI_COLLECTIVES",
+    "another PMPI tool did not pass it on",
     "the provider did not start or join",
 };
 

@@ -8,16 +8,26 @@
 #include <string>
 
 namespace sharp::tools {
+namespace {
+
+// Of a line in /proc/self/status.
+std::size_t bytes_under(std::string_view label) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(label)) return 1024 * std::stoul(line.substr(label.size()));
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::size_t address_space_in_use() {
+  return bytes_under("VmSize:");
+}
 
 std::size_t memory_in_use() {
   ::malloc_trim(0);
-  std::size_t bytes = 0;
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("RssAnon:") || line.starts_with("VmPTE:")) {
-      bytes += 1024 * std::stoul(line.substr(line.find(':') + 1));
-    }
-  }
+  std::size_t bytes = bytes_under("RssAnon:") + bytes_under("VmPTE:");
   for (const std::filesystem::path& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     std::error_code ignored;
     struct stat file{};

@@ -8,6 +8,9 @@ namespace sharp::tools {
 // committed for it. The heap is trimmed first.
 std::size_t memory_in_use();
 
+// In bytes, as ulimit -v counts it.
+std::size_t address_space_in_use();
+
 // The part of the heap that is allocated, whether or not it has been touched.
 std::size_t heap_allocated();
 

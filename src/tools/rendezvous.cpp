@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <span>
 #include <stdexcept>
+#include <utility>
 
 namespace sharp::tools {
 namespace {
+
+constexpr const char* kAnotherProgram = "the program at the rendezvous is another one";
 
 template <class T>
 Blob to_blob(std::span<const T> items) {
@@ -19,9 +23,7 @@ Blob to_blob(std::span<const T> items) {
 template <class T>
 T from_blob(const Blob& blob) {
   T value{};
-  if (blob.size() != sizeof value) {
-    throw std::runtime_error("the program at the rendezvous is another one");
-  }
+  if (blob.size() != sizeof value) throw std::runtime_error(kAnotherProgram);
   std::memcpy(&value, blob.data(), sizeof value);
   return value;
 }
@@ -83,17 +85,29 @@ Blob Rendezvous::receive(const Socket& from, std::size_t rank) const {
   return from.receive();
 }
 
+// Rank 0 answers each rank with one message, in which each blob follows its size.
 std::vector<Blob> Rendezvous::share(const Blob& mine) {
-  std::vector<Blob> all(ranks_, mine);
-  if (rank_ != 0) {
+  Blob joined;
+  if (rank_ == 0) {
+    for (std::size_t rank = 0; rank < ranks_; ++rank) {
+      const Blob blob = rank == 0 ? mine : receive(sockets_[rank], rank);
+      const std::size_t size = blob.size();
+      std::ranges::copy(to_blob<std::size_t>({&size, 1}), std::back_inserter(joined));
+      std::ranges::copy(blob, std::back_inserter(joined));
+    }
+    for (std::size_t rank = 1; rank < ranks_; ++rank) sockets_[rank].send(joined);
+  } else {
     sockets_[0].send(mine);
-    for (Blob& blob : all) blob = receive(sockets_[0], 0);
-    return all;
+    joined = receive(sockets_[0], 0);
   }
-  for (std::size_t rank = 1; rank < ranks_; ++rank) all[rank] = receive(sockets_[rank], rank);
-  for (std::size_t rank = 1; rank < ranks_; ++rank) {
-    for (const Blob& blob : all) sockets_[rank].send(blob);
-  }
+
+  std::span<const std::byte> rest = joined;
+  const auto take = [&](std::size_t size) {
+    if (size > rest.size()) throw std::runtime_error(kAnotherProgram);
+    return to_blob(std::exchange(rest, rest.subspan(size)).first(size));
+  };
+  std::vector<Blob> all(ranks_);
+  for (Blob& blob : all) blob = take(from_blob<std::size_t>(take(sizeof(std::size_t))));
   return all;
 }
 

@@ -18,7 +18,10 @@
 #include <string_view>
 #include <system_error>
 
+#include "base/launcher.hpp"
+#include "base/parse.hpp"
 #include "find_provider.hpp"
+#include "watcher.hpp"
 
 // It has one thread.
 // NOLINTBEGIN(concurrency-mt-unsafe)
@@ -94,17 +97,25 @@ std::string list_libraries(const std::string& program) {
 std::string detect_abi(const std::string& program) {
   // Each vendor has its own name, such as libmpich or libmpi_cray, but keeps the ABI's number.
   std::istringstream words(list_libraries(program));
+  bool has_other_mpi = false;
   for (std::string word; words >> word;) {
     if (word.starts_with("libmpi") && word.ends_with(".so.40")) return "openmpi";
     if (word.starts_with("libmpi") && word.ends_with(".so.12")) return "mpich";
+    has_other_mpi |= word.starts_with("libmpi");
   }
   // A script, or an interpreter that loads MPI later.
   if (!variable("OMPI_COMM_WORLD_RANK").empty()) return "openmpi";
-  if (!variable("MPI_LOCALRANKID").empty()) return "mpich";
+  // An interposer that does not fit says so itself, and passes the calls on.
+  if (!variable("MPI_LOCALRANKID").empty() || has_other_mpi) return "mpich";
   throw Refusal(kBadUsage,
                 fmt::format("{} does not link Open MPI or MPICH, and the launcher of neither has "
                             "started it; give --abi openmpi or --abi mpich",
                             program));
+}
+
+void prepend(const char* name, const std::string& item) {
+  const std::string others = variable(name);
+  ::setenv(name, (others.empty() ? item : item + ":" + others).c_str(), 1);
 }
 
 void preload(const std::string& abi) {
@@ -117,9 +128,19 @@ void preload(const std::string& abi) {
   if (path.find_first_of(" :") != std::string::npos) {
     throw Refusal(kCannotRun, fmt::format("LD_PRELOAD cannot take the space or colon in {}", path));
   }
-  // Last, since a sanitizer's library has to be first.
-  const std::string others = variable("LD_PRELOAD");
-  ::setenv("LD_PRELOAD", (others.empty() ? path : others + ":" + path).c_str(), 1);
+  // First, so that it sees MPI_Init. It passes calls on to the PMPI tools that follow it.
+  prepend("LD_PRELOAD", path);
+  // ASan refuses to start unless it is first, although the interposer hides nothing of ASan's.
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+// One rank is enough, since the others warn of any single rank that lacks the interposer.
+bool wants_watcher() {
+  bool is_on = false;
+  const Launch launch = find_launch(read_environment(""));
+  return (launch.size == 0 || launch.rank == 0) &&
+         ((parse_boolean(variable("SHARP_MPI_REPORT"), is_on) && is_on) ||
+          (parse_boolean(variable("SHARP_MPI_STRICT"), is_on) && is_on));
 }
 
 int run(int argc, char** argv) {
@@ -155,6 +176,7 @@ int run(int argc, char** argv) {
     preload(abi.empty() ? detect_abi(program) : abi);
     // For MPI's own traffic. The interposer finds the provider without it.
     if (variable("FI_PROVIDER").find("sharp") != std::string::npos) add_provider_to_path();
+    if (wants_watcher()) start_watcher(argv[optind]);
     ::execvp(program.c_str(), argv + optind);
   }
   const int error = errno;

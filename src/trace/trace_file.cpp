@@ -16,7 +16,7 @@
 #include <utility>
 
 #include "base/immortal.hpp"
-#include "trace/launcher.hpp"
+#include "base/launcher.hpp"
 
 namespace sharp {
 namespace {
@@ -121,7 +121,7 @@ void TraceFile::create(const std::string& folder) {
 
 void TraceFile::describe_process() {
   sharp_trace_header& header = *header_;
-  const Launch launch = find_launch(*platform_);
+  const Launch launch = find_launch(platform_->environment(""));
   header.version = SHARP_TRACE_VERSION;
   header.header_size = sizeof header;
   header.record_size = sizeof(Record);

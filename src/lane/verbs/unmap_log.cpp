@@ -2,6 +2,22 @@
 
 #include "base/status.hpp"
 
+namespace sharp::verbs {
+namespace {
+
+std::atomic<UnmapListener>& unmap_listener() {
+  static constinit std::atomic<UnmapListener> listener = nullptr;
+  return listener;
+}
+
+}  // namespace
+
+void forward_unmaps(UnmapListener listener) {
+  unmap_listener() = listener;
+}
+
+}  // namespace sharp::verbs
+
 #if SHARP_HAVE_UCX
 #include <sys/mman.h>
 #include <ucm/api/ucm.h>
@@ -15,19 +31,12 @@
 namespace sharp::verbs {
 namespace {
 
-// Hooks work by overwriting the first instructions of the C library's functions. The second library
-// to do so silences the first, whose cache then sends stale pages.
-using Prologue = std::array<std::uint8_t, 16>;
+using Prologue = std::array<std::uint8_t, 32>;
 
+// It changes when another library patches munmap over UCX's hook, and so silences that.
 Prologue prologue_of_munmap() {
   static const auto* const code = SharedLibrary("libc.so.6").find<const void*>("munmap");
   return load<Prologue>(code);
-}
-
-// The jumps that UCX, Open MPI and libfabric write on x86-64.
-bool is_hooked(const Prologue& code) {
-  return code[0] == 0xe9 || code[0] == 0xff ||
-         ((code[0] & 0xfe) == 0x48 && (code[1] & 0xf8) == 0xb8);
 }
 
 class HookedLog final : public UnmapLog {
@@ -45,14 +54,13 @@ class HookedLog final : public UnmapLog {
 
  private:
   void install() {
-    if (is_hooked(prologue_of_munmap()) && !SharedLibrary::is_loaded("libucm.so.0")) {
-      throw Error(Status::unsupported, "another library has hooked munmap");
-    }
     const auto set_handler = ucx::load_library("libucs.so.0")
                                  .find<decltype(&ucm_set_event_handler)>("ucm_set_event_handler");
     const auto on_unmap = [](ucm_event_type_t, ucm_event_t* event, void* log) {
       const auto begin = reinterpret_cast<std::uintptr_t>(event->vm_unmapped.address);
-      static_cast<UnmapLog*>(log)->add({begin, begin + event->vm_unmapped.size});
+      const AddressRange range{begin, begin + event->vm_unmapped.size};
+      static_cast<UnmapLog*>(log)->add(range);
+      if (const UnmapListener listener = unmap_listener()) listener(range);
     };
     if (set_handler(UCM_EVENT_VM_UNMAPPED, 0, on_unmap, static_cast<UnmapLog*>(this)) != UCS_OK ||
         !sees_unmaps()) {

@@ -60,7 +60,11 @@ class UnmapLog : Pinned {
 };
 
 // The log of this process, fed by UCX's memory hooks, which the first call installs. Throws Error
-// unless they are seen to work.
+// if that would displace another library's, and unless they are seen to work.
 const UnmapLog& process_unmap_log();
+
+// Has one function called with each range that is added to that log, from inside munmap or free.
+using UnmapListener = void (*)(AddressRange range);
+void forward_unmaps(UnmapListener listener);
 
 }  // namespace sharp::verbs

@@ -41,6 +41,7 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
   everybody.end_addr = options.ranks - 1;
   everybody.stride = 1;
   set_ = client_.make_set(everybody);
+  join_began_ = Clock::now();
   join(*set_);
 }
 

@@ -44,6 +44,8 @@ class Contender {
   // For sharp only.
   void join_another(std::span<const fi_addr_t> members);
   std::size_t join_rounds() const;
+  // The first.
+  Clock::time_point join_began() const { return join_began_; }
   const char* nth_algorithm(fi_collective_op collective, std::size_t index) const {
     return client_.extension()->algorithm(collective, index);
   }
@@ -71,6 +73,7 @@ class Contender {
   tools::Open<fid_av_set> set_;
   std::vector<tools::Open<fid_mc>> groups_;  // The calls go to the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
+  Clock::time_point join_began_;
   Clock::duration slept_{};
   fi_context2 context_{};
   fi_context2 receive_context_{};

@@ -21,6 +21,11 @@ void benchmark(const Options& options, const Socket& listener) {
     if (options.rank == 0) print_resources(options, resources);
     return;
   }
+  if (options.collective == "startup") {
+    const Startup startup = measure_startup(options, rendezvous);
+    if (options.rank == 0) print_startup(options, startup);
+    return;
+  }
   if (options.collective == "tune") {
     const std::string rules = tune(options, rendezvous);
     if (options.rank == 0) print_tuning(options, rules);

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/collective_names.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {
@@ -63,7 +64,7 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 
 std::vector<std::string> operation_names() {
   std::vector<std::string> names(tools::kCollectiveNames.begin(), tools::kCollectiveNames.end());
-  names.insert(names.end(), {"pingpong", "resources", "tune"});
+  names.insert(names.end(), {"pingpong", "resources", "startup", "tune"});
   return names;
 }
 
@@ -77,9 +78,9 @@ void check_combination(Options& options, bool has_type_or_op) {
   if (has_type_or_op || options.registers || options.overlaps) {
     throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
   }
-  if ((options.collective == "tune" || options.collective == "resources") &&
+  if ((options.collective == "tune" || options.collective == "resources" || options.collective == "startup") &&
       !options.against.empty()) {
-    throw CLI::ValidationError("--against", "is not for tune or resources");
+    throw CLI::ValidationError("--against", "is not for tune, resources or startup");
   }
   if (options.is_ping_pong() && options.ranks != 2) {
     throw CLI::ValidationError("pingpong takes 2 ranks");
@@ -95,6 +96,7 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
   if (options.collective == "resources" && options.sizes.empty()) {
     options.sizes = {8, 1 << 20, 4 << 20, 16 << 20};
   }
+  if (options.collective == "startup" && options.sizes.empty()) options.sizes = {8, 64 << 10};
   const std::size_t element = element_size(options.type);
   if (options.sizes.empty()) {
     const std::size_t step = options.collective == "tune" ? 4 : 2;
@@ -146,7 +148,11 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   app.set_version_flag("--version", fmt::format("{}.{}", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR));
   app.add_option("collective", o.collective, "What to time")
       ->required()
-      ->check(CLI::IsMember(operation_names()));
+      ->check(CLI::IsMember(operation_names()))
+      ->transform([](const std::string& typed) -> std::string {
+        const std::optional<std::size_t> named = find_collective(typed);
+        return named ? tools::kCollectiveNames[*named] : typed;
+      });
   const auto* ranks =
       app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();
   auto* sizes = app.add_option("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")

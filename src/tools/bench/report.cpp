@@ -94,6 +94,23 @@ void print_json(const Options& options, std::span<const Row> rows) {
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
+void print_startup(const Options& options, const Startup& startup) {
+  if (options.json) {
+    const nlohmann::ordered_json report{{"ranks", options.ranks},
+                                        {"libfabric", libfabric_version()},
+                                        {"sizes", options.sizes},
+                                        {"time_us", startup.time_us},
+                                        {"memory_bytes", startup.memory},
+                                        {"address_space_bytes", startup.address_space}};
+    fmt::print("{}\n", report.dump(2));
+    return;
+  }
+  fmt::print("# sharp on {} ranks, libfabric {}: a join, and an allreduce of each size\n",
+             options.ranks, libfabric_version());
+  fmt::print("Time: {:.0f} us\nMemory for each rank: {} KiB\nAddress space, at most: {} KiB\n",
+             startup.time_us, startup.memory / 1024, startup.address_space / 1024);
+}
+
 void print_resources(const Options& options, const Resources& resources) {
   if (options.json) {
     const nlohmann::ordered_json report{{"ranks", options.ranks},

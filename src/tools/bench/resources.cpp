@@ -12,6 +12,13 @@
 namespace sharp::bench {
 namespace {
 
+void require_right_result(const tools::Exercise& exercise, fi_collective_op collective) {
+  if (const std::optional<std::string> error = exercise.find_error()) {
+    throw std::runtime_error(
+        fmt::format("WRONG RESULT of {}: {}", tools::kCollectiveNames[collective], *error));
+  }
+}
+
 // `bytes` is that of the larger buffer. Calls in a row let some ranks run ahead of the others.
 void run_every_collective(Contender& contender, const Options& options, std::size_t bytes) {
   constexpr std::uint32_t kCalls = 3;
@@ -24,10 +31,7 @@ void run_every_collective(Contender& contender, const Options& options, std::siz
       exercise.fill(call);
       contender.exercise(exercise);
     }
-    if (const std::optional<std::string> error = exercise.find_error()) {
-      throw std::runtime_error(
-          fmt::format("WRONG RESULT of {}: {}", tools::kCollectiveNames[which], *error));
-    }
+    require_right_result(exercise, collective);
   }
   contender.barrier();
 }
@@ -63,6 +67,31 @@ Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
   resources.later_join_us = most(time.count() / kGroups);
   resources.later_join_rounds = contender.join_rounds();
   return resources;
+}
+
+Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
+  std::vector<tools::Exercise> allreduces;
+  allreduces.reserve(options.sizes.size());
+  for (const std::size_t bytes : options.sizes) {
+    allreduces.push_back(options.make_exercise(FI_ALLREDUCE, bytes / sizeof(std::uint32_t)));
+    allreduces.back().fill(0);
+  }
+  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  const std::size_t memory = tools::memory_in_use();
+  const std::size_t address_space = tools::address_space_in_use();
+
+  Contender contender("sharp", options, rendezvous);
+  for (tools::Exercise& allreduce : allreduces) contender.exercise(allreduce);
+  const std::chrono::duration<double, std::micro> time = Clock::now() - contender.join_began();
+  const double slowest = std::ranges::max(rendezvous.share(time.count()));
+  for (const tools::Exercise& allreduce : allreduces) require_right_result(allreduce, FI_ALLREDUCE);
+
+  const auto share = [&](std::size_t bytes) { return rendezvous.share(static_cast<double>(bytes)); };
+  const std::vector<double> memories = share(tools::memory_in_use() - memory);
+  const double mean =
+      std::reduce(memories.begin(), memories.end()) / static_cast<double>(options.ranks);
+  const double mapped = std::ranges::max(share(tools::address_space_in_use() - address_space));
+  return {slowest, static_cast<std::size_t>(mean), static_cast<std::size_t>(mapped)};
 }
 
 }  // namespace sharp::bench

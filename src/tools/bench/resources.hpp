@@ -20,4 +20,14 @@ struct Resources {
 // One rank's part. Throws if a result is wrong.
 Resources measure_resources(const Options& options, Rendezvous& rendezvous);
 
+// What a job has cost after its join, and one allreduce of each of the sizes.
+struct Startup {
+  double time_us;             // On the slowest rank, from the start of its join.
+  std::size_t memory;         // In bytes, with the inner provider's: the mean over the ranks.
+  std::size_t address_space;  // The same, on the rank that maps most.
+};
+
+// One rank's part. Throws if a result is wrong.
+Startup measure_startup(const Options& options, Rendezvous& rendezvous);
+
 }  // namespace sharp::bench

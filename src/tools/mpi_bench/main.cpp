@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,6 +18,7 @@
 #include <string>
 #include <vector>
 
+#include "base/collective_names.hpp"
 #include "floor.hpp"
 #include "options.hpp"
 
@@ -75,8 +77,11 @@ std::vector<std::string_view> list_cases(const Options& options) {
   for (const std::string& name : options.cases) {
     if (name == "all") {
       for (const Case& each : kCases) names.push_back(each.name);
-    } else if (name == "communicators" || std::ranges::count(kCases, name, &Case::name) > 0) {
+    } else if (name == "communicators" || name == "alloc-mem") {
       names.emplace_back(name);
+    } else if (const auto named = find_collective(name)) {
+      const auto number_of = [](const Case& each) { return find_collective(each.name); };
+      names.push_back(std::ranges::find(kCases, named, number_of)->name);
     } else {
       throw std::invalid_argument(fmt::format("there is no case {}; --help lists them", name));
     }
@@ -140,7 +145,9 @@ class Bench {
     }
     for (const std::string_view name : names) {
       const auto* found = std::ranges::find(kCases, name, &Case::name);
-      if (found == kCases.end()) {
+      if (name == "alloc-mem") {
+        for (const std::size_t bytes : options_.sizes) time_allocation(bytes);
+      } else if (found == kCases.end()) {
         // The third is the worst case for the default SHARP_MPI_JOIN_AFTER: it joins, and has few
         // calls left to gain from that.
         for (const int calls : {1, 30, 1100, 30000}) time_communicators(calls);
@@ -186,6 +193,19 @@ class Bench {
       throw std::runtime_error(fmt::format("{} of {} bytes differs from MPI's", each.name, bytes));
     }
     compare(each.name, bytes, contestants);
+  }
+
+  void time_allocation(std::size_t bytes) {
+    std::vector<Contestant> contestants;
+    for (const Side* side : {&kSharp, &kOwn}) {
+      contestants.push_back({[=] {
+        void* memory = nullptr;
+        side->alloc_mem(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL, static_cast<void*>(&memory));
+        std::memset(memory, 1, bytes);
+        side->free_mem(memory);
+      }});
+    }
+    compare("alloc-mem", bytes, contestants);
   }
 
   void time_communicators(int calls) {

@@ -12,8 +12,8 @@ inline constexpr std::string_view kUsage =
 
 Times sharp against MPI's own collectives, in alternating batches. The cases are barrier, bcast,
 allreduce (the default), reduce, reduce_scatter_block, allgather, gather, scatter and alltoall;
-all, for those nine; and communicators, which makes one, calls allreduce on it some number
-of times, and frees it.
+all, for those nine; communicators, which makes one, calls allreduce on it some number of
+times, and frees it; and alloc-mem, which allocates a buffer, fills it and frees it.
 
   --sizes LIST   bytes of floats for each rank (default: 8,256,4k,64k,1m,16m)
   --sweep        sizes from 4 bytes to 48 MiB, two for each doubling, most of them odd

@@ -1,10 +1,12 @@
-#include "trace/launcher.hpp"
+#include "base/launcher.hpp"
 
 #include <array>
+#include <cerrno>
 #include <string_view>
 
 #include "base/digest.hpp"
 #include "base/parse.hpp"
+#include "base/socket_address.hpp"
 
 namespace sharp {
 namespace {
@@ -24,8 +26,7 @@ constexpr auto kLaunchers = std::to_array<Variables>({
 
 }  // namespace
 
-Launch find_launch(Platform& platform) {
-  const Environment environment = platform.environment("");
+Launch find_launch(const Environment& environment) {
   const auto value_of = [&](std::string_view name) {
     const auto entry = environment.find(name);
     return entry == environment.end() ? std::string_view() : entry->second;
@@ -43,6 +44,16 @@ Launch find_launch(Platform& platform) {
     return launch;
   }
   return {};
+}
+
+bool claim_warning(const Launch& launch, std::string_view cause, Descriptor& claim) {
+  if (launch.size < 2) return true;
+  // A launcher that gives the job no name starts a host's ranks from one process.
+  const std::uint64_t job = launch.job != 0 ? launch.job : static_cast<std::uint64_t>(::getppid());
+  const SocketAddress name = SocketAddress::abstract(
+      fmt::format("sharp/warned/{:016x}", Digest().add(job).add(cause).value()));
+  claim = Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return ::bind(claim.get(), name.get(), name.size()) == 0 || errno != EADDRINUSE;
 }
 
 }  // namespace sharp

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "base/pinned.hpp"
+#include "mpi/library.hpp"
+
+// Passing an intercepted call on: to another PMPI tool, or to MPI.
+namespace sharp::mpi {
+
+// An argument as it lies in its register. The bindings take all arguments so, and can therefore
+// pass them whole to an MPI library of another ABI, whose handles may be wider.
+using Word = std::uintptr_t;
+
+template <class T>
+T from_word(Word word) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<T>(word);
+  } else {
+    return static_cast<T>(word);
+  }
+}
+
+template <class T>
+Word to_word(T value) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<Word>(value);
+  } else {
+    return static_cast<Word>(value);
+  }
+}
+
+// The definitions of a function that the interposer hides. Make it once MPI is loaded.
+class Successors {
+ public:
+  // `name` lacks MPI_.
+  explicit Successors(const std::string& name);
+
+  // Whether the next definition is a tool's, and not MPI's own.
+  bool has_tool() const { return has_tool_; }
+
+  template <class... Words>
+  int call_next(Words... words) const {
+    return call(next_, words...);
+  }
+  // Past any tool.
+  template <class... Words>
+  int call_mpi(Words... words) const {
+    return call(mpi_, words...);
+  }
+
+ private:
+  template <class... Words>
+  static int call(void* function, Words... words) {
+    static_assert((std::is_same_v<Words, Word> && ...));
+    return function != nullptr ? reinterpret_cast<int (*)(Words...)>(function)(words...)
+                               : MPI_ERR_UNSUPPORTED_OPERATION;
+  }
+
+  void* next_;
+  void* mpi_;
+  bool has_tool_;
+};
+
+// Surrounds the passing of a collective to a tool. The tool records it, and calls the PMPI_ form,
+// where the interposer claims it back. So the tool sees every call, and the provider still runs it.
+// All other calls of a PMPI_ form go straight to MPI.
+class ToolCall : Pinned {
+ public:
+  explicit ToolCall(Kind kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}
+  ~ToolCall() { innermost() = outer_; }
+
+  static bool claim(Kind kind) {
+    ToolCall* call = innermost();
+    return call != nullptr && call->kind_ == kind && !std::exchange(call->was_claimed_, true);
+  }
+  bool was_claimed() const { return was_claimed_; }
+
+ private:
+  static ToolCall*& innermost() {
+    thread_local ToolCall* call = nullptr;
+    return call;
+  }
+
+  Kind kind_;
+  bool was_claimed_ = false;
+  ToolCall* outer_;
+};
+
+// A bit for each Kind that a tool intercepts.
+std::uint32_t collectives_of_tools();
+
+}  // namespace sharp::mpi

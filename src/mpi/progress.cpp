@@ -1,0 +1,33 @@
+#include "mpi/progress.hpp"
+
+#include <chrono>
+
+#include "mpi/fault_tolerance.hpp"
+
+namespace sharp::mpi {
+
+[[gnu::noinline]] int MpiProgress::give_mpi_a_turn() {
+  // Some of Open MPI's transports make no progress in a probe, or only now and then.
+  static const auto opal_progress = reinterpret_cast<int (*)()>(find_function("opal_progress"));
+  if (opal_progress != nullptr) {
+    opal_progress();
+  } else {
+    int found = 0;
+    library().Iprobe(source_, tag_, comm_, &found, MPI_STATUS_IGNORE);
+    // A probe that finds a message may return without making progress.
+    if (found != 0) tag_ = tag_ > 0 ? tag_ - 1 : kHighestTag;
+  }
+  return fault_tolerance().find_fault(comm_);
+}
+
+int MpiProgress::await_fault(bool has_lost_member) {
+  constexpr std::chrono::seconds kLongestWait{5};
+  if (!fault_tolerance().is_on()) return MPI_SUCCESS;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (const int fault = give_mpi_a_turn(); fault != MPI_SUCCESS) return fault;
+  }
+  return has_lost_member ? FaultTolerance::kProcessFailed : MPI_SUCCESS;
+}
+
+}  // namespace sharp::mpi
