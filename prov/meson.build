@@ -58,12 +58,15 @@ prov_dep = declare_dependency(
 
 exports = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
 
+own_throw = static_library('sharp-throw', 'throw.cpp', cpp_args: strict_warnings, override_options: ['b_lto=false'])
+is_instrumented = get_option('b_sanitize') != 'none'
+
 provider = shared_library(
   'sharp-fi',
-  link_whole: prov_objects,
+  link_whole: [prov_objects, is_instrumented ? [] : own_throw],
   dependencies: core_dep,
   # It is never unloaded, since UCX's memory hooks may point into it.
-  link_args: exports + ['-Wl,-z,nodelete'],
+  link_args: exports + ['-Wl,-z,nodelete'] + (is_instrumented ? [] : ['-Wl,--wrap=__cxa_throw']),
   link_depends: 'exports.map',
   install: true,
   install_dir: provider_dir,

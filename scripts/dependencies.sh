@@ -11,7 +11,7 @@ BUILD_PACKAGES=(
   catch2 iproute2 jq nftables                                                        # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
-MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy)
+MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy valgrind)
 SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
 LINT_PACKAGES=("clang-format-$CLANG" shellcheck)
 declare -A CONDA_PACKAGES=(

@@ -58,6 +58,7 @@ expect 1 'verbs is off' env FI_SHARP_LANES=verbs FI_SHARP_VERBS_PORTS=nonesuch "
 for collective in broadcast reduce gather scatter allgather reduce_scatter alltoall; do
   expect_json '[.results[].lane] == ["shm", "shm"]' "$bench" $collective -n 3 -s 4,100k -i 2 --batches 1 --in-place
 done
+expect_json '.collective == "broadcast"' "$bench" MPI_Bcast -s 4 -i 2 --batches 1
 expect_json '.results[0].against.correct' "$bench" pingpong -s 8 -i 10 --batches 1 --against 'tcp;ofi_rxm'
 expect_json '.results[0] | has("overlap") and has("idle_cpu")' "$bench" allreduce -s 1m -i 2 --batches 1 --overlap
 expect 2 'for allreduce only' "$bench" gather --type float

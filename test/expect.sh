@@ -12,9 +12,14 @@ expect() {
   fi
 }
 
-# expect_json FILTER COMMAND...
+# expect_json FILTER COMMAND...: it succeeds with --json, and prints one document that passes.
 expect_json() {
-  local filter=$1
+  local filter=$1 status=0 output
   shift
-  expect 0 '^true$' jq "$filter" <(timeout -k 5 120 "$@" --json)
+  output=$(timeout -k 5 120 "$@" --json) || status=$?
+  if [[ $status != 0 ]]; then
+    printf 'FAILED: %s\nit has status %s, and printed:\n%s\n' "$*" "$status" "$output"
+    exit 1
+  fi
+  expect 0 '^true$' jq --slurp "if length == 1 then .[0] | $filter else . end" <(printf %s "$output")
 }

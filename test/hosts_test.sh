@@ -57,7 +57,10 @@ sent_by_host_5() { ip -stats -json link show port5 | jq '.[0].stats64.rx.bytes';
 start_endless() {
   local enough=$(($(sent_by_host_5) + 40000000)) deadline=$((SECONDS + 100))
   start allreduce -s 4m --batches 1 -i 1000000
-  until (($(sent_by_host_5) > enough || SECONDS > deadline)); do sleep 0.1; done
+  until (($(sent_by_host_5) > enough)); do
+    ((SECONDS < deadline)) || { echo "FAILED: the sums do not start" && exit 1; }
+    sleep 0.1
+  done
 }
 
 filter 'meta protocol ip numgen random mod 100 < 1'

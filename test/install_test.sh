@@ -12,18 +12,24 @@ header=$(find "$root" -path '*/sharp/ext.h')
 
 set -x
 [[ $(nm --dynamic --defined-only --format=just-symbols "$provider") == fi_prov_ini ]]
-[[ $(readelf --dynamic "$provider") != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
+needed=$(readelf --dynamic "$provider")
+[[ $needed != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
 read -ra flags <<<"$(pkg-config --cflags libfabric)"
 cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
 FI_SHARP_TRACE=$root/traces env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
 "$trace" summary "$root/traces" | grep -E '^ +allreduce'
 
 # The other libraries export only their entry points, and the interposers bring none with them.
-exports() { nm --dynamic --defined-only --format=just-symbols "$1"; }
+exports_only() {
+  local symbols
+  symbols=$(nm --dynamic --defined-only --format=just-symbols "$1")
+  [[ -n $symbols && $(grep -cvE "$2" <<<"$symbols") == 0 ]]
+}
 for plugin in "${provider%/*}"/../libnccl-net-sharp.s[o]; do
-  [[ $(exports "$plugin" | grep -cvE '^nccl(Coll)?NetPlugin_v(8|9|1[012])$') == 0 ]]
+  exports_only "$plugin" '^nccl(Coll)?NetPlugin_v(8|9|1[012])$'
 done
 for interposer in "${provider%/*}"/../libsharp-mpi-*.so; do
-  [[ $(exports "$interposer" | grep -cvi '^mpi_') == 0 ]]
-  [[ $(readelf --dynamic "$interposer") != *@(libmpi|libfabric|libstdc++|libfmt)*.so* ]]
+  exports_only "$interposer" '^(P?MPI|mpi)_'
+  needed=$(readelf --dynamic "$interposer")
+  [[ $needed != *@(libmpi|libfabric|libstdc++|libfmt)*.so* ]]
 done

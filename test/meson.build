@@ -65,10 +65,12 @@ unit_tests = executable(
   'unit/channel_test.cpp',
   'unit/collective_endpoint_test.cpp',
   'unit/engine_test.cpp',
+  'unit/heap_test.cpp',
   'unit/join_test.cpp',
   'unit/kernels_test.cpp',
   'unit/lane_contract_test.cpp',
   'unit/lifelines_test.cpp',
+  'unit/memory_hooks_test.cpp',
   'unit/settings_test.cpp',
   'unit/shm_lane_test.cpp',
   'unit/socket_test.cpp',
@@ -102,6 +104,7 @@ api_tests = executable(
   'api/extension_test.cpp',
   'api/faults_test.cpp',
   'api/groups_test.cpp',
+  'api/host_hooks_test.cpp',
   'api/info_test.cpp',
   'api/objects_test.cpp',
   'api/offload_test.cpp',
@@ -113,7 +116,7 @@ api_tests = executable(
   'api/waiting_test.cpp',
   'support/allocations.cpp',
   cpp_args: test_args,
-  dependencies: [support_dep, world_dep],
+  dependencies: [support_dep, world_dep, ucx.partial_dependency(compile_args: true, includes: true)],
   override_options: test_options,
   export_dynamic: true,
 )
@@ -227,17 +230,27 @@ endforeach
 
 common = {'suite': 'system', 'timeout': 600}
 test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', priority: 1, kwargs: common)
+if jq.found()
+  test('expect.sh', files('expect_test.sh'), kwargs: common)
+endif
 test('simulator', unit_tests, args: '[sim]', priority: 1, kwargs: common)
 
 # These are about size, or measure memory, and sanitizers would only slow or upset them.
 on_system = {'suite': 'scale', 'timeout': 600, 'env': suites['system'] + selected, 'depends': provider}
 test('verifier', unit_tests, args: '[huge]', priority: 1, kwargs: on_system)
+test('limits', unit_tests, args: '[limits]', kwargs: on_system)
+if ucx.found()
+  test('memory hooks', unit_tests, args: '[hooks]', kwargs: on_system)
+endif
+if find_program('fi_info', required: get_option('tests')).found()
+  test('bystanders', files('bystander_test.sh'), kwargs: on_system)
+endif
 test('huge', api_tests, args: '[huge]', priority: 1, kwargs: on_system)
 foreach lane : ['shm', 'peer']
   test('soak on ' + lane, soak, args: ['6', '2'], kwargs: on_system + {'env': on_system['env'] + {'FI_SHARP_LANES': lane}})
 endforeach
 if have_tools and jq.found()
-  test('64 ranks', files('crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
+  test('many ranks', files('crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
 endif
 
 if run_command('id', '-u', check: true).stdout().strip() == '0'

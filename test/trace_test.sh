@@ -19,7 +19,8 @@ expect_json '.collectives.allreduce == (.collectives.allreduce + {calls: 30, byt
 expect 0 '^ +allreduce +1 KiB +30 ' "$trace" summary "$folder"
 expect 0 'Nothing is stuck' "$trace" diagnose "$folder"
 expect_json '.findings == []' "$trace" diagnose "$folder"
-expect 0 '^MXfs$' jq -r '[.traceEvents[].ph] | unique | add' <("$trace" export "$folder")
+"$trace" export "$folder" >"$work/all.json"
+expect 0 '^MXfs$' jq -r '[.traceEvents[].ph] | unique | add' "$work/all.json"
 expect 0 '^transfer,2,.*,UCS_OK,0,receive,shm,' "$trace" export "$folder" --format csv
 "$trace" export "$folder" -o "$work/all.csv"
 expect 0 '^type,rank,' cat "$work/all.csv"

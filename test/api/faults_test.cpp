@@ -217,6 +217,55 @@ TEST_CASE("different members under one key are an error, even between strangers"
   CHECK_THAT(calls[2].text, contains("comm_key: rank 2 lists 3"));
 }
 
+void use_up_descriptors() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = 128;
+  expect(::setrlimit(RLIMIT_NOFILE, &limit) == 0, "cannot lower the limit");
+  while (::dup(STDERR_FILENO) >= 0) {
+  }
+}
+
+TEST_CASE("a rank that needs a connection and is out of descriptors says so", "[faults]") {
+  const bool has_joined = GENERATE(false, true);
+  const ScopedEnvironment environment(Variables{{"FI_SHARP_LANES", "peer"},
+                                                {"FI_SHARP_ALGO", "flat"},
+                                                {"FI_SHARP_TIMEOUT", "3s"}});
+  // In a join of eight, a rank connects to those 1, 2 and 4 places from it, but not 3.
+  CHECK(Child([&] {
+          World world(8);
+          Team team = has_joined ? world.join() : Team();
+          use_up_descriptors();
+          std::vector<Call> calls(8);
+          for (std::size_t rank = 0; rank < calls.size(); ++rank) {
+            if (has_joined) {
+              team[rank].barrier(calls[rank]);
+            } else {
+              team.push_back(world.start_join(rank, first_nodes(8), calls[rank]));
+            }
+          }
+          for (const Call& call : calls) {
+            expect(world.await(call) != 0 && call.text.find("raise ulimit -n") != std::string::npos,
+                   "it says: " + call.text);
+          }
+        }).succeeds());
+}
+
+TEST_CASE("each rank's error about a mismatch starts with its own call", "[faults]") {
+  World world(5);
+  const Team team = world.join();
+  std::vector<Call> calls(team.size());
+  int value = 0;
+  for (std::size_t rank = 1; rank < team.size(); ++rank) team[rank].barrier(calls[rank]);
+  team[0].allreduce(&value, &value, 1, DataType::int32, ReduceOp::sum, calls[0]);
+  for (std::size_t rank = 0; rank < team.size(); ++rank) {
+    CHECK(world.await(calls[rank]) == FI_EINVAL);
+    const std::string own = rank == 0 ? "allreduce of 1 FI_INT32 with FI_SUM" : "barrier";
+    CHECK_THAT(calls[rank].text, Catch::Matchers::StartsWith("collective 0 (" + own +
+                                                             ") on rank " + std::to_string(rank)));
+  }
+}
+
 TEST_CASE("a rank that is out of descriptors makes the whole group do without shared memory",
           "[faults]") {
   Ranks job;
@@ -236,13 +285,7 @@ TEST_CASE("a rank that is out of descriptors makes the whole group do without sh
     for (std::size_t i = 0; i < calls.size(); ++i) {
       expect(i % Ranks::kCount == rank || node.await(calls[i]) == 0, "no connection");
     }
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = 128;
-    if (rank == kVictim && ::setrlimit(RLIMIT_NOFILE, &limit) == 0) {
-      while (::dup(STDERR_FILENO) >= 0) {
-      }
-    }
+    if (rank == kVictim) use_up_descriptors();
     const Membership member = node.join_all();
     check_sums(member, rank, Ranks::kCount, 4);
     expect(node.traffic("shm").sends == 0 && node.traffic("peer").sends > 0,

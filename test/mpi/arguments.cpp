@@ -299,6 +299,16 @@ void device_memory() {
   expect_taken("allreduce", 3);  // Two to agree, and one sum.
 }
 
+void disagreement_on_world() {
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  for (int call = 0; call < 3; ++call) {
+    const int code = rank_in(MPI_COMM_WORLD) % 2 == 0
+                         ? MPI_Barrier(MPI_COMM_WORLD)
+                         : MPI_Allreduce(MPI_IN_PLACE, &call, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    require(class_of(code) == MPI_ERR_ARG);
+  }
+}
+
 void disagreement() {
   MPI_Comm comm{};
   MPI_Errhandler handler{};

@@ -26,7 +26,7 @@ SHARP_MPI_JOIN_AFTER=10 taken 2 --report "$tests" short-lived-communicators
 expect_trace '.joins.count == 6'
 expect 0 '^  Allreduce +6 +62  communicator used too little' cat err
 FI_SHARP_REPRODUCIBLE=1 taken 2 "$tests" first-call-joins
-SHARP_MPI_COLLECTIVES='Barrier, MPI_Bcast' taken 2 --report "$tests" sums-without-provider
+SHARP_MPI_COLLECTIVES='Barrier, MPI_Bcast,broadcast,fi_reduce_scatter' taken 2 --report "$tests" sums-without-provider
 expect 0 '^  Allreduce +0 +4  not in SHARP_MPI_COLLECTIVES' cat err
 
 echo "What one rank alone can see"
@@ -54,16 +54,20 @@ FI_SHARP_LANES=peer cannot join a group of 3: .*FI_SHARP_LANES
 END
 with_odd_rank FI_SHARP_IFACE=nonesuch sums-without-provider
 # Without Open MPI's own message, on which its mpirun can crash.
-if SHARP_MPI_STRICT=yes OMPI_MCA_orte_execute_quiet=1 timeout -k 5 120 "${mpirun[@]}" -n "${job[@]}" >out 2>&1 </dev/null; then
-  exit 1
-fi
+status=0
+SHARP_MPI_STRICT=yes OMPI_MCA_orte_execute_quiet=1 timeout -k 5 120 "${mpirun[@]}" -n "${job[@]}" >out 2>&1 </dev/null || status=$?
+((status != 0 && status != 124 && status != 137)) # It has failed, and not hung.
 expect 0 '^sharp: the provider cannot start on rank 2' cat out
 SHARP_MPI_STRCT=1 job 2 "$SHARP_RUN" "$tests" one-sum
 expect 0 '^sharp: SHARP_MPI_STRCT is not a setting.* SHARP_MPI_STRICT$' cat err
-expect 1 'does not fit.*preload libsharp-mpi-openmpi.so' env "LD_PRELOAD=$other_interposer" "$tests" one-sum
+
+echo "The interposer of another ABI"
+job 2 env "LD_PRELOAD=$other_interposer" "$tests" layout-twins shared-buffers
+expect 0 '^1$' grep -c "^sharp: using MPI's own collectives, since .* preload libsharp-mpi-openmpi.so" err
+expect 1 'does not fit' env SHARP_MPI_STRICT=1 "LD_PRELOAD=$other_interposer" "$tests" one-sum
 
 echo "sharp-run"
-expect 0 "^LD_PRELOAD=$PWD/libcuda.so.1:$interposer$" env "LD_PRELOAD=$PWD/libcuda.so.1" "$SHARP_RUN" --abi openmpi env
+expect 0 "^LD_PRELOAD=$interposer:$PWD/libcuda.so.1$" env "LD_PRELOAD=$PWD/libcuda.so.1" "$SHARP_RUN" --abi openmpi env
 expect 0 "^LD_PRELOAD=$other_interposer$" env MPI_LOCALRANKID=0 "$SHARP_RUN" env
 expect 0 '^--report a b$' "$SHARP_RUN" --abi mpich echo --report 'a b'
 expect 7 '' "$SHARP_RUN" --abi mpich sh -c 'exit 7'
@@ -82,6 +86,8 @@ echo "The benchmark"
 traced 2 "$bench" all --sizes 8,64k --batches 1 --json
 expect 0 '^true$' jq --slurp 'length == 17 and all(.sharp_us > 0 and .mpi_us > 0)' out
 expect_trace '.collectives | length == 9'
+job 2 "$SHARP_RUN" "$bench" broadcast alloc-mem --sizes 64k --batches 1 --json
+expect 0 '^true$' jq --slurp 'map(.case) == ["bcast", "alloc-mem"]' out
 job 2 "$SHARP_RUN" "$bench" barrier allreduce --sizes 8,64k --batches 1 --alloc-mem --floor --json
 expect 0 '^true$' jq --slurp 'length == 3 and all(.floor_us > 0)' out
 expect 2 'not loaded' "${mpirun[@]}" -n 1 "$bench"

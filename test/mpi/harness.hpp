@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <source_location>
@@ -24,6 +25,26 @@ int size_of(MPI_Comm comm);
 // A checked allreduce of the ranks, each times `factor`.
 void sum_ranks(MPI_Comm comm, int factor = 1);
 
+// A function that the library may have although these headers do not.
+template <class... Arguments>
+void call_by_name(const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(RTLD_DEFAULT, name));
+  require(function != nullptr && function(arguments...) == MPI_SUCCESS, name);
+}
+
+// The intercepted function if `is_ours`, and otherwise MPI's own.
+#define TWIN(name) (is_ours ? MPI_##name : PMPI_##name)
+
+void random_program();
+void threads_with_random_programs();
+
+void address_space();
+void many_buffers();
+void no_descriptors_left();
+
+void revocation();
+void death();
+
 void reduction_twins();
 void layout_twins();
 
@@ -34,6 +55,7 @@ void large_counts();
 void huge_buffers();
 void device_memory();
 void disagreement();
+void disagreement_on_world();
 
 void shared_buffers();
 void habits();
@@ -44,7 +66,8 @@ void first_call_joins();
 void threads();
 void calls_in_finalize();
 void other_job();
-void sessions();
+void collectives_in_callbacks();
+void sessions(bool frees);
 
 // The part of the processes that other_job spawns.
 void be_other_job(MPI_Comm parent);

@@ -26,7 +26,46 @@ if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
   taken 2 --report "$tests" sessions
   expect 0 '^  Barrier +1 +0$' cat err
 fi
-[[ $SHARP_TEST_MPI != *-5 ]] || taken 2 "$tests" sessions sessions # These can start again.
+[[ $SHARP_TEST_MPI != *-5 ]] || taken 2 "$tests" sessions sessions-left-open sessions # These can start again.
+
+echo "Collectives in delete callbacks, and many buffers, at the default settings"
+SHARP_MPI_JOIN_AFTER='' job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
+expect_reported
+
+# The sanitizer's library must be linked by whatever loads the instrumented interposer.
+read -ra link <<<"${FFLAGS:-}"
+"mpicc.$abi" "${link[@]}" -o sums "$here/sums.c"
+echo "Another PMPI tool sees every call, and the provider still runs them"
+"mpicc.$abi" -shared -fPIC -o tool.so "$here/counting_tool.c"
+job 2 env "LD_PRELOAD=$PWD/tool.so" "$SHARP_RUN" --report ./sums
+expect 0 '^2$' grep -c '^tool: 1 init, 4 allreduces, 1 free$' out
+expect 0 '^  Allreduce +8 +0$' cat err
+expect 1 '^0$' grep -c Barrier err
+
+if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
+  for scenario in revocation death; do
+    echo "ULFM: $scenario"
+    job 4 --with-ft ulfm "$SHARP_RUN" --report "$tests" "$scenario"
+    expect 0 "^  Barrier +$(grep -c '^{' out) +0$" cat err
+  done
+  echo "sharp on FI_PROVIDER_PATH is left alone by MPI's own choice of transport"
+  (
+    unset OMPI_MCA_pml OMPI_MCA_btl
+    UCX_NET_DEVICES=lo FI_PROVIDER_PATH=$SHARP_PROVIDERS FI_SHARP_TRACE=unasked job 2 ./sums
+  )
+  [[ ! -e unasked ]]
+  expect 1 '^0$' grep -c sharp err
+fi
+
+if [[ -e $prefix/lib/libmpi_abi.so.1 ]]; then
+  echo "A library of the standard ABI runs the job itself"
+  cc -I "$(dirname "$(find "$prefix/../mpich-5/include" -name mpi_abi.h)")" -include mpi_abi.h -o standard \
+    -x c <(sed '/<mpi.h>/d' "$here/sums.c") -x none "$prefix/lib/libmpi_abi.so.1" -Wl,-rpath,"$prefix/lib"
+  job 2 "$SHARP_RUN" ./standard
+  expect 0 '^2$' grep -c '^right$' out
+  expect 0 '^1$' grep -c "^sharp: using MPI's own collectives, since .* does not fit" err
+  expect 3 'does not fit' "$SHARP_RUN" --strict ./standard
+fi
 
 warnings=(-Wall -Wextra -Werror)
 [[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.

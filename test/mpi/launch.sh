@@ -10,8 +10,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
 unset FI_PROVIDER FI_PROVIDER_PATH # The interposer must manage without.
-# MPI leaks, and the interposer is loaded before the sanitizer's library.
-export ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0
+export ASAN_OPTIONS=detect_leaks=0 # MPI leaks.
 prefix=${SHARP_TEST_MPI_PREFIX:-}
 
 case $SHARP_TEST_MPI in
@@ -66,12 +65,26 @@ expect_trace() {
   expect_json "$1" "$SHARP_TRACE" summary --run all trace
 }
 
+# The calls that the ranks of the last job expected the provider to run, summed.
+expected_calls() {
+  # shellcheck disable=SC2016
+  grep '^{' out | jq --slurp --compact-output 'reduce (.[] | to_entries[]) as $e ({}; .[$e.key] += $e.value)'
+}
+
+# The report of the last job, which need not have been traced, has just those as taken.
+expect_reported() {
+  local expected reported
+  expected=$(expected_calls)
+  reported=$(sed -nE 's/^  ([A-Z][a-z_]+) +([1-9][0-9]*) .*/{"\L\1": \2}/p' err |
+    sed 's/bcast/broadcast/; s/_block//' | jq --slurp 'add | del(.all)')
+  expect 0 '^true$' jq --null-input "[$expected, $reported] | if .[0] != {} and .[0] == .[1] then true else . end"
+}
+
 # taken RANKS ARGUMENTS OF SHARP-RUN...: the provider ran just the calls that the program expected.
 taken() {
   echo "at $SECONDS s: ${*##*/}"
   traced "$@"
   local expected
-  # shellcheck disable=SC2016
-  expected=$(grep '^{' out | jq --slurp --compact-output 'reduce (.[] | to_entries[]) as $e ({}; .[$e.key] += $e.value)')
+  expected=$(expected_calls)
   expect_trace "(.collectives | map_values(.calls)) as \$calls | if \$calls == $expected then true else \$calls end"
 }

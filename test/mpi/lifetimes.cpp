@@ -1,7 +1,5 @@
 // How communicators, threads and MPI itself begin and end.
 
-#include <dlfcn.h>
-
 #include <array>
 #include <cstdint>
 #include <filesystem>
@@ -27,11 +25,17 @@ void sum_across(MPI_Comm inter, int high) {
   MPI_Comm_disconnect(&inter);
 }
 
-// A function of MPI 4, which the library may have although these headers do not.
-template <class... Arguments>
-void call_by_name(const char* name, Arguments... arguments) {
-  const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(RTLD_DEFAULT, name));
-  require(function != nullptr && function(arguments...) == MPI_SUCCESS, name);
+const char* library_of_mpi() {
+  Dl_info library{};
+  require(::dladdr(::dlsym(RTLD_NEXT, "PMPI_Comm_rank"), &library) != 0);
+  return library.dli_fname;
+}
+
+// Long enough to join at the default settings.
+int broadcast_on_delete(MPI_Comm comm, int /*keyval*/, void* /*value*/, void* /*state*/) {
+  std::vector<char> data(4 << 20);
+  if (size_of(comm) > 1) expect_taken("broadcast");
+  return MPI_Bcast(data.data(), static_cast<int>(data.size()), MPI_BYTE, 0, comm);
 }
 
 }  // namespace
@@ -100,6 +104,30 @@ void calls_in_finalize() {
   expect_taken("allreduce");
 }
 
+// Each time, the next communicator has the same handle, and its ranks in the opposite order.
+void collectives_in_callbacks() {
+  const int rank = rank_in(MPI_COMM_WORLD);
+  int keyval = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, broadcast_on_delete, &keyval, nullptr);
+  for (int round = 0; round < 8; ++round) {
+    MPI_Comm comm{};
+    MPI_Comm_split(MPI_COMM_WORLD, 0, round % 2 == 0 ? rank : -rank, &comm);
+    MPI_Comm_set_attr(comm, keyval, nullptr);
+    if (round % 4 != 0) {
+      broadcast_on_delete(comm, keyval, nullptr, nullptr);
+      int root = rank;
+      MPI_Bcast(&root, 1, MPI_INT, 0, comm);
+      require(root == (round % 2 == 0 ? 0 : size_of(comm) - 1));
+      expect_taken("broadcast");
+    }
+    // MPI's own function is how it frees the copies that it makes for files and windows.
+    static const auto free_directly = reinterpret_cast<int (*)(MPI_Comm*)>(
+        ::dlsym(::dlopen(library_of_mpi(), RTLD_NOW | RTLD_NOLOAD), "PMPI_Comm_free"));
+    (round < 4 ? MPI_Comm_free : free_directly)(&comm);
+  }
+  MPI_Comm_free_keyval(&keyval);
+}
+
 // The launcher starts the child without sharp-run.
 void other_job() {
   MPI_Comm inter{};
@@ -114,7 +142,7 @@ void be_other_job(MPI_Comm parent) {
   sum_across(parent, 1);
 }
 
-void sessions() {
+void sessions(bool frees) {
   std::uintptr_t session = 0;  // Room for the handle of either ABI.
   MPI_Group group{};
   MPI_Comm comm{};
@@ -126,7 +154,7 @@ void sessions() {
   MPI_Barrier(comm);
   expect_taken("allreduce");
   expect_taken("barrier");
-  MPI_Comm_free(&comm);
+  if (frees) MPI_Comm_free(&comm);
   MPI_Group_free(&group);
   call_by_name("MPI_Session_finalize", &session);
 }

@@ -48,10 +48,14 @@ void sums_without_provider() {
 
 void run(std::span<char*> names) {
   const std::map<std::string_view, void (*)()> scenarios{
+      {"address-space", address_space},
       {"awkward-buffers", awkward_buffers},
       {"calls-in-finalize", calls_in_finalize},
+      {"collectives-in-callbacks", collectives_in_callbacks},
+      {"death", death},
       {"device-memory", device_memory},
       {"disagreement", disagreement},
+      {"disagreement-on-world", disagreement_on_world},
       {"first-call-joins", first_call_joins},
       {"habits", habits},
       {"handed-back", handed_back},
@@ -60,15 +64,20 @@ void run(std::span<char*> names) {
       {"keeps-mpi-moving", keeps_mpi_moving},
       {"large-counts", large_counts},
       {"layout-twins", layout_twins},
+      {"many-buffers", many_buffers},
+      {"no-descriptors-left", no_descriptors_left},
       {"one-sum", one_sum},
       {"other-job", other_job},
+      {"random-program", random_program},
       {"reduction-twins", reduction_twins},
+      {"revocation", revocation},
       {"shared-buffers", shared_buffers},
       {"short-lived-communicators", short_lived_communicators},
       {"sums-without-provider", sums_without_provider},
       {"threads", threads},
+      {"threads-with-random-programs", threads_with_random_programs},
   };
-  const bool has_threads = !names.empty() && names[0] == std::string_view("threads");
+  const bool has_threads = !names.empty() && std::string_view(names[0]).starts_with("threads");
   int provided = 0;
   require(has_threads ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided) == 0
                       : MPI_Init(nullptr, nullptr) == 0,
@@ -123,8 +132,8 @@ void sum_ranks(MPI_Comm comm, int factor) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace sharp::test;
   const std::span names(argv + 1, argv + argc);
-  if (!names.empty() && names[0] == std::string_view("sessions")) {
-    for (std::size_t round = 0; round < names.size(); ++round) sessions();
+  if (!names.empty() && std::string_view(names[0]).starts_with("sessions")) {
+    for (const std::string_view name : names) sessions(name != "sessions-left-open");
   } else {
     run(names);
   }

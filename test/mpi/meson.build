@@ -4,6 +4,9 @@ foreach abi, mpi : mpis
   mpi_tests += {abi: executable(
     'mpi-tests-' + abi,
     'arguments.cpp',
+    'differential.cpp',
+    'faults.cpp',
+    'footprint.cpp',
     'lifetimes.cpp',
     'main.cpp',
     'short_cuts.cpp',
@@ -18,20 +21,23 @@ foreach other : get_option('test_mpis')
   libraries += {other.split('=')[0]: other.split('=')[1]}
 endforeach
 
-mpi_env = {'FI_SHARP_IFACE': 'lo', 'SHARP_RUN': run_tool.full_path(), 'SHARP_TRACE': trace_tool.full_path()}
+mpi_env = {'FI_SHARP_IFACE': 'lo', 'SHARP_RUN': run_tool.full_path(), 'SHARP_TRACE': trace_tool.full_path(), 'SHARP_PROVIDERS': provider_build_dir}
 common = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
 foreach name, prefix : libraries
   abi = name.startswith('openmpi') ? 'openmpi' : 'mpich'
-  if abi in mpis
+  if abi not in mpis
+    continue
+  endif
+  foreach suffix, script : {'': 'interposer_test.sh', ' differential': 'differential_test.sh'}
     test(
-      name,
-      files('interposer_test.sh'),
+      name + suffix,
+      files(script),
       args: mpi_tests[abi].full_path(),
       env: mpi_env + {'SHARP_TEST_MPI': name, 'SHARP_TEST_MPI_PREFIX': prefix},
       depends: [provider, run_tool, trace_tool, interposers[abi], mpi_tests[abi]],
       kwargs: common,
     )
-  endif
+  endforeach
 endforeach
 
 if mpis.keys().length() == 2
@@ -46,6 +52,10 @@ if mpis.keys().length() == 2
   # The count is that of an optimised build, and is taken with x86's trap flag.
   if get_option('b_lto') and get_option('optimization') == '3' and host_machine.cpu_family() == 'x86_64'
     test('instructions', files('instructions_test.sh'), args: paths[0], kwargs: common)
+  endif
+  # A sanitizer takes terabytes of address space, and does not run under valgrind.
+  if get_option('b_sanitize') == 'none'
+    test('as a guest', files('guest_test.sh'), args: [paths[0], paths[1]], kwargs: common)
   endif
   test('programs', files('programs_test.sh'), kwargs: common)
 endif

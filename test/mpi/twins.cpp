@@ -43,8 +43,6 @@ void compare(const char* collective, const std::string& what, const Memory& send
   expect_taken(collective);
 }
 
-#define TWIN(name) (is_ours ? MPI_##name : PMPI_##name)
-
 // The world, and communicators whose ranks are in another order or leave somebody out.
 void for_each_communicator(const std::function<void(MPI_Comm)>& test) {
   const int rank = rank_in(MPI_COMM_WORLD);

@@ -50,6 +50,17 @@ inline std::vector<std::string> lines_of(const std::filesystem::path& path) {
   return lines;
 }
 
+// The address space of the mappings whose files have this in their names.
+inline std::size_t mapped_bytes(const std::string& name) {
+  std::size_t bytes = 0;
+  for (const std::string& line : lines_of("/proc/self/maps")) {
+    if (line.find(name) == std::string::npos) continue;
+    const std::string end = line.substr(line.find('-') + 1);
+    bytes += std::stoul(end, nullptr, 16) - std::stoul(line, nullptr, 16);
+  }
+  return bytes;
+}
+
 // The lines that `action` writes to standard error.
 template <class Action>
 std::vector<std::string> log_of(Action action) {

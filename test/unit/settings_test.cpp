@@ -1,5 +1,6 @@
 #include "engine/settings.hpp"
 
+#include "base/collective_names.hpp"
 #include "base/parse.hpp"
 #include "support/catch.hpp"
 #include "support/fake_platform.hpp"
@@ -38,6 +39,28 @@ TEST_CASE("lists ignore case and spaces, and keep their order", "[settings]") {
   CHECK(with("FI_SHARP_LANES", " Peer , SHM,self,peer,").lanes ==
         std::vector{LaneKind::peer, LaneKind::shm});
   CHECK(with("FI_SHARP_PEER_PROVIDER", "TCP; ofi_rxm").peer_provider == "tcp;ofi_rxm");
+}
+
+TEST_CASE("tracing is off by any of the words for that", "[settings]") {
+  for (const char* text : {"0", "off", "None", "no", "FALSE"}) {
+    CHECK(with("FI_SHARP_TRACE", text).trace.folder.empty());
+  }
+  for (const char* text : {"./off", "Offline", "t"}) {
+    CHECK(with("FI_SHARP_TRACE", text).trace.folder == text);
+  }
+}
+
+TEST_CASE("a collective goes by libfabric's name or by MPI's", "[settings]") {
+  const auto named = [](const std::string& name) {
+    return with("FI_SHARP_ALGO", name + ":tree").algorithm_rules.at(0).collective;
+  };
+  for (const char* name : {"bcast", "MPI_Bcast", "fi_broadcast", "FI_BROADCAST"}) {
+    CHECK(named(name) == Collective::broadcast);
+  }
+  CHECK(named("MPI_Reduce_scatter_block") == Collective::reduce_scatter);
+  for (const Collective collective : kAllCollectives) {
+    CHECK(find_collective(name(collective)) == index(collective));
+  }
 }
 
 TEST_CASE("streaming follows the processor, unless it is set", "[settings]") {

@@ -2,10 +2,13 @@
 
 #include <sys/resource.h>
 
+#include <deque>
+
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/fake_platform.hpp"
 #include "support/messages.hpp"
+#include "support/process_state.hpp"
 
 namespace sharp::test {
 namespace {
@@ -198,15 +201,130 @@ TEST_CASE("without more memory, sending goes on through the reserve slot", "[shm
   arrived.release_all();
 }
 
-TEST_CASE("a link needs the offers of both ends", "[shm]") {
+// As a join links the members that are not next to each other.
+Link& link_on_demand(Lane& from, std::uint64_t address) {
+  const Contact contact{0, 0, address, nullptr, false};
+  REQUIRE(from.offer(contact) == Lane::Offer::already_linked);
+  return from.link(contact);
+}
+
+TEST_CASE("a link takes shared memory and address space only once it is used", "[shm]") {
   FakePlatform platform;
-  ShmLane early(platform);
-  ShmLane late(platform);
-  CHECK(early.offer(contact_of(late)) == Lane::Offer::made);
-  
-  CHECK(late.offer(contact_of(early)) == Lane::Offer::made);
-  CHECK_NOTHROW(early.link(contact_of(late)));
-  CHECK_THROWS_WITH(early.offer({0, 0, 2}), contains("cannot reach"));
+  std::deque<ShmLane> lanes;
+  for (int i = 0; i < 8; ++i) lanes.emplace_back(platform);
+  const std::size_t committed = platform.committed;
+  const std::size_t mapped = mapped_bytes("memfd:sharp");
+  const std::size_t descriptors = count_entries("/proc/self/fd");
+  for (ShmLane& from : lanes) {
+    for (const ShmLane& to : lanes) link_on_demand(from, to.address());
+  }
+  CHECK(platform.committed == committed);
+  CHECK(mapped_bytes("memfd:sharp") == mapped);
+
+  Completion sends;
+  REQUIRE(link_on_demand(lanes[0], lanes[1].address()).send({}, {}, Payload::fresh, sends) ==
+          Status::ok);
+  Message message;
+  CHECK(link_on_demand(lanes[1], lanes[0].address()).receive(message));
+  CHECK(platform.committed - committed == 2 * shm::round_to_pages(sizeof(shm::Outbox)));
+  CHECK(mapped_bytes("memfd:sharp") - mapped < 2 * shm::Segment::kWindowSize);
+  CHECK(count_entries("/proc/self/fd") == descriptors);
+}
+
+TEST_CASE("first messages arrive although their sender has closed since", "[shm]") {
+  FakePlatform platform;
+  ShmLane reader(platform);
+  auto writer = std::make_unique<ShmLane>(platform);
+  Link& in = link_on_demand(reader, writer->address());
+  Link& out = link_on_demand(*writer, reader.address());
+  Completion sends;
+  constexpr std::uint32_t kMessages = 10;  // They fill several windows.
+  for (std::uint32_t seed = 0; seed < kMessages; ++seed) {
+    REQUIRE(out.send({}, pattern(256 * KiB, seed), Payload::fresh, sends) == Status::ok);
+  }
+  writer.reset();
+  for (std::uint32_t seed = 0; seed < kMessages; ++seed) {
+    Message message;
+    REQUIRE(in.receive(message));
+    CHECK((payload_of(message) == pattern(256 * KiB, seed)));
+  }
+}
+
+TEST_CASE("a payload is lent from anywhere in a large heap", "[shm]") {
+  FakePlatform platform;
+  ShmLane writer(platform);
+  ShmLane reader(platform);
+  Link& in = link_on_demand(reader, writer.address());
+  Link& out = link_on_demand(writer, reader.address());
+  constexpr std::size_t kWindow = shm::Heap::kWindowSize;
+  std::byte* buffer = writer.allocate(3 * kWindow, Contents::any);
+  Completion loans;
+  for (const std::size_t at : {2 * kWindow - 100 * KiB, 0UL, 2 * kWindow + 1}) {
+    const std::vector<std::byte> payload = pattern(256 * KiB, at);
+    copy_bytes(buffer + at, payload);
+    REQUIRE(out.lend({}, {buffer + at, payload.size()}, {}, loans));
+    Message message;
+    REQUIRE(in.receive(message));
+    CHECK((payload_of(message) == payload));
+    message.release();
+  }
+  writer.collect_loans();
+  CHECK(loans.pending == 0);
+  CHECK(writer.free(buffer));
+}
+
+// Tagged apart, since a sanitizer cannot run under these limits.
+TEST_CASE("a message that cannot be taken in says why, and is not lost", "[.][limits]") {
+  const auto [resource, words] = GENERATE(std::pair(RLIMIT_NOFILE, "raise ulimit -n"),
+                                          std::pair(RLIMIT_AS, "cannot map shared memory"));
+  FakePlatform platform;
+  ShmLane writer(platform);
+  ShmLane reader(platform);
+  Link& in = link_on_demand(reader, writer.address());
+  Completion sends;
+  REQUIRE(link_on_demand(writer, reader.address()).send({}, {}, Payload::fresh, sends) ==
+          Status::ok);
+
+  rlimit usual{};
+  ::getrlimit(resource, &usual);
+  const rlimit scarce{3, usual.rlim_max};
+  Message message;
+  std::string failure;
+  failure.reserve(1000);
+  ::setrlimit(resource, &scarce);
+  try {
+    in.receive(message);
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  ::setrlimit(resource, &usual);
+  CHECK_THAT(failure, contains(words));
+  CHECK(in.receive(message));
+}
+
+TEST_CASE("a lane that a join gives up unmaps its peers, and can still be used", "[shm]") {
+  FakePlatform platform;
+  ShmLane first(platform);
+  ShmLane second(platform);
+  const std::size_t mapped = mapped_bytes("memfd:sharp");
+  Link& link = connect(first, second);
+  CHECK(mapped_bytes("memfd:sharp") - mapped > 2 * shm::Segment::kWindowSize);
+  first.release_unused();
+  second.release_unused();
+  CHECK(mapped_bytes("memfd:sharp") - mapped == 4 * shm::page_size());
+
+  Completion sends;
+  Message message;
+  REQUIRE(link.send({}, {}, Payload::fresh, sends) == Status::ok);
+  CHECK(second.link(contact_of(first)).receive(message));
+}
+
+TEST_CASE("a join learns that a member cannot be reached, each time", "[shm]") {
+  FakePlatform platform;
+  ShmLane lane(platform);
+  for (int join = 0; join < 2; ++join) {
+    CHECK_THROWS_WITH(lane.offer({0, 0, 2}), contains("cannot reach"));
+  }
 }
 
 TEST_CASE("a low file size limit is an error, not a signal", "[shm]") {
