@@ -160,7 +160,7 @@ sharp_ops_ep* extension_ops() {
                                       Function<allocate_buffer<Contents::zeros>>::call,
                                       Function<free_buffer>::call,
                                       name_algorithm,
- Function<allocate_buffer<Contents::any>>::call};
+                                      Function<allocate_buffer<Contents::any>>::call};
   return &table;
 }
 

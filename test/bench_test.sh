@@ -53,6 +53,8 @@ expect 1 'HOST:PORT' "$bench" allreduce --rendezvous 127.0.0.1 --rank 0 -n 2
 expect 1 'rank 1 has not come' "$bench" allreduce --rendezvous 127.0.0.1:0 --rank 0 -n 2 --timeout 0.1
 expect 1 'collectives on "nonesuch"' "$bench" allreduce --against nonesuch
 expect 1 'FI_SHARP_LANES="smh" is not valid' env FI_SHARP_LANES=smh "$bench" allreduce
+warnings=$(FI_SHARP_TIMOUT=1 timeout -k 5 120 "$bench" barrier -n 4 "${quick[@]}" 2>&1 >/dev/null)
+expect 0 '^1$' grep -c 'FI_SHARP_TIMOUT is not a setting' <(echo "$warnings")
 expect 1 'verbs is off' env FI_SHARP_LANES=verbs FI_SHARP_VERBS_PORTS=nonesuch "$bench" allreduce
 
 for collective in broadcast reduce gather scatter allgather reduce_scatter alltoall; do

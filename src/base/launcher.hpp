@@ -20,8 +20,8 @@ struct Launch {
 Launch find_launch(const Environment& environment);
 
 // Picks one of the job's ranks on this host to warn of a cause that all may meet. Most causes are
-// met before the ranks can talk, or once they cannot, so they race for the name of a socket. Returns
-// whether this rank has won, which holds until `claim` is closed.
+// met before the ranks can talk, or once they cannot, so they race for the name of a socket.
+// Returns whether this rank has won, which holds until `claim` is closed.
 bool claim_warning(const Launch& launch, std::string_view cause, Descriptor& claim);
 
 }  // namespace sharp

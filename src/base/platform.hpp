@@ -67,7 +67,8 @@ class Platform : Pinned {
 Error system_error(std::string_view what, int number);
 
 // What a process that is_out_of_descriptors() tells its user.
-inline constexpr const char* kOutOfDescriptors = "has run out of file descriptors (raise ulimit -n)";
+inline constexpr const char* kOutOfDescriptors =
+    "has run out of file descriptors (raise ulimit -n)";
 
 // The same failure, with that added if it may be the cause. Other providers do not say so.
 Error with_likely_cause(const Error& failure, Platform& platform, std::uint32_t rank);

@@ -52,8 +52,9 @@ class StallWatch {
     }
     if (!warned_ && waited >= kWarnAfter) {
       warned_ = true;
-      platform.warn_of(fmt::format("stall of {}", subject),
-                       fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
+      platform.warn_of(
+          fmt::format("stall of {}", subject),
+          fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
     }
     return std::nullopt;
   }

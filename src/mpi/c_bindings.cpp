@@ -18,20 +18,20 @@
 
 // Begins the definition of a function that takes `arity` Words, named a, b, c and so on. Only the
 // linker knows it as `symbol`, which mpi.h has declared with other types.
-#define SHARP_EXPORT(symbol, arity)                                                            \
+#define SHARP_EXPORT(symbol, arity)                                                              \
   [[gnu::visibility("default")]] int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word)) __asm__( \
-      #symbol);                                                                                \
+      #symbol);                                                                                  \
   int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word))
 
 // One that returns `result`, in which `pass_on` calls the definition that it hides.
-#define SHARP_WRAPPER(prefix, name, arity, successor, result)                      \
-  SHARP_EXPORT(prefix##name, arity) {                                              \
-    static const Successors successors(#name);                                     \
+#define SHARP_WRAPPER(prefix, name, arity, successor, result)                             \
+  SHARP_EXPORT(prefix##name, arity) {                                                     \
+    static const Successors successors(#name);                                            \
     const auto pass_on = [&] { return successors.successor(SHARP_ARGUMENTS_##arity()); }; \
-    return result;                                                                 \
+    return result;                                                                        \
   }
 // A tool goes on to call the PMPI_ form.
-#define SHARP_BOTH_FORMS(name, arity, result)         \
+#define SHARP_BOTH_FORMS(name, arity, result)                                             \
   SHARP_WRAPPER(MPI_, name, arity, call_next, successors.has_tool() ? pass_on() : result) \
   SHARP_WRAPPER(PMPI_, name, arity, call_mpi, result)
 

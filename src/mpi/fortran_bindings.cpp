@@ -62,15 +62,16 @@ int initialize_through(const char* name, Words... words) {
 // have a comma after each, and leave out the last, which is for the error code.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define SHARP_LIST(...) __VA_ARGS__
-#define SHARP_PROCEDURE(symbol, parameters, arguments, call)                                   \
+#define SHARP_PROCEDURE(symbol, parameters, arguments, call)                                     \
   extern "C" [[gnu::visibility("default")]] void symbol(SHARP_LIST parameters MPI_Fint* error) { \
-    using namespace sharp::mpi;                                                                \
-    if (!is_right_library()) {                                                                 \
-      static void* const next = is_strict() ? nullptr : find_function(#symbol);                \
-      if (next != nullptr) return reinterpret_cast<decltype(&symbol)>(next)(SHARP_LIST arguments error); \
-    }                                                                                          \
-    const int code = is_right_library() ? call : MPI_ERR_OTHER;                                \
-    if (error != nullptr) *error = code;                                                       \
+    using namespace sharp::mpi;                                                                  \
+    if (!is_right_library()) {                                                                   \
+      static void* const next = is_strict() ? nullptr : find_function(#symbol);                  \
+      if (next != nullptr)                                                                       \
+        return reinterpret_cast<decltype(&symbol)>(next)(SHARP_LIST arguments error);            \
+    }                                                                                            \
+    const int code = is_right_library() ? call : MPI_ERR_OTHER;                                  \
+    if (error != nullptr) *error = code;                                                         \
   }
 #ifdef OPEN_MPI
 #define SHARP_FORTRAN(name, NAME, parameters, arguments, call)      \
@@ -106,24 +107,27 @@ SHARP_FORTRAN(reduce, REDUCE,
               SHARP_CALL(reduce, c_address(send), c_address(receive), c_int(count), c_type(type),
                          c_op(op), c_int(root), c_comm(comm)))
 
-#define SHARP_FORTRAN_REDUCTION(name, NAME)                                                     \
-  SHARP_FORTRAN(name, NAME, (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ), \
-      (send, receive, count, type, op, comm, ), \
-      SHARP_CALL(name, c_address(send), c_address(receive), c_int(count), c_type(type), c_op(op), c_comm(comm)))
+#define SHARP_FORTRAN_REDUCTION(name, NAME)                                                       \
+  SHARP_FORTRAN(name, NAME,                                                                       \
+                (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ),         \
+                (send, receive, count, type, op, comm, ),                                         \
+                SHARP_CALL(name, c_address(send), c_address(receive), c_int(count), c_type(type), \
+                           c_op(op), c_comm(comm)))
 #define SHARP_FORTRAN_EXCHANGE(name, NAME)                                               \
   SHARP_FORTRAN(name, NAME,                                                              \
                 (void* send, Fint send_count, Fint send_type, void* receive, Fint count, \
-                 Fint type, Fint comm, ),                                 \
-                (send, send_count, send_type, receive, count, type, comm, ), \
-                SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type),   \
-                                     c_address(receive), c_int(count), c_type(type), c_comm(comm)))
-#define SHARP_FORTRAN_ROOTED(name, NAME)                                                         \
-  SHARP_FORTRAN(name, NAME,                                                                      \
-                (void* send, Fint send_count, Fint send_type, void* receive, Fint count,         \
-                 Fint type, Fint root, Fint comm, ),                              \
-                (send, send_count, send_type, receive, count, type, root, comm, ), \
-                SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type), \
-                           c_address(receive), c_int(count), c_type(type), c_int(root), c_comm(comm)))
+                 Fint type, Fint comm, ),                                                \
+                (send, send_count, send_type, receive, count, type, comm, ),             \
+                SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type),  \
+                           c_address(receive), c_int(count), c_type(type), c_comm(comm)))
+#define SHARP_FORTRAN_ROOTED(name, NAME)                                                          \
+  SHARP_FORTRAN(                                                                                  \
+      name, NAME,                                                                                 \
+      (void* send, Fint send_count, Fint send_type, void* receive, Fint count, Fint type,         \
+       Fint root, Fint comm, ),                                                                   \
+      (send, send_count, send_type, receive, count, type, root, comm, ),                          \
+      SHARP_CALL(name, c_address(send), c_int(send_count), c_type(send_type), c_address(receive), \
+                 c_int(count), c_type(type), c_int(root), c_comm(comm)))
 
 SHARP_FORTRAN_REDUCTION(allreduce, ALLREDUCE)
 SHARP_FORTRAN_REDUCTION(reduce_scatter_block, REDUCE_SCATTER_BLOCK)

@@ -146,8 +146,8 @@ void Interposer::finish_world() {
   MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
   const Communicator alive = examine(comm);
   Tally::Counts all{};
-  const int code = mpi.Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T,
-                                 MPI_SUM, comm);
+  const int code =
+      mpi.Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T, MPI_SUM, comm);
   if (comm != mpi.world) mpi.Comm_free(&comm);
   if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
     say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));

@@ -35,7 +35,8 @@ void await_all_ranks(const Communicator& world) {
     if (!claim_warning(find_launch(read_environment("")), "a rank lacks the interposer", claim)) {
       continue;
     }
-    say(fmt::format("after {} s, MPI_Init on rank {} is still waiting for another rank's "
+    say(
+        fmt::format("after {} s, MPI_Init on rank {} is still waiting for another rank's "
                     "interposer; every rank of a job must be started through sharp-run",
                     kWarnAfter.count(), world.rank));
   }

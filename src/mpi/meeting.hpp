@@ -17,7 +17,7 @@ struct Card {
 
   std::uint64_t settings = 0;  // Their digest.
   std::uint64_t collectives_of_tools = 0;
-  std::uint64_t key = 0;       // For the join, if this member is the first.
+  std::uint64_t key = 0;  // For the join, if this member is the first.
   bool has_failed = false;
   bool is_strict = false;
   bool wants_report = false;

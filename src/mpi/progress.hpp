@@ -14,9 +14,7 @@ class MpiProgress {
   MPI_Comm comm() const { return comm_; }
 
   // Returns the class of the error with which MPI would now end a collective, or MPI_SUCCESS.
-  int after_idle_poll() {
-    return ++polls_ % kPollsPerTurn == 0 ? give_mpi_a_turn() : MPI_SUCCESS;
-  }
+  int after_idle_poll() { return ++polls_ % kPollsPerTurn == 0 ? give_mpi_a_turn() : MPI_SUCCESS; }
 
   // For a collective that the provider has ended because a member has gone, or has given it up.
   // Waits a little for MPI to find out why, and returns the same.

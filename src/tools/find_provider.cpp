@@ -49,7 +49,8 @@ std::string find_beside(const std::string& file, std::initializer_list<const cha
 
 std::string find_own_provider() {
   // From an installed library, an installed program, and two depths of the build folder.
-  return find_beside(kProviderFile, {"libfabric", SHARP_LIB_FROM_BIN "/libfabric", "../../prov", "../prov"});
+  return find_beside(kProviderFile,
+                     {"libfabric", SHARP_LIB_FROM_BIN "/libfabric", "../../prov", "../prov"});
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe)

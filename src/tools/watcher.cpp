@@ -46,9 +46,9 @@ namespace {
 
 void start_watcher(const char* program) {
   std::error_code ignored;
-  const std::string fifo =
-      std::filesystem::absolute(std::filesystem::temp_directory_path(ignored) /
-                                fmt::format("sharp-run-{}-{:x}", ::getpid(), std::random_device()()));
+  const std::string fifo = std::filesystem::absolute(
+      std::filesystem::temp_directory_path(ignored) /
+      fmt::format("sharp-run-{}-{:x}", ::getpid(), std::random_device()()));
   const Descriptor process(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0)));
   if (!process || ::mkfifo(fifo.c_str(), S_IRUSR | S_IWUSR) != 0) return;
   const Descriptor news(::open(fifo.c_str(), O_RDWR | O_CLOEXEC));

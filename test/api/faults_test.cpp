@@ -228,9 +228,8 @@ void use_up_descriptors() {
 
 TEST_CASE("a rank that needs a connection and is out of descriptors says so", "[faults]") {
   const bool has_joined = GENERATE(false, true);
-  const ScopedEnvironment environment(Variables{{"FI_SHARP_LANES", "peer"},
-                                                {"FI_SHARP_ALGO", "flat"},
-                                                {"FI_SHARP_TIMEOUT", "3s"}});
+  const ScopedEnvironment environment(
+      Variables{{"FI_SHARP_LANES", "peer"}, {"FI_SHARP_ALGO", "flat"}, {"FI_SHARP_TIMEOUT", "3s"}});
   // In a join of eight, a rank connects to those 1, 2 and 4 places from it, but not 3.
   CHECK(Child([&] {
           World world(8);
@@ -261,8 +260,8 @@ TEST_CASE("each rank's error about a mismatch starts with its own call", "[fault
   for (std::size_t rank = 0; rank < team.size(); ++rank) {
     CHECK(world.await(calls[rank]) == FI_EINVAL);
     const std::string own = rank == 0 ? "allreduce of 1 FI_INT32 with FI_SUM" : "barrier";
-    CHECK_THAT(calls[rank].text, Catch::Matchers::StartsWith("collective 0 (" + own +
-                                                             ") on rank " + std::to_string(rank)));
+    CHECK_THAT(calls[rank].text, Catch::Matchers::StartsWith("collective 0 (" + own + ") on rank " +
+                                                             std::to_string(rank)));
   }
 }
 

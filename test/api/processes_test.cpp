@@ -105,14 +105,12 @@ TEST_CASE("shared memory has no name, so killed ranks leave nothing, and a rerun
   Job job;
   job.start(nothing, [](const Node&) { ::pause(); });
   job.await_sums();
-  std::size_t segments = 0;
-  for (const std::string& mapping :
-       lines_of("/proc/" + std::to_string(job.children()[0].pid()) + "/maps")) {
+  const std::string process = std::to_string(job.children()[0].pid());
+  for (const std::string& mapping : lines_of("/proc/" + process + "/maps")) {
     if (mapping.at(mapping.find(' ') + 4) != 's') continue;
-    if (mapping.ends_with("/memfd:sharp (deleted)")) ++segments;
     CHECK_THAT(mapping, contains("(deleted)") || contains(".cache"));
   }
-  CHECK(segments == kRanks);
+  CHECK(mapped_segments(process) == kRanks);
 
   for (Child& child : job.children()) child.kill();
   Job again;

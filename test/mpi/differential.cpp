@@ -185,12 +185,9 @@ class RandomProgram {
   void compare(Slot& slot) {
     std::array ops{MPI_SUM, MPI_MAX, MPI_BXOR, op_ != MPI_OP_NULL ? op_ : MPI_MIN};
     std::array sizes{1, 1, 2, 11, 300, 3001};
-    const Draw draw{script_() % kDrawnNames.size(),
-                    6 * pick(sizes),
-                    below(100),
-                    below(3) == 0,
-                    below(2) == 0 ? IntType{} : pick(types_),
-                    pick(ops)};
+    const Draw draw{
+        script_() % kDrawnNames.size(),           6 * pick(sizes), below(100), below(3) == 0,
+        below(2) == 0 ? IntType{} : pick(types_), pick(ops)};
     for (int calls = 1 + below(3); calls > 0; --calls) {
       slot.use += 1 + draw.ints * 4 / kBytesPerUse;
       if (slot.use > kDefaultJoinAfter) join(slot);

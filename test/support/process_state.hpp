@@ -8,6 +8,8 @@
 #include <fstream>
 #include <map>
 #include <optional>
+#include <set>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -59,6 +61,18 @@ inline std::size_t mapped_bytes(const std::string& name) {
     bytes += std::stoul(end, nullptr, 16) - std::stoul(line, nullptr, 16);
   }
   return bytes;
+}
+
+// How many different segments a process has mapped.
+inline std::size_t mapped_segments(const std::string& process = "self") {
+  std::set<std::string> files;
+  for (const std::string& line : lines_of("/proc/" + process + "/maps")) {
+    std::istringstream fields(line);
+    std::string inode;
+    for (int field = 0; field < 5; ++field) fields >> inode;
+    if (line.ends_with("/memfd:sharp (deleted)")) files.insert(inode);
+  }
+  return files.size();
 }
 
 // The lines that `action` writes to standard error.

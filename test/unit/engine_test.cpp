@@ -42,17 +42,12 @@ TEST_CASE("64 ranks on a host each commit under 16 MiB of shared memory", "[engi
 }
 
 TEST_CASE("the shared memory of members that have gone is given back", "[engine]") {
-  const auto segments = [] {
-    return std::ranges::count_if(lines_of("/proc/self/maps"), [](const std::string& line) {
-      return line.find("/memfd:sharp ") != std::string::npos;
-    });
-  };
   Cluster cluster(4);
-  const auto before = segments();
+  const auto before = mapped_segments();
   for (const Rank guest : {1U, 2U, 3U}) {
     const std::vector<Group*> pair = cluster.join({0, guest});
-    CHECK(segments() == before + 3 - guest);  // Two mappings of each other, less the guests'.
-    cluster.start_sum(0, *pair[0], 3000);     // Its slot is never handed back.
+    CHECK(mapped_segments() == before + 1 - guest);  // Less those of the earlier guests.
+    cluster.start_sum(0, *pair[0], 3000);            // Its slot is never handed back.
     cluster[guest].stopped = true;
     cluster[guest].engine.reset();
     cluster[0].engine->leave(*pair[0]);

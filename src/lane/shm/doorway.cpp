@@ -73,8 +73,8 @@ Doorway::Doorway(std::uint64_t address) : address_(address), listener_(open_sock
   }
 }
 
-Doorway::Delivery Doorway::send(std::uint64_t to, const Greeting& greeting, const Descriptor& segment,
-                   const Descriptor& heap) {
+Doorway::Delivery Doorway::send(std::uint64_t to, const Greeting& greeting,
+                                const Descriptor& segment, const Descriptor& heap) {
   const Descriptor socket = open_socket();
   const SocketAddress name = doorway_at(to);
   if (::connect(socket.get(), name.get(), name.size()) != 0) {
@@ -96,7 +96,8 @@ Doorway::Delivery Doorway::send(std::uint64_t to, const Greeting& greeting, cons
   packet.header.msg_controllen = CMSG_SPACE(size);
   copy_bytes(CMSG_DATA(rights), bytes_of(std::array{segment.get(), heap.get()}).first(size));
   if (::sendmsg(socket.get(), &packet.header, MSG_NOSIGNAL) >= 0) return Delivery::made;
-  // A user may have only `ulimit -n` descriptors in flight, which an alltoall on a large host exceeds.
+  // A user may have only `ulimit -n` descriptors in flight, which an alltoall on a large host
+  // exceeds.
   if (errno == ETOOMANYREFS || errno == EAGAIN || errno == EINTR) return Delivery::again;
   if (errno == EPIPE || errno == ECONNRESET) return Delivery::refused;
   throw system_error("cannot pass shared memory", errno);

@@ -16,6 +16,7 @@ Windows::Windows(const Descriptor& file, std::size_t window_size)
       end_(size_of(file) / page_size() * page_size()),
       window_bits_(std::countr_zero(window_size)),
       first_page_(map_file(file, 0, page_size(), PROT_NONE)) {
+  windows_.reserve(kUsualWindows);
   // A core dump would fill in every hole. The windows inherit this.
   ::madvise(first_page_.get(), page_size(), MADV_DONTDUMP);
 }

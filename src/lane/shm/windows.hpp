@@ -49,6 +49,9 @@ class Windows {
   void unmap_all() { windows_.clear(); }
 
  private:
+  // More than a pool of slots within its budget has, so that its growth allocates nothing here.
+  static constexpr std::size_t kUsualWindows = 16;
+
   struct Window {
     Mapping mapping;
     std::size_t offset = 0;

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <map>
+#include <string>
 #include <system_error>
 #include <vector>
 
@@ -44,6 +45,9 @@ int launch(std::size_t ranks, bool bind, const std::function<int(std::size_t ran
     if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
     if (child == 0) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      // As other launchers do, so that the provider knows the ranks for one job.
+      ::setenv("PMI_RANK", std::to_string(rank).c_str(), 1);   // NOLINT(concurrency-mt-unsafe)
+      ::setenv("PMI_SIZE", std::to_string(ranks).c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
       if (bind && ranks <= cores.size()) pin_to(cores[rank]);
       std::exit(::getppid() == parent ? rank_main(rank) : 1);  // NOLINT(concurrency-mt-unsafe)
     }

@@ -78,7 +78,8 @@ void check_combination(Options& options, bool has_type_or_op) {
   if (has_type_or_op || options.registers || options.overlaps) {
     throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
   }
-  if ((options.collective == "tune" || options.collective == "resources" || options.collective == "startup") &&
+  if ((options.collective == "tune" || options.collective == "resources" ||
+       options.collective == "startup") &&
       !options.against.empty()) {
     throw CLI::ValidationError("--against", "is not for tune, resources or startup");
   }

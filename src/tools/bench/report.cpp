@@ -96,12 +96,10 @@ void print_json(const Options& options, std::span<const Row> rows) {
 
 void print_startup(const Options& options, const Startup& startup) {
   if (options.json) {
-    const nlohmann::ordered_json report{{"ranks", options.ranks},
-                                        {"libfabric", libfabric_version()},
-                                        {"sizes", options.sizes},
-                                        {"time_us", startup.time_us},
-                                        {"memory_bytes", startup.memory},
-                                        {"address_space_bytes", startup.address_space}};
+    const nlohmann::ordered_json report{
+        {"ranks", options.ranks},         {"libfabric", libfabric_version()},
+        {"sizes", options.sizes},         {"time_us", startup.time_us},
+        {"memory_bytes", startup.memory}, {"address_space_bytes", startup.address_space}};
     fmt::print("{}\n", report.dump(2));
     return;
   }

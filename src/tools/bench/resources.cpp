@@ -86,7 +86,9 @@ Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
   const double slowest = std::ranges::max(rendezvous.share(time.count()));
   for (const tools::Exercise& allreduce : allreduces) require_right_result(allreduce, FI_ALLREDUCE);
 
-  const auto share = [&](std::size_t bytes) { return rendezvous.share(static_cast<double>(bytes)); };
+  const auto share = [&](std::size_t bytes) {
+    return rendezvous.share(static_cast<double>(bytes));
+  };
   const std::vector<double> memories = share(tools::memory_in_use() - memory);
   const double mean =
       std::reduce(memories.begin(), memories.end()) / static_cast<double>(options.ranks);
