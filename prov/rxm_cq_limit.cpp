@@ -29,10 +29,10 @@ bool& may_shrink_cq() {
 
 int open_largest_cq(fid_domain* domain, fi_cq_attr* attr, fid_cq** cq, void* context) {
   constexpr std::size_t kFewestEntries = 4096;
-  int result = verbs_open_cq()(domain, attr, cq, context);
+  int result = verbs_open_cq().load()(domain, attr, cq, context);
   while (result != 0 && may_shrink_cq() && attr->size / 2 > kFewestEntries) {
     attr->size = (attr->size - 1) / 2;  // Limits tend to be just under a power of two.
-    result = verbs_open_cq()(domain, attr, cq, context);
+    result = verbs_open_cq().load()(domain, attr, cq, context);
   }
   return result;
 }

@@ -43,16 +43,6 @@ bool has_abi(const Abi& abi) {
   return find_symbol(abi.mark) != nullptr && !has_standard_abi();
 }
 
-// The FIFO is opened for reading too, so that a watcher that has gone raises no SIGPIPE.
-void tell_watcher() {
-  const char* path = std::getenv(tools::kWatcherVariable);  // NOLINT(*-mt-unsafe)
-  if (path == nullptr) return;
-  const Descriptor fifo(::open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
-  if (struct stat file{}; ::fstat(fifo.get(), &file) == 0 && S_ISFIFO(file.st_mode)) {
-    std::ignore = ::write(fifo.get(), "", 1);
-  }
-}
-
 void explain_misfit() {
   const std::string why =
       fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
@@ -68,8 +58,17 @@ void explain_misfit() {
 
 }  // namespace
 
+// The FIFO is opened for reading too, so that a watcher that has gone raises no SIGPIPE.
+void tell_watcher() noexcept {
+  const char* path = std::getenv(tools::kWatcherVariable);  // NOLINT(*-mt-unsafe)
+  if (path == nullptr) return;
+  const Descriptor fifo(::open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  if (struct stat file{}; fifo && ::fstat(fifo.get(), &file) == 0 && S_ISFIFO(file.st_mode)) {
+    std::ignore = ::write(fifo.get(), "", 1);
+  }
+}
+
 bool check_library() noexcept {
-  tell_watcher();
   if (has_abi(kOurs)) return true;
   try {
     explain_misfit();
@@ -79,7 +78,7 @@ bool check_library() noexcept {
   return false;
 }
 
-bool is_strict() noexcept try { return Settings::read().strict; } catch (const std::bad_alloc&) {
+bool is_strict() noexcept try { return Settings::read().strict; } catch (const std::exception&) {
   return false;
 }
 

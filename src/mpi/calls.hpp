@@ -70,8 +70,9 @@ template <Kind Which, class Count, class... Words>
 // The PMPI_ form.
 template <Kind Which, class Count, class... Words>
 int call_profiled(Words... words) {
-  const std::optional<int> code =
-      ToolCall::claim(Which) ? offer(read_call<Which, Count>(words...), nullptr) : std::nullopt;
+  const std::optional<int> code = ToolCall::claim(Which) && is_right_library()
+                                      ? offer(read_call<Which, Count>(words...), nullptr)
+                                      : std::nullopt;
   return code ? *code : successors_of<Which, Count>().call_mpi(words...);
 }
 

@@ -1,6 +1,16 @@
 #include "mpi/communicators.hpp"
 
+#include <array>
+#include <new>
+#include <string_view>
+#include <utility>
+
 namespace sharp::mpi {
+namespace {
+
+constexpr std::string_view kNameOfOrphan = "(being freed; named by sharp)";
+
+}  // namespace
 
 Communicator examine(MPI_Comm comm) {
   const Library& mpi = library();
@@ -69,6 +79,7 @@ Communicators::Freeing::~Freeing() {
 Communicator& Communicators::find(MPI_Comm comm) {
   if (comm == library().self) return self_;
   if (Communicator* known = find_known(comm)) return *known;
+  if (Entry* orphan = find_orphan(comm)) return orphan->communicator;
   Communicator fresh = examine(comm);
   if (comm == library().world) return world_ = std::move(fresh);
 
@@ -111,10 +122,30 @@ void Communicators::attach(Entry& entry) {
 }
 
 void Communicators::on_deleted(MPI_Comm comm, Entry& entry) noexcept {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (entry.owner != comm) return;
   entry.owner = MPI_Comm{};
-  if (!entry.is_held) recycle(entry);
+  if (entry.is_held) return;
+  try {
+    if (Entry* earlier = std::exchange(orphans_[comm], &entry)) recycle(*earlier);
+  } catch (const std::bad_alloc&) {
+    recycle(entry);
+  }
+  lock.unlock();
+  library().Comm_set_name(comm, kNameOfOrphan.data());  // NOLINT(*-stringview-data-usage)
+}
+
+Communicators::Entry* Communicators::find_orphan(MPI_Comm comm) {
+  std::unique_lock lock(mutex_);
+  if (!orphans_.contains(comm)) return nullptr;
+  lock.unlock();
+  std::array<char, 256> name{};  // More than MPI_MAX_OBJECT_NAME of any library.
+  int length = 0;
+  check(library().Comm_get_name(comm, name.data(), &length));
+  lock.lock();
+  if (name.data() == kNameOfOrphan) return orphans_.at(comm);
+  recycle(*orphans_.extract(comm).mapped());
+  return nullptr;
 }
 
 void Communicators::recycle(Entry& entry) noexcept {
@@ -132,6 +163,8 @@ void Communicators::forget_all() {
   int keyval = keyval_.exchange(MPI_KEYVAL_INVALID);
   if (keyval != MPI_KEYVAL_INVALID) library().Comm_free_keyval(&keyval);
   const std::scoped_lock lock(mutex_);
+  for (const auto& [comm, orphan] : orphans_) recycle(*orphan);
+  orphans_.clear();
   entries_.for_each([&](Entry& entry) {
     if (entry.owner.exchange(MPI_Comm{}) != MPI_Comm{} && !entry.is_held) recycle(entry);
   });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 
 #include "base/pinned.hpp"
 #include "base/pool.hpp"
@@ -105,6 +106,7 @@ class Communicators : Pinned {
   Entry* read_attribute(MPI_Comm comm) const;
   void attach(Entry& entry);
   void on_deleted(MPI_Comm comm, Entry& entry) noexcept;
+  Entry* find_orphan(MPI_Comm comm);
   void recycle(Entry& entry) noexcept;
 
   Communicator world_{.standing = Outcome::invalid};  // Its handle is null until it is asked for.
@@ -113,6 +115,10 @@ class Communicators : Pinned {
   std::atomic<int> keyval_ = MPI_KEYVAL_INVALID;
   std::mutex mutex_;
   Pool<Entry> entries_;
+  // Those whose attribute has been deleted outside a Freeing, as MPICH does once a freed
+  // communicator's requests have ended. Callbacks may follow, and nothing shows when they are over.
+  // So the communicator is given a name, which tells it from the next one with its handle.
+  std::unordered_map<MPI_Comm, Entry*> orphans_;
 };
 
 // Has MPI call `on_delete` with `state` for each communicator that has the attribute. Duplicates do

@@ -90,6 +90,9 @@ class ToolCall : Pinned {
   ToolCall* outer_;
 };
 
+// The next definition of a Fortran procedure, if that is a tool's. Otherwise null.
+void* find_fortran_tool(const std::string& symbol);
+
 // A bit for each Kind that a tool intercepts.
 std::uint32_t collectives_of_tools();
 

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <utility>
 
 #include "base/immortal.hpp"
 #include "mpi/device_memory.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/forwarding.hpp"
+#include "mpi/roll_call.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -45,7 +45,7 @@ void Interposer::start_world() {
 
   // A tool's MPI_Init may have called collectives, and so have settled it already.
   if (world_->standing == Outcome::not_joined_yet) {
-    await_all_ranks(*world_);
+    call_roll_in_init(*world_);
     join(*world_);
   }
   if (world_->rank == 0 && !settings_.unknown.empty()) say(settings_.unknown);
@@ -54,6 +54,7 @@ void Interposer::start_world() {
 
 void Interposer::introduce(Communicator& communicator) {
   if (world_ == nullptr) {
+    call_roll_at_collective(communicator);
     meet(communicator);
   } else if (world_->standing == Outcome::provider_off) {
     communicator.standing = Outcome::provider_off;
@@ -158,7 +159,7 @@ void Interposer::finish_world() {
 }
 
 int Interposer::end_mpi(const std::function<int()>& finalize) {
-  const bool had_finished = std::exchange(has_finished_, true);
+  const bool had_finished = has_finished_.exchange(true);
   communicators_.forget_all();
   const int code = finalize();
   has_finished_ = had_finished;

@@ -94,7 +94,7 @@ class Interposer : Pinned {
 
   Communicators communicators_;
   Communicator* world_ = nullptr;
-  bool has_finished_ = false;
+  std::atomic<bool> has_finished_ = false;
 };
 
 }  // namespace sharp::mpi

@@ -79,10 +79,12 @@ struct Library {
   SHARP_PMPI(Comm_free_keyval);
   SHARP_PMPI(Comm_get_attr);
   SHARP_PMPI(Comm_get_errhandler);
+  SHARP_PMPI(Comm_get_name);
   SHARP_PMPI(Comm_group);
   SHARP_PMPI(Comm_rank);
   SHARP_PMPI(Comm_set_attr);
   SHARP_PMPI(Comm_set_errhandler);
+  SHARP_PMPI(Comm_set_name);
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
   SHARP_PMPI(Errhandler_free);
@@ -95,6 +97,8 @@ struct Library {
   SHARP_PMPI(Ibarrier);
   SHARP_PMPI(Initialized);
   SHARP_PMPI(Iprobe);
+  SHARP_PMPI(Irecv);
+  SHARP_PMPI(Isend);
   SHARP_PMPI(Pack);
   SHARP_PMPI(Query_thread);
   SHARP_PMPI(Test);

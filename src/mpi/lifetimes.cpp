@@ -1,6 +1,6 @@
 #include "mpi/lifetimes.hpp"
 
-#include <atomic>
+#include <mutex>
 
 #include "base/immortal.hpp"
 #include "mpi/arrival.hpp"
@@ -22,10 +22,11 @@ int start_unfit_library(const PassOn& pass_on) {
   return is_strict() ? MPI_ERR_OTHER : pass_on();
 }
 
-std::atomic<int>& open_sessions() {
-  static std::atomic<int> count = 0;
-  return count;
-}
+// Threads may begin and end sessions at once.
+struct Sessions {
+  std::recursive_mutex mutex;
+  int open = 0;  // Or being opened.
+};
 
 bool has_live_world() {
   int has_begun = 0;
@@ -38,6 +39,7 @@ bool has_live_world() {
 }  // namespace
 
 int initialize(const PassOn& pass_on) noexcept {
+  tell_watcher();
   if (!is_right_library()) return start_unfit_library(pass_on);
   return reporting_to_world([&] {
     check(pass_on());
@@ -47,9 +49,16 @@ int initialize(const PassOn& pass_on) noexcept {
 }
 
 int begin_session(const PassOn& pass_on) noexcept {
+  tell_watcher();
   if (!is_right_library()) return start_unfit_library(pass_on);
+  auto& sessions = immortal<Sessions>();
+  const auto add = [&](int count) {
+    const std::scoped_lock lock(sessions.mutex);
+    sessions.open += count;
+  };
+  add(1);
   const int code = pass_on();
-  if (code == MPI_SUCCESS) ++open_sessions();
+  if (code != MPI_SUCCESS) add(-1);
   return code;
 }
 
@@ -57,10 +66,13 @@ int begin_session(const PassOn& pass_on) noexcept {
 int end_session(const PassOn& pass_on) noexcept {
   if (!is_right_library()) return pass_on();
   return reporting_to_world([&] {
-    auto& interposer = immortal<Interposer>();
-    const bool ends_mpi = --open_sessions() == 0 && !has_live_world();
-    const int code = ends_mpi ? interposer.end_mpi(pass_on) : pass_on();
-    if (code != MPI_SUCCESS) ++open_sessions();
+    auto& sessions = immortal<Sessions>();
+    std::unique_lock lock(sessions.mutex);
+    const bool ends_mpi = --sessions.open == 0 && !has_live_world();
+    if (!ends_mpi) lock.unlock();  // The call may wait for other processes.
+    const int code = ends_mpi ? immortal<Interposer>().end_mpi(pass_on) : pass_on();
+    if (!ends_mpi) lock.lock();
+    if (code != MPI_SUCCESS) ++sessions.open;
     return code;
   });
 }

@@ -3,11 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
-
-#include "base/launcher.hpp"
-#include "base/parse.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -20,27 +16,6 @@ std::string hear_from(int rank, const Communicator& communicator, const std::str
 }
 
 }  // namespace
-
-void await_all_ranks(const Communicator& world) {
-  constexpr std::chrono::seconds kWarnAfter{10};
-  const Library& mpi = library();
-  MPI_Request request{};
-  check(mpi.Ibarrier(world.handle, &request));
-  std::optional deadline = std::chrono::steady_clock::now() + kWarnAfter;
-  Descriptor claim;
-  for (int done = 0; done == 0;) {
-    check(mpi.Test(&request, &done, MPI_STATUS_IGNORE));
-    if (!deadline || std::chrono::steady_clock::now() < *deadline) continue;
-    deadline.reset();
-    if (!claim_warning(find_launch(read_environment("")), "a rank lacks the interposer", claim)) {
-      continue;
-    }
-    say(
-        fmt::format("after {} s, MPI_Init on rank {} is still waiting for another rank's "
-                    "interposer; every rank of a job must be started through sharp-run",
-                    kWarnAfter.count(), world.rank));
-  }
-}
 
 Meeting::Meeting(const Communicator& communicator, const Card& own, const std::string& failure)
     : cards(static_cast<std::size_t>(communicator.size)) {

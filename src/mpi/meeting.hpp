@@ -26,10 +26,6 @@ struct Card {
   std::array<char, 104> name{};
 };
 
-// A barrier that warns if it takes long, as it does for ever if a rank lacks the interposer. It is
-// non-blocking, so that it cannot be matched with that rank's first collective.
-void await_all_ranks(const Communicator& world);
-
 struct Meeting {
   // `failure` is why this member has no endpoint, if its card says so.
   Meeting(const Communicator& communicator, const Card& own, const std::string& failure);

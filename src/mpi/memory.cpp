@@ -17,6 +17,7 @@ constexpr MPI_Aint kShortestShared = 16384;
 struct SharedBuffers {
   std::mutex mutex;
   std::unordered_set<void*> addresses;
+  const Interposer* owner = nullptr;
 };
 
 }  // namespace
@@ -30,12 +31,14 @@ bool allocate_shared(MPI_Aint size, MPI_Info info, void* address) noexcept {
   Endpoint* endpoint = nullptr;
   void* memory = nullptr;
   try {
-    endpoint = immortal<Interposer>().world_endpoint();
+    const Interposer& interposer = immortal<Interposer>();
+    endpoint = interposer.world_endpoint();
     if (endpoint != nullptr) memory = endpoint->allocate(static_cast<std::size_t>(size));
     if (memory == nullptr) return false;
     auto& shared = immortal<SharedBuffers>();
     const std::scoped_lock lock(shared.mutex);
     shared.addresses.insert(memory);
+    if (shared.owner == nullptr) shared.owner = &interposer;
   } catch (...) {
     if (memory != nullptr) endpoint->free(memory);
     return false;
@@ -49,7 +52,7 @@ bool free_shared(void* memory) noexcept {
   if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage != 0) return false;
   auto& shared = immortal<SharedBuffers>();
   if (const std::scoped_lock lock(shared.mutex); shared.addresses.erase(memory) == 0) return false;
-  if (Endpoint* endpoint = immortal<Interposer>().world_endpoint()) endpoint->free(memory);
+  if (Endpoint* endpoint = shared.owner->world_endpoint()) endpoint->free(memory);
   return true;
 }
 

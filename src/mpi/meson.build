@@ -35,6 +35,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     'operand.cpp',
     'progress.cpp',
     'reductions.cpp',
+    'roll_call.cpp',
     'settings.cpp',
     'tally.cpp',
     '../base/launcher.cpp',

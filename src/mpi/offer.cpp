@@ -296,7 +296,7 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
 void count_call_of_tool(Kind kind) noexcept {
   try {
     immortal<Interposer>().count(kind, Outcome::other_tool);
-  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): the call itself has been made.
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): the call itself has been made.
   }
 }
 

@@ -33,10 +33,11 @@ namespace {
 
   std::array<pollfd, 2> events{{{news, POLLIN, 0}, {process, POLLIN, 0}}};
   if (::poll(events.data(), events.size(), -1) > 0 && events[0].revents == 0) {
-    fmt::print(stderr,
-               "sharp: {} has ended, and its MPI calls never reached the interposer, so none ran "
-               "on sharp. It may link MPI or a PMPI tool statically, or clear LD_PRELOAD\n",
-               program);
+    fmt::print(
+        stderr,
+        "sharp: {} has ended, and MPI_Init never reached the interposer. If the program called "
+        "it, then it links MPI or a PMPI tool statically, or LD_PRELOAD has been changed\n",
+        program);
   }
   ::unlink(fifo.c_str());
   ::_exit(0);

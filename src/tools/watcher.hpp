@@ -2,7 +2,7 @@
 
 namespace sharp::tools {
 
-// Names a FIFO to which the interposer writes once MPI has reached it.
+// Names a FIFO to which the interposer writes once MPI starts through it.
 inline constexpr const char* kWatcherVariable = "SHARP_RUN_WATCHER";
 
 // Starts a process that says so if this one ends before that has happened, here or in a descendant.

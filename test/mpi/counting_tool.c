@@ -17,6 +17,22 @@ int MPI_Allreduce(const void* send, void* receive, int count, MPI_Datatype type,
   return PMPI_Allreduce(send, receive, count, type, op, comm);
 }
 
+#ifdef OPEN_MPI /* Its Fortran bindings do not call the functions above. */
+void pmpi_init_(MPI_Fint* error) __attribute__((weak));
+void pmpi_allreduce_(void*, void*, void*, void*, void*, void*, MPI_Fint*) __attribute__((weak));
+
+void mpi_init_(MPI_Fint* error) {
+  puts("tool: Fortran's init");
+  pmpi_init_(error);
+}
+
+void mpi_allreduce_(void* send, void* receive, void* count, void* type, void* op, void* comm,
+                    MPI_Fint* error) {
+  puts("tool: Fortran's allreduce");
+  pmpi_allreduce_(send, receive, count, type, op, comm, error);
+}
+#endif
+
 int MPI_Comm_free(MPI_Comm* comm) {
   ++frees;
   return PMPI_Comm_free(comm);

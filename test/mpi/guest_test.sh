@@ -39,7 +39,6 @@ ASAN_OPTIONS=detect_leaks=0 job 2 "$SHARP_RUN" --report ./sanitized
 expect_sums_taken
 
 echo "A tool on one rank only"
-mpicc.openmpi -shared -fPIC -o tool.so "$here/counting_tool.c"
 sed '/PMPI_Barrier/d' "$here/counting_tool.c" | mpicc.openmpi -shared -fPIC -o quiet-tool.so -x c -
 job 1 "$SHARP_RUN" ./sums : -n 1 env "LD_PRELOAD=$PWD/quiet-tool.so" "$SHARP_RUN" ./sums
 expect 0 "^sharp: using MPI's own collectives, since ranks 0 and 1 differ in their PMPI tools" cat err
@@ -47,8 +46,11 @@ expect 0 "^sharp: using MPI's own collectives, since ranks 0 and 1 differ in the
 echo "MPI does not reach the interposer"
 for option in --report --strict; do
   job 2 "$SHARP_RUN" "$option" env -u LD_PRELOAD ./sums
-  expect 0 '^1$' grep -c '^sharp: env has ended, and its MPI calls never reached the interposer' err
+  expect 0 '^1$' grep -c '^sharp: env has ended, and MPI_Init never reached the interposer' err
 done
+mpicc.openmpi -o profiled "$here/sums.c" "$here/counting_tool.c"
+job 2 "$SHARP_RUN" --report ./profiled
+expect 0 '^sharp: ./profiled has ended, and MPI_Init never reached' cat err
 TMPDIR=$PWD job 2 "$SHARP_RUN" --strict sh -c './sums; true'
 expect 0 '^0 err$' wc -c err
 expect 2 'No such file' ls sharp-run-*

@@ -41,6 +41,12 @@ job 2 env "LD_PRELOAD=$PWD/tool.so" "$SHARP_RUN" --report ./sums
 expect 0 '^2$' grep -c '^tool: 1 init, 4 allreduces, 1 free$' out
 expect 0 '^  Allreduce +8 +0$' cat err
 expect 1 '^0$' grep -c Barrier err
+if [[ $abi == openmpi ]]; then
+  job 2 env "LD_PRELOAD=$PWD/tool.so" "$SHARP_RUN" --report ./fortran older
+  expect_reported
+  expect 0 '^2$' grep -c "^tool: Fortran's init" out
+  expect 0 "^tool: Fortran's allreduce" cat out
+fi
 
 if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   for scenario in revocation death; do

@@ -125,6 +125,24 @@ void collectives_in_callbacks() {
         ::dlsym(::dlopen(library_of_mpi(), RTLD_NOW | RTLD_NOLOAD), "PMPI_Comm_free"));
     (round < 4 ? MPI_Comm_free : free_directly)(&comm);
   }
+
+  // The interposer's attribute is the newer. MPICH deletes both only when rank 0's receive ends.
+  MPI_Comm comm = copy_of_world();
+  MPI_Comm_free_keyval(&keyval);
+  const auto sum_on_delete = [](MPI_Comm dying, int, void*, void*) {
+    sum_ranks(dying);
+    expect_taken("allreduce");
+    return MPI_SUCCESS;
+  };
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, sum_on_delete, &keyval, nullptr);
+  MPI_Comm_set_attr(comm, keyval, nullptr);
+  broadcast_on_delete(comm, keyval, nullptr, nullptr);
+  MPI_Request request = MPI_REQUEST_NULL;
+  int token = 0;
+  if (rank == 0) MPI_Irecv(&token, 1, MPI_INT, 1, 0, comm, &request);
+  if (rank == 1) MPI_Send(&token, 1, MPI_INT, 0, 0, comm);
+  MPI_Comm_free(&comm);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*-MPI-Checker): it may be null.
   MPI_Comm_free_keyval(&keyval);
 }
 
