@@ -70,6 +70,7 @@ core = static_library(
   'lane/shm/doorway.cpp',
   'lane/shm/file.cpp',
   'lane/shm/heap.cpp',
+  'lane/shm/peer_memory.cpp',
   'lane/shm/segment.cpp',
   'lane/shm/shm_lane.cpp',
   'lane/shm/shm_link.cpp',

@@ -5,11 +5,13 @@
 #include <link.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdint>
 #include <span>
 
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
+#include "base/platform.hpp"
 #include "base/shared_library.hpp"
 
 namespace sharp {
@@ -39,6 +41,7 @@ bool differs_from_file(const void* function) {
   CodeOrigin origin{reinterpret_cast<std::uintptr_t>(function)};
   ::dl_iterate_phdr(find_code_origin, &origin);
   const Descriptor file(::open(origin.file, O_RDONLY | O_CLOEXEC));
+  if (!file) throw system_error("cannot look for memory hooks in the C library", errno);
   Code original{};
   return ::pread(file.get(), original.data(), sizeof original, origin.offset) != sizeof original ||
          original != load<Code>(function);

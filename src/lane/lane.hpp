@@ -172,7 +172,7 @@ class Lane : Pinned {
   virtual Link& link(const Contact& peer) = 0;
   // Takes in offers. Keep calling it while a join is under way, or others may run out of room.
   virtual void accept_offers() {}
-  // A join has given the lane up. Frees what was taken for links that have never been used.
+  // A join has given the lane up. Frees what no message needs. The lane must still work.
   virtual void release_unused() {}
 
   // A message from the same lane of another endpoint: see Courier.

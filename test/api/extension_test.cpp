@@ -162,6 +162,7 @@ TEST_CASE("run has a completion only if it says that the collective is pending",
   World world(2);
   const Team team = world.join();
   const sharp_ops_ep& ops = *world[0].extension();
+  REQUIRE(world.reduces_correctly(team, 500));  // The first message in a slot has to map it.
   for (const std::size_t count : {1UL, 2UL, 500UL, 2UL}) {
     std::array buffers{std::vector<float>(count, 1), std::vector<float>(count, 2)};
     std::vector<Call> calls(2);

@@ -1,6 +1,7 @@
 // What the interposer leaves of the program's address space, mappings and descriptors.
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -42,6 +43,27 @@ void address_space() {
   std::ifstream("/proc/self/statm") >> pages;
   PMPI_Allreduce(MPI_IN_PLACE, &pages, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
   if (rank_in(MPI_COMM_WORLD) == 0) std::printf("mapped: %ld\n", pages * ::getpagesize() >> 20);
+}
+
+// Under ulimit -v. The program takes all but 8 MiB before its first long messages.
+void no_address_space_left() {
+  constexpr std::size_t kPiece = 4 << 20;
+  constexpr int kCount = 1 << 17;
+  const int ranks = size_of(MPI_COMM_WORLD);
+  const std::vector<int> out(static_cast<std::size_t>(kCount * ranks), 1);
+  std::vector<int> in(out.size());
+  std::vector<void*> pieces;
+  pieces.reserve(4096);
+  while (pieces.size() < pieces.capacity() && (pieces.empty() || pieces.back() != MAP_FAILED)) {
+    pieces.push_back(::mmap(nullptr, kPiece, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  }
+  require(pieces.size() > 3 && pieces.back() == MAP_FAILED, "there is a limit");
+  pieces.pop_back();
+  for (const std::size_t which : {0U, 1U}) ::munmap(std::exchange(pieces[which], nullptr), kPiece);
+  MPI_Alltoall(out.data(), kCount, MPI_INT, in.data(), kCount, MPI_INT, MPI_COMM_WORLD);
+  for (std::size_t which = 2; which < pieces.size(); ++which) ::munmap(pieces[which], kPiece);
+  require(in == out);
+  expect_taken("alltoall");
 }
 
 // More than a process may have mappings.

@@ -25,6 +25,8 @@ for limit in unlimited 4194304; do
   (($(mapped) - alone <= 512))
   expect 1 '^0$' grep -c warn err
 done
+job 8 prlimit --as=$((4 << 30)) "$SHARP_RUN" --report "$tests" no-address-space-left
+expect_reported
 
 echo "Descriptors"
 job 6 "$SHARP_RUN" --report "$tests" no-descriptors-left

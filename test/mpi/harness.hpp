@@ -40,6 +40,7 @@ void threads_with_random_programs();
 
 void address_space();
 void many_buffers();
+void no_address_space_left();
 void no_descriptors_left();
 
 void revocation();

@@ -28,6 +28,11 @@ if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
 fi
 [[ $SHARP_TEST_MPI != *-5 ]] || taken 2 "$tests" sessions sessions-left-open sessions # These can start again.
 
+warnings=(-Wall -Wextra -Werror)
+[[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
+"mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
+if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
+
 echo "Collectives in delete callbacks, and many buffers, at the default settings"
 SHARP_MPI_JOIN_AFTER='' job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
 expect_reported
@@ -63,20 +68,15 @@ if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   expect 1 '^0$' grep -c sharp err
 fi
 
-if [[ -e $prefix/lib/libmpi_abi.so.1 ]]; then
+if [[ $SHARP_TEST_MPI == mpich-5 ]]; then
   echo "A library of the standard ABI runs the job itself"
-  cc -I "$(dirname "$(find "$prefix/../mpich-5/include" -name mpi_abi.h)")" -include mpi_abi.h -o standard \
+  cc -I "$prefix/include" -include mpi_abi.h -o standard \
     -x c <(sed '/<mpi.h>/d' "$here/sums.c") -x none "$prefix/lib/libmpi_abi.so.1" -Wl,-rpath,"$prefix/lib"
   job 2 "$SHARP_RUN" ./standard
   expect 0 '^2$' grep -c '^right$' out
   expect 0 '^1$' grep -c "^sharp: using MPI's own collectives, since .* does not fit" err
   expect 3 'does not fit' "$SHARP_RUN" --strict ./standard
 fi
-
-warnings=(-Wall -Wextra -Werror)
-[[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
-"mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
-if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
 
 # MPI's own traffic over the provider, with the twins to make some.
 case $SHARP_TEST_MPI in

@@ -65,6 +65,7 @@ void run(std::span<char*> names) {
       {"large-counts", large_counts},
       {"layout-twins", layout_twins},
       {"many-buffers", many_buffers},
+      {"no-address-space-left", no_address_space_left},
       {"no-descriptors-left", no_descriptors_left},
       {"one-sum", one_sum},
       {"other-job", other_job},

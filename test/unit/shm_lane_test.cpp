@@ -226,8 +226,8 @@ TEST_CASE("a link takes shared memory and address space only once it is used", "
           Status::ok);
   Message message;
   CHECK(link_on_demand(lanes[1], lanes[0].address()).receive(message));
-  CHECK(platform.committed - committed == 2 * shm::round_to_pages(sizeof(shm::Outbox)));
-  CHECK(mapped_bytes("memfd:sharp") - mapped < 2 * shm::Segment::kWindowSize);
+  CHECK(platform.committed - committed == shm::round_to_pages(sizeof(shm::Outbox)));
+  CHECK(mapped_bytes("memfd:sharp") - mapped <= 4 * shm::page_size());
   CHECK(count_entries("/proc/self/fd") == descriptors);
 }
 
@@ -302,21 +302,78 @@ TEST_CASE("a message that cannot be taken in says why, and is not lost", "[.][li
   CHECK(in.receive(message));
 }
 
-TEST_CASE("a lane that a join gives up unmaps its peers, and can still be used", "[shm]") {
+TEST_CASE("a lane that a join gives up unmaps what no message needs, and still works", "[shm]") {
   FakePlatform platform;
-  ShmLane first(platform);
-  ShmLane second(platform);
+  ShmLane writer(platform);
+  ShmLane reader(platform);
+  Link& out = connect(writer, reader);
+  Link& back = reader.link(contact_of(writer));
   const std::size_t mapped = mapped_bytes("memfd:sharp");
-  Link& link = connect(first, second);
-  CHECK(mapped_bytes("memfd:sharp") - mapped > 2 * shm::Segment::kWindowSize);
-  first.release_unused();
-  second.release_unused();
-  CHECK(mapped_bytes("memfd:sharp") - mapped == 4 * shm::page_size());
-
   Completion sends;
-  Message message;
-  REQUIRE(link.send({}, {}, Payload::fresh, sends) == Status::ok);
-  CHECK(second.link(contact_of(first)).receive(message));
+  Collector arrived;
+  for (std::uint32_t seed = 0; seed < 2; ++seed) {
+    REQUIRE(out.send({}, pattern(KiB, seed), Payload::sole, sends) == Status::ok);
+    REQUIRE(reader.poll(arrived));
+    reader.release_unused();
+    CHECK((payload_of(arrived.messages.at(0)) == pattern(KiB, seed)));
+    arrived.release_all();
+    reader.release_unused();
+    CHECK(mapped_bytes("memfd:sharp") == mapped);
+  }
+  // The slots that the reader has kept are among them.
+  REQUIRE(back.send({}, pattern(KiB, 2), Payload::sole, sends) == Status::ok);
+  REQUIRE(writer.poll(arrived));
+  CHECK((payload_of(arrived.messages.at(0)) == pattern(KiB, 2)));
+}
+
+TEST_CASE("a reader without shared buffers maps a bounded part of a peer's", "[shm]") {
+  struct Uncommitted : FakePlatform {
+    int commit_shared_memory(int /*fd*/, std::size_t /*at*/, std::size_t /*size*/) override {
+      return 0;
+    }
+  } platform;
+  ShmLane writer(platform);
+  ShmLane reader(platform);
+  Link& link = connect(writer, reader);
+  constexpr std::size_t kSize = 2048 * MiB;
+  std::byte* buffer = writer.allocate(kSize, Contents::any);
+  const std::size_t mapped = mapped_bytes("sharp-heap");
+  Completion loans;
+  Collector arrived;
+  for (std::size_t at = 0; at < kSize; at += shm::Heap::kWindowSize) {
+    copy_bytes(buffer + at, pattern(KiB, at));
+    REQUIRE(link.lend({}, {buffer + at, KiB}, {}, loans));
+    REQUIRE(reader.poll(arrived));
+    REQUIRE((payload_of(arrived.messages.at(0)) == pattern(KiB, at)));
+    arrived.release_all();
+    REQUIRE(mapped_bytes("sharp-heap") - mapped <= shm::WindowBudget::kWithoutLimit);
+  }
+  writer.collect_loans();
+  CHECK(loans.pending == 0);
+  CHECK(writer.free(buffer));
+}
+
+TEST_CASE("a reader leaves no descriptor in flight to a sender that does not poll", "[shm]") {
+  CHECK(Child([] {
+          // Root is exempt from the limit on descriptors in flight.
+          expect(::geteuid() != 0 || ::setuid(65534) == 0, "cannot change user");
+          FakePlatform platform;
+          std::deque<ShmLane> lanes;
+          for (int i = 0; i < 16; ++i) lanes.emplace_back(platform);
+          const rlimit limit{160, 160};
+          expect(::setrlimit(RLIMIT_NOFILE, &limit) == 0, "cannot lower the limit");
+          Completion sends;
+          for (std::size_t root = 0; root < 8; ++root) {
+            for (std::size_t other = root + 1; other < lanes.size(); ++other) {
+              ShmLane& leaf = lanes[other];
+              Message message;
+              expect(leaf.link({0, 0, lanes[root].address(), nullptr, false})
+                                 .send({}, {}, Payload::fresh, sends) == Status::ok &&
+                         lanes[root].link({0, 0, leaf.address(), nullptr, false}).receive(message),
+                     "a message is held up");
+            }
+          }
+        }).succeeds());
 }
 
 TEST_CASE("a join learns that a member cannot be reached, each time", "[shm]") {

@@ -35,6 +35,8 @@ class Heap : Pinned {
   // Returns false unless allocate() gave it.
   bool free(const void* memory);
 
+  bool is_unused() const { return arenas_.empty(); }
+
   // Where in the file these bytes are.
   std::optional<std::uint64_t> find(Bytes bytes) const;
 

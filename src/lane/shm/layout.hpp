@@ -9,7 +9,8 @@
 #include "lane/message.hpp"
 
 // What lies in shared memory. Each endpoint has one segment, of which the others map the parts
-// that they use. It alone writes there, except in slots that it has let a reader keep:
+// that they use. It alone writes there, except for acknowledgements, and in slots that it
+// has let a reader keep:
 //
 //   | unused page | Outbox for one peer | slot | slot | Outbox for another | slot | ...
 //
@@ -70,24 +71,27 @@ struct alignas(kCacheLine) Cell {
   std::array<std::byte, kShortLimit> payload;
 };
 
-// All that an endpoint has to tell one peer.
+// One direction of a link. It lies in the sender's segment with the reader's acknowledgements, so a
+// reader needs no memory of its own, and passes no descriptor back.
 struct Outbox {
+  // The sender writes these.
   std::array<Cell, kCells> cells;
-  // How many of the peer's cells have been read.
-  alignas(kApart) std::atomic<std::uint32_t> cells_read;
-  // A bit for each of the peer's slots, flipped whenever that slot is handed back.
-  alignas(kApart) std::array<std::atomic<std::uint64_t>, kSlotWords> slots_returned;
-  // The same for its loans.
-  alignas(kApart) std::atomic<std::uint64_t> loans_returned;
-  // These two seldom change. A bit for each loan to the peer that is no longer good.
+  // The next two seldom change. A bit for each loan that is no longer good.
   alignas(kApart) std::atomic<std::uint64_t> loans_called_in;
-  std::atomic<bool> is_starved;  // The owner cannot send for lack of a slot.
-  // The bit of the peer's loan to which a reply is being written.
-  alignas(kApart) std::atomic<std::uint64_t> replying_to;
+  std::atomic<bool> is_starved;  // It cannot send for lack of a slot.
+
+  // The reader writes these, and has a const pointer for all else.
+  alignas(kApart) mutable std::atomic<std::uint32_t> cells_read;
+  // A bit for each of the sender's slots, flipped whenever that slot is handed back.
+  alignas(kApart) mutable std::array<std::atomic<std::uint64_t>, kSlotWords> slots_returned;
+  // The same for its loans.
+  alignas(kApart) mutable std::atomic<std::uint64_t> loans_returned;
+  // The bit of the loan to which a reply is being written.
+  alignas(kApart) mutable std::atomic<std::uint64_t> replying_to;
 };
 
-// Stands in for the outbox of a peer that has not connected yet.
-inline constexpr Outbox kSilence{};
+// Stands in for the outbox of a peer that has sent nothing yet. It is never written to.
+inline const Outbox kSilence{};
 
 static_assert(sizeof(Cell) == kCacheLine && sizeof(LoanReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,

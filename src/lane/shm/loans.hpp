@@ -8,6 +8,7 @@
 
 #include "lane/lane.hpp"
 #include "lane/shm/layout.hpp"
+#include "lane/shm/peer_memory.hpp"
 
 namespace sharp::shm {
 
@@ -21,8 +22,9 @@ namespace sharp::shm {
 // that is the sender, the loan stays pending until the writing is over.
 class Loans final : public Lender {
  public:
-  explicit Loans(Outbox& outbox) : out_(&outbox) {}
+  explicit Loans(PeerMemory& peer) : peer_(&peer) {}
 
+  void set_outbox(Outbox& outbox) { out_ = &outbox; }
   void set_inbox(const Outbox& inbox) { in_ = &inbox; }
 
   // Its number, unless too many are out.
@@ -40,7 +42,7 @@ class Loans final : public Lender {
   void collect() {
     if ((granted_ | overdue_) == 0) return;
     const std::uint64_t returned =
-        (in_->loans_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
+        (out_->loans_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
     flips_ ^= returned;
     granted_ ^= returned;
     finish(returned & ~called_in_, Status::ok);
@@ -55,20 +57,19 @@ class Loans final : public Lender {
     finish_overdue();
   }
 
-  bool are_out() const { return (granted_ & ~called_in_) != 0; }
   bool awaits_end_of_reply() const { return overdue_ != 0; }
   // It may have died in the middle of a reply.
   void forget_reader() { has_lost_reader_ = true; }
 
   // Returns false if the loan has been called in.
   bool start_reply(std::uint32_t loan) {
-    out_->replying_to.exchange(std::uint64_t{1} << loan);
+    in_->replying_to.exchange(std::uint64_t{1} << loan);
     const bool is_invited = (in_->loans_called_in.load() >> loan & 1) == 0;
     if (!is_invited) finish_reply();
     return is_invited;
   }
 
-  void finish_reply() { out_->replying_to.store(0, std::memory_order_release); }
+  void finish_reply() { in_->replying_to.store(0, std::memory_order_release); }
 
   // A bit for each.
   std::uint64_t pending_for(const Completion& completion) const {
@@ -80,8 +81,9 @@ class Loans final : public Lender {
   }
 
   void take_back(const Message& message) noexcept override {
-    out_->loans_returned.store(returns_ ^= std::uint64_t{1} << message.slot,
-                               std::memory_order_release);
+    in_->loans_returned.store(returns_ ^= std::uint64_t{1} << message.slot,
+                              std::memory_order_release);
+    peer_->release();
   }
 
   bool is_zcopy() const override { return true; }
@@ -97,7 +99,7 @@ class Loans final : public Lender {
 
  private:
   void finish_overdue() {
-    const std::uint64_t safe = overdue_ & ~(has_lost_reader_ ? 0 : in_->replying_to.load());
+    const std::uint64_t safe = overdue_ & ~(has_lost_reader_ ? 0 : out_->replying_to.load());
     overdue_ ^= safe;
     finish(safe, Status::canceled);
   }
@@ -112,10 +114,11 @@ class Loans final : public Lender {
     }
   }
 
-  Outbox* out_;
-  const Outbox* in_ = &kSilence;
+  PeerMemory* peer_;
+  Outbox* out_ = nullptr;
+  const Outbox* in_ = nullptr;
   std::uint64_t granted_ = 0;    // And not handed back.
-  std::uint64_t called_in_ = 0;  // This and the next are the outbox's, which is slow to read.
+  std::uint64_t called_in_ = 0;  // This and the next are shared too, and slow to read there.
   std::uint64_t returns_ = 0;
   std::uint64_t flips_ = 0;  // The peer's `loans_returned`, as far as that has been accounted for.
   std::uint64_t overdue_ = 0;  // Called in, and still pending.

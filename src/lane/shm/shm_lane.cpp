@@ -1,7 +1,5 @@
 #include "lane/shm/shm_lane.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -26,18 +24,14 @@ static_assert(SlotPool::kLargest <= Windows::kLongestRange);
 
 ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
     : Lane(LaneKind::shm, kShmCosts),
+      platform_(&platform),
       segment_(platform, segment_size),
       slots_(segment_),
       heap_(platform),
-      doorway_(choose_address(platform)) {}
-
-// The peers' heaps can take any amount of address space, which a process that has a limit needs for
-// itself.
-std::uint64_t ShmLane::choose_address(Platform& platform) {
-  rlimit limit{};
-  const bool is_unlimited = ::getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
-  return (platform.random() & ~kTakesLoans) | 1 | (is_unlimited ? kTakesLoans : 0);
-}
+      window_budget_(heap_),
+      // Reaching a window takes as much address space, for a moment, as the file has before it.
+      doorway_((platform.random() & ~kTakesLoans) | 1 |
+               (window_budget_.has_limit() ? 0 : kTakesLoans)) {}
 
 Lane::Offer ShmLane::offer(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
@@ -55,17 +49,15 @@ Lane::Offer ShmLane::offer(const Contact& peer) {
 
 Link& ShmLane::link(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
-  if (!known.is_linked && peer.needs_proof) {
-    accept_greetings();
-    known.link.open_inbox();
-  }
+  if (!known.is_linked && peer.needs_proof) accept_greetings();
   known.is_linked = true;
   return known.link;
 }
 
 Segment::Piece ShmLane::take_outbox() {
-  if (connected_.size() == connected_.capacity()) connected_.reserve(2 * connected_.size() + 1);
-  if (spare_outboxes_.empty()) return segment_.allocate(sizeof(Outbox));
+  if (spare_outboxes_.empty()) {
+    return window_budget_.with_room([&] { return segment_.allocate(sizeof(Outbox)); });
+  }
   const Segment::Piece outbox = spare_outboxes_.back();
   spare_outboxes_.pop_back();
   return outbox;
@@ -73,19 +65,26 @@ Segment::Piece ShmLane::take_outbox() {
 
 Doorway::Delivery ShmLane::send_greeting(std::uint64_t to, Segment::Piece outbox) {
   const SpareDescriptors::Release release(spare_descriptors_);
-  return Doorway::send(to, {address(), outbox.offset}, segment_.file(), heap_.file());
+  const Doorway::Delivery delivery =
+      Doorway::send(to, {address(), outbox.offset}, segment_.file(), heap_.file());
+  if (delivery != Doorway::Delivery::again) {
+    greetings_held_up_since_.reset();
+  } else if (!greetings_held_up_since_) {
+    greetings_held_up_since_ = platform_->now();
+  } else if (platform_->now() - *greetings_held_up_since_ > std::chrono::seconds(10)) {
+    greetings_held_up_since_ = Time::max();
+    platform_->warn(
+        "shared memory cannot be passed until ranks that are late have taken in the descriptors "
+        "that are in flight to them (raise ulimit -n)");
+  }
+  return delivery;
 }
 
 void ShmLane::accept_greetings() {
   if (!doorway_.has_visitors()) return;
-  std::vector<ShmLink*> greeters;
-  {
-    const SpareDescriptors::Release release(spare_descriptors_);
-    doorway_.receive([&](const Doorway::Visit& visit) {
-      greeters.emplace_back(&peer_at(visit.greeting.sender).link)->accept(visit);
-    });
-  }
-  for (ShmLink* link : greeters) link->open_inbox();
+  const SpareDescriptors::Release release(spare_descriptors_);
+  doorway_.receive(
+      [&](const Doorway::Visit& visit) { peer_at(visit.greeting.sender).link.accept(visit); });
 }
 
 // A greeting that cannot be taken in stays where it is. Whoever needs it meets the same failure.
@@ -94,10 +93,6 @@ void ShmLane::accept_offers() {
     accept_greetings();
   } catch (const Error&) {  // NOLINT(*-empty-catch)
   }
-}
-
-void ShmLane::release_unused() {
-  for (ShmLink* link : connected_) link->unmap_if_unused();
 }
 
 // A peer's segment lasts as long as somebody maps it.
@@ -109,7 +104,8 @@ void ShmLane::drop_departed() {
       continue;
     }
     if (const auto found = std::ranges::find(connected_, &link); found != connected_.end()) {
-      spare_outboxes_.push_back(link.close());
+      if (const std::optional<Segment::Piece> outbox = link.close())
+        spare_outboxes_.push_back(*outbox);
       connected_.erase(found);
     }
     entry = peers_.erase(entry);
@@ -133,13 +129,11 @@ bool ShmLane::poll(MessageSink& sink) {
 }
 
 void ShmLane::collect_loans() {
-  for (std::size_t i = 0; i < connected_.size(); ++i) {  // NOLINT(*-loop-convert): it may grow.
-    ShmLink& link = *connected_[i];
-    Loans& loans = link.loans();
-    if (loans.are_out() && !link.has_inbox()) link.await_inbox();
+  for (ShmLink* link : connected_) {
+    Loans& loans = link->loans();
     loans.collect();
     // Nobody severs the link to a writer that had no lifeline.
-    if (loans.awaits_end_of_reply() && Doorway::is_vacant(link.address())) {
+    if (loans.awaits_end_of_reply() && Doorway::is_vacant(link->address())) {
       loans.forget_reader();
       loans.collect();
     }

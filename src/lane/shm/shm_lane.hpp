@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -34,7 +35,7 @@ class ShmLane final : public Lane {
   Offer offer(const Contact& peer) override;
   Link& link(const Contact& peer) override;
   void accept_offers() override;
-  void release_unused() override;
+  void release_unused() override { window_budget_.give_back(); }
   bool poll(MessageSink& sink) override;
   bool wants_slots_back() const override;
   void drop_departed() override;
@@ -49,11 +50,11 @@ class ShmLane final : public Lane {
 
   // The rest is for links.
   const Heap& heap() const { return heap_; }
+  WindowBudget& window_budget() { return window_budget_; }
   // These three throw Error.
   Segment::Piece take_outbox();
   Doorway::Delivery send_greeting(std::uint64_t to, Segment::Piece outbox);
   void accept_greetings();
-  // Follows take_outbox(), which has made room.
   void start_polling(ShmLink& link) { connected_.push_back(&link); }
   // Puts a payload in a slot, unless it is there already, and adds a reader. Returns false if there
   // is no slot to be had.
@@ -69,21 +70,23 @@ class ShmLane final : public Lane {
     bool is_linked = false;  // Some join has found that it can be reached.
   };
 
-  static std::uint64_t choose_address(Platform& platform);
   Peer& peer_at(std::uint64_t address) {
     return peers_.try_emplace(address, *this, address).first->second;
   }
   std::uint32_t find_slot(const SlotAccount& reader, std::size_t size);
 
+  Platform* platform_;
   Segment segment_;
   SlotPool slots_;
   Heap heap_;
+  WindowBudget window_budget_;
   Doorway doorway_;
   SpareDescriptors spare_descriptors_;
   std::unordered_map<std::uint64_t, Peer> peers_;
-  std::vector<ShmLink*> connected_;  // The links that have an outbox.
+  std::vector<ShmLink*> connected_;  // The links that have been used.
   std::vector<Segment::Piece> spare_outboxes_;
   SlotReference last_published_{};
+  std::optional<Time> greetings_held_up_since_;
   bool is_starved_ = false;
 };
 

@@ -7,13 +7,11 @@
 
 namespace sharp::shm {
 
-ShmLink::Connection::Connection(SlotPool& pool, Segment::Piece place)
-    : outbox_place(place), loans(*new(place.memory) Outbox{}), slots(pool, outbox()) {}
-
 ShmLink::Connection& ShmLink::connection() {
   if (!connection_) {
-    connection_ = std::make_unique<Connection>(*pool_, lane_->take_outbox());
+    auto made = std::make_unique<Connection>(*pool_, lane_->window_budget());
     lane_->start_polling(*this);
+    connection_ = std::move(made);
   }
   return *connection_;
 }
@@ -22,62 +20,31 @@ ShmLink::Connection& ShmLink::connection() {
 // goes later, and the engine finds out why.
 Doorway::Delivery ShmLink::greet() {
   if (has_greeted()) return greeting_;
-  greeting_ = lane_->send_greeting(address_, connection().outbox_place);
-  if (greeting_ != Doorway::Delivery::again) out_ = &connection_->outbox();
+  std::optional<Segment::Piece>& place = connection().outbox;
+  if (!place) place = lane_->take_outbox();
+  auto* outbox = new (place->memory) Outbox{};
+  greeting_ = lane_->send_greeting(address_, *place);
+  if (greeting_ != Doorway::Delivery::again) {
+    out_ = outbox;
+    loans().set_outbox(*outbox);
+  }
   return greeting_;
 }
 
 void ShmLink::accept(const Doorway::Visit& visit) {
-  if (connection_ && connection_->peer_segment) return;
-  Windows segment(visit.segment, Segment::kWindowSize);
-  const std::size_t offset = visit.greeting.outbox;
-  if (!segment.contains(offset, sizeof(Outbox)) || offset % alignof(Outbox) != 0) {
-    throw Error(Status::invalid, "a peer has offered malformed shared memory");
-  }
-  if (visit.heap && ShmLane::takes_loans(lane_->address())) {
-    connection().peer_heap = Windows(visit.heap, Heap::kWindowSize);
-  }
-  connection().peer_segment = std::move(segment);
-  connection_->inbox_offset = offset;
-}
-
-bool ShmLink::open_inbox() {
-  if (!has_inbox() && connection_ && connection_->peer_segment &&
-      greet() != Doorway::Delivery::again) {
-    set_inbox(*reinterpret_cast<const Outbox*>(
-        connection_->peer_segment.map(connection_->inbox_offset, sizeof(Outbox))));
-  }
-  return has_inbox();
-}
-
-void ShmLink::set_inbox(const Outbox& inbox) {
-  in_ = &inbox;
-  loans().set_inbox(inbox);
-}
-
-[[gnu::noinline]] bool ShmLink::await_inbox() {
-  lane_->accept_greetings();
-  return open_inbox();
+  if (has_inbox()) return;
+  in_ = &connection().peer.open(visit.segment, visit.heap, visit.greeting.outbox);
+  loans().set_inbox(*in_);
 }
 
 [[gnu::noinline]] bool ShmLink::make_room() {
-  if (!has_greeted()) {
-    greet();
-  } else if (!has_inbox()) {
-    await_inbox();
-  }
+  greet();
   return has_room();
 }
 
-void ShmLink::unmap_if_unused() {
-  if (users > 0 || cells_written_ > 0 || cells_read_ > 0) return;
-  set_inbox(kSilence);
-  connection_->peer_segment.unmap_all();
-}
-
-Segment::Piece ShmLink::close() {
+std::optional<Segment::Piece> ShmLink::close() {
   slots().reclaim();
-  return connection_->outbox_place;
+  return connection_->outbox;
 }
 
 [[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, Payload novelty) {
@@ -93,8 +60,13 @@ Segment::Piece ShmLink::close() {
 
 bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   const std::optional<SlotReference> kept = slots().take_kept(payload.size());
-  std::byte* slot = kept ? connection_->peer_segment.find(kept->offset, payload.size()) : nullptr;
-  if (slot == nullptr) return false;
+  if (!kept) return false;
+  std::byte* slot = connection_->peer.find_in_segment(kept->offset, payload.size());
+  if (slot == nullptr) {  // Its window has been unmapped since.
+    slots().finish_with({kept->slot, SlotReference::Terms::lent, kept->offset}, payload.size(),
+                        *in_);
+    return false;
+  }
   reference = {kept->slot, SlotReference::Terms::returned, kept->offset};
   copy_bytes(slot, payload);
   return true;
@@ -110,8 +82,7 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   const std::optional<std::uint32_t> loan = loans().grant(completion);
   if (!loan) return false;
   LoanReference reference{.loan = *loan, .offset = *offset};
-  // Without the inbox, this end could not tell whether a reply is being written.
-  if (invitation.place != nullptr && has_inbox()) {
+  if (invitation.place != nullptr) {
     if (const auto place = lane_->heap().find({invitation.place, payload.size()})) {
       reference.reply_address = reinterpret_cast<std::uintptr_t>(invitation.place);
       reference.reply_offset = *place;
@@ -130,12 +101,12 @@ std::byte* ShmLink::start_writing(const Message& loan, std::uint32_t number, std
       loan.size != size) {
     return nullptr;
   }
-  std::byte* place = connection_->peer_heap.map(terms.reply_offset, size);
+  std::byte* place = connection_->peer.map_in_heap(terms.reply_offset, size);
   return place != nullptr && loans().start_reply(loan.slot) ? place : nullptr;
 }
 
 bool ShmLink::reply(const Message& loan, const Header& header) {
-  if (!has_room()) return false;
+  if (!has_room() && !make_room()) return false;
   const ReplyReference reference{.address =
                                      load<LoanReference>(loan.short_payload.data()).reply_address};
   Cell& cell = out_->cells[cells_written_ % kCells];
@@ -148,7 +119,8 @@ bool ShmLink::reply(const Message& loan, const Header& header) {
 bool ShmLink::receive(Message& message) {
   const Cell* cell = peek(0);
   if (cell == nullptr) {
-    if (has_inbox() || !await_inbox()) return false;
+    if (has_inbox()) return false;
+    lane_->accept_greetings();
     cell = peek(0);
     if (cell == nullptr) return false;
   }
@@ -160,7 +132,7 @@ bool ShmLink::receive(Message& message) {
   message.from = this;
   message.lender = nullptr;
   const bool is_sound = size <= kShortLimit || locate(message, size);
-  out_->cells_read.store(++cells_read_, std::memory_order_release);
+  in_->cells_read.store(++cells_read_, std::memory_order_release);
   if (is_sound) message.size = size;
   return is_sound;
 }
@@ -170,6 +142,7 @@ bool ShmLink::locate(Message& message, std::size_t size) {
   message.loan = find(load<SlotReference>(message.short_payload.data()), size);
   if (message.loan == nullptr) return locate_slowly(message, size);
   message.lender = this;
+  connection_->peer.hold();
   return true;
 }
 
@@ -179,7 +152,7 @@ bool ShmLink::locate(Message& message, std::size_t size) {
   const auto reply = load<ReplyReference>(message.short_payload.data());
   Lender* lender = nullptr;
   if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans) {
-    message.loan = connection_->peer_heap.map(loan.offset, size);
+    message.loan = connection_->peer.map_in_heap(loan.offset, size);
     message.slot = loan.loan;
     lender = &loans();
   } else if (reply.mark == ReplyReference::kMark) {
@@ -187,11 +160,13 @@ bool ShmLink::locate(Message& message, std::size_t size) {
     if (lane_->heap().find({place, size})) message.loan = place;
     lender = &connection_->replies;
   } else if (slot.slot < kMaxSlots && slot.terms != SlotReference::Terms::returned) {
-    message.loan = connection_->peer_segment.map(slot.offset, size);
+    message.loan = connection_->peer.map_in_segment(slot.offset, size);
     lender = this;
   }
-  if (message.loan != nullptr) message.lender = lender;
-  return message.loan != nullptr;
+  if (message.loan == nullptr) return false;
+  message.lender = lender;
+  if (lender != &connection_->replies) connection_->peer.hold();
+  return true;
 }
 
 }  // namespace sharp::shm

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "base/prefetch.hpp"
 #include "lane/lane.hpp"
 #include "lane/shm/doorway.hpp"
 #include "lane/shm/layout.hpp"
 #include "lane/shm/loans.hpp"
+#include "lane/shm/peer_memory.hpp"
 #include "lane/shm/segment.hpp"
 #include "lane/shm/slot_account.hpp"
 
@@ -18,9 +20,10 @@ class ShmLane;
 
 // A ring of cells in each direction, each in its writer's segment.
 //
-// A link takes no shared memory until it is first used. The end that sends first makes its outbox
-// and passes its files in a greeting, and need not wait for an answer. The other end answers with
-// its own greeting before it reads anything, since its outbox tells the sender what has been read.
+// The two directions are independent, and each takes no shared memory until it is first used. Its
+// sender then makes an outbox and passes its files in a greeting, which needs no answer. So no
+// descriptor is left in flight to a rank that has no reason to look, where it would count against
+// the user's ulimit -n.
 class ShmLink final : public Link, public Lender {
  public:
   ShmLink(ShmLane& lane, SlotPool& pool, std::uint64_t address)
@@ -28,23 +31,17 @@ class ShmLink final : public Link, public Lender {
 
   std::uint64_t address() const { return address_; }
 
-  // These four throw Error, and may be repeated.
+  // These two throw Error, and may be repeated.
   //
   // Passes this end's files to the peer, unless that has been done.
   Doorway::Delivery greet();
   // Takes in the peer's.
   void accept(const Doorway::Visit& visit);
-  // Maps the peer's outbox, if both greetings have been made. Returns whether it is mapped.
-  bool open_inbox();
-  // The same, after looking for the peer's greeting.
-  bool await_inbox();
 
   bool has_greeted() const { return out_ != nullptr; }
   bool has_inbox() const { return in_ != &kSilence; }
-  // Unmaps the peer's memory if no message has passed. The link still works.
-  void unmap_if_unused();
   // For a peer that has gone. Takes back its slots, and gives the outbox, which is then free.
-  Segment::Piece close();
+  std::optional<Segment::Piece> close();
 
   Status send(const Header& header, Bytes payload, Payload novelty,
               Completion& /*completion*/) override {
@@ -61,17 +58,20 @@ class ShmLink final : public Link, public Lender {
   }
   bool receive(Message& message) override;
   void take_back(const Message& message) noexcept override {
-    slots().finish_with(load<SlotReference>(message.short_payload.data()), message.size);
+    slots().finish_with(load<SlotReference>(message.short_payload.data()), message.size, *in_);
+    connection_->peer.release();
   }
 
-  // These are for a link that the lane has given an outbox.
+  // These two are for a link that has been used.
   Loans& loans() { return connection_->loans; }
   SlotAccount& slots() { return connection_->slots; }
-  void collect_slots() { slots().collect(*in_); }
+
+  void collect_slots() {
+    if (has_greeted()) slots().collect(*out_);
+  }
   void set_starved(bool is_starved) {
-    std::atomic<bool>& flag = connection_->outbox().is_starved;
-    if (flag.load(std::memory_order_relaxed) != is_starved) {
-      flag.store(is_starved, std::memory_order_relaxed);
+    if (has_greeted() && out_->is_starved.load(std::memory_order_relaxed) != is_starved) {
+      out_->is_starved.store(is_starved, std::memory_order_relaxed);
     }
   }
   bool peer_is_starved() const { return in_->is_starved.load(std::memory_order_relaxed); }
@@ -110,8 +110,10 @@ class ShmLink final : public Link, public Lender {
 
   // For one that payload_of() has found.
   void pop(std::size_t size) {
-    if (size > kShortLimit) slots().finish_with(load<SlotReference>(next().payload.data()), size);
-    out_->cells_read.store(++cells_read_, std::memory_order_release);
+    if (size > kShortLimit) {
+      slots().finish_with(load<SlotReference>(next().payload.data()), size, *in_);
+    }
+    in_->cells_read.store(++cells_read_, std::memory_order_release);
   }
 
   // In a run of messages one way, these fetch the lines of the next few while the caller is away.
@@ -136,13 +138,10 @@ class ShmLink final : public Link, public Lender {
 
   // What only a link that is in use has.
   struct Connection {
-    Connection(SlotPool& pool, Segment::Piece place);
-    Outbox& outbox() const { return *reinterpret_cast<Outbox*>(outbox_place.memory); }
+    Connection(SlotPool& pool, WindowBudget& budget) : peer(budget), loans(peer), slots(pool) {}
 
-    Windows peer_segment;
-    Windows peer_heap;
-    std::size_t inbox_offset = 0;
-    Segment::Piece outbox_place;
+    PeerMemory peer;
+    std::optional<Segment::Piece> outbox;
     Loans loans;
     Replies replies;
     SlotAccount slots;
@@ -150,13 +149,13 @@ class ShmLink final : public Link, public Lender {
 
   const std::byte* find(SlotReference reference, std::size_t size) const {
     if (reference.terms == SlotReference::Terms::returned) return pool_->find(reference.slot, size);
-    return reference.slot < kMaxSlots ? connection_->peer_segment.find(reference.offset, size)
+    return reference.slot < kMaxSlots ? connection_->peer.find_in_segment(reference.offset, size)
                                       : nullptr;
   }
 
   bool has_room() {
     if (cells_written_ == cells_allowed_ && has_greeted()) [[unlikely]] {
-      cells_allowed_ = in_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
+      cells_allowed_ = out_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
     }
     return cells_written_ != cells_allowed_;
   }
@@ -169,7 +168,6 @@ class ShmLink final : public Link, public Lender {
 
   Connection& connection();
   bool make_room();
-  void set_inbox(const Outbox& inbox);
   Status fill_slot(Cell& cell, Bytes payload, Payload novelty);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
   bool locate(Message& message, std::size_t size);

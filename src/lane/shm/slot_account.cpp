@@ -4,8 +4,8 @@
 
 namespace sharp::shm {
 
-[[gnu::noinline]] void SlotAccount::finish_with(SlotReference reference,
-                                                std::size_t size) noexcept {
+[[gnu::noinline]] void SlotAccount::finish_with(SlotReference reference, std::size_t size,
+                                                const Outbox& inbox) noexcept {
   const std::uint32_t word = reference.slot % kMaxSlots / 64;
   const std::uint64_t bit = bit_of(reference.slot);
   Kept& kept = kept_[SlotPool::class_of(size)];
@@ -14,14 +14,14 @@ namespace sharp::shm {
   } else if (reference.terms == SlotReference::Terms::keepable && kept.count < kept.slots.size()) {
     kept.slots[kept.count++] = reference;
   } else {
-    out_->slots_returned[word].store(returns_[word] ^= bit, std::memory_order_release);
+    inbox.slots_returned[word].store(returns_[word] ^= bit, std::memory_order_release);
   }
 }
 
-void SlotAccount::collect(const Outbox& inbox) {
+void SlotAccount::collect(const Outbox& outbox) {
   for (std::uint32_t word = 0; std::size_t{word} * 64 < pool_->count(); ++word) {
     if (lent_[word] == 0) continue;
-    const std::uint64_t flips = inbox.slots_returned[word].load(std::memory_order_acquire);
+    const std::uint64_t flips = outbox.slots_returned[word].load(std::memory_order_acquire);
     const std::uint64_t returned = (flips ^ flips_[word]) & lent_[word];
     flips_[word] ^= returned;
     hand_back(word, returned);

@@ -13,7 +13,7 @@ namespace sharp::shm {
 // Which slots the two ends of one link hold of each other's.
 class SlotAccount {
  public:
-  SlotAccount(SlotPool& pool, Outbox& outbox) : pool_(&pool), out_(&outbox) {}
+  explicit SlotAccount(SlotPool& pool) : pool_(&pool) {}
 
   // The peer is about to be sent this.
   void note_lent(SlotReference reference) {
@@ -28,11 +28,11 @@ class SlotAccount {
     return kept.slots[--kept.count];
   }
 
-  // This end has read a payload of that size.
-  void finish_with(SlotReference reference, std::size_t size) noexcept;
+  // This end has read a payload of that size, which a cell of the inbox has named.
+  void finish_with(SlotReference reference, std::size_t size, const Outbox& inbox) noexcept;
 
   // Gives the pool the slots that the peer has finished with.
-  void collect(const Outbox& inbox);
+  void collect(const Outbox& outbox);
   // And all of them, from a peer that is gone.
   void reclaim();
   // Whether the peer holds any, other than those that it may keep.
@@ -52,14 +52,13 @@ class SlotAccount {
   void hand_back(std::uint32_t word, std::uint64_t slots);
 
   SlotPool* pool_;
-  Outbox* out_;
   std::array<Kept, SlotPool::kClasses> kept_{};
   std::uint32_t owed_ = 0;
-  // A bit for each slot. `lent_` marks those that the peer has; `flips_` is its `slots_returned`
-  // as far as that has been accounted for.
+  // A bit for each slot. `lent_` marks those that the peer has; `flips_` is the outbox's
+  // `slots_returned` as far as that has been accounted for.
   std::array<std::uint64_t, kSlotWords> lent_{};
   std::array<std::uint64_t, kSlotWords> flips_{};
-  // The outbox's `slots_returned`, which is slow to read once the peer has.
+  // The inbox's `slots_returned`, which is slow to read once the peer has.
   std::array<std::uint64_t, kSlotWords> returns_{};
 };
 

@@ -27,7 +27,12 @@ Windows::Windows(const Descriptor& file, std::size_t window_size)
   const std::size_t start = std::max(begin_, index << window_bits_);
   const std::size_t stop = std::min(end_, ((index + 1) << window_bits_) + kLongestRange);
   windows_.resize(std::max(windows_.size(), index + 1));
+  windows_[index] = {map_pages(start, stop), start};
+  mapped_bytes_ += stop - start;
+  return find(offset, length);
+}
 
+Mapping Windows::map_pages(std::size_t start, std::size_t stop) {
   // After mlockall, the window would be locked too, and have every hole filled in at once.
   ::munlock(first_page_.get(), begin_);
   void* extended = ::mremap(first_page_.get(), begin_, stop, MREMAP_MAYMOVE);
@@ -41,8 +46,7 @@ Windows::Windows(const Descriptor& file, std::size_t window_size)
   if (::mprotect(window.get(), stop - start, PROT_READ | PROT_WRITE) != 0) {
     throw system_error("cannot map shared memory", errno);
   }
-  windows_[index] = {std::move(window), start};
-  return find(offset, length);
+  return window;
 }
 
 }  // namespace sharp::shm

@@ -10,7 +10,8 @@
 namespace sharp::shm {
 
 // A shared-memory file that is mapped one window at a time, as its parts are first used. A window
-// never moves, and overlaps the next by kLongestRange, so that any range lies whole in one.
+// never moves while it is mapped, and overlaps the next by kLongestRange, so that any range lies
+// whole in one.
 //
 // No descriptor is kept, since one for each peer would exhaust ulimit -n on a large host. Only the
 // file's first page stays mapped, and holds no data. A window is made by extending that mapping
@@ -45,8 +46,16 @@ class Windows {
     return mapped != nullptr ? mapped : add_window(offset, length);
   }
 
+  // Maps whole pages that the file contains, apart from the windows. Throws Error.
+  Mapping map_pages(std::size_t start, std::size_t stop);
+
+  // Of the windows.
+  std::size_t mapped_bytes() const { return mapped_bytes_; }
   // They can be mapped again.
-  void unmap_all() { windows_.clear(); }
+  void unmap_all() {
+    windows_.clear();
+    mapped_bytes_ = 0;
+  }
 
  private:
   // More than a pool of slots within its budget has, so that its growth allocates nothing here.
@@ -60,6 +69,7 @@ class Windows {
   std::byte* add_window(std::size_t offset, std::size_t length);
 
   std::vector<Window> windows_;
+  std::size_t mapped_bytes_ = 0;
   std::size_t begin_ = 1;
   std::size_t end_ = 0;
   int window_bits_ = 0;
