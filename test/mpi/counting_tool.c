@@ -18,12 +18,12 @@ int MPI_Allreduce(const void* send, void* receive, int count, MPI_Datatype type,
 }
 
 #ifdef OPEN_MPI /* Its Fortran bindings do not call the functions above. */
-void pmpi_init_(MPI_Fint* error) __attribute__((weak));
+void pmpi_init_f08_(MPI_Fint*) __attribute__((weak));
 void pmpi_allreduce_(void*, void*, void*, void*, void*, void*, MPI_Fint*) __attribute__((weak));
 
-void mpi_init_(MPI_Fint* error) {
+void mpi_init_f08_(MPI_Fint* error) {
   puts("tool: Fortran's init");
-  pmpi_init_(error);
+  pmpi_init_f08_(error);
 }
 
 void mpi_allreduce_(void* send, void* receive, void* count, void* type, void* op, void* comm,

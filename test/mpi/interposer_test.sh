@@ -68,9 +68,10 @@ if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   expect 1 '^0$' grep -c sharp err
 fi
 
-if [[ $SHARP_TEST_MPI == mpich-5 ]]; then
+# Intel MPI has one too, but no header for it.
+if [[ $abi == mpich && -e $prefix/../mpich-5/include/mpi_abi.h ]]; then
   echo "A library of the standard ABI runs the job itself"
-  cc -I "$prefix/include" -include mpi_abi.h -o standard \
+  cc -include "$prefix/../mpich-5/include/mpi_abi.h" -o standard \
     -x c <(sed '/<mpi.h>/d' "$here/sums.c") -x none "$prefix/lib/libmpi_abi.so.1" -Wl,-rpath,"$prefix/lib"
   job 2 "$SHARP_RUN" ./standard
   expect 0 '^2$' grep -c '^right$' out

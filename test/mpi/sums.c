@@ -20,6 +20,6 @@ int main(int argc, char** argv) {
   MPI_Gather(&ranks, 1, MPI_INT, sums, 1, MPI_INT, 0, MPI_COMM_WORLD);
   MPI_Comm_free(&comm);
   MPI_Finalize();
-  puts(wrong ? "wrong" : "right");
+  fputs(wrong ? "wrong\n" : "right\n", stdout); /* In one write, since ranks share the pipe. */
   return wrong;
 }

@@ -15,14 +15,21 @@ bool has_address_space_limit() {
   return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
+// Null if there is no room.
+Mapping reserve_address_space(std::size_t size) {
+  void* room = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return {room != MAP_FAILED ? static_cast<std::byte*>(room) : nullptr, Unmap{size}};
+}
+
 }  // namespace
 
 WindowBudget::WindowBudget(const Heap& own_heap)
     : own_heap_(&own_heap), has_limit_(has_address_space_limit()) {
-  constexpr std::size_t kReserve = 32 * MiB;
-  if (!has_limit_) return;
-  void* room = ::mmap(nullptr, kReserve, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room != MAP_FAILED) reserve_ = {static_cast<std::byte*>(room), Unmap{kReserve}};
+  if (has_limit_) reserve_ = reserve_address_space(32 * MiB);
+}
+
+void WindowBudget::keep_headroom() {
+  if (has_limit_ && !reserve_address_space(8 * MiB)) give_back();
 }
 
 void WindowBudget::give_back() {

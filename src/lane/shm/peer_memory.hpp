@@ -29,6 +29,7 @@ class WindowBudget : Pinned {
   // Calls `map`, and once more if that finds no room and some can be made. Throws Error.
   template <class Map>
   auto with_room(Map map) {
+    keep_headroom();
     try {
       return map();
     } catch (const Error& error) {
@@ -40,6 +41,8 @@ class WindowBudget : Pinned {
 
   // Unmaps all that is not in use.
   void give_back();
+  // The same if the next mapping would take the last of the address space, which malloc needs too.
+  void keep_headroom();
 
  private:
   friend PeerMemory;

@@ -177,6 +177,7 @@ std::uint32_t ShmLane::find_slot(const SlotAccount& reader, std::size_t size) {
   for (ShmLink* link : connected_) link->collect_slots();
   std::uint32_t slot = slots_.take(size);
   if (slot == SlotPool::kNone && (!reader.peer_owes_slots() || slots_.is_within_budget(size))) {
+    window_budget_.keep_headroom();
     slot = slots_.take_with_effort(size);
   }
 
