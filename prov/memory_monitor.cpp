@@ -49,8 +49,10 @@ class MemoryMonitor : public fid_mem_monitor, Pinned {
         .stop = [](fid_mem_monitor*) { instance().is_running_ = false; },
         .subscribe = [](fid_mem_monitor*, const void*, std::size_t) { return 0; },
         .unsubscribe = [](fid_mem_monitor*, const void*, std::size_t) {},
-        .valid = [](fid_mem_monitor*, const void*,
-                    std::size_t) { return instance().log_->is_sound(); }};
+        .valid =
+            [](fid_mem_monitor*, const void*, std::size_t) {
+              return instance().log_ != nullptr && instance().log_->is_sound();
+            }};
     fid.fclass = FI_CLASS_MEM_MONITOR;
     export_ops = &table;
   }

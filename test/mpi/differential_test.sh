@@ -20,7 +20,8 @@ on_hosts() {
 for seed in ${SHARP_TEST_SEEDS:-1}; do
   export SHARP_TEST_SEED=$seed
   on_hosts random-program 600 2
-  on_hosts threads-with-random-programs 150 2
+  # Intel MPI's own shared-memory transport hangs in one run of five of this, with or without sharp.
+  I_MPI_FABRICS=ofi on_hosts threads-with-random-programs 150 2
   # The others do not give up a crowded core, and take minutes.
   [[ $abi == openmpi ]] || continue
   on_hosts random-program 300 2 1

@@ -104,8 +104,9 @@ void ShmLane::drop_departed() {
       continue;
     }
     if (const auto found = std::ranges::find(connected_, &link); found != connected_.end()) {
-      if (const std::optional<Segment::Piece> outbox = link.close())
+      if (const std::optional<Segment::Piece> outbox = link.close()) {
         spare_outboxes_.push_back(*outbox);
+      }
       connected_.erase(found);
     }
     entry = peers_.erase(entry);
