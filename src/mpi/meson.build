@@ -2,6 +2,8 @@
 mpis = {}
 interposers = {}
 mpi_benches = {}
+# The bindings take their arguments as machine words, so their types differ from those in mpi.h on purpose.
+interposer_args = ['-DFMT_HEADER_ONLY', '-fno-semantic-interposition'] + cpp.get_supported_arguments('-fno-sanitize=function')
 foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
   mpi = dependency(package, required: get_option(abi), include_type: 'system')
   if not mpi.found()
@@ -42,7 +44,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     '../base/parse.cpp',
     '../base/socket_address.cpp',
     client_sources,
-    cpp_args: strict_warnings + client_args + ['-DFMT_HEADER_ONLY', '-fno-semantic-interposition'],
+    cpp_args: strict_warnings + client_args + interposer_args,
     gnu_symbol_visibility: 'inlineshidden',
     include_directories: [client_includes, core_includes],
     dependencies: [headers, threads, dependency('dl')],
