@@ -42,12 +42,14 @@ read -ra link <<<"${FFLAGS:-}"
 "mpicc.$abi" "${link[@]}" -o sums "$here/sums.c"
 echo "Another PMPI tool sees every call, and the provider still runs them"
 "mpicc.$abi" -shared -fPIC -o tool.so "$here/counting_tool.c"
-job 2 env "LD_PRELOAD=$PWD/tool.so" "$SHARP_RUN" --report ./sums
+# The tool is preloaded into sharp-run too, which may itself be built with ASan.
+with_tool=(env "LD_PRELOAD=$PWD/tool.so" "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0")
+job 2 "${with_tool[@]}" "$SHARP_RUN" --report ./sums
 expect 0 '^2$' grep -c '^tool: 1 init, 4 allreduces, 1 free$' out
 expect 0 '^  Allreduce +8 +0$' cat err
 expect 1 '^0$' grep -c Barrier err
 if [[ $abi == openmpi ]]; then
-  job 2 env "LD_PRELOAD=$PWD/tool.so" "$SHARP_RUN" --report ./fortran older
+  job 2 "${with_tool[@]}" "$SHARP_RUN" --report ./fortran older
   expect_reported
   expect 0 '^2$' grep -c "^tool: Fortran's init" out
   expect 0 "^tool: Fortran's allreduce" cat out
