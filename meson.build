@@ -69,6 +69,7 @@ provider_dir = get_option('libdir') / 'libfabric'
 
 subdir('src')
 subdir('prov')
+subdir('src/client')
 subdir('src/tools')
 subdir('src/mpi')
 subdir('src/nccl')

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <thread>
 
-#include "exercise.hpp"
 #include "harness.hpp"
+#include "tools/bench/exercise.hpp"
 
 namespace sharp::fabtests {
 namespace {

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "client.hpp"
-#include "rendezvous.hpp"
+#include "client/client.hpp"
+#include "client/rendezvous.hpp"
 
 // What the conformance programs share. They use libfabric's public API only, on any provider.
 namespace sharp::fabtests {

@@ -2,7 +2,7 @@ harness = static_library(
   'sharp-harness',
   'harness.cpp',
   cpp_args: strict_warnings,
-  dependencies: [client_dep, cli11],
+  dependencies: [exercise_dep, cli11],
   override_options: ['b_lto=false', 'optimization=0'],
 )
 
@@ -13,7 +13,7 @@ foreach program : ['collectives', 'transfers', 'threads']
     program + '.cpp',
     cpp_args: strict_warnings,
     link_with: harness,
-    dependencies: [client_dep, threads],
+    dependencies: [exercise_dep, threads],
     override_options: ['b_lto=false', 'optimization=0'],
   )
 endforeach

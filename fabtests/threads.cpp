@@ -4,8 +4,8 @@
 #include <future>
 #include <thread>
 
-#include "exercise.hpp"
 #include "harness.hpp"
+#include "tools/bench/exercise.hpp"
 
 namespace sharp::fabtests {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "lane/peer/peer_lane.hpp"
-#include "prov/inner.hpp"
+#include "prov/inner/inner.hpp"
 
 namespace sharp::prov {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/settings.hpp"
-#include "prov/inner.hpp"
+#include "prov/inner/inner.hpp"
 
 namespace sharp::prov {
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <mutex>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "prov/errors.hpp"
 
 namespace sharp::prov {
@@ -35,7 +35,7 @@ Owned<Handle> open_inner(const char* call, Open open) {
 }
 
 // Base of an object that cannot close while others use it.
-class Shared : Pinned {
+class Shared : NonMovable {
  protected:
   void require_unused(const char* what, const char* users) const {
     if (users_ > 0) {
@@ -53,7 +53,7 @@ class Shared : Pinned {
 
 // A pointer that keeps a Shared object open.
 template <class Object>
-class Use : Pinned {
+class Use : NonMovable {
  public:
   Use() = default;
   explicit Use(Object& object) { acquire(object); }

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "prov/entry.hpp"
-#include "prov/fabric.hpp"
 #include "prov/info.hpp"
 #include "prov/log.hpp"
+#include "prov/objects/fabric.hpp"
 #include "prov/offload/objects.hpp"
 #include "prov/offload/offer.hpp"
 #include "prov/providers.hpp"

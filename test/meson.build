@@ -28,7 +28,7 @@ support_dep = declare_dependency(
   ),
   link_with: reference,
   include_directories: test_includes,
-  dependencies: [catch2, client_dep, threads],
+  dependencies: [catch2, exercise_dep, threads],
 )
 
 simulator_dep = declare_dependency(
@@ -41,11 +41,11 @@ simulator_dep = declare_dependency(
     'support/scarcity.cpp',
     cpp_args: test_args,
     include_directories: test_includes,
-    dependencies: [client_dep, prov_dep],
+    dependencies: [exercise_dep, prov_dep],
     override_options: test_options,
   ),
   include_directories: test_includes,
-  dependencies: [client_dep, prov_dep],
+  dependencies: [exercise_dep, prov_dep],
 )
 executable('sharp-sim', 'sim/main.cpp', dependencies: simulator_dep, override_options: test_options, build_by_default: false)
 if cpp.get_id() == 'clang'
@@ -55,29 +55,29 @@ endif
 # Linked with the provider's own code.
 unit_tests = executable(
   'unit-tests',
-  'sim/choices_test.cpp',
-  'sim/disagreement_test.cpp',
-  'sim/faults_test.cpp',
-  'sim/strays_test.cpp',
+  'engine/exec/choices_test.cpp',
+  'engine/fault/disagreement_test.cpp',
+  'engine/fault/faults_test.cpp',
+  'engine/proto/strays_test.cpp',
   'support/cluster.cpp',
-  'unit/algorithms_test.cpp',
-  'unit/backoff_test.cpp',
-  'unit/channel_test.cpp',
-  'unit/collective_endpoint_test.cpp',
-  'unit/engine_test.cpp',
-  'unit/heap_test.cpp',
-  'unit/join_test.cpp',
-  'unit/kernels_test.cpp',
-  'unit/lane_contract_test.cpp',
-  'unit/lifelines_test.cpp',
-  'unit/memory_hooks_test.cpp',
-  'unit/settings_test.cpp',
-  'unit/shm_lane_test.cpp',
-  'unit/socket_test.cpp',
-  'unit/tagged_lane_test.cpp',
-  'unit/trace_file_test.cpp',
-  'unit/verifier_test.cpp',
-  verbs.found() ? ['support/fake_verbs.cpp', 'unit/verbs_test.cpp'] : [],
+  'algo/algorithms_test.cpp',
+  'base/backoff_test.cpp',
+  'engine/proto/channel_test.cpp',
+  'prov/coll/collective_endpoint_test.cpp',
+  'engine/engine_test.cpp',
+  'lane/shm/heap_test.cpp',
+  'engine/wireup/join_test.cpp',
+  'reduce/kernels_test.cpp',
+  'lane/lane_contract_test.cpp',
+  'engine/fault/liveness_socket_test.cpp',
+  'base/memory_hooks_test.cpp',
+  'engine/settings_test.cpp',
+  'lane/shm/shm_lane_test.cpp',
+  'client/socket_test.cpp',
+  'lane/tagged/tagged_lane_test.cpp',
+  'trace/trace_file_test.cpp',
+  'plan/verifier_test.cpp',
+  verbs.found() ? ['support/fake_verbs.cpp', 'lane/verbs/verbs_test.cpp'] : [],
   cpp_args: test_args,
   dependencies: [support_dep, simulator_dep],
   override_options: test_options,
@@ -89,7 +89,7 @@ world_dep = declare_dependency(
     'support/world.cpp',
     cpp_args: test_args,
     include_directories: test_includes,
-    dependencies: client_dep,
+    dependencies: exercise_dep,
     override_options: bulk_options,
   ),
 )
@@ -97,23 +97,23 @@ world_dep = declare_dependency(
 # Linked with libfabric only, which loads the provider.
 api_tests = executable(
   'api-tests',
-  'api/allreduce_test.cpp',
-  'api/av_test.cpp',
-  'api/bad_input_test.cpp',
-  'api/collectives_test.cpp',
-  'api/extension_test.cpp',
-  'api/faults_test.cpp',
-  'api/groups_test.cpp',
-  'api/host_hooks_test.cpp',
-  'api/info_test.cpp',
-  'api/objects_test.cpp',
-  'api/offload_test.cpp',
-  'api/point_to_point_test.cpp',
-  'api/processes_test.cpp',
-  'api/rdma_test.cpp',
-  'api/steady_state_test.cpp',
-  'api/subscriber_test.cpp',
-  'api/waiting_test.cpp',
+  'prov/coll/allreduce_test.cpp',
+  'prov/objects/av_test.cpp',
+  'prov/coll/bad_input_test.cpp',
+  'prov/coll/collectives_test.cpp',
+  'prov/endpoint/extension_test.cpp',
+  'prov/coll/faults_test.cpp',
+  'prov/coll/groups_test.cpp',
+  'prov/inner/host_hooks_test.cpp',
+  'prov/info_test.cpp',
+  'prov/objects/objects_test.cpp',
+  'prov/offload/offload_test.cpp',
+  'prov/endpoint/point_to_point_test.cpp',
+  'prov/coll/processes_test.cpp',
+  'prov/coll/rdma_test.cpp',
+  'prov/coll/steady_state_test.cpp',
+  'prov/endpoint/subscriber_test.cpp',
+  'prov/wait/waiting_test.cpp',
   'support/allocations.cpp',
   cpp_args: test_args,
   dependencies: [support_dep, world_dep, ucx.partial_dependency(compile_args: true, includes: true)],
@@ -126,7 +126,7 @@ soak = executable(
   'soak/main.cpp',
   'soak/worker.cpp',
   include_directories: test_includes,
-  dependencies: [client_dep, world_dep],
+  dependencies: [exercise_dep, world_dep],
   link_with: reference,
   override_options: test_options,
 )
@@ -135,10 +135,10 @@ if have_tools
   # With debugging information, for the test of stacks.
   trace_tests = executable(
     'trace-tests',
-    'trace/damage_test.cpp',
-    'trace/diagnose_test.cpp',
-    'trace/outputs_test.cpp',
-    'trace/recording_test.cpp',
+    'tools/trace/damage_test.cpp',
+    'tools/trace/diagnose_test.cpp',
+    'tools/trace/outputs_test.cpp',
+    'tools/trace/recording_test.cpp',
     cpp_args: ['-g1', '-DSHARP_FIXTURES="@0@"'.format(meson.current_source_dir() / 'trace/fixtures')],
     dependencies: [support_dep, world_dep, reader_dep],
     override_options: ['b_lto=false', 'optimization=0'],
@@ -157,8 +157,8 @@ if have_tools
   endif
   static_library(
     'trace-fuzzer',
-    'trace/fuzzer.cpp',
-    include_directories: [test_includes, client_includes],
+    'tools/trace/fuzzer.cpp',
+    include_directories: test_includes,
     dependencies: reader_dep,
     override_options: test_options,
     build_by_default: false,
@@ -201,7 +201,7 @@ foreach suite, library : suites
   endforeach
   test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
   if have_tools and jq.found()
-    test('sharp-bench', files('bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
+    test('sharp-bench', files('tools/bench/bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
   endif
   if not have_tools or 'SHARP_TEST_UCX' in library
     continue
@@ -224,14 +224,14 @@ foreach suite, library : suites
     )
   endforeach
   if release.version_compare('>=1.18') and jq.found()
-    test('under rxm', files('rxm_test.sh'), args: [runfabtests.full_path(), fabtests[0], trace_tool], env: provided, priority: 1, kwargs: common)
+    test('under rxm', files('prov/offload/rxm_test.sh'), args: [runfabtests.full_path(), fabtests[0], trace_tool], env: provided, priority: 1, kwargs: common)
   endif
 endforeach
 
 common = {'suite': 'system', 'timeout': 600}
 test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', priority: 1, kwargs: common)
 if jq.found()
-  test('expect.sh', files('expect_test.sh'), kwargs: common)
+  test('support/expect.sh', files('support/expect_test.sh'), kwargs: common)
 endif
 test('simulator', unit_tests, args: '[sim]', priority: 1, kwargs: common)
 
@@ -243,26 +243,26 @@ if ucx.found()
   test('memory hooks', unit_tests, args: '[hooks]', kwargs: on_system)
 endif
 if find_program('fi_info', required: get_option('tests')).found()
-  test('bystanders', files('bystander_test.sh'), kwargs: on_system)
+  test('bystanders', files('prov/bystander_test.sh'), kwargs: on_system)
 endif
 test('huge', api_tests, args: '[huge]', priority: 1, kwargs: on_system)
 foreach lane : ['shm', 'peer']
   test('soak on ' + lane, soak, args: ['6', '2'], kwargs: on_system + {'env': on_system['env'] + {'FI_SHARP_LANES': lane}})
 endforeach
 if have_tools and jq.found()
-  test('many ranks', files('crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
+  test('many ranks', files('tools/bench/crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
 endif
 
 if run_command('id', '-u', check: true).stdout().strip() == '0'
   if have_tools and jq.found() and find_program('nft', dirs: '/usr/sbin', required: get_option('tests')).found()
-    test('16 hosts', files('hosts_test.sh'), args: bench, is_parallel: false, kwargs: on_system)
+    test('16 hosts', files('tools/bench/hosts_test.sh'), args: bench, is_parallel: false, kwargs: on_system)
   endif
   test('another user', unit_tests, args: '[root]', kwargs: common)
 endif
 if have_tools
   test('traces', trace_tests, env: suites['system'] + selected, depends: provider, priority: 1, kwargs: common)
   if jq.found()
-    test('sharp-trace', files('trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
+    test('sharp-trace', files('tools/trace/trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
   endif
   test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool, run_tool], kwargs: common)
 endif
@@ -273,7 +273,7 @@ endif
 
 # On this machine's RDMA devices if it has any, and on emulated ones.
 if verbs.found() and ucx.found() and have_tools and jq.found()
-  rdma_test = find_program('rdma_test.sh')
+  rdma_test = find_program('lane/verbs/rdma_test.sh')
   common = {'suite': 'rdma', 'timeout': 600, 'env': selected, 'depends': provider, 'is_parallel': false}
   if run_command('sh', '-c', 'ls /sys/class/infiniband/*/ports', check: false).returncode() == 0
     test('devices', rdma_test, args: [unit_tests, api_tests, bench, fabtests_dir], kwargs: common)

@@ -7,14 +7,14 @@
 #include <optional>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/status.hpp"
 
 namespace sharp::prov::offload {
 
 // Learns the names behind an owner's addresses, for which a peer AV has no call. Two endpoints that
 // are to be in a group send each other their names, once. Directed receives tell whose is whose.
-class Introductions : Pinned {
+class Introductions : NonMovable {
  public:
   Introductions(fid_ep& owner, std::uint64_t own_name) : owner_(&owner), own_name_(own_name) {}
 

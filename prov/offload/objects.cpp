@@ -1,12 +1,12 @@
 #include "prov/offload/objects.hpp"
 
+#include "prov/coll/requests.hpp"
 #include "prov/entry.hpp"
 #include "prov/offload/offer.hpp"
 #include "prov/offload/peer_endpoint.hpp"
 #include "prov/offload/rxm.hpp"
 #include "prov/offload/rxm_endpoint.hpp"
 #include "prov/provider.hpp"
-#include "prov/requests.hpp"
 
 namespace sharp::prov::offload {
 namespace {

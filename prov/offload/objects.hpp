@@ -60,7 +60,7 @@ struct PeerAv : fid_av, Shared {
   fid_peer_av* owner;
 };
 
-struct PeerAvSet : fid_av_set, Pinned {
+struct PeerAvSet : fid_av_set, NonMovable {
   using Handle = fid_av_set;
 
   PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr);

@@ -4,7 +4,7 @@
 
 #include "engine/engine.hpp"
 #include "prov/abi.hpp"
-#include "prov/inner.hpp"
+#include "prov/inner/inner.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov::offload {

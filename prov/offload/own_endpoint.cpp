@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "prov/abi.hpp"
-#include "prov/fabric.hpp"
 #include "prov/info.hpp"
+#include "prov/objects/fabric.hpp"
 
 namespace sharp::prov::offload {
 namespace {

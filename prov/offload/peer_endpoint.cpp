@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "prov/inner.hpp"
+#include "prov/inner/inner.hpp"
 #include "prov/offload/offer.hpp"
 #include "prov/offload/tables.hpp"
 #include "prov/provider.hpp"

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "base/backoff.hpp"
-#include "prov/collective_endpoint.hpp"
+#include "prov/coll/collective_endpoint.hpp"
 #include "prov/offload/introductions.hpp"
 #include "prov/offload/objects.hpp"
-#include "prov/waiting.hpp"
+#include "prov/wait/waiting.hpp"
 
 namespace sharp::prov::offload {
 
 // The collective endpoint, as an owner that follows fi_peer(3) opens, binds and drives it. The
 // owner must drop its transfers, as by closing its own endpoint, before it closes this one.
-class PeerEndpoint : public fid_ep, Pinned {
+class PeerEndpoint : public fid_ep, NonMovable {
  public:
   using Handle = fid_ep;
 

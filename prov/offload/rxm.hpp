@@ -4,7 +4,7 @@
 //  - it keeps joins and AV sets for its own helper, off_coll, whose groups it then passes to us;
 //  - it takes the objects of an offload provider for libfabric's private util_* structures;
 //  - it sends our tagged transfers' completions to off_coll, so we need an endpoint of our own.
-// test/rxm_test.sh tries each of these on the library that it runs with.
+// test/prov/offload/rxm_test.sh tries each of these on the library that it runs with.
 
 #include <rdma/fi_collective.h>
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "prov/endpoint.hpp"
-#include "prov/inner.hpp"
+#include "prov/endpoint/endpoint.hpp"
+#include "prov/inner/inner.hpp"
 #include "prov/names.hpp"
 #include "prov/offload/tables.hpp"
 #include "prov/provider.hpp"

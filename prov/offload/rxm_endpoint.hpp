@@ -9,11 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "prov/coll/requests.hpp"
 #include "prov/offload/objects.hpp"
 #include "prov/offload/own_endpoint.hpp"
 #include "prov/offload/rxm.hpp"
-#include "prov/requests.hpp"
-#include "prov/wait_fd.hpp"
+#include "prov/wait/wait_fd.hpp"
 
 namespace sharp::prov::offload {
 
@@ -21,7 +21,7 @@ namespace sharp::prov::offload {
 //
 // The first call on one of rxm's groups bootstraps a twin of it there: one allgather, sent back to
 // rxm, shares the names of the members' own endpoints, and then they join. Calls wait meanwhile.
-class RxmEndpoint : public rxm::EndpointShell, Pinned {
+class RxmEndpoint : public rxm::EndpointShell, NonMovable {
  public:
   using Handle = fid_ep;
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "prov/abi.hpp"
-#include "prov/blank_tables.hpp"
-#include "prov/collective_table.hpp"
+#include "prov/coll/collective_table.hpp"
+#include "prov/endpoint/blank_tables.hpp"
 
 // What off_sharp's two kinds of endpoint have in common.
 namespace sharp::prov::offload {

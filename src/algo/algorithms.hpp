@@ -5,10 +5,10 @@
 #include <string_view>
 
 #include "algo/task.hpp"
-#include "plan/collective.hpp"
+#include "base/collective.hpp"
 #include "plan/cost.hpp"
 #include "plan/plan.hpp"
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 namespace sharp {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 namespace sharp {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 namespace sharp {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 namespace sharp {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/status.hpp"
 
 namespace sharp {
@@ -22,7 +22,7 @@ constexpr std::uint64_t nanoseconds(auto time) {
 
 // The outside world. The defaults are the running system's; tests override what they need to stop
 // the clock, read the log or inject a fault. It must outlive everything that it is given to.
-class Platform : Pinned {
+class Platform : NonMovable {
  public:
   virtual ~Platform() = default;
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp {
 
 // Keeps a flag true to the end of a scope, however that is left.
-class RaisedFlag : Pinned {
+class RaisedFlag : NonMovable {
  public:
   explicit RaisedFlag(bool& flag) : flag_(&flag) { flag = true; }
   ~RaisedFlag() { *flag_ = false; }

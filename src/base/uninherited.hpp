@@ -1,12 +1,12 @@
 #pragma once
 
 #include "base/descriptor.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp {
 
 // Owns a descriptor that a forked child loses at once, and not only when it calls exec.
-class UninheritedDescriptor : Pinned {
+class UninheritedDescriptor : NonMovable {
  public:
   explicit UninheritedDescriptor(Descriptor descriptor);
   ~UninheritedDescriptor();

@@ -28,14 +28,14 @@ std::size_t uses_setup_lane(const Group& group) {
 }  // namespace
 
 Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
-               std::unique_ptr<Lifelines> lifelines, Listener& listener)
+               std::unique_ptr<Liveness> liveness, Listener& listener)
     : settings_(std::move(settings)),
       lanes_(std::move(lanes)),
-      lifelines_(std::move(lifelines)),
+      liveness_(std::move(liveness)),
       services_{&platform,
                 &settings_,
                 &listener,
-                lifelines_.get(),
+                liveness_.get(),
                 host_of(platform, settings_),
                 platform.clock_identity(),
                 {&lanes_, this}},
@@ -120,7 +120,7 @@ bool Engine::announce_closing() {
         Error(Status::canceled, "rank {} closed its endpoint with work in flight", group->rank()));
   }
   joins_.leave_all();
-  return !active_.empty() || !joins_.empty() || services_.notices.is_flushing();
+  return !active_.empty() || !joins_.empty() || services_.control.is_flushing();
 }
 
 [[gnu::noinline]] bool Engine::submit(Group& group, const Request& request, void* context,
@@ -196,7 +196,7 @@ void Engine::route(Message& message) {
   }
 
   if (is_control && envelope.group != kNoGroup) {
-    services_.closed_groups.answer(services_.notices, message);
+    services_.closed_groups.answer(services_.control, message);
   } else if (is_control && envelope.subject() != Subject::lane) {
     joins_.deliver(message);
   } else if (is_control && envelope.source() < kLaneKinds) {
@@ -228,10 +228,10 @@ bool Engine::advance_groups() {
 // groups never block those behind them.
 [[gnu::noinline]] bool Engine::tick() {
   const Time now = services_.platform->now();
-  services_.attention +=
+  services_.polled_time +=
       std::min(now - std::exchange(last_tick_, now),
                std::exchange(has_heard_, false) ? kLongestBusyGlance : kLongestGlance);
-  services_.notices.retry(services_.attention);
+  services_.control.retry(services_.polled_time);
 
   bool moved = false;
   bool slots_wanted = false;
@@ -248,7 +248,7 @@ bool Engine::advance_groups() {
   moved |= advance_groups();
 
   tracer().note_poll();
-  lifelines_->tend(services_.attention);
+  liveness_->tend(services_.polled_time);
   for (Group* group : active_) group->tick(now);
   joins_.tick(now);
   return moved;

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engine/group.hpp"
-#include "engine/joins.hpp"
 #include "engine/lanes.hpp"
 #include "engine/services.hpp"
+#include "engine/wireup/joins.hpp"
 
 namespace sharp {
 
@@ -28,7 +28,7 @@ class Engine final : MessageSink {
   // Collectives in flight, over all groups.
   static constexpr std::size_t kMaxInFlight = 65536;
 
-  Engine(Platform& platform, Settings settings, Lanes lanes, std::unique_ptr<Lifelines> lifelines,
+  Engine(Platform& platform, Settings settings, Lanes lanes, std::unique_ptr<Liveness> liveness,
          Listener& listener);
 
   // The listener hears of `context` when the group is open or has failed, unless it is left first.
@@ -106,7 +106,7 @@ class Engine final : MessageSink {
   // In this order, since each points into those above it.
   Settings settings_;
   Lanes lanes_;
-  std::unique_ptr<Lifelines> lifelines_;
+  std::unique_ptr<Liveness> liveness_;
   Services services_;
   std::unordered_map<GroupId, Entry> groups_;
   Joins joins_;

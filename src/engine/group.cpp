@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "engine/sprint.hpp"
+#include "engine/exec/fast_path.hpp"
 
 namespace sharp {
 
@@ -22,7 +22,7 @@ bool Group::sprint(const Request& request, Patience patience) {
       !channel_.can_sprint()) {
     return false;
   }
-  const PlanBook::Entry& entry = plans_->find(request);
+  const PlanCache::Entry& entry = plans_->find(request);
   if (!entry.one_round) return false;
 
   channel_.begin(request, sequence_, entry.algorithm->name);
@@ -86,13 +86,13 @@ bool Group::advance() {
 
 // Both return whether the head has ended.
 bool Group::run_head() {
-  if (trouble_) [[unlikely]] {
+  if (deferred_) [[unlikely]] {
     return false;
   }
   try {
     if (executor_ == nullptr) {
       const Request& request = head_->request;
-      const PlanBook::Entry& entry = plans_->find(request);
+      const PlanCache::Entry& entry = plans_->find(request);
       executor_ = &services_->executors.take();
       services_->history.add(id(), sequence_, request);
       channel_.begin(request, sequence_, entry.algorithm->name);
@@ -103,22 +103,22 @@ bool Group::run_head() {
       finish_head(nullptr);
       return true;
     }
-    if (const std::optional<Channel::Dissent>& dissent = channel_.dissent()) [[unlikely]] {
-      hear_of_dissent(*dissent);
+    if (const std::optional<Channel::Mismatch>& mismatch = channel_.mismatch()) [[unlikely]] {
+      defer_mismatch(*mismatch);
     }
   } catch (const Error& error) {
-    trouble_ = {error, services_->attention + Vigil::kHearing};
+    deferred_ = {error, services_->polled_time + PeerMonitor::kHearing};
   } catch (const std::bad_alloc&) {
-    trouble_ = {services_->out_of_memory, services_->attention};
+    deferred_ = {services_->out_of_memory, services_->polled_time};
   }
   return false;
 }
 
-[[gnu::cold]] void Group::hear_of_dissent(const Channel::Dissent& dissent) {
-  trouble_ = {Error(Status::mismatch, "rank {} called it with other arguments: {}", dissent.rank,
-                    dissent.difference),
-              services_->attention + Vigil::kHearing};
-  inquest().ask(dissent.rank);
+[[gnu::cold]] void Group::defer_mismatch(const Channel::Mismatch& mismatch) {
+  deferred_ = {Error(Status::mismatch, "rank {} called it with other arguments: {}", mismatch.rank,
+                     mismatch.difference),
+               services_->polled_time + PeerMonitor::kHearing};
+  diagnosis().ask(mismatch.rank);
 }
 
 [[gnu::cold]] bool Group::fail_head() {
@@ -128,7 +128,7 @@ bool Group::run_head() {
     if (!executor_->drain()) return false;
   }
   // One who cancels is not surprised into exiting, and expects the completion at once.
-  if (failure_->error.status() != Status::canceled && services_->notices.is_flushing()) {
+  if (failure_->error.status() != Status::canceled && services_->control.is_flushing()) {
     return false;
   }
   // The text starts with the call of the rank that found the mismatch, which may be another call.
@@ -152,20 +152,20 @@ void Group::finish_head(const Error* failure) {
   services_->operations.give_back(operation);
   --services_->in_flight;
   if (executor_ != nullptr) services_->executors.give_back(*std::exchange(executor_, nullptr));
-  inquest_.reset();
+  diagnosis_.reset();
   ++sequence_;
 }
 
-Inquest& Group::inquest() {
-  if (!inquest_) {
-    inquest_ = std::make_unique<Inquest>(*services_, channel_, sequence_, head_->request);
+StallDiagnosis& Group::diagnosis() {
+  if (!diagnosis_) {
+    diagnosis_ = std::make_unique<StallDiagnosis>(*services_, channel_, sequence_, head_->request);
   }
-  return *inquest_;
+  return *diagnosis_;
 }
 
 void Group::tick(Time now) {
-  if (trouble_ && !is_doomed()) {
-    if (services_->attention >= trouble_->deadline) fail_here(trouble_->error);
+  if (deferred_ && !is_doomed()) {
+    if (services_->polled_time >= deferred_->deadline) fail_here(deferred_->error);
     return;
   }
   if (executor_ == nullptr) return;
@@ -176,17 +176,17 @@ void Group::tick(Time now) {
 
   // One that has failed is still watched, since its buffers may be in a transfer with a lost
   // member.
-  if (watch_.observe(sequence_ << 32 | channel_.activity(), now, services_->attention)) {
-    if (const auto verdict = inquest().pursue(*executor_)) fail_here(*verdict);
+  if (watch_.observe(sequence_ << 32 | channel_.activity(), now, services_->polled_time)) {
+    if (const auto verdict = diagnosis().pursue(*executor_)) fail_here(*verdict);
   } else {
-    inquest_.reset();
+    diagnosis_.reset();
   }
   if (is_doomed()) return;
 
   const auto timeout = watch_.check(
       *services_->platform, now, services_->settings->timeout, channel_.identity() + sequence_,
       [&] {
-        std::string awaited = inquest_ ? inquest_->describe() : "";
+        std::string awaited = diagnosis_ ? diagnosis_->describe() : "";
         if (awaited.empty()) awaited = first ? fmt::format("rank {}", *first) : "its sends";
         return fmt::format("{} is still waiting for {}", describe_head(), awaited);
       },
@@ -208,35 +208,35 @@ void Group::deliver_control(const Message& message) {
   const Envelope envelope = Envelope::of(message);
   if (is_open() &&
       (envelope.signature != channel_.identity() || !channel_.is_from_member(message))) {
-    services_->closed_groups.answer(services_->notices, message);
-  } else if (const auto notice = read_control<FailureNotice>(message)) {
-    fail_from(notice->first_failed, notice->why.error());
+    services_->closed_groups.answer(services_->control, message);
+  } else if (const auto failure_message = read_control<FailureMessage>(message)) {
+    fail_from(failure_message->first_failed, failure_message->why.error());
   } else if (const auto question = read_control<Question>(message)) {
     answer({message.from, envelope.signature, question->reply_to, rank()}, question->sequence);
-  } else if (const auto reply = read_control<Answer>(message); reply && inquest_) {
-    if (const auto mismatch = inquest_->hear(envelope.source(), *reply)) fail_here(*mismatch);
+  } else if (const auto reply = read_control<Answer>(message); reply && diagnosis_) {
+    if (const auto mismatch = diagnosis_->hear(envelope.source(), *reply)) fail_here(*mismatch);
   }
 }
 
-void Group::answer(const Notices::Address& asker, std::uint64_t sequence) {
+void Group::answer(const ControlQueue::Address& asker, std::uint64_t sequence) {
   if (failure_ && failure_->covers(sequence)) {
-    services_->notices.send(asker, failure_->notice());
+    services_->control.send(asker, failure_->failure_message());
     return;
   }
   Answer reply{.sequence = sequence};
   if (sequence < sequence_) {
-    reply.standing = Standing::finished;
+    reply.state = CollectiveState::finished;
     if (const auto call = services_->history.find(id(), sequence)) reply.set_arguments(*call);
   } else if (sequence < submitted_) {
     const Operation* operation = head_;
     for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;
-    reply.standing = Standing::present;
+    reply.state = CollectiveState::present;
     reply.set_arguments(operation->request);
-    const Culprit culprit = inquest_ ? inquest_->culprit() : Culprit{};
+    const Culprit culprit = diagnosis_ ? diagnosis_->culprit() : Culprit{};
     reply.culprit = culprit.rank;
-    reply.culprit_standing = culprit.standing;
+    reply.culprit_state = culprit.state;
   }
-  services_->notices.send(asker, reply);
+  services_->control.send(asker, reply);
 }
 
 void Group::detach_borrowed() {
@@ -279,10 +279,11 @@ void Group::fail_from(std::uint64_t sequence, const Error& error) {
 // Each member passes the news on once, so it reaches all in a logarithmic number of hops. These
 // are the members to which the join has made connections. One that it misses will ask.
 void Group::tell_neighbours() {
-  const FailureNotice notice = failure_->notice();
+  const FailureMessage failure_message = failure_->failure_message();
   const Rank size = plans_->shape().size();
   for (Rank distance = 1; distance < size; distance *= 2) {
-    services_->notices.send(channel_.control_address((rank() + size - distance) % size), notice);
+    services_->control.send(channel_.control_address((rank() + size - distance) % size),
+                            failure_message);
   }
 }
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "base/backoff.hpp"
-#include "engine/channel.hpp"
-#include "engine/inquest.hpp"
+#include "engine/fault/stall_diagnosis.hpp"
+#include "engine/fault/stall_watch.hpp"
+#include "engine/proto/channel.hpp"
 #include "engine/services.hpp"
-#include "engine/stall_watch.hpp"
 
 namespace sharp {
 
@@ -25,7 +25,7 @@ struct LaneChoice {
 struct Membership {
   std::uint64_t identity = 0;  // The same on all members, and different for each join.
   LaneChoice lanes;
-  std::shared_ptr<const PlanBook> plans;
+  std::shared_ptr<const PlanCache> plans;
   std::vector<Channel::Route> routes;  // By rank.
   std::size_t short_below = 0;         // As in Channel::open.
   std::uint32_t rounds = 0;            // How many the join took.
@@ -33,7 +33,7 @@ struct Membership {
 
 // Runs a group's collectives one after the other, in the order of the calls. Once one has failed
 // so do all later ones, on every member: their messages can no longer be matched up.
-class Group : Pinned {
+class Group : NonMovable {
  public:
   Group(Services& services, GroupId id, Rank size, Rank rank)
       : services_(&services), channel_(services.board, id, size, rank) {}
@@ -49,7 +49,7 @@ class Group : Pinned {
   void open(Membership membership, Span record);
   bool is_open() const { return plans_ != nullptr; }
   // These four need it open.
-  const PlanBook& plans() const { return *plans_; }
+  const PlanCache& plans() const { return *plans_; }
   LaneChoice lanes() const { return lanes_; }
   std::uint32_t join_rounds() const { return join_rounds_; }
   bool has_member(const Link& link) const { return channel_.rank_at(&link).has_value(); }
@@ -81,7 +81,7 @@ class Group : Pinned {
 
  private:
   // The head has met an error, and rests while the other members may know more of the cause.
-  struct Trouble {
+  struct DeferredError {
     Error error;
     Time deadline;
   };
@@ -90,11 +90,11 @@ class Group : Pinned {
   bool run_head();
   bool fail_head();
   void finish_head(const Error* failure);
-  void hear_of_dissent(const Channel::Dissent& dissent);
-  Inquest& inquest();
+  void defer_mismatch(const Channel::Mismatch& mismatch);
+  StallDiagnosis& diagnosis();
 
   void deliver_control(const Message& message);
-  void answer(const Notices::Address& asker, std::uint64_t sequence);
+  void answer(const ControlQueue::Address& asker, std::uint64_t sequence);
   void fail_here(const Error& cause);
   void warn_and_fail(const Error& error);
   void fail_from(std::uint64_t sequence, const Error& error);
@@ -111,8 +111,8 @@ class Group : Pinned {
   std::uint64_t sequence_ = 0;    // The head's.
   std::uint64_t submitted_ = 0;
   std::unique_ptr<GroupFailure> failure_;
-  std::optional<Trouble> trouble_;
-  std::shared_ptr<const PlanBook> plans_;
+  std::optional<DeferredError> deferred_;
+  std::shared_ptr<const PlanCache> plans_;
   Channel channel_;
 
   LaneChoice lanes_;
@@ -121,7 +121,7 @@ class Group : Pinned {
   std::uint32_t sends_made_ = 0;  // For the head, by a sprint.
   std::uint32_t join_rounds_ = 0;
   StallWatch watch_;
-  std::unique_ptr<Inquest> inquest_;  // Into the head.
+  std::unique_ptr<StallDiagnosis> diagnosis_;  // Into the head.
   Span record_;
 };
 

@@ -1,6 +1,6 @@
 #include "engine/lanes.hpp"
 
-#include "engine/envelope.hpp"
+#include "engine/proto/envelope.hpp"
 #include "lane/self/self_lane.hpp"
 #include "lane/shm/shm_lane.hpp"
 
@@ -73,7 +73,7 @@ void Lanes::install(std::unique_ptr<Lane> lane) {
   lanes_[index(lane->kind())] = std::move(lane);
 }
 
-void Lanes::begin_record(LaneKind kind, std::string_view devices, const LaneCosts& costs) {
+void Lanes::begin_record(LaneKind kind, std::string_view devices, const TransferCosts& costs) {
   const TextId text = tracer_->text(devices);
   records_[index(kind)] =
       tracer_->begin(SHARP_TRACE_INTERFACE, tracer_->now(), [&](Record& record) {

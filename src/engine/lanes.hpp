@@ -40,7 +40,7 @@ class Lanes {
 
  private:
   void install(std::unique_ptr<Lane> lane);
-  void begin_record(LaneKind kind, std::string_view devices, const LaneCosts& costs);
+  void begin_record(LaneKind kind, std::string_view devices, const TransferCosts& costs);
 
   StableMemory* stable_;
   Tracer* tracer_;

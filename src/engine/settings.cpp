@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/collective_names.hpp"
+#include "base/collective.hpp"
 #include "base/parse.hpp"
 #include "plan/cost.hpp"
 
@@ -111,9 +111,7 @@ bool parse_algorithms(std::string_view value, Settings& into) {
     const std::vector<std::string> parts = split(item, ':');
     AlgorithmRule rule;
     std::span qualifiers = std::span(parts).first(parts.size() - 1);
-    if (const auto named = find_collective(qualifiers.empty() ? "" : qualifiers.front())) {
-      rule.collective = kAllCollectives[*named];
-    }
+    if (!qualifiers.empty()) rule.collective = find_collective(qualifiers.front());
     for (const Collective collective : kAllCollectives) {
       if (rule.algorithm == nullptr && rule.collective.value_or(collective) == collective) {
         rule.algorithm = find_algorithm(parts.back(), collective);

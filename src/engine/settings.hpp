@@ -10,7 +10,7 @@
 
 #include "algo/algorithms.hpp"
 #include "base/platform.hpp"
-#include "engine/request.hpp"
+#include "engine/proto/request.hpp"
 #include "lane/verbs/options.hpp"
 #include "trace/trace_file.hpp"
 #include "trace/transfer.hpp"

@@ -1,20 +1,21 @@
 #pragma once
 
 #include "base/bytes.hpp"
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 // What each lane takes and costs. Members choose their plans from these, so a change needs a new
 // Card::kWireVersion.
 namespace sharp {
 
-inline constexpr LaneCosts kSelfCosts{.latency_ns = 0,
-                                      .message_ns = 10,
-                                      .byte_ps = 10,
-                                      .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
-                                      .best_transfer = 4 * MiB,
-                                      .max_transfer = 4 * MiB};
+inline constexpr TransferCosts kSelfCosts{
+    .latency_ns = 0,
+    .message_ns = 10,
+    .byte_ps = 10,
+    .eager_limit = 1 * KiB,  // Beyond this, one copy beats two.
+    .best_transfer = 4 * MiB,
+    .max_transfer = 4 * MiB};
 
-inline constexpr LaneCosts kShmCosts{
+inline constexpr TransferCosts kShmCosts{
     .latency_ns = 150,
     .message_ns = 15,
     .byte_ps = 25,
@@ -25,23 +26,23 @@ inline constexpr LaneCosts kShmCosts{
     .max_transfer = 256 * KiB};
 
 // Those of a 100 Gb/s network, from data sheets.
-inline constexpr LaneCosts kVerbsCosts{.latency_ns = 2000,
-                                       .message_ns = 200,
-                                       .byte_ps = 40,
-                                       .eager_limit = 8 * KiB,
-                                       .best_transfer = 512 * KiB,
-                                       .max_transfer = 1 * MiB};
+inline constexpr TransferCosts kVerbsCosts{.latency_ns = 2000,
+                                           .message_ns = 200,
+                                           .byte_ps = 40,
+                                           .eager_limit = 8 * KiB,
+                                           .best_transfer = 512 * KiB,
+                                           .max_transfer = 1 * MiB};
 
 // Those of an RDMA network too, which is where UCX is chosen.
-inline constexpr LaneCosts kUcxCosts{.latency_ns = 2000,
-                                     .message_ns = 300,
-                                     .byte_ps = 40,
-                                     .eager_limit = 8 * KiB,
-                                     .best_transfer = 512 * KiB,
-                                     .max_transfer = 1 * MiB};
+inline constexpr TransferCosts kUcxCosts{.latency_ns = 2000,
+                                         .message_ns = 300,
+                                         .byte_ps = 40,
+                                         .eager_limit = 8 * KiB,
+                                         .best_transfer = 512 * KiB,
+                                         .max_transfer = 1 * MiB};
 
 // Those of TCP, the slowest that the owner is likely to use.
-inline constexpr LaneCosts kPeerCosts{
+inline constexpr TransferCosts kPeerCosts{
     .latency_ns = 6000,
     .message_ns = 2000,
     .byte_ps = 120,

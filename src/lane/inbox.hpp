@@ -12,7 +12,7 @@ namespace sharp {
 
 // Numbered receive buffers of one size, and the queue of messages that have landed in them: the
 // receiving half of a lane that keeps its slots in private memory.
-class Inbox final : public Lender {
+class Inbox final : public PayloadOwner {
  public:
   Inbox(std::size_t slot_size, std::uint32_t initial_slots)
       : slot_size_(slot_size), arrived_(initial_slots) {
@@ -35,7 +35,7 @@ class Inbox final : public Lender {
                     payload.data(), slot};
     if (payload.size() <= kShortLimit) {
       copy_bytes(message.short_payload.data(), payload);
-      message.lender = nullptr;
+      message.owner = nullptr;
       free_slot(slot);
     }
     arrived_.push(message);
@@ -56,7 +56,7 @@ class Inbox final : public Lender {
     return any;
   }
 
-  void take_back(const Message& message) noexcept override { free_slot(message.slot); }
+  void release(const Message& message) noexcept override { free_slot(message.slot); }
 
  private:
   void grow() {

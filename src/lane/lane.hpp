@@ -7,20 +7,21 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/status.hpp"
 #include "lane/message.hpp"
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 #include "trace/transfer.hpp"
 
 // A lane moves bytes between endpoints and knows nothing of collectives. All the groups of an
 // endpoint share its lanes. No call blocks: a full lane answers Status::again.
 //
-// Up to LaneCosts::eager_limit, a payload is copied as it is sent (the short and bcopy tiers).
-// Such messages arrive exactly once, but in any order. Longer ones, up to LaneCosts::max_transfer,
-// move only when the receiver has exposed a buffer and got its ticket to the sender (zcopy).
+// Up to TransferCosts::eager_limit, a payload is copied as it is sent (the short and bcopy tiers).
+// Such messages arrive exactly once, but in any order. Longer ones, up to
+// TransferCosts::max_transfer, move only when the receiver has exposed a buffer and got its ticket
+// to the sender (zcopy).
 //
-// test/unit/lane_contract_test.cpp holds every lane to this.
+// test/lane/lane_contract_test.cpp holds every lane to this.
 namespace sharp {
 
 // Counts the transfers that a lane has accepted and not finished. It must outlive them.
@@ -39,15 +40,15 @@ struct Completion {
 };
 
 // The right to write once into a buffer that a receiver has exposed.
-struct Ticket {
+struct ClearToSend {
   std::array<std::uint64_t, 4> words;
 };
 
 // What a lane may assume of a payload.
-enum class Payload : std::uint8_t {
+enum class SendHint : std::uint8_t {
   fresh,
   // No other peer is about to be sent the same.
-  sole,
+  single_reader,
   // It is that of the send just before, which was fresh and accepted, with no other call on the
   // lane in between. One write may serve both readers.
   same_as_last,
@@ -55,7 +56,7 @@ enum class Payload : std::uint8_t {
 
 // Where the reader of a loan may write one message back, of the loan's size, before it releases the
 // loan. It counts only for memory from Lane::allocate.
-struct Invitation {
+struct DirectWriteTarget {
   std::byte* place = nullptr;
   std::uint32_t number = 0;  // The caller's own, for that message.
 };
@@ -79,7 +80,7 @@ enum class Loss : bool { endpoint, host };
 
 // Both directions between this endpoint and one other. It lives as long as its lane, or until
 // Lane::drop_departed.
-class Link : Pinned {
+class Link : NonMovable {
  public:
   explicit Link(LaneKind kind) : kind_(kind) {}
   virtual ~Link() = default;
@@ -88,25 +89,25 @@ class Link : Pinned {
 
   // The payload is copied before this returns. If the message still needs this process to be
   // delivered, it counts as pending in `completion`.
-  virtual Status send(const Header& header, Bytes payload, Payload novelty,
+  virtual Status send(const Header& header, Bytes payload, SendHint hint,
                       Completion& completion) = 0;
 
   // Sends a payload that the receiver reads where it is, if it lies in memory from
   // Lane::allocate and the link has room. It is pending until the receiver has released it, which
-  // Lane::collect_loans finds out. Lane::cancel calls it in sooner, and what the receiver has read
-  // is then not intact. Returns whether it was sent.
-  virtual bool lend(const Header& /*header*/, Bytes /*payload*/, const Invitation& /*invitation*/,
-                    Completion& /*completion*/) {
+  // Lane::collect_references finds out. Lane::cancel calls it in sooner, and what the receiver has
+  // read is then not intact. Returns whether it was sent.
+  virtual bool send_reference(const Header& /*header*/, Bytes /*payload*/,
+                              const DirectWriteTarget& /*invitation*/, Completion& /*completion*/) {
     return false;
   }
 
   // Where a payload may be written, if `loan` has invited one of this number and size, and is still
-  // good; otherwise null. The lender cannot have that memory back until finish_writing().
-  virtual std::byte* start_writing(const Message& /*loan*/, std::uint32_t /*number*/,
-                                   std::size_t /*size*/) {
+  // good; otherwise null. The lender cannot have that memory back until end_direct_write().
+  virtual std::byte* begin_direct_write(const Message& /*loan*/, std::uint32_t /*number*/,
+                                        std::size_t /*size*/) {
     return nullptr;
   }
-  virtual void finish_writing() {}
+  virtual void end_direct_write() {}
   // Sends the message whose payload has been written so. Returns whether there was room.
   virtual bool reply(const Message& /*loan*/, const Header& /*header*/) { return false; }
 
@@ -115,20 +116,21 @@ class Link : Pinned {
 
   // The zcopy tier. Both buffers have the same length, and are the lane's while `completion` is
   // pending. Each ticket must be used once, by put() or by decline(), which fails the receive.
-  virtual Status expose(MutableBytes /*buffer*/, Completion& /*completion*/, Ticket& /*ticket*/) {
+  virtual Status expose(MutableBytes /*buffer*/, Completion& /*completion*/,
+                        ClearToSend& /*ticket*/) {
     return Status::unsupported;
   }
-  virtual Status put(const Ticket& /*ticket*/, Bytes /*data*/, Completion& /*completion*/) {
+  virtual Status put(const ClearToSend& /*ticket*/, Bytes /*data*/, Completion& /*completion*/) {
     return Status::unsupported;
   }
-  virtual void decline(const Ticket& /*ticket*/) {}
+  virtual void decline(const ClearToSend& /*ticket*/) {}
   // For the records: how the transfer that expose() or put() has just accepted will travel.
-  virtual Passage passage(const Ticket& ticket) const {
-    return {Tier::zcopy, Kind::put, static_cast<std::uint32_t>(ticket.words[0])};
+  virtual Passage passage(const ClearToSend& cts) const {
+    return {Tier::zcopy, Kind::put, static_cast<std::uint32_t>(cts.words[0])};
   }
 
   // Breaks off the transfers that cannot be canceled, and would wait long for a peer that is lost.
-  virtual void sever(Loss /*loss*/) {}
+  virtual void abort(Loss /*loss*/) {}
 
   std::uint32_t users = 0;  // Groups.
 
@@ -145,20 +147,20 @@ struct LaneCounters {
   std::uint64_t copied_bytes = 0;  // Of payload beyond the short tier, by the processor.
 };
 
-class MessageSink : Pinned {
+class MessageSink : NonMovable {
  public:
   virtual ~MessageSink() = default;
   // Takes over the duty to release the message.
   virtual void deliver(Message& message) = 0;
 };
 
-class Lane : Pinned {
+class Lane : NonMovable {
  public:
-  Lane(LaneKind kind, const LaneCosts& costs) : kind_(kind), costs_(costs) {}
+  Lane(LaneKind kind, const TransferCosts& costs) : kind_(kind), costs_(costs) {}
   virtual ~Lane() = default;
 
   LaneKind kind() const { return kind_; }
-  const LaneCosts& costs() const { return costs_; }
+  const TransferCosts& costs() const { return costs_; }
 
   // What another endpoint needs, beside this one's name, to reach the lane. Never zero.
   virtual std::uint64_t address() const { return 1; }
@@ -175,7 +177,7 @@ class Lane : Pinned {
   // A join has given the lane up. Frees what no message needs. The lane must still work.
   virtual void release_unused() {}
 
-  // A message from the same lane of another endpoint: see Courier.
+  // A message from the same lane of another endpoint: see LaneControlQueue.
   virtual void on_control(Link& /*from*/, Bytes /*message*/) {}
   // The last chance to send one. Only cancel() and decline() may follow.
   virtual void announce_closing() {}
@@ -193,7 +195,7 @@ class Lane : Pinned {
     throw Error(Status::unsupported, "the {} lane has no memory to share", name(kind_));
   }
   virtual bool free(const void* /*memory*/) { return false; }
-  virtual void collect_loans() {}
+  virtual void collect_references() {}
 
   // Whether some sender is stuck until messages that it has lent here are released or detached.
   virtual bool wants_slots_back() const { return false; }
@@ -211,7 +213,7 @@ class Lane : Pinned {
 
  private:
   LaneKind kind_;
-  LaneCosts costs_;
+  TransferCosts costs_;
 };
 
 }  // namespace sharp

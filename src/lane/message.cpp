@@ -5,19 +5,19 @@
 namespace sharp {
 namespace {
 
-class Copies final : public Lender {
+class Copies final : public PayloadOwner {
  public:
-  void take_back(const Message& message) noexcept override { delete[] message.loan; }
+  void release(const Message& message) noexcept override { delete[] message.loan; }
 };
 
 }  // namespace
 
 void Message::detach() {
-  if (lender == nullptr || lender == &immortal<Copies>() || lender->is_zcopy()) return;
+  if (owner == nullptr || owner == &immortal<Copies>() || owner->is_zcopy()) return;
   Storage copy = allocate_storage(size);
   copy_bytes(copy.get(), payload());
-  lender->take_back(*this);
-  lender = &immortal<Copies>();
+  owner->release(*this);
+  owner = &immortal<Copies>();
   loan = copy.release();
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp {
 
@@ -22,15 +22,15 @@ inline constexpr std::size_t kShortLimit = 40;
 class Link;
 struct Message;
 
-class Lender : Pinned {
+class PayloadOwner : NonMovable {
  public:
-  virtual ~Lender() = default;
-  virtual void take_back(const Message& message) noexcept = 0;
+  virtual ~PayloadOwner() = default;
+  virtual void release(const Message& message) noexcept = 0;
   // Whether its payloads lie in the application's memory, and not in the lane's.
   virtual bool is_zcopy() const { return false; }
   // These two are for loans: see Link::lend.
   virtual bool is_intact(const Message& /*message*/) const { return true; }
-  virtual bool invites_reply(const Message& /*message*/) const { return false; }
+  virtual bool offers_direct_write(const Message& /*message*/) const { return false; }
 };
 
 // A message that has arrived. A short payload is part of it. A longer one is on loan from the lane
@@ -40,19 +40,19 @@ struct Message {
   std::array<std::byte, kShortLimit> short_payload;
   std::uint32_t size;
   Link* from;
-  Lender* lender;  // Null for a short payload.
+  PayloadOwner* owner;  // Null for a short payload.
   const std::byte* loan;
   std::uint32_t slot;  // For the lender's use.
 
-  Bytes payload() const { return {lender != nullptr ? loan : short_payload.data(), size}; }
+  Bytes payload() const { return {owner != nullptr ? loan : short_payload.data(), size}; }
 
   // To ask after reading the payload: see Link::lend.
-  bool is_intact() const { return lender == nullptr || lender->is_intact(*this); }
-  bool invites_reply() const { return lender != nullptr && lender->invites_reply(*this); }
+  bool is_intact() const { return owner == nullptr || owner->is_intact(*this); }
+  bool offers_direct_write() const { return owner != nullptr && owner->offers_direct_write(*this); }
 
   void release() noexcept {
-    if (lender != nullptr) lender->take_back(*this);
-    lender = nullptr;
+    if (owner != nullptr) owner->release(*this);
+    owner = nullptr;
     size = 0;
   }
 

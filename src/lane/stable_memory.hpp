@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp {
 
@@ -28,11 +28,11 @@ struct AddressRange {
 
 // The memory that its owner has promised to keep mapped, as fi_mr_reg does. A lane may keep such
 // memory registered with a device without watching for unmaps.
-class StableMemory : Pinned {
+class StableMemory : NonMovable {
  public:
   using Listener = std::function<void(AddressRange withdrawn)>;
 
-  class Promise : Pinned {
+  class Promise : NonMovable {
    public:
     Promise(StableMemory& of, Bytes memory)
         : of_(&of), range_(of.ranges_.insert(of.ranges_.end(), AddressRange::of(memory))) {}
@@ -46,7 +46,7 @@ class StableMemory : Pinned {
     std::list<AddressRange>::iterator range_;
   };
 
-  class Subscription : Pinned {
+  class Subscription : NonMovable {
    public:
     Subscription(StableMemory& of, Listener listener)
         : of_(&of), listener_(of.listeners_.insert(of.listeners_.end(), std::move(listener))) {}

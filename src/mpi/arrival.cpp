@@ -13,7 +13,7 @@
 #include "base/parse.hpp"
 #include "mpi/library.hpp"
 #include "mpi/settings.hpp"
-#include "watcher.hpp"
+#include "tools/run/watcher.hpp"
 
 namespace sharp::mpi {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/pool.hpp"
 #include "mpi/endpoint.hpp"
 #include "mpi/library.hpp"
@@ -52,14 +52,14 @@ Communicator examine(MPI_Comm comm);
 // The attribute is read at every call, and no handle is cached but MPI_COMM_WORLD. MPI reuses
 // handles, and never deletes an attribute that was set while the communicator was being freed, as
 // happens when a delete callback calls a collective.
-class Communicators : Pinned {
+class Communicators : NonMovable {
   struct Entry;
 
  public:
   // Surrounds a call that frees a communicator. The callbacks that it runs may call collectives,
   // which other members may call before they free it. So its state is kept to the end, whenever MPI
   // deletes the attribute.
-  class Freeing : Pinned {
+  class Freeing : NonMovable {
    public:
     // Throws Reported for a handle that is not valid.
     Freeing(Communicators& all, MPI_Comm comm);

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client.hpp"
-#include "completion.hpp"
+#include "client/client.hpp"
+#include "client/completion.hpp"
 #include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "mpi/library.hpp"
 
 // Passing an intercepted call on: to another PMPI tool, or to MPI.
@@ -68,7 +68,7 @@ class Successors {
 // Surrounds the passing of a collective to a tool. The tool records it, and calls the PMPI_ form,
 // where the interposer claims it back. So the tool sees every call, and the provider still runs it.
 // All other calls of a PMPI_ form go straight to MPI.
-class ToolCall : Pinned {
+class ToolCall : NonMovable {
  public:
   explicit ToolCall(Kind kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}
   ~ToolCall() { innermost() = outer_; }

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "mpi/communicators.hpp"
 #include "mpi/endpoint.hpp"
 #include "mpi/meeting.hpp"
@@ -22,7 +22,7 @@ namespace sharp::mpi {
 // MPI_COMM_WORLD joins in MPI_Init, which settles for the whole job whether the provider works.
 // Other communicators join once they have been used enough to pay for it. A program that has only
 // sessions settles it for each communicator, at its first collective.
-class Interposer : Pinned {
+class Interposer : NonMovable {
  public:
   // Null until some call has gone to the provider, which spares the short path all other checks.
   static Interposer* serving() { return serving_.load(std::memory_order_acquire); }

@@ -46,7 +46,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     client_sources,
     cpp_args: strict_warnings + client_args + interposer_args,
     gnu_symbol_visibility: 'inlineshidden',
-    include_directories: [client_includes, core_includes],
+    include_directories: core_includes,
     dependencies: [headers, threads, dependency('dl')],
     link_args: [
       '-static-libstdc++',

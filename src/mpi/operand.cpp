@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -66,7 +66,7 @@ bool is_run_of_bytes(MPI_Datatype type, bool is_ours = false) {
 }
 
 // The same memory, never described from MPI_BOTTOM, which MPICH 4 refuses to pack.
-class Anchored : Pinned {
+class Anchored : NonMovable {
  public:
   Anchored(const Buffer& buffer, int elements)
       : address(buffer.address), count(elements), type(buffer.type) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/collective_names.hpp"
+#include "base/collective.hpp"
 #include "base/digest.hpp"
 #include "base/parse.hpp"
 
@@ -21,7 +21,7 @@ bool parse_collectives(std::string_view value, Settings& into) {
   for (const std::string& item : split(value, ',')) {
     if (item == "all") into.collectives.set();
     if (item.empty() || item == "none" || item == "all") continue;
-    const std::optional<std::size_t> named = find_collective(item);
+    const std::optional<Collective> named = find_collective(item);
     if (!named) return false;
     const auto* kind = std::ranges::find(kKindNames, named, find_collective);
     into.collectives.set(static_cast<std::size_t>(kind - kKindNames.begin()));

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "client.hpp"
+#include "client/client.hpp"
 #include "nccl/abi.hpp"
 #include "nccl/errors.hpp"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "client.hpp"
+#include "client/client.hpp"
 
 namespace sharp::nccl {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "completion.hpp"
+#include "client/completion.hpp"
 #include "nccl/note.hpp"
 
 namespace sharp::nccl {

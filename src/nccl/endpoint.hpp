@@ -10,9 +10,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/pinned.hpp"
-#include "client.hpp"
-#include "completion.hpp"
+#include "base/non_movable.hpp"
+#include "client/client.hpp"
+#include "client/completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 #include "nccl/drain.hpp"
@@ -22,7 +22,7 @@ namespace sharp::nccl {
 
 // An endpoint of the net half, which many connections share. Hold its mutex for every call, and
 // for all that its parties do.
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
  public:
   explicit Endpoint(const Device& device);
   ~Endpoint();

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "completion.hpp"
+#include "client/completion.hpp"
 #include "nccl/abi.hpp"
 
 namespace sharp::nccl {

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/pool.hpp"
-#include "client.hpp"
-#include "completion.hpp"
+#include "client/client.hpp"
+#include "client/completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 
@@ -72,7 +72,7 @@ struct Collective {
 };
 
 // Any thread may call it. Calls that start a collective give null if NCCL should try again.
-class Group : Pinned {
+class Group : NonMovable {
  public:
   // Blocks until all have joined. The handles need not be in the order of the ranks.
   Group(std::shared_ptr<Member> member, std::span<void* const> handles, std::size_t rank);

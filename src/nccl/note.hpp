@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "nccl/address.hpp"
 
 // The wire of the net half. Data is tagged, and the notes about it are not.
@@ -32,7 +32,7 @@ struct Note {
 };
 
 // A listener, sender or receiver.
-class Party : Pinned {
+class Party : NonMovable {
  public:
   virtual ~Party() = default;
   virtual void on_note(const Note& note) = 0;

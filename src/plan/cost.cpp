@@ -15,7 +15,7 @@ constexpr std::uint64_t kCopiedBytePs = 15;
 constexpr std::uint64_t kFetchedBytePs = 100;
 
 // A message that is too long to send at once waits for its receiver's ticket.
-std::uint64_t trips(const LaneCosts& lane, std::uint64_t bytes) {
+std::uint64_t trips(const TransferCosts& lane, std::uint64_t bytes) {
   return bytes > lane.eager_limit ? 2 : 1;
 }
 
@@ -42,7 +42,8 @@ CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use)
         for (bool again = false; const Rank peer : plan.peers_of(step)) {
           Messages& messages = messages_with(peer, blocks);
           ++messages.sent;
-          if (!std::exchange(again, true) || !shape.lane(0, peer).shares_writes) ++messages.written;
+          if (!std::exchange(again, true) || !shape.costs(0, peer).shares_writes)
+            ++messages.written;
         }
         break;
       case Action::wait:
@@ -81,7 +82,7 @@ std::uint64_t CostModel::time(std::size_t bytes) const {
   std::uint64_t travel = 0;
   for (const auto& [kind, messages] : messages_) {
     const auto& [is_remote, blocks] = kind;
-    const LaneCosts& lane = is_remote ? shape_->remote_lane() : shape_->local_lane();
+    const TransferCosts& lane = is_remote ? shape_->remote_costs() : shape_->local_costs();
     const std::uint64_t size = bytes_in(blocks);
     const std::uint64_t fixed = trips(lane, size) * lane.message_ns * kPicosecondsPerNanosecond;
     const std::uint64_t latency = trips(lane, size) * lane.latency_ns * kPicosecondsPerNanosecond;

@@ -7,7 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "plan/plan.hpp"
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 namespace sharp {
 

@@ -54,10 +54,10 @@ void mark_last_uses(Plan& plan) {
   plan.layout.sectioned ? mark_by_section(plan) : mark_by_block(plan);
 }
 
-void mark_invitations(Plan& plan) {
+void mark_direct_writes(Plan& plan) {
   if (plan.layout.sectioned || plan.work_blocks > 0) return;
   for (Step& step : plan.steps) {
-    step.invites_reply = step.action == Action::send && step.peer_count == 1;
+    step.offers_direct_write = step.action == Action::send && step.peer_count == 1;
   }
 
   const Unrolled unrolled = unroll(plan);
@@ -67,9 +67,9 @@ void mark_invitations(Plan& plan) {
     const auto& [index, blocks] = unrolled[at];
     Step& step = plan.steps[index];
     const auto touches = std::span(next_touch).subspan(blocks.first, blocks.count);
-    if (step.invites_reply) {
+    if (step.offers_direct_write) {
       const auto next = next_message.find(plan.peers_of(step).front());
-      step.invites_reply =
+      step.offers_direct_write =
           next != next_message.end() && unrolled[next->second].second == blocks &&
           plan.steps[unrolled[next->second].first].action == Action::receive &&
           std::ranges::all_of(touches, [&](std::size_t touch) { return touch == next->second; });

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/shape.hpp"
+#include "topo/shape.hpp"
 
 // A plan says what one rank does with one chunk of the vector. It knows neither the element type
 // nor the count: it cuts the chunk into equal blocks and names those. The executor runs it on
@@ -59,7 +59,7 @@ struct Step {
   bool is_last_use : 1 = false;
   // send: the next step to touch these blocks, and the next to take a message from this peer, is
   // one that receives them into the output. So the peer may write that message straight there.
-  bool invites_reply : 1 = false;
+  bool offers_direct_write : 1 = false;
 
   // Where a reduction or a copy puts these blocks.
   Blocks moved(Blocks from) const { return {from.first + index, from.count}; }

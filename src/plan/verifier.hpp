@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "plan/collective.hpp"
+#include "base/collective.hpp"
 #include "plan/plan.hpp"
 
 namespace sharp {

@@ -2,7 +2,7 @@
 
 #include <cfenv>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 #ifdef __x86_64__
 #include <fpu_control.h>
@@ -14,7 +14,7 @@ namespace sharp {
 // Holds the thread in the default floating-point environment while it lives. Ranks that compute
 // the same sum must round alike, even if one has loaded a library that flushes subnormals or has
 // changed its rounding mode; and a program that traps on overflow must not die in our kernels.
-class DefaultFloatEnvironment : Pinned {
+class DefaultFloatEnvironment : NonMovable {
  public:
   explicit DefaultFloatEnvironment(bool needed) : replaced_(needed && !is_default()) {
     if (replaced_) [[unlikely]] {

@@ -1,36 +1,22 @@
-# The tools see only libfabric's public API and include/sharp. The tests share their client.
-up_from_bin = ''
-foreach part : get_option('bindir').split('/')
-  up_from_bin += '../'
-endforeach
-client_args = ['-DSHARP_LIB_FROM_BIN="@0@"'.format(up_from_bin / get_option('libdir'))]
-client_includes = [public_includes, include_directories('.')]
-client_sources = files('client.cpp', 'find_provider.cpp', 'own_provider.cpp')
-
-client_dep = declare_dependency(
+# The benchmark's checked collectives and its measure of memory, which the tests use too.
+exercise_dep = declare_dependency(
   link_with: static_library(
-    'sharp-client',
-    client_sources,
-    'exercise.cpp',
-    'footprint.cpp',
-    'rendezvous.cpp',
-    'socket.cpp',
-    cpp_args: strict_warnings + client_args,
-    include_directories: client_includes,
-    dependencies: [libfabric, fmt, dependency('dl')],
+    'sharp-exercise',
+    'bench/exercise.cpp',
+    'bench/footprint.cpp',
+    cpp_args: strict_warnings,
+    dependencies: client_dep,
     override_options: ['b_lto=false'],
   ),
-  compile_args: client_args,
-  include_directories: client_includes,
-  dependencies: [libfabric, fmt],
+  dependencies: client_dep,
 )
 
 # It starts every rank, so it links no more than it must.
 run_tool = executable(
   'sharp-run',
-  'find_provider.cpp',
-  'run.cpp',
-  'watcher.cpp',
+  '../client/find_provider.cpp',
+  'run/main.cpp',
+  'run/watcher.cpp',
   '../base/launcher.cpp',
   '../base/parse.cpp',
   '../base/socket_address.cpp',
@@ -65,7 +51,7 @@ bench = executable(
   'bench/workload.cpp',
   cpp_args: strict_warnings,
   include_directories: core_includes,
-  dependencies: [client_dep, cli11, json],
+  dependencies: [exercise_dep, cli11, json],
   override_options: tool_options,
   install: true,
 )

@@ -28,7 +28,7 @@ struct TraceOptions {
 // of the process. When it is full it goes round, and overwrites the oldest records that have ended.
 //
 // Endpoints borrow it a block at a time, and write without a lock.
-class TraceFile : Pinned {
+class TraceFile : NonMovable {
  public:
   static constexpr std::size_t kBlockRecords = 64;
   static constexpr std::size_t kLeastSize = 64 * KiB;

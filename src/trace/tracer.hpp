@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/pool.hpp"
 #include "trace/clock.hpp"
 #include "trace/trace_file.hpp"
@@ -69,7 +69,7 @@ struct Traffic {
 
 // Sees all that one endpoint does. It always counts transfers. Its records go to the process's
 // trace file, if there is one, and to the endpoint's subscribers. It must outlive its spans.
-class Tracer : Pinned {
+class Tracer : NonMovable {
  public:
   explicit Tracer(Platform& platform, TraceFile* file = nullptr, bool stacks = false);
   Tracer(Platform& platform, const TraceOptions& options)

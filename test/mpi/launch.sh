@@ -4,8 +4,8 @@
 # SHARP_TEST_MPI is openmpi-4, openmpi-5, mpich-4, mpich-5 or impi. SHARP_TEST_MPI_PREFIX is where
 # it is installed, unless it is the system's. Programs are built against the system's, of that ABI.
 
-# shellcheck source=test/expect.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../expect.sh"
+# shellcheck source=test/support/expect.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../support/expect.sh"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit

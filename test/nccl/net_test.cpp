@@ -6,7 +6,7 @@
 #include "driver.hpp"
 #include "support/catch.hpp"
 #include "support/deadline.hpp"
-#include "trace/reading.hpp"
+#include "tools/trace/reading.hpp"
 
 namespace sharp::test {
 namespace {

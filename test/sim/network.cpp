@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "engine/envelope.hpp"
+#include "engine/proto/envelope.hpp"
 #include "lane/costs.hpp"
 #include "support/scarcity.hpp"
 
@@ -13,7 +13,7 @@ namespace sharp::sim {
 using namespace std::chrono_literals;
 using test::ScarcityScope;
 
-class Network::SimLane final : public Lane, Lender {
+class Network::SimLane final : public Lane, PayloadOwner {
  public:
   SimLane(Network& network, Rank node, LaneKind kind)
       : Lane(kind, kind == LaneKind::shm ? kShmCosts : network.options_.remote),
@@ -73,19 +73,19 @@ class Network::SimLane final : public Lane, Lender {
    public:
     SimLink(SimLane& lane, Rank to) : Link(lane.kind()), to_(to), lane_(&lane) {}
 
-    Status send(const Header& header, Bytes payload, Payload novelty,
+    Status send(const Header& header, Bytes payload, SendHint hint,
                 Completion& completion) override {
-      return lane_->send(*this, header, payload, novelty, completion);
+      return lane_->send(*this, header, payload, hint, completion);
     }
-    Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override {
-      ticket = {{lane_->open({Transfer::Kind::exposure, this, &completion, buffer})}};
+    Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override {
+      cts = {{lane_->open({Transfer::Kind::exposure, this, &completion, buffer})}};
       return Status::ok;
     }
-    Status put(const Ticket& ticket, Bytes data, Completion& completion) override {
-      return lane_->put(*this, ticket.words[0], data, &completion);
+    Status put(const ClearToSend& cts, Bytes data, Completion& completion) override {
+      return lane_->put(*this, cts.words[0], data, &completion);
     }
-    void decline(const Ticket& ticket) override { lane_->put(*this, ticket.words[0], {}, nullptr); }
-    void sever(Loss /*loss*/) override {
+    void decline(const ClearToSend& cts) override { lane_->put(*this, cts.words[0], {}, nullptr); }
+    void abort(Loss /*loss*/) override {
       lane_->end_transfers(Status::unreachable,
                            [&](const Transfer& transfer) { return transfer.link == this; });
     }
@@ -119,7 +119,7 @@ class Network::SimLane final : public Lane, Lender {
   }
 
   // Providers differ in what they make of a peer that is gone, so each seed has one of three ways.
-  Status send(const SimLink& link, const Header& header, Bytes payload, Payload novelty,
+  Status send(const SimLink& link, const Header& header, Bytes payload, SendHint hint,
               Completion& completion) {
     const ScarcityScope plenty(false);
     Network& network = *network_;
@@ -127,7 +127,7 @@ class Network::SimLane final : public Lane, Lender {
     const bool is_gone = network[link.to()].is_gone && kind() != LaneKind::shm;
     if (pushes_back() || (is_gone && network.options_.seed % 3 == 0)) return Status::again;
 
-    const Time arrival = network.transmit(*this, node_, payload.size(), novelty);
+    const Time arrival = network.transmit(*this, node_, payload.size(), hint);
     const bool fails = is_gone && network.options_.seed % 3 == 1;
     if (fails || (network.options_.is_rough && kind() != LaneKind::shm && network.random(2) == 0)) {
       end_at(arrival, open({Transfer::Kind::message, &link, &completion}),
@@ -147,17 +147,17 @@ class Network::SimLane final : public Lane, Lender {
 
   // The data is read only when it lands, so a buffer that is handed back too soon gives itself
   // away.
-  Status put(const SimLink& link, std::uint64_t ticket, Bytes data, Completion* completion) {
+  Status put(const SimLink& link, std::uint64_t cts, Bytes data, Completion* completion) {
     const ScarcityScope plenty(false);
     if (completion != nullptr && pushes_back()) return Status::again;
     const std::uint64_t id =
         completion != nullptr ? open({Transfer::Kind::put, &link, completion}) : 0;
     Network& network = *network_;
-    network.at(network.transmit(*this, node_, data.size(), Payload::fresh),
+    network.at(network.transmit(*this, node_, data.size(), SendHint::fresh),
                [=, this, &network, from = node_, to = link.to(), kind = kind()] {
                  if (network[from].is_gone || network.is_parted(from, to)) return;
                  if (id != 0 && !transfers_.contains(id)) return;
-                 if (!network[to].is_gone) network.lane_of(to, kind)->land(from, ticket, data);
+                 if (!network[to].is_gone) network.lane_of(to, kind)->land(from, cts, data);
                  if (!network[to].is_gone || network.options_.seed % 3 != 0) {
                    end(id, network[to].is_gone ? Status::unreachable : Status::ok);
                  }
@@ -165,15 +165,15 @@ class Network::SimLane final : public Lane, Lender {
     return Status::ok;
   }
 
-  void land(Rank from, std::uint64_t ticket, Bytes data) {
-    const auto found = transfers_.find(ticket);
+  void land(Rank from, std::uint64_t cts, Bytes data) {
+    const auto found = transfers_.find(cts);
     if (found == transfers_.end() || found->second.kind != Transfer::Kind::exposure ||
         found->second.link->to() != from) {
       return;
     }
     const bool fits = data.size() == found->second.buffer.size();
     if (fits && !network_->options_.is_hollow) copy_bytes(found->second.buffer.data(), data);
-    end(ticket, fits ? Status::ok : Status::canceled);
+    end(cts, fits ? Status::ok : Status::canceled);
   }
 
   std::uint64_t open(const Transfer& transfer) {
@@ -205,7 +205,7 @@ class Network::SimLane final : public Lane, Lender {
     }
   }
 
-  void take_back(const Message& /*message*/) noexcept override {}
+  void release(const Message& /*message*/) noexcept override {}
 
   Network* network_;
   Rank node_;
@@ -215,23 +215,24 @@ class Network::SimLane final : public Lane, Lender {
   std::uint64_t last_transfer_ = 0;
 };
 
-class Network::SimLifelines final : public Lifelines {
+class Network::SimLiveness final : public Liveness {
  public:
-  SimLifelines(Network& network, Rank node) : network_(&network), node_(node) {}
+  SimLiveness(Network& network, Rank node) : network_(&network), node_(node) {}
 
-  LifelineAddress address() const override {
-    LifelineAddress own;
+  LivenessAddress address() const override {
+    LivenessAddress own;
     copy_bytes(own.host.data(), bytes_of(node_ + 1));
     return own;
   }
 
-  Fate probe(const LifelineAddress& other, Time /*now*/) override {
+  PeerState probe(const LivenessAddress& other, Time /*now*/) override {
     Network& network = *network_;
     const Rank node = load<Rank>(other.host.data()) - 1;
-    if (node >= network.stations_.size()) return Fate::unknown;
-    if (!network.is_parted(node_, node)) return network[node].is_gone ? Fate::gone : Fate::unknown;
-    return network.now() - network.cut_at_.begin()->second >= kCutoff ? Fate::cut_off
-                                                                      : Fate::unknown;
+    if (node >= network.stations_.size()) return PeerState::unknown;
+    if (!network.is_parted(node_, node))
+      return network[node].is_gone ? PeerState::gone : PeerState::unknown;
+    return network.now() - network.cut_at_.begin()->second >= kCutoff ? PeerState::cut_off
+                                                                      : PeerState::unknown;
   }
 
  private:
@@ -254,8 +255,8 @@ std::unique_ptr<Lane> Network::make_lane(Rank node, LaneKind kind) {
   return std::make_unique<SimLane>(*this, node, kind);
 }
 
-std::unique_ptr<Lifelines> Network::make_lifelines(Rank node) {
-  return std::make_unique<SimLifelines>(*this, node);
+std::unique_ptr<Liveness> Network::make_liveness(Rank node) {
+  return std::make_unique<SimLiveness>(*this, node);
 }
 
 void Network::charge(Rank node, std::uint64_t picoseconds) {
@@ -283,9 +284,9 @@ bool Network::is_parted(Rank a, Rank b) const {
          (cut_at_.contains(stations_[a].host) || cut_at_.contains(stations_[b].host));
 }
 
-Time Network::transmit(const Lane& lane, Rank from, std::size_t bytes, Payload novelty) {
-  const LaneCosts& costs = lane.costs();
-  const bool is_shared = novelty == Payload::same_as_last && costs.shares_writes;
+Time Network::transmit(const Lane& lane, Rank from, std::size_t bytes, SendHint hint) {
+  const TransferCosts& costs = lane.costs();
+  const bool is_shared = hint == SendHint::same_as_last && costs.shares_writes;
   const std::uint64_t carrying = is_shared ? 0 : bytes * costs.byte_ps;
   charge(from, 1000 * costs.message_ns + (lane.kind() == LaneKind::shm ? carrying : 0));
   Time departure = now(from);

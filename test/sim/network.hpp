@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/digest.hpp"
-#include "engine/lifelines.hpp"
+#include "engine/fault/liveness.hpp"
 #include "lane/lane.hpp"
 
 // Hosts, and the lanes between them, in virtual time. All that happens follows from the seed.
@@ -26,7 +26,7 @@ struct Packet {
 
 struct NetworkOptions {
   std::vector<std::uint64_t> hosts;  // By node, numbered from 0.
-  LaneCosts remote;
+  TransferCosts remote;
   std::uint64_t seed = 1;
   // Random delays, which reorder messages; push-back; and sends that complete later.
   bool is_rough = true;
@@ -36,7 +36,7 @@ struct NetworkOptions {
 
 // A message costs each end the lane's time for it and its bytes, and then the lane's latency.
 // Between hosts, the bytes take the time of the host's one port instead of the sender's.
-class Network : Pinned {
+class Network : NonMovable {
  public:
   static constexpr std::chrono::seconds kCutoff{30};
 
@@ -52,7 +52,7 @@ class Network : Pinned {
   ~Network();
 
   std::unique_ptr<Lane> make_lane(Rank node, LaneKind kind);
-  std::unique_ptr<Lifelines> make_lifelines(Rank node);
+  std::unique_ptr<Liveness> make_liveness(Rank node);
 
   Time now() const { return now_; }
   Time now(Rank node) const { return std::max(now_, stations_[node].busy_until); }
@@ -74,7 +74,7 @@ class Network : Pinned {
 
  private:
   class SimLane;
-  class SimLifelines;
+  class SimLiveness;
 
   struct Port {
     Time busy_until{};
@@ -83,7 +83,7 @@ class Network : Pinned {
 
   bool is_parted(Rank a, Rank b) const;
   // Charges the sender, and says when it arrives.
-  Time transmit(const Lane& lane, Rank from, std::size_t bytes, Payload novelty);
+  Time transmit(const Lane& lane, Rank from, std::size_t bytes, SendHint hint);
   void deliver(const Packet& packet, std::size_t size);
   SimLane*& lane_of(Rank node, LaneKind kind) { return lanes_[node * kLaneKinds + index(kind)]; }
 

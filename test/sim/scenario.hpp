@@ -36,7 +36,7 @@ inline NetworkOptions random_network(std::uint64_t seed, Rank fewest = 2, Rank m
   std::vector<std::uint64_t> hosts(fewest + random() % (most - fewest + 1));
   const std::uint64_t count = 1 + random() % hosts.size();
   std::ranges::generate(hosts, [&] { return random() % count; });
-  LaneCosts remote = kVerbsCosts;
+  TransferCosts remote = kVerbsCosts;
   remote.best_transfer = remote.max_transfer = 16 * KiB;
   return {.hosts = hosts, .remote = remote, .seed = seed};
 }

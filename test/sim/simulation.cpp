@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "plan/cost.hpp"
-#include "prov/collective_table.hpp"
+#include "prov/coll/collective_table.hpp"
 #include "support/scarcity.hpp"
 
 namespace sharp::sim {
@@ -41,7 +41,7 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
         *this, settings,
         Lanes(*this, settings, stable_, tracer_, network.make_lane(rank, LaneKind::peer),
               network.make_lane(rank, LaneKind::shm)),
-        network.make_lifelines(rank), *this);
+        network.make_liveness(rank), *this);
   }
   ~Node() override { engine.reset(); }
 

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engine/engine.hpp"
-#include "exercise.hpp"
 #include "lane/costs.hpp"
 #include "sim/network.hpp"
+#include "tools/bench/exercise.hpp"
 
 namespace sharp::sim {
 
@@ -33,7 +33,7 @@ struct Work {
 using Works = std::vector<Work*>;
 
 // Real engines, with their real plans, on a Network.
-class Simulation : Pinned {
+class Simulation : NonMovable {
  public:
   using Prepare = std::function<void(Rank, Settings&)>;
 

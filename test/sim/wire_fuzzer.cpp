@@ -55,7 +55,7 @@ struct Reader final : MessageSink {
 
 // A join and some collectives, with a member so late that there is every kind of control message.
 void fuzz_engine(Script& script) {
-  LaneCosts remote = kVerbsCosts;
+  TransferCosts remote = kVerbsCosts;
   remote.best_transfer = remote.max_transfer = 16 * KiB;
   Simulation world({.hosts = {0, 0, 1}, .remote = remote, .seed = script.next()},
                    [](Rank, Settings& settings) { settings.timeout = std::chrono::seconds(3); });
@@ -123,10 +123,10 @@ void fuzz_frames(Script& script) {
     std::vector<std::byte> target(data.size());
     Completion sends;
     Completion receive;
-    Ticket ticket{};
-    link.expose(target, receive, ticket);
-    link.put(ticket, data, sends);
-    link.send({}, Bytes(data).first(data.size() % LoopedLane::kEagerLimit), Payload::fresh, sends);
+    ClearToSend cts{};
+    link.expose(target, receive, cts);
+    link.put(cts, data, sends);
+    link.send({}, Bytes(data).first(data.size() % LoopedLane::kEagerLimit), SendHint::fresh, sends);
 
     for (auto& [frame, context] : std::exchange(lane.sent, {})) {
       lane.complete(context, 0, Status::ok);
@@ -153,13 +153,13 @@ void fuzz_cells(Script& script) {
   test::FakePlatform platform;
   shm::ShmLane lane(platform, 4 * MiB);
   shm::Segment segment(platform, MiB);
-  const shm::Doorway doorway(platform.random());
+  const shm::DescriptorSocket doorway(platform.random());
   const shm::Segment::Piece piece = segment.allocate(sizeof(shm::Outbox));
   const std::size_t place =
       script.next() % 4 == 0 ? script.next<std::uint32_t>() % (2 * MiB) : piece.offset;
   const Contact peer{0, 0, doorway.address()};
   lane.offer(peer);
-  shm::Doorway::send(lane.address(), {doorway.address(), place}, segment.file());
+  shm::DescriptorSocket::send(lane.address(), {doorway.address(), place}, segment.file());
   Link* link = nullptr;
   try {
     link = &lane.link(peer);
@@ -184,7 +184,7 @@ void fuzz_cells(Script& script) {
     outbox.slots_returned[0] = script.next<std::uint64_t>();
     lane.poll(reader);
     Completion sends;
-    link->send({}, payload, Payload::sole, sends);
+    link->send({}, payload, SendHint::single_reader, sends);
   }
 }
 

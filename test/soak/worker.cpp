@@ -5,12 +5,12 @@
 #include <random>
 #include <thread>
 
-#include "exercise.hpp"
-#include "footprint.hpp"
 #include "soak/orders.hpp"
 #include "support/child.hpp"
 #include "support/deadline.hpp"
 #include "support/world.hpp"
+#include "tools/bench/exercise.hpp"
+#include "tools/bench/footprint.hpp"
 
 namespace sharp::soak {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "base/digest.hpp"
-#include "engine/socket_lifelines.hpp"
+#include "engine/fault/liveness_socket.hpp"
 #include "support/deadline.hpp"
 
 namespace sharp::test {
@@ -16,12 +16,12 @@ std::uint32_t element(Rank rank, std::size_t index, std::uint32_t salt) {
   return static_cast<std::uint32_t>(Digest().add(rank).value() * (index + salt + 1));
 }
 
-constexpr LaneCosts kWireCosts{.latency_ns = 5000,
-                               .message_ns = 1000,
-                               .byte_ps = 100,
-                               .eager_limit = 8 * KiB,
-                               .best_transfer = 8 * KiB,
-                               .max_transfer = 8 * KiB};
+constexpr TransferCosts kWireCosts{.latency_ns = 5000,
+                                   .message_ns = 1000,
+                                   .byte_ps = 100,
+                                   .eager_limit = 8 * KiB,
+                                   .best_transfer = 8 * KiB,
+                                   .max_transfer = 8 * KiB};
 
 }  // namespace
 
@@ -39,7 +39,7 @@ bool Sum::is_right(Rank ranks) const {
   return done && status == Status::ok;
 }
 
-class Cluster::Wire final : public Lane, Lender {
+class Cluster::Wire final : public Lane, PayloadOwner {
  public:
   Wire(Cluster& cluster, Rank rank)
       : Lane(LaneKind::peer, kWireCosts), cluster_(&cluster), rank_(rank) {}
@@ -65,7 +65,7 @@ class Cluster::Wire final : public Lane, Lender {
    public:
     WireLink(Wire& wire, Rank to) : Link(LaneKind::peer), wire_(&wire), to_(to) {}
 
-    Status send(const Header& header, Bytes payload, Payload /*novelty*/,
+    Status send(const Header& header, Bytes payload, SendHint /*novelty*/,
                 Completion& /*completion*/) override {
       Cluster& cluster = *wire_->cluster_;
       if (payload.size() > kWireCosts.eager_limit) return Status::exceeds_limit;
@@ -86,7 +86,7 @@ class Cluster::Wire final : public Lane, Lender {
   };
 
   Link& link_to(Rank rank) { return links_.try_emplace(rank, *this, rank).first->second; }
-  void take_back(const Message& /*message*/) noexcept override {}
+  void release(const Message& /*message*/) noexcept override {}
 
   Cluster* cluster_;
   Rank rank_;
@@ -105,7 +105,7 @@ Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed, const Eq
         node.platform, settings,
         Lanes(node.platform, settings, node.stable, node.tracer, std::move(wire),
               equip ? equip(node) : nullptr),
-        std::make_unique<SocketLifelines>(node.platform, std::nullopt, std::nullopt),
+        std::make_unique<LivenessSocket>(node.platform, std::nullopt, std::nullopt),
         static_cast<Listener&>(*this));
   }
 }

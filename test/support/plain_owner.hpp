@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "client.hpp"
+#include "client/client.hpp"
 #include "lane/peer/peer_lane.hpp"
 #include "support/providers.hpp"
 

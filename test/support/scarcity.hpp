@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 // Makes operator new fail on request, in the code under test only.
 namespace sharp::test {
@@ -17,7 +17,7 @@ struct Scarcity {
 Scarcity& scarcity();
 
 // Says whether the code in its scope is under test.
-class ScarcityScope : Pinned {
+class ScarcityScope : NonMovable {
  public:
   explicit ScarcityScope(bool applies) : applied_(std::exchange(scarcity().applies, applies)) {}
   ~ScarcityScope() { scarcity().applies = applied_; }

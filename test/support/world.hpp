@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "client.hpp"
+#include "client/client.hpp"
 #include "support/process_state.hpp"
 #include "support/providers.hpp"
 #include "support/reference.hpp"

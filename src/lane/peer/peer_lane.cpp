@@ -12,8 +12,8 @@ namespace {
 // peer closes meanwhile, and in 1.17 crashes an endpoint that closes in the middle of it.
 constexpr std::size_t kRxmEagerLimit = 16 * KiB - sizeof(TaggedLane::Frame);
 
-LaneCosts costs_for(std::uint32_t protocol) {
-  LaneCosts costs = kPeerCosts;
+TransferCosts costs_for(std::uint32_t protocol) {
+  TransferCosts costs = kPeerCosts;
   if (protocol == FI_PROTO_RXM) costs.eager_limit = kRxmEagerLimit;
   return costs;
 }
@@ -52,13 +52,13 @@ PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, He
                  protocol == FI_PROTO_RXM ? 0 : kDirectReceives),
       owner_(&owner),
       helper_(helper),
-      needs_greeting_(helper != nullptr && may_drop_new_connections(protocol)) {}
+      needs_handshake_(helper != nullptr && may_drop_new_connections(protocol)) {}
 
 Status PeerLane::start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
   return send_through(*owner_, to, tag, data, context, 0);
 }
 
-Status PeerLane::start_greeting(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
+Status PeerLane::start_handshake(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
   return send_through(*owner_, to, tag, data, context, FI_DELIVERY_COMPLETE);
 }
 

@@ -17,7 +17,7 @@ namespace sharp {
 class PeerLane final : public TaggedLane {
  public:
   // What an owner can do beyond fi_peer(3). One that has this also honours FI_DELIVERY_COMPLETE.
-  class Helper : sharp::Pinned {
+  class Helper : sharp::NonMovable {
    public:
     virtual ~Helper() = default;
     virtual std::optional<fi_addr_t> find_address(std::uint64_t name) = 0;
@@ -34,9 +34,9 @@ class PeerLane final : public TaggedLane {
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
   Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) override;
   void cancel_receive(void* context) override { fi_cancel(&owner_->fid, context); }
-  bool needs_greeting() const override { return needs_greeting_; }
-  Status start_greeting(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
-  void sever(std::uint64_t address, Loss loss) override {
+  bool needs_handshake() const override { return needs_handshake_; }
+  Status start_handshake(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override;
+  void abort(std::uint64_t address, Loss loss) override {
     if (helper_ != nullptr) helper_->disconnect(address, loss);
   }
   std::optional<std::uint64_t> find_address(std::uint64_t name) override {
@@ -45,7 +45,7 @@ class PeerLane final : public TaggedLane {
 
   fid_ep* owner_;
   Helper* helper_;
-  bool needs_greeting_;
+  bool needs_handshake_;
 };
 
 }  // namespace sharp

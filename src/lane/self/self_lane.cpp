@@ -15,7 +15,7 @@ class SelfLink final : public Link {
  public:
   SelfLink() : Link(LaneKind::self) { exposed_.reserve(kMaxWaiting); }
 
-  Status send(const Header& header, Bytes payload, Payload /*novelty*/,
+  Status send(const Header& header, Bytes payload, SendHint /*novelty*/,
               Completion& /*completion*/) override {
     if (payload.size() > kSelfCosts.eager_limit) return Status::exceeds_limit;
     if (inbox_.waiting() == kMaxWaiting) return Status::again;
@@ -28,16 +28,16 @@ class SelfLink final : public Link {
 
   bool receive(Message& message) override { return inbox_.pop(message); }
 
-  Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override {
+  Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override {
     if (buffer.size() > kSelfCosts.max_transfer) return Status::exceeds_limit;
-    ticket = {{++tickets_}};
-    exposed_.push_back({tickets_, buffer, &completion});
+    cts = {{++last_id_}};
+    exposed_.push_back({last_id_, buffer, &completion});
     ++completion.pending;
     return Status::ok;
   }
 
-  Status put(const Ticket& ticket, Bytes data, Completion& /*completion*/) override {
-    const auto target = std::ranges::find(exposed_, ticket.words[0], &Exposed::ticket);
+  Status put(const ClearToSend& cts, Bytes data, Completion& /*completion*/) override {
+    const auto target = std::ranges::find(exposed_, cts.words[0], &Exposed::cts);
     if (target == exposed_.end()) return Status::ok;  // The receive was canceled.
     const bool fits = data.size() == target->buffer.size();
     if (fits && data.data() != target->buffer.data()) copy_bytes(target->buffer.data(), data);
@@ -46,9 +46,9 @@ class SelfLink final : public Link {
     return Status::ok;
   }
 
-  void decline(const Ticket& ticket) override {
+  void decline(const ClearToSend& cts) override {
     Completion unused;
-    put(ticket, {}, unused);
+    put(cts, {}, unused);
   }
 
   void cancel(Completion& completion) {
@@ -61,14 +61,14 @@ class SelfLink final : public Link {
 
  private:
   struct Exposed {
-    std::uint64_t ticket;
+    std::uint64_t cts;
     MutableBytes buffer;
     Completion* completion;
   };
 
   Inbox inbox_{kSelfCosts.eager_limit, 4};
   std::vector<Exposed> exposed_;
-  std::uint64_t tickets_ = 0;
+  std::uint64_t last_id_ = 0;
 };
 
 class SelfLane final : public Lane {

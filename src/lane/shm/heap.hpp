@@ -18,7 +18,7 @@ namespace sharp::shm {
 //
 // Freed pages are kept for the next buffers, up to kMostCached. Beyond that they go back to the
 // system through madvise, which registration caches watch for as they do munmap.
-class Heap : Pinned {
+class Heap : NonMovable {
  public:
   static constexpr std::size_t kSize = 16384 * MiB;
   static constexpr std::size_t kWindowSize = 32 * MiB;  // In which neighbours map it.

@@ -20,7 +20,7 @@ namespace sharp::shm {
 inline constexpr std::size_t kCells = 64;  // Messages to one peer that it has not yet looked at.
 inline constexpr std::size_t kMaxSlots = 8192;
 inline constexpr std::size_t kSlotWords = kMaxSlots / 64;
-inline constexpr std::size_t kMaxLoans = 64;  // On one link.
+inline constexpr std::size_t kMaxReferences = 64;  // On one link.
 
 // Processors fetch cache lines in pairs, so lines that change at different times stay this far
 // apart.
@@ -43,20 +43,20 @@ struct SlotReference {
 };
 
 // Or where one is that stays in the sender's heap.
-struct LoanReference {
+struct HeapReference {
   static constexpr std::uint32_t kMark = UINT32_MAX;  // In the place of a slot and its terms.
 
   std::uint32_t mark = kMark;
   std::uint32_t loan = 0;
   std::uint64_t offset = 0;
-  // An Invitation, unless the address is zero.
-  std::uint64_t reply_address = 0;
-  std::uint64_t reply_offset = 0;
-  std::uint64_t reply_number = 0;
+  // An DirectWriteTarget, unless the address is zero.
+  std::uint64_t target_address = 0;
+  std::uint64_t target_offset = 0;
+  std::uint64_t target_number = 0;
 };
 
 // Or where one has been written in the receiver's heap, as a loan had invited.
-struct ReplyReference {
+struct DirectWriteReference {
   static constexpr std::uint64_t kMark = UINT32_MAX - 1;
 
   std::uint64_t mark = kMark;
@@ -77,7 +77,7 @@ struct Outbox {
   // The sender writes these.
   std::array<Cell, kCells> cells;
   // The next two seldom change. A bit for each loan that is no longer good.
-  alignas(kApart) std::atomic<std::uint64_t> loans_called_in;
+  alignas(kApart) std::atomic<std::uint64_t> references_revoked;
   std::atomic<bool> is_starved;  // It cannot send for lack of a slot.
 
   // The reader writes these, and has a const pointer for all else.
@@ -85,15 +85,15 @@ struct Outbox {
   // A bit for each of the sender's slots, flipped whenever that slot is handed back.
   alignas(kApart) mutable std::array<std::atomic<std::uint64_t>, kSlotWords> slots_returned;
   // The same for its loans.
-  alignas(kApart) mutable std::atomic<std::uint64_t> loans_returned;
+  alignas(kApart) mutable std::atomic<std::uint64_t> references_returned;
   // The bit of the loan to which a reply is being written.
-  alignas(kApart) mutable std::atomic<std::uint64_t> replying_to;
+  alignas(kApart) mutable std::atomic<std::uint64_t> writing_to;
 };
 
 // Stands in for the outbox of a peer that has sent nothing yet. It is never written to.
 inline const Outbox kSilence{};
 
-static_assert(sizeof(Cell) == kCacheLine && sizeof(LoanReference) <= kShortLimit);
+static_assert(sizeof(Cell) == kCacheLine && sizeof(HeapReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
               "locks would be private to a process");
 

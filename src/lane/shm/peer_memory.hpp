@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "lane/shm/heap.hpp"
 #include "lane/shm/layout.hpp"
 #include "lane/shm/windows.hpp"
@@ -14,7 +14,7 @@ namespace sharp::shm {
 class PeerMemory;
 
 // Bounds the address space that one lane takes for its peers' windows.
-class WindowBudget : Pinned {
+class WindowBudget : NonMovable {
  public:
   // Beyond these, a peer's windows are unmapped as soon as no message lies in them. A process that
   // has shared buffers and no limit on its address space has no such bound.
@@ -60,7 +60,7 @@ class WindowBudget : Pinned {
 };
 
 // What an endpoint has mapped of one peer's segment and heap.
-class PeerMemory : Pinned {
+class PeerMemory : NonMovable {
  public:
   explicit PeerMemory(WindowBudget& budget);
   ~PeerMemory();

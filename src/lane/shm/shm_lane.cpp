@@ -30,8 +30,8 @@ ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
       heap_(platform),
       window_budget_(heap_),
       // Reaching a window takes as much address space, for a moment, as the file has before it.
-      doorway_((platform.random() & ~kTakesLoans) | 1 |
-               (window_budget_.has_limit() ? 0 : kTakesLoans)) {}
+      socket_((platform.random() & ~kMapsHeaps) | 1 |
+              (window_budget_.has_limit() ? 0 : kMapsHeaps)) {}
 
 Lane::Offer ShmLane::offer(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
@@ -40,16 +40,16 @@ Lane::Offer ShmLane::offer(const Contact& peer) {
   if (!Descriptor(::fcntl(segment_.file().get(), F_DUPFD_CLOEXEC, 0))) {
     throw system_error("cannot open a socket to pass shared memory", errno);
   }
-  const Doorway::Delivery delivery = known.link.greet();
-  if (delivery == Doorway::Delivery::refused) {
+  const DescriptorSocket::Delivery delivery = known.link.send_handshake();
+  if (delivery == DescriptorSocket::Delivery::refused) {
     throw Error(Status::unreachable, "cannot reach a process that should be on this host");
   }
-  return delivery == Doorway::Delivery::made ? Offer::made : Offer::again;
+  return delivery == DescriptorSocket::Delivery::made ? Offer::made : Offer::again;
 }
 
 Link& ShmLane::link(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
-  if (!known.is_linked && peer.needs_proof) accept_greetings();
+  if (!known.is_linked && peer.needs_proof) accept_handshakes();
   known.is_linked = true;
   return known.link;
 }
@@ -63,16 +63,16 @@ Segment::Piece ShmLane::take_outbox() {
   return outbox;
 }
 
-Doorway::Delivery ShmLane::send_greeting(std::uint64_t to, Segment::Piece outbox) {
+DescriptorSocket::Delivery ShmLane::pass_descriptors(std::uint64_t to, Segment::Piece outbox) {
   const SpareDescriptors::Release release(spare_descriptors_);
-  const Doorway::Delivery delivery =
-      Doorway::send(to, {address(), outbox.offset}, segment_.file(), heap_.file());
-  if (delivery != Doorway::Delivery::again) {
-    greetings_held_up_since_.reset();
-  } else if (!greetings_held_up_since_) {
-    greetings_held_up_since_ = platform_->now();
-  } else if (platform_->now() - *greetings_held_up_since_ > std::chrono::seconds(10)) {
-    greetings_held_up_since_ = Time::max();
+  const DescriptorSocket::Delivery delivery =
+      DescriptorSocket::send(to, {address(), outbox.offset}, segment_.file(), heap_.file());
+  if (delivery != DescriptorSocket::Delivery::again) {
+    handshakes_blocked_since_.reset();
+  } else if (!handshakes_blocked_since_) {
+    handshakes_blocked_since_ = platform_->now();
+  } else if (platform_->now() - *handshakes_blocked_since_ > std::chrono::seconds(10)) {
+    handshakes_blocked_since_ = Time::max();
     platform_->warn(
         "shared memory cannot be passed until ranks that are late have taken in the descriptors "
         "that are in flight to them (raise ulimit -n)");
@@ -80,17 +80,18 @@ Doorway::Delivery ShmLane::send_greeting(std::uint64_t to, Segment::Piece outbox
   return delivery;
 }
 
-void ShmLane::accept_greetings() {
-  if (!doorway_.has_visitors()) return;
+void ShmLane::accept_handshakes() {
+  if (!socket_.has_pending()) return;
   const SpareDescriptors::Release release(spare_descriptors_);
-  doorway_.receive(
-      [&](const Doorway::Visit& visit) { peer_at(visit.greeting.sender).link.accept(visit); });
+  socket_.receive([&](const DescriptorSocket::Received& received) {
+    peer_at(received.handshake.sender).link.accept(received);
+  });
 }
 
 // A greeting that cannot be taken in stays where it is. Whoever needs it meets the same failure.
 void ShmLane::accept_offers() {
   try {
-    accept_greetings();
+    accept_handshakes();
   } catch (const Error&) {  // NOLINT(*-empty-catch)
   }
 }
@@ -99,7 +100,7 @@ void ShmLane::accept_offers() {
 void ShmLane::drop_departed() {
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     ShmLink& link = entry->second.link;
-    if (link.users > 0 || !Doorway::is_vacant(link.address())) {
+    if (link.users > 0 || !DescriptorSocket::is_vacant(link.address())) {
       ++entry;
       continue;
     }
@@ -129,25 +130,25 @@ bool ShmLane::poll(MessageSink& sink) {
   return any;
 }
 
-void ShmLane::collect_loans() {
+void ShmLane::collect_references() {
   for (ShmLink* link : connected_) {
-    Loans& loans = link->loans();
-    loans.collect();
+    References& references = link->references();
+    references.collect();
     // Nobody severs the link to a writer that had no lifeline.
-    if (loans.awaits_end_of_reply() && Doorway::is_vacant(link->address())) {
-      loans.forget_reader();
-      loans.collect();
+    if (references.awaits_end_of_write() && DescriptorSocket::is_vacant(link->address())) {
+      references.forget_reader();
+      references.collect();
     }
   }
 }
 
 void ShmLane::cancel(Completion& completion) {
-  for (ShmLink* link : connected_) link->loans().call_in(completion);
+  for (ShmLink* link : connected_) link->references().revoke(completion);
 }
 
 void ShmLane::find_recipients(const Completion& completion, std::vector<const Link*>& links) const {
   for (ShmLink* link : connected_) {
-    if (link->loans().pending_for(completion) != 0) links.push_back(link);
+    if (link->references().pending_for(completion) != 0) links.push_back(link);
   }
 }
 
@@ -155,13 +156,13 @@ bool ShmLane::wants_slots_back() const {
   return std::ranges::any_of(connected_, &ShmLink::peer_is_starved);
 }
 
-bool ShmLane::publish(const SlotAccount& reader, Bytes payload, Payload novelty,
+bool ShmLane::publish(const SlotAccount& reader, Bytes payload, SendHint hint,
                       SlotReference& reference) {
-  if (novelty != Payload::same_as_last) {
+  if (hint != SendHint::same_as_last) {
     std::uint32_t slot = slots_.take(payload.size());
     if (slot == SlotPool::kNone) slot = find_slot(reader, payload.size());
     if (slot == SlotPool::kNone) return false;
-    const bool is_keepable = novelty == Payload::sole && slots_.make_keepable(slot);
+    const bool is_keepable = hint == SendHint::single_reader && slots_.make_keepable(slot);
     const Segment::Piece place = slots_.place_of(slot);
     last_published_ = {static_cast<std::uint16_t>(slot),
                        is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::lent,

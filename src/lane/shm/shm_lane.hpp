@@ -7,7 +7,7 @@
 
 #include "base/platform.hpp"
 #include "lane/lane.hpp"
-#include "lane/shm/doorway.hpp"
+#include "lane/shm/descriptor_socket.hpp"
 #include "lane/shm/heap.hpp"
 #include "lane/shm/shm_link.hpp"
 #include "lane/shm/spare_descriptors.hpp"
@@ -29,9 +29,9 @@ class ShmLane final : public Lane {
   explicit ShmLane(Platform& platform, std::size_t segment_size = kSegmentSize);
 
   // Whether the lane with this address maps its peers' heaps.
-  static bool takes_loans(std::uint64_t address) { return (address & kTakesLoans) != 0; }
+  static bool maps_heaps(std::uint64_t address) { return (address & kMapsHeaps) != 0; }
 
-  std::uint64_t address() const override { return doorway_.address(); }
+  std::uint64_t address() const override { return socket_.address(); }
   Offer offer(const Contact& peer) override;
   Link& link(const Contact& peer) override;
   void accept_offers() override;
@@ -43,7 +43,7 @@ class ShmLane final : public Lane {
     return heap_.allocate(size, contents);
   }
   bool free(const void* memory) override { return heap_.free(memory); }
-  void collect_loans() override;
+  void collect_references() override;
   void cancel(Completion& completion) override;
   void find_recipients(const Completion& completion,
                        std::vector<const Link*>& links) const override;
@@ -53,15 +53,15 @@ class ShmLane final : public Lane {
   WindowBudget& window_budget() { return window_budget_; }
   // These three throw Error.
   Segment::Piece take_outbox();
-  Doorway::Delivery send_greeting(std::uint64_t to, Segment::Piece outbox);
-  void accept_greetings();
+  DescriptorSocket::Delivery pass_descriptors(std::uint64_t to, Segment::Piece outbox);
+  void accept_handshakes();
   void start_polling(ShmLink& link) { connected_.push_back(&link); }
   // Puts a payload in a slot, unless it is there already, and adds a reader. Returns false if there
   // is no slot to be had.
-  bool publish(const SlotAccount& reader, Bytes payload, Payload novelty, SlotReference& reference);
+  bool publish(const SlotAccount& reader, Bytes payload, SendHint hint, SlotReference& reference);
 
  private:
-  static constexpr std::uint64_t kTakesLoans = 2;
+  static constexpr std::uint64_t kMapsHeaps = 2;
 
   struct Peer {
     Peer(ShmLane& lane, std::uint64_t address) : link(lane, lane.slots_, address) {}
@@ -80,13 +80,13 @@ class ShmLane final : public Lane {
   SlotPool slots_;
   Heap heap_;
   WindowBudget window_budget_;
-  Doorway doorway_;
+  DescriptorSocket socket_;
   SpareDescriptors spare_descriptors_;
   std::unordered_map<std::uint64_t, Peer> peers_;
   std::vector<ShmLink*> connected_;  // The links that have been used.
   std::vector<Segment::Piece> spare_outboxes_;
   SlotReference last_published_{};
-  std::optional<Time> greetings_held_up_since_;
+  std::optional<Time> handshakes_blocked_since_;
   bool is_starved_ = false;
 };
 

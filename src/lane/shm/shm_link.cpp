@@ -18,27 +18,27 @@ ShmLink::Connection& ShmLink::connection() {
 
 // A peer that has gone counts as greeted. What is sent to it stays unread, like that to one that
 // goes later, and the engine finds out why.
-Doorway::Delivery ShmLink::greet() {
-  if (has_greeted()) return greeting_;
+DescriptorSocket::Delivery ShmLink::send_handshake() {
+  if (has_outbox()) return handshake_;
   std::optional<Segment::Piece>& place = connection().outbox;
   if (!place) place = lane_->take_outbox();
   auto* outbox = new (place->memory) Outbox{};
-  greeting_ = lane_->send_greeting(address_, *place);
-  if (greeting_ != Doorway::Delivery::again) {
+  handshake_ = lane_->pass_descriptors(address_, *place);
+  if (handshake_ != DescriptorSocket::Delivery::again) {
     out_ = outbox;
-    loans().set_outbox(*outbox);
+    references().set_outbox(*outbox);
   }
-  return greeting_;
+  return handshake_;
 }
 
-void ShmLink::accept(const Doorway::Visit& visit) {
+void ShmLink::accept(const DescriptorSocket::Received& received) {
   if (has_inbox()) return;
-  in_ = &connection().peer.open(visit.segment, visit.heap, visit.greeting.outbox);
-  loans().set_inbox(*in_);
+  in_ = &connection().peer.open(received.segment, received.heap, received.handshake.outbox);
+  references().set_inbox(*in_);
 }
 
 [[gnu::noinline]] bool ShmLink::make_room() {
-  greet();
+  send_handshake();
   return has_room();
 }
 
@@ -47,11 +47,11 @@ std::optional<Segment::Piece> ShmLink::close() {
   return connection_->outbox;
 }
 
-[[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, Payload novelty) {
+[[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, SendHint hint) {
   if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
   SlotReference reference{};
-  if (novelty != Payload::sole || !fill_kept_slot(payload, reference)) {
-    if (!lane_->publish(slots(), payload, novelty, reference)) return Status::again;
+  if (hint != SendHint::single_reader || !fill_kept_slot(payload, reference)) {
+    if (!lane_->publish(slots(), payload, hint, reference)) return Status::again;
     slots().note_lent(reference);
   }
   copy_bytes(cell.payload.data(), bytes_of(reference));
@@ -72,21 +72,22 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   return true;
 }
 
-[[gnu::noinline]] bool ShmLink::lend(const Header& header, Bytes payload,
-                                     const Invitation& invitation, Completion& completion) {
+[[gnu::noinline]] bool ShmLink::send_reference(const Header& header, Bytes payload,
+                                               const DirectWriteTarget& target,
+                                               Completion& completion) {
   const std::optional<std::uint64_t> offset = lane_->heap().find(payload);
   if (!offset || payload.size() <= kShortLimit || payload.size() > SlotPool::kLargest ||
-      !ShmLane::takes_loans(address_) || !(has_room() || make_room())) {
+      !ShmLane::maps_heaps(address_) || !(has_room() || make_room())) {
     return false;
   }
-  const std::optional<std::uint32_t> loan = loans().grant(completion);
+  const std::optional<std::uint32_t> loan = references().grant(completion);
   if (!loan) return false;
-  LoanReference reference{.loan = *loan, .offset = *offset};
-  if (invitation.place != nullptr) {
-    if (const auto place = lane_->heap().find({invitation.place, payload.size()})) {
-      reference.reply_address = reinterpret_cast<std::uintptr_t>(invitation.place);
-      reference.reply_offset = *place;
-      reference.reply_number = invitation.number;
+  HeapReference reference{.loan = *loan, .offset = *offset};
+  if (target.place != nullptr) {
+    if (const auto place = lane_->heap().find({target.place, payload.size()})) {
+      reference.target_address = reinterpret_cast<std::uintptr_t>(target.place);
+      reference.target_offset = *place;
+      reference.target_number = target.number;
     }
   }
   Cell& cell = out_->cells[cells_written_ % kCells];
@@ -95,20 +96,21 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   return true;
 }
 
-std::byte* ShmLink::start_writing(const Message& loan, std::uint32_t number, std::size_t size) {
-  const auto terms = load<LoanReference>(loan.short_payload.data());
-  if (loan.lender != &loans() || terms.reply_address == 0 || terms.reply_number != number ||
+std::byte* ShmLink::begin_direct_write(const Message& loan, std::uint32_t number,
+                                       std::size_t size) {
+  const auto terms = load<HeapReference>(loan.short_payload.data());
+  if (loan.owner != &references() || terms.target_address == 0 || terms.target_number != number ||
       loan.size != size) {
     return nullptr;
   }
-  std::byte* place = connection_->peer.map_in_heap(terms.reply_offset, size);
-  return place != nullptr && loans().start_reply(loan.slot) ? place : nullptr;
+  std::byte* place = connection_->peer.map_in_heap(terms.target_offset, size);
+  return place != nullptr && references().begin_write(loan.slot) ? place : nullptr;
 }
 
 bool ShmLink::reply(const Message& loan, const Header& header) {
   if (!has_room() && !make_room()) return false;
-  const ReplyReference reference{.address =
-                                     load<LoanReference>(loan.short_payload.data()).reply_address};
+  const DirectWriteReference reference{
+      .address = load<HeapReference>(loan.short_payload.data()).target_address};
   Cell& cell = out_->cells[cells_written_ % kCells];
   copy_bytes(cell.payload.data(), bytes_of(reference));
   publish(cell, header, loan.size);
@@ -120,7 +122,7 @@ bool ShmLink::receive(Message& message) {
   const Cell* cell = peek(0);
   if (cell == nullptr) {
     if (has_inbox()) return false;
-    lane_->accept_greetings();
+    lane_->accept_handshakes();
     cell = peek(0);
     if (cell == nullptr) return false;
   }
@@ -130,7 +132,7 @@ bool ShmLink::receive(Message& message) {
   message.short_payload = cell->payload;
   message.size = 0;
   message.from = this;
-  message.lender = nullptr;
+  message.owner = nullptr;
   const bool is_sound = size <= kShortLimit || locate(message, size);
   in_->cells_read.store(++cells_read_, std::memory_order_release);
   if (is_sound) message.size = size;
@@ -141,31 +143,31 @@ bool ShmLink::locate(Message& message, std::size_t size) {
   if (size > SlotPool::kLargest) return false;
   message.loan = find(load<SlotReference>(message.short_payload.data()), size);
   if (message.loan == nullptr) return locate_slowly(message, size);
-  message.lender = this;
+  message.owner = this;
   connection_->peer.hold();
   return true;
 }
 
 [[gnu::noinline]] bool ShmLink::locate_slowly(Message& message, std::size_t size) {
   const auto slot = load<SlotReference>(message.short_payload.data());
-  const auto loan = load<LoanReference>(message.short_payload.data());
-  const auto reply = load<ReplyReference>(message.short_payload.data());
-  Lender* lender = nullptr;
-  if (loan.mark == LoanReference::kMark && loan.loan < kMaxLoans) {
+  const auto loan = load<HeapReference>(message.short_payload.data());
+  const auto reply = load<DirectWriteReference>(message.short_payload.data());
+  PayloadOwner* owner = nullptr;
+  if (loan.mark == HeapReference::kMark && loan.loan < kMaxReferences) {
     message.loan = connection_->peer.map_in_heap(loan.offset, size);
     message.slot = loan.loan;
-    lender = &loans();
-  } else if (reply.mark == ReplyReference::kMark) {
+    owner = &references();
+  } else if (reply.mark == DirectWriteReference::kMark) {
     const auto* place = reinterpret_cast<const std::byte*>(reply.address);
     if (lane_->heap().find({place, size})) message.loan = place;
-    lender = &connection_->replies;
+    owner = &connection_->direct_writes;
   } else if (slot.slot < kMaxSlots && slot.terms != SlotReference::Terms::returned) {
     message.loan = connection_->peer.map_in_segment(slot.offset, size);
-    lender = this;
+    owner = this;
   }
   if (message.loan == nullptr) return false;
-  message.lender = lender;
-  if (lender != &connection_->replies) connection_->peer.hold();
+  message.owner = owner;
+  if (owner != &connection_->direct_writes) connection_->peer.hold();
   return true;
 }
 

@@ -7,10 +7,10 @@
 
 #include "base/prefetch.hpp"
 #include "lane/lane.hpp"
-#include "lane/shm/doorway.hpp"
+#include "lane/shm/descriptor_socket.hpp"
 #include "lane/shm/layout.hpp"
-#include "lane/shm/loans.hpp"
 #include "lane/shm/peer_memory.hpp"
+#include "lane/shm/references.hpp"
 #include "lane/shm/segment.hpp"
 #include "lane/shm/slot_account.hpp"
 
@@ -24,7 +24,7 @@ class ShmLane;
 // sender then makes an outbox and passes its files in a greeting, which needs no answer. So no
 // descriptor is left in flight to a rank that has no reason to look, where it would count against
 // the user's ulimit -n.
-class ShmLink final : public Link, public Lender {
+class ShmLink final : public Link, public PayloadOwner {
  public:
   ShmLink(ShmLane& lane, SlotPool& pool, std::uint64_t address)
       : Link(LaneKind::shm), lane_(&lane), pool_(&pool), address_(address) {}
@@ -34,43 +34,44 @@ class ShmLink final : public Link, public Lender {
   // These two throw Error, and may be repeated.
   //
   // Passes this end's files to the peer, unless that has been done.
-  Doorway::Delivery greet();
+  DescriptorSocket::Delivery send_handshake();
   // Takes in the peer's.
-  void accept(const Doorway::Visit& visit);
+  void accept(const DescriptorSocket::Received& received);
 
-  bool has_greeted() const { return out_ != nullptr; }
+  bool has_outbox() const { return out_ != nullptr; }
   bool has_inbox() const { return in_ != &kSilence; }
   // For a peer that has gone. Takes back its slots, and gives the outbox, which is then free.
   std::optional<Segment::Piece> close();
 
-  Status send(const Header& header, Bytes payload, Payload novelty,
+  Status send(const Header& header, Bytes payload, SendHint hint,
               Completion& /*completion*/) override {
-    return has_room() || make_room() ? send(header, payload, novelty) : Status::again;
+    return has_room() || make_room() ? send(header, payload, hint) : Status::again;
   }
-  bool lend(const Header& header, Bytes payload, const Invitation& invitation,
-            Completion& completion) override;
-  std::byte* start_writing(const Message& loan, std::uint32_t number, std::size_t size) override;
-  void finish_writing() override { loans().finish_reply(); }
+  bool send_reference(const Header& header, Bytes payload, const DirectWriteTarget& target,
+                      Completion& completion) override;
+  std::byte* begin_direct_write(const Message& loan, std::uint32_t number,
+                                std::size_t size) override;
+  void end_direct_write() override { references().end_write(); }
   bool reply(const Message& loan, const Header& header) override;
   // A neighbour that is cut off from the network can still write to shared memory.
-  void sever(Loss loss) override {
-    if (loss == Loss::endpoint && connection_) loans().forget_reader();
+  void abort(Loss loss) override {
+    if (loss == Loss::endpoint && connection_) references().forget_reader();
   }
   bool receive(Message& message) override;
-  void take_back(const Message& message) noexcept override {
+  void release(const Message& message) noexcept override {
     slots().finish_with(load<SlotReference>(message.short_payload.data()), message.size, *in_);
     connection_->peer.release();
   }
 
   // These two are for a link that has been used.
-  Loans& loans() { return connection_->loans; }
+  References& references() { return connection_->references; }
   SlotAccount& slots() { return connection_->slots; }
 
   void collect_slots() {
-    if (has_greeted()) slots().collect(*out_);
+    if (has_outbox()) slots().collect(*out_);
   }
   void set_starved(bool is_starved) {
-    if (has_greeted() && out_->is_starved.load(std::memory_order_relaxed) != is_starved) {
+    if (has_outbox() && out_->is_starved.load(std::memory_order_relaxed) != is_starved) {
       out_->is_starved.store(is_starved, std::memory_order_relaxed);
     }
   }
@@ -78,12 +79,12 @@ class ShmLink final : public Link, public Lender {
 
   // The rest of this is the short path, for a caller that knows the lane. It makes no connection
   // and maps nothing, and finds no room and no message where that would be needed.
-  Status send(const Header& header, Bytes payload, Payload novelty) {
+  Status send(const Header& header, Bytes payload, SendHint hint) {
     if (!has_room()) return Status::again;
     Cell& cell = out_->cells[cells_written_ % kCells];
     if (payload.size() <= kShortLimit) {
       copy_short(cell.payload.data(), payload);
-    } else if (const Status status = fill_slot(cell, payload, novelty); status != Status::ok) {
+    } else if (const Status status = fill_slot(cell, payload, hint); status != Status::ok) {
       return status;
     }
     publish(cell, header, payload.size());
@@ -138,12 +139,13 @@ class ShmLink final : public Link, public Lender {
 
   // What only a link that is in use has.
   struct Connection {
-    Connection(SlotPool& pool, WindowBudget& budget) : peer(budget), loans(peer), slots(pool) {}
+    Connection(SlotPool& pool, WindowBudget& budget)
+        : peer(budget), references(peer), slots(pool) {}
 
     PeerMemory peer;
     std::optional<Segment::Piece> outbox;
-    Loans loans;
-    Replies replies;
+    References references;
+    DirectWrites direct_writes;
     SlotAccount slots;
   };
 
@@ -154,7 +156,7 @@ class ShmLink final : public Link, public Lender {
   }
 
   bool has_room() {
-    if (cells_written_ == cells_allowed_ && has_greeted()) [[unlikely]] {
+    if (cells_written_ == cells_allowed_ && has_outbox()) [[unlikely]] {
       cells_allowed_ = out_->cells_read.load(std::memory_order_acquire) + std::uint32_t{kCells};
     }
     return cells_written_ != cells_allowed_;
@@ -168,7 +170,7 @@ class ShmLink final : public Link, public Lender {
 
   Connection& connection();
   bool make_room();
-  Status fill_slot(Cell& cell, Bytes payload, Payload novelty);
+  Status fill_slot(Cell& cell, Bytes payload, SendHint hint);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
   bool locate(Message& message, std::size_t size);
   bool locate_slowly(Message& message, std::size_t size);
@@ -183,7 +185,7 @@ class ShmLink final : public Link, public Lender {
   std::uint32_t cells_written_ = 0;
   std::uint32_t cells_allowed_ = 0;  // As of the last look at the peer's count.
   std::uint32_t cells_read_ = 0;
-  Doorway::Delivery greeting_ = Doorway::Delivery::again;
+  DescriptorSocket::Delivery handshake_ = DescriptorSocket::Delivery::again;
 };
 
 }  // namespace sharp::shm

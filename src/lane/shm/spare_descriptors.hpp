@@ -5,7 +5,7 @@
 #include <array>
 
 #include "base/descriptor.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace sharp::shm {
 
@@ -16,7 +16,7 @@ class SpareDescriptors {
   SpareDescriptors() { refill(); }
 
   // Frees them while it lives.
-  class Release : Pinned {
+  class Release : NonMovable {
    public:
     explicit Release(SpareDescriptors& spares) : spares_(&spares) { spares.held_ = {}; }
     ~Release() { spares_->refill(); }

@@ -7,7 +7,7 @@ namespace sharp {
 namespace {
 
 constexpr std::uint64_t kFrameTag = 0;
-constexpr std::uint64_t kGreeting = UINT64_MAX;  // As a piece of a transfer that nobody expects.
+constexpr std::uint64_t kHandshake = UINT64_MAX;  // As a piece of a transfer that nobody expects.
 
 // The words of a ticket.
 constexpr std::size_t kId = 0;
@@ -20,11 +20,11 @@ MutableBytes for_sending(Bytes data) {
 
 }  // namespace
 
-TaggedLane::TaggedLane(LaneKind kind, const LaneCosts& costs, std::uint64_t name,
+TaggedLane::TaggedLane(LaneKind kind, const TransferCosts& costs, std::uint64_t name,
                        std::uint32_t direct_receives)
     : Lane(kind, costs),
       name_(name),
-      greeting_{name, kGreeting, {}},
+      handshake_{name, kHandshake, {}},
       inbox_(sizeof(Frame) + costs.eager_limit, 2 * kPostedReceives + 2 * kMaxFramesOut),
       requests_(8 * std::size_t{kPostedReceives}),
       direct_receives_left_(direct_receives) {}
@@ -43,7 +43,7 @@ void TaggedLane::forget(std::uint64_t address) {
   }
 }
 
-Status TaggedLane::TaggedLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
+Status TaggedLane::TaggedLink::send(const Header& header, Bytes payload, SendHint /*novelty*/,
                                     Completion& completion) {
   if (payload.size() > lane_->costs().eager_limit) return Status::exceeds_limit;
   return send_frame(0, header, payload, &completion);
@@ -59,39 +59,40 @@ Status TaggedLane::TaggedLink::send_frame(std::uint64_t transfer, const Header& 
   return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, completion, this});
 }
 
-Status TaggedLane::TaggedLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
+Status TaggedLane::TaggedLink::expose(MutableBytes buffer, Completion& completion,
+                                      ClearToSend& cts) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
   const std::uint64_t id = ++lane_->last_tag_;
   const bool is_direct =
       lane_->direct_receives_left_ > 0 &&
       lane_->post({Request::Kind::data_in, 0, id, buffer, &completion}) == Status::ok;
   if (!is_direct) lane_->framed_.expect(*this, id, buffer, lane_->costs().eager_limit, completion);
-  ticket.words[kId] = id;
-  ticket.words[kIsFramed] = is_direct ? 0 : 1;
+  cts.words[kId] = id;
+  cts.words[kIsFramed] = is_direct ? 0 : 1;
   return Status::ok;
 }
 
-Status TaggedLane::TaggedLink::put(const Ticket& ticket, Bytes data, Completion& completion) {
-  if (ticket.words[kIsFramed] == 0) {
+Status TaggedLane::TaggedLink::put(const ClearToSend& cts, Bytes data, Completion& completion) {
+  if (cts.words[kIsFramed] == 0) {
     return lane_->post(
-        {Request::Kind::data_out, 0, ticket.words[kId], for_sending(data), &completion, this});
+        {Request::Kind::data_out, 0, cts.words[kId], for_sending(data), &completion, this});
   }
-  lane_->framed_.queue(*this, ticket.words[kId], data, completion);
+  lane_->framed_.queue(*this, cts.words[kId], data, completion);
   lane_->send_pieces();
   return Status::ok;
 }
 
-void TaggedLane::TaggedLink::decline(const Ticket& ticket) {
-  if (ticket.words[kIsFramed] == 0) {
-    lane_->post({Request::Kind::data_out, 0, ticket.words[kId], {}, nullptr, this});
+void TaggedLane::TaggedLink::decline(const ClearToSend& cts) {
+  if (cts.words[kIsFramed] == 0) {
+    lane_->post({Request::Kind::data_out, 0, cts.words[kId], {}, nullptr, this});
   } else {
-    send_frame(ticket.words[kId], {}, {}, nullptr);
+    send_frame(cts.words[kId], {}, {}, nullptr);
   }
 }
 
-Passage TaggedLane::TaggedLink::passage(const Ticket& ticket) const {
-  const std::uint64_t id = ticket.words[kId];
-  return {ticket.words[kIsFramed] == 0 ? Tier::zcopy : Tier::bcopy, Kind::tagged,
+Passage TaggedLane::TaggedLink::passage(const ClearToSend& cts) const {
+  const std::uint64_t id = cts.words[kId];
+  return {cts.words[kIsFramed] == 0 ? Tier::zcopy : Tier::bcopy, Kind::tagged,
           static_cast<std::uint32_t>(id), 0, id};
 }
 
@@ -124,23 +125,23 @@ Status TaggedLane::start_when_proven(const Request& request, void* context) {
   TaggedLink& link = *request.to;
   if (!link.address_) link.address_ = find_address(link.name_);
   if (!link.address_) return Status::unreachable;
-  if (!link.is_proven_ && needs_greeting()) [[unlikely]] {
-    return greet(link);
+  if (!link.is_proven_ && needs_handshake()) [[unlikely]] {
+    return send_handshake(link);
   }
   return start_send(*link.address_, request.tag, request.memory, context);
 }
 
 // Returns what becomes of the send that has to wait for it.
-Status TaggedLane::greet(TaggedLink& link) {
-  if (link.is_greeting_) return Status::again;
+Status TaggedLane::send_handshake(TaggedLink& link) {
+  if (link.is_in_handshake_) return Status::again;
   Request& posted = requests_.take();
-  const Status status = start_greeting(*link.address_, kFrameTag, bytes_of(greeting_), &posted);
+  const Status status = start_handshake(*link.address_, kFrameTag, bytes_of(handshake_), &posted);
   if (status != Status::ok) {
     requests_.give_back(posted);
     return status;
   }
-  posted = {.kind = Request::Kind::greeting, .to = &link};
-  link.is_greeting_ = true;
+  posted = {.kind = Request::Kind::handshake, .to = &link};
+  link.is_in_handshake_ = true;
   return Status::again;
 }
 
@@ -164,8 +165,8 @@ void TaggedLane::end_request(void* context, std::size_t length, Status status) {
   }
 
   if (request.kind == Request::Kind::data_in) ++direct_receives_left_;
-  if (request.kind == Request::Kind::greeting) {
-    request.to->is_greeting_ = false;
+  if (request.kind == Request::Kind::handshake) {
+    request.to->is_in_handshake_ = false;
     request.to->is_proven_ |= status == Status::ok;
   } else if (request.kind == Request::Kind::frame_out) {
     --request.to->frames_out_;

@@ -36,7 +36,7 @@ class TaggedLane : public Lane {
   };
 
   // Up to `direct_receives` exposed buffers at a time get a receive of their own.
-  TaggedLane(LaneKind kind, const LaneCosts& costs, std::uint64_t name,
+  TaggedLane(LaneKind kind, const TransferCosts& costs, std::uint64_t name,
              std::uint32_t direct_receives);
 
   bool poll(MessageSink& sink) override;
@@ -56,13 +56,13 @@ class TaggedLane : public Lane {
   virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
   virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
   virtual void cancel_receive(void* context) = 0;
-  virtual bool needs_greeting() const { return false; }
+  virtual bool needs_handshake() const { return false; }
   // A send that succeeds only once it has been delivered.
-  virtual Status start_greeting(std::uint64_t /*to*/, std::uint64_t /*tag*/, Bytes /*data*/,
-                                void* /*context*/) {
+  virtual Status start_handshake(std::uint64_t /*to*/, std::uint64_t /*tag*/, Bytes /*data*/,
+                                 void* /*context*/) {
     return Status::unsupported;
   }
-  virtual void sever(std::uint64_t /*address*/, Loss /*loss*/) {}
+  virtual void abort(std::uint64_t /*address*/, Loss /*loss*/) {}
   // For an endpoint that has written to this one, and that no join here has named.
   virtual std::optional<std::uint64_t> find_address(std::uint64_t /*name*/) { return std::nullopt; }
 
@@ -75,15 +75,15 @@ class TaggedLane : public Lane {
     TaggedLink(TaggedLane& lane, std::uint64_t name)
         : Link(lane.kind()), lane_(&lane), name_(name) {}
 
-    Status send(const Header& header, Bytes payload, Payload novelty,
+    Status send(const Header& header, Bytes payload, SendHint hint,
                 Completion& completion) override;
-    Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
-    Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
-    void decline(const Ticket& ticket) override;
-    Passage passage(const Ticket& ticket) const override;
-    void sever(Loss loss) override {
+    Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
+    Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
+    void decline(const ClearToSend& cts) override;
+    Passage passage(const ClearToSend& cts) const override;
+    void abort(Loss loss) override {
       is_proven_ = false;
-      if (address_) lane_->sever(*address_, loss);
+      if (address_) lane_->abort(*address_, loss);
     }
 
    private:
@@ -97,14 +97,14 @@ class TaggedLane : public Lane {
     std::optional<std::uint64_t> address_;
     std::uint32_t frames_out_ = 0;
     bool is_proven_ = false;  // Its connection has carried a frame.
-    bool is_greeting_ = false;
+    bool is_in_handshake_ = false;
   };
 
   // One transfer that the transport has.
   struct Request {
     enum class Kind : std::uint8_t {
       unused,
-      greeting,
+      handshake,
       frame_out,
       frame_in,
       data_out,
@@ -123,7 +123,7 @@ class TaggedLane : public Lane {
   // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
   Status start_when_proven(const Request& request, void* context);
-  Status greet(TaggedLink& link);
+  Status send_handshake(TaggedLink& link);
   void end_request(void* context, std::size_t length, Status status);
   void post_receives();
   void send_pieces();
@@ -133,7 +133,7 @@ class TaggedLane : public Lane {
   }
 
   std::uint64_t name_;
-  Frame greeting_;
+  Frame handshake_;
   std::unordered_map<std::uint64_t, TaggedLink> links_;
   Inbox inbox_;
   Pool<Request> requests_;

@@ -10,7 +10,7 @@
 
 #include "base/digest.hpp"
 #include "lane/costs.hpp"
-#include "lane/courier.hpp"
+#include "lane/lane_control_queue.hpp"
 #include "lane/tagged/tagged_lane.hpp"
 #include "lane/ucx/library.hpp"
 
@@ -64,7 +64,7 @@ class UcxLane final : public TaggedLane {
   UcxLane(Platform& platform, const Header& control_header, std::uint64_t address)
       : TaggedLane(LaneKind::ucx, kUcxCosts, address, kDirectReceives),
         address_(address),
-        courier_(control_header) {
+        control_(control_header) {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG;
@@ -140,7 +140,7 @@ class UcxLane final : public TaggedLane {
   }
 
   bool poll(MessageSink& sink) override {
-    courier_.retry();
+    control_.retry();
     const bool moved = lib_.ucp_worker_progress(worker_.get()) > 0;
     // UCX may call back from inside any call, so the callbacks only take notes.
     while (!ended_.empty()) {
@@ -203,7 +203,7 @@ class UcxLane final : public TaggedLane {
     if (UCS_PTR_IS_PTR(closing)) lib_.ucp_request_free(closing);
   }
 
-  void sever(std::uint64_t address, Loss /*loss*/) override { disconnect(peers_.at(address)); }
+  void abort(std::uint64_t address, Loss /*loss*/) override { disconnect(peers_.at(address)); }
 
   // Nothing touches a buffer after this. UCX complains of requests that are out when their worker
   // goes.
@@ -226,7 +226,7 @@ class UcxLane final : public TaggedLane {
     if (peer.failed) return Status::unreachable;
     introduce_to(peer);
     if (peer.ep == nullptr) {
-      peer.introduced = !courier_.take_failure(*peer.setup);
+      peer.introduced = !control_.take_failure(*peer.setup);
       return peer.introduced ? Status::again : Status::unreachable;
     }
     return start(context, [&](ucp_request_param_t& params) {
@@ -274,7 +274,7 @@ class UcxLane final : public TaggedLane {
   }
 
   void introduce_to(Peer& peer) {
-    if (!std::exchange(peer.introduced, true)) courier_.send(*peer.setup, introduction_);
+    if (!std::exchange(peer.introduced, true)) control_.send(*peer.setup, introduction_);
   }
 
   void check(ucs_status_t status, const char* call) const {
@@ -285,7 +285,7 @@ class UcxLane final : public TaggedLane {
 
   Imports lib_;
   std::uint64_t address_;
-  Courier courier_;
+  LaneControlQueue control_;
   std::vector<std::byte> introduction_;
   std::unordered_map<std::uint64_t, Peer> peers_;
   Pool<Operation> operations_{256};

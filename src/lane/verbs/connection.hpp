@@ -12,7 +12,7 @@ namespace sharp::verbs {
 class VerbsLink;
 
 // One place in the pool: a queue pair on each rail, which serves one peer after another.
-class Connection : Pinned {
+class Connection : NonMovable {
  public:
   // The wr_id of the request that marks the end of a queue pair's completions.
   static constexpr std::uint64_t kMarker = std::uint64_t{1} << 62;

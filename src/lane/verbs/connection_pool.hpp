@@ -21,7 +21,7 @@ namespace sharp::verbs {
 //  3. One that has stalled, so that a peer which is not polling blocks no other.
 //
 // Taking one is safe in any state: see SendQueue.
-class ConnectionPool : Pinned {
+class ConnectionPool : NonMovable {
  public:
   ConnectionPool(Platform& platform, const Rails& rails, const Exposures& exposures,
                  std::size_t size, LaneCounters& counters)

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kSendDepth = 32;  // Requests that one queue pair
 
 // One port, with what all the connections on it share. Its receive queue is shared too, so memory
 // does not grow with the number of peers. A sender that finds it empty is held back by the device.
-class Rail : Pinned {
+class Rail : NonMovable {
  public:
   static constexpr std::uint32_t kReceiveSlots = 64;
 

@@ -36,7 +36,7 @@ using Lease = std::shared_ptr<Registration>;
 
 // Finds registered memory for a transfer: the caller's own if that is safe, and otherwise a staging
 // buffer. A target's registration covers exactly the bytes that one transfer writes.
-class Registry : Pinned {
+class Registry : NonMovable {
  public:
   // Gives the log, or null if there is none. It is called when first needed, since installing
   // memory hooks is not something to do to a process that has no use for them.

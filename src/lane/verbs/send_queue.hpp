@@ -10,7 +10,7 @@
 
 namespace sharp::verbs {
 
-// A Ticket, as this lane fills it in.
+// A ClearToSend, as this lane fills it in.
 struct Target {
   std::uint32_t id;
   std::uint32_t size;

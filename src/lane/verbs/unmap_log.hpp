@@ -4,14 +4,14 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "lane/stable_memory.hpp"
 
 namespace sharp::verbs {
 
 // The address ranges whose pages have lately been taken away. Any thread may add to it, from inside
 // munmap or free, so it neither locks nor allocates. Each reader keeps its own place.
-class UnmapLog : Pinned {
+class UnmapLog : NonMovable {
  public:
   static constexpr AddressRange kEverything{0, UINTPTR_MAX};
 

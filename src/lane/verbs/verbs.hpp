@@ -15,7 +15,7 @@ namespace sharp::verbs {
 
 // The calls of libibverbs that the lane makes, with their usual conventions: a null pointer and
 // errno, or an errno value. Tests put a fake here to make each fail.
-class Verbs : Pinned {
+class Verbs : NonMovable {
  public:
   virtual ~Verbs() = default;
 

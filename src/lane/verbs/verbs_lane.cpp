@@ -23,7 +23,7 @@ VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
       platform_(surroundings.platform),
       tracer_(surroundings.tracer),
       address_((platform_->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits),
-      courier_(surroundings.control_header),
+      control_(surroundings.control_header),
       inbox_(kEagerLimit, Rail::kReceiveSlots),
       registry_(rails_, *surroundings.stable, surroundings.find_log, options.cache_bytes, counters_,
                 *tracer_),
@@ -82,7 +82,7 @@ bool VerbsLane::poll(MessageSink& sink) {
     }
   }
   pool_.serve();
-  courier_.retry();
+  control_.retry();
   return inbox_.deliver_to(sink) || moved;
 }
 

@@ -8,9 +8,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "lane/courier.hpp"
 #include "lane/inbox.hpp"
 #include "lane/lane.hpp"
+#include "lane/lane_control_queue.hpp"
 #include "lane/verbs/connection_pool.hpp"
 #include "lane/verbs/options.hpp"
 #include "lane/verbs/verbs_link.hpp"
@@ -27,7 +27,7 @@ class VerbsLane final : public Lane {
     Tracer* tracer;
     StableMemory* stable;
     Registry::FindLog find_log;
-    Header control_header;  // For the Courier.
+    Header control_header;  // For the LaneControlQueue.
   };
 
   // Throws Error.
@@ -68,7 +68,7 @@ class VerbsLane final : public Lane {
   Rails rails_;
   std::size_t longest_request_ = SIZE_MAX;
   std::uint64_t address_;
-  Courier courier_;
+  LaneControlQueue control_;
   Inbox inbox_;
   Registry registry_;
   Exposures exposures_;

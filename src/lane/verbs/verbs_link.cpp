@@ -38,7 +38,7 @@ VerbsLink::VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup)
       setup_(&setup),
       queue_(*this, lane.spare_work_) {}
 
-Status VerbsLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
+Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*novelty*/,
                        Completion& completion) {
   if (payload.size() > kEagerLimit) return Status::exceeds_limit;
   if (queue_.size() >= kMaxQueued) return Status::again;
@@ -53,17 +53,17 @@ Status VerbsLink::send(const Header& header, Bytes payload, Payload /*novelty*/,
   });
 }
 
-Status VerbsLink::expose(MutableBytes buffer, Completion& completion, Ticket& ticket) {
+Status VerbsLink::expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
   return status_of(*lane_, [&] {
     const Target target = lane_->exposures_.add(*this, buffer, completion);
     staged_ = target.address != AddressRange::of(buffer).begin;
-    ticket = std::bit_cast<Ticket>(target);
+    cts = std::bit_cast<ClearToSend>(target);
   });
 }
 
-Status VerbsLink::put(const Ticket& ticket, Bytes data, Completion& completion) {
-  auto target = std::bit_cast<Target>(ticket);
+Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion) {
+  auto target = std::bit_cast<Target>(cts);
   if (target.size != data.size()) return Status::invalid;
   if (queue_.size() >= kMaxQueued) return Status::again;
   return status_of(*lane_, [&] {
@@ -89,13 +89,13 @@ Status VerbsLink::put(const Ticket& ticket, Bytes data, Completion& completion) 
   });
 }
 
-void VerbsLink::decline(const Ticket& ticket) {
-  queue_.add({.opcode = IBV_WR_SEND_WITH_IMM, .target = std::bit_cast<Target>(ticket)});
+void VerbsLink::decline(const ClearToSend& cts) {
+  queue_.add({.opcode = IBV_WR_SEND_WITH_IMM, .target = std::bit_cast<Target>(cts)});
   lane_->watch(*this);
 }
 
-Passage VerbsLink::passage(const Ticket& ticket) const {
-  const auto target = std::bit_cast<Target>(ticket);
+Passage VerbsLink::passage(const ClearToSend& cts) const {
+  const auto target = std::bit_cast<Target>(cts);
   return {staged_ ? Tier::bcopy : Tier::zcopy, Kind::put, target.id, target.address,
           target.rkeys.front()};
 }
@@ -127,14 +127,14 @@ bool VerbsLink::advance() {
     }
     last_used_ = ++lane_->uses_;
   }
-  if (!established_ && lane_->courier_.take_failure(*setup_)) {
+  if (!established_ && lane_->control_.take_failure(*setup_)) {
     trouble_ = Error(Status::unreachable, "the inner provider cannot reach a peer");
   }
   if (trouble_) fail(Error(*trouble_));
   if (queue_.size() == 0 && !peer_offer_) forget_failures();
   if (give_up_at_ && lane_->platform_->now() > *give_up_at_) {
     give_up();
-    lane_->courier_.give_up_on(*setup_);
+    lane_->control_.give_up_on(*setup_);
   }
   if (wants_connection()) lane_->pool_.request(*this);
   return queue_.size() > 0;
@@ -311,7 +311,7 @@ void VerbsLink::tell(Handshake::Kind kind) {
   const Handshake message{
       kind,     queue_.has_waiting() ? 1U : 0U, lane_->address(), half_, bound_to_, address_,
       received_};
-  lane_->courier_.send(*setup_, bytes_of(message));
+  lane_->control_.send(*setup_, bytes_of(message));
 }
 
 }  // namespace sharp::verbs

@@ -21,13 +21,12 @@ class VerbsLink final : public Link {
  public:
   VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup);
 
-  Status send(const Header& header, Bytes payload, Payload novelty,
-              Completion& completion) override;
-  Status expose(MutableBytes buffer, Completion& completion, Ticket& ticket) override;
-  Status put(const Ticket& ticket, Bytes data, Completion& completion) override;
-  void decline(const Ticket& ticket) override;
-  Passage passage(const Ticket& ticket) const override;
-  void sever(Loss /*loss*/) override { give_up(); }
+  Status send(const Header& header, Bytes payload, SendHint hint, Completion& completion) override;
+  Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
+  Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
+  void decline(const ClearToSend& cts) override;
+  Passage passage(const ClearToSend& cts) const override;
+  void abort(Loss /*loss*/) override { give_up(); }
   void cancel(Completion& completion);
   bool has_work_for(const Completion& completion) const { return queue_.has_work_for(completion); }
   // For the records.

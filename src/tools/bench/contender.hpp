@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "client.hpp"
-#include "exercise.hpp"
+#include "client/client.hpp"
+#include "client/rendezvous.hpp"
 #include "options.hpp"
-#include "rendezvous.hpp"
+#include "tools/bench/exercise.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {

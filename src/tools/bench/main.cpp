@@ -4,7 +4,7 @@
 #include <exception>
 #include <vector>
 
-#include "find_provider.hpp"
+#include "client/find_provider.hpp"
 #include "launcher.hpp"
 #include "measurement.hpp"
 #include "options.hpp"

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "client/rendezvous.hpp"
 #include "contender.hpp"
 #include "options.hpp"
-#include "rendezvous.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {

@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/collective_names.hpp"
+#include "base/collective.hpp"
 #include "workload.hpp"
 
 namespace sharp::bench {
@@ -151,8 +151,8 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       ->required()
       ->check(CLI::IsMember(operation_names()))
       ->transform([](const std::string& typed) -> std::string {
-        const std::optional<std::size_t> named = find_collective(typed);
-        return named ? tools::kCollectiveNames[*named] : typed;
+        const std::optional<Collective> named = find_collective(typed);
+        return named ? std::string(name(*named)) : typed;
       });
   const auto* ranks =
       app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();

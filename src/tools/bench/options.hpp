@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "exercise.hpp"
-#include "rendezvous.hpp"
+#include "client/rendezvous.hpp"
+#include "tools/bench/exercise.hpp"
 
 namespace sharp::bench {
 

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "contender.hpp"
-#include "footprint.hpp"
+#include "tools/bench/footprint.hpp"
 
 namespace sharp::bench {
 namespace {

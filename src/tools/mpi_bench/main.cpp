@@ -18,7 +18,7 @@
 #include <string>
 #include <vector>
 
-#include "base/collective_names.hpp"
+#include "base/collective.hpp"
 #include "floor.hpp"
 #include "options.hpp"
 

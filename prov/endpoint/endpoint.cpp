@@ -1,0 +1,381 @@
+#include "prov/endpoint/endpoint.hpp"
+
+#include <rdma/fi_cm.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "prov/endpoint/endpoint_tables.hpp"
+#include "prov/endpoint/extension.hpp"
+#include "prov/entry.hpp"
+#include "prov/inner/inner_sockets.hpp"
+#include "prov/names.hpp"
+#include "prov/objects/av_set.hpp"
+#include "prov/provider.hpp"
+
+namespace sharp::prov {
+namespace {
+
+template <class Object>
+void bind_once(Use<Object>& slot, Object& object, const char* what) {
+  if (slot) refuse(FI_EINVAL, "fi_ep_bind: the endpoint has {} already", what);
+  slot.acquire(object);
+}
+
+// Null unless `object` is an Object of this domain.
+template <class Object>
+Object* in_domain(fid* object, const Domain& domain) {
+  if (!is_a<Object>(object) || &object_of<Object>(object).domain() != &domain) return nullptr;
+  return &object_of<Object>(object);
+}
+
+}  // namespace
+
+fi_ops* Endpoint::fid_ops() {
+  static constinit fi_ops table = [] {
+    fi_ops t = closable<Endpoint>();
+    t.bind = Method<&Endpoint::bind>::call;
+    t.control = Method<&Endpoint::control>::call;
+    t.ops_open = Function<open_ops>::call;
+    return t;
+  }();
+  return &table;
+}
+
+Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
+    : fid_ep{},
+      domain_(domain),
+      lock_(domain.lock().get()),
+      thread_(domain.progress_thread()),
+      info_(duplicate(info)),
+      tracer_(platform(), domain.settings().trace),
+      transfers_(tracer_, watches_),
+      inner_(domain, info, watches_),
+      backoff_(platform()) {
+  fid = {FI_CLASS_EP, context, fid_ops()};
+  install_tables(*this);
+  if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
+  if (info->rx_attr != nullptr) receive().op_flags = info->rx_attr->op_flags;
+}
+
+Endpoint::~Endpoint() {
+  if (eq_) eq_->remove(*this);
+  for (Poller* poller : pollers()) poller->remove(*this);
+  if (av_) std::erase(av_->endpoints(), this);
+  if (enabled_) inner_.settle(av_->size());
+  inner_.close();  // Before the peer, whose buffers it may be using.
+  peer_.reset();
+}
+
+int Endpoint::close() {
+  if (peer_ && peer_->announce_closing()) linger();
+  if (peer_) peer_->engine().close_lanes();
+  delete this;
+  return 0;
+}
+
+// Closing a socket with unread data resets it, and may destroy the notices just sent. This gives
+// the members that are polling time to read them, and to stop sending.
+void Endpoint::linger() {
+  constexpr int kMilliseconds = 100;
+  for (Wait wait(kMilliseconds); wait.go_on(progress().moved);) platform().yield();
+}
+
+int Endpoint::bind(::fid* object, std::uint64_t flags) {
+  if (is_a<EventQueue>(object)) {  // Only joins need one, so it may come after fi_enable.
+    bind_once(eq_, object_of<EventQueue>(object), "an EQ");
+    eq_->add(*this);
+    return 0;
+  }
+  if (enabled_) refuse(FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
+  if (auto* av = in_domain<AddressVector>(object, *domain_)) {
+    bind_once(av_, *av, "an AV");
+    av_->endpoints().push_back(this);
+    transfers_.set_addresses(*av_);
+  } else if (auto* cq = in_domain<CompletionQueue>(object, *domain_)) {
+    bind_cq(*cq, flags);
+  } else if (auto* counter = in_domain<Counter>(object, *domain_)) {
+    bind_counter(*counter, flags);
+  } else {
+    refuse(FI_EINVAL,
+           "fi_ep_bind: only an EQ of this provider, or an AV, CQ or counter of the same domain, "
+           "can be bound");
+  }
+  return 0;
+}
+
+void Endpoint::bind_cq(CompletionQueue& cq, std::uint64_t flags) {
+  if ((flags & (FI_TRANSMIT | FI_RECV)) == 0 ||
+      (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0) {
+    refuse(FI_EBADFLAGS,
+           "fi_ep_bind: a CQ takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION");
+  }
+  if ((flags & FI_RECV) != 0 && receive().cq) {
+    refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a receive CQ already");
+  }
+  if ((flags & FI_TRANSMIT) != 0) {
+    bind_once(transmit().cq, cq, "a transmit CQ");
+    transmit().selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
+  }
+  if ((flags & FI_RECV) != 0) {
+    receive().cq.acquire(cq);
+    receive().selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
+  }
+}
+
+void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
+  constexpr std::uint64_t kAccesses = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  if ((flags & ~(FI_SEND | FI_RECV | kAccesses)) != 0) {
+    refuse(FI_EBADFLAGS,
+           "fi_ep_bind: a counter takes FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ and "
+           "FI_REMOTE_WRITE");
+  }
+  if ((flags & counted_) != 0) {
+    refuse(FI_EINVAL, "fi_ep_bind: the endpoint has a counter for these operations already");
+  }
+  if ((flags & kAccesses) != 0) inner_.bind(counter.inner(), flags & kAccesses);
+  if ((flags & FI_SEND) != 0) transmit().counter = &counter;
+  if ((flags & FI_RECV) != 0) receive().counter = &counter;
+  counted_ |= flags;
+  counters_.emplace_back(counter);
+}
+
+int Endpoint::control(int command, void* argument) {
+  auto* flags = static_cast<std::uint64_t*>(argument);
+  switch (command) {
+    case FI_GETOPSFLAG: *flags = side_named_by(flags).op_flags; return 0;
+    case FI_SETOPSFLAG: {
+      Side& side = side_named_by(flags);
+      side.op_flags = *flags & ~(FI_TRANSMIT | FI_RECV);
+      if (peer_) peer_->report_successes(transmit().reports_success(transmit().op_flags));
+      return 0;
+    }
+    case FI_ENABLE:
+      if (!enabled_) enable();
+      return 0;
+    default: return -FI_ENOSYS;
+  }
+}
+
+Side& Endpoint::side_named_by(const std::uint64_t* flags) {
+  require_argument(flags, "fi_control", "arg");
+  const std::uint64_t direction = *flags & (FI_TRANSMIT | FI_RECV);
+  if (direction != FI_TRANSMIT && direction != FI_RECV) {
+    refuse(FI_EINVAL, "fi_control: give one of FI_TRANSMIT and FI_RECV");
+  }
+  return direction == FI_TRANSMIT ? transmit() : receive();
+}
+
+std::vector<Poller*> Endpoint::pollers() {
+  std::vector<Poller*> all;
+  if (thread_ != nullptr) all.push_back(&thread_->endpoints());
+  if (transmit().cq) all.push_back(&transmit().cq->endpoints());
+  if (receive().cq) all.push_back(&receive().cq->endpoints());
+  for (const Use<Counter>& counter : counters_) all.push_back(&counter->endpoints());
+  return all;
+}
+
+void Endpoint::enable() {
+  if (!av_) refuse(FI_ENOAV, "fi_enable: bind an AV first");
+  if (has_collectives() && !transmit().cq) {
+    refuse(FI_ENOCQ, "fi_enable: bind a CQ with FI_TRANSMIT first; collectives complete there");
+  }
+  if (!transmit().cq && !receive().cq && counters_.empty()) {
+    refuse(FI_ENOCQ, "fi_enable: bind a CQ or a counter first");
+  }
+  inner_.enable(av_->inner(), transmit(), receive(),
+                std::ranges::any_of(pollers(), &Poller::sleeps));
+  outlets_ = {&transfers_};
+  record_opening();
+
+  if (has_collectives()) {
+    const InfoPtr peer_info = duplicate(info_.get());
+    peer_info->mode |= FI_PEER_TRANSFER;
+    fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
+    const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(), domain_->lock(),
+                                          &domain_->stable_memory(), &tracer_, this};
+    peer_ =
+        CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
+    peer_->report_successes(transmit().reports_success(transmit().op_flags));
+    outlets_.peer = peer_.get();
+    outlets_.peer_ops = transfers.peer_ops;
+  }
+  enabled_ = true;
+  for (Poller* poller : pollers()) poller->add(*this);
+  wake_thread();
+}
+
+void Endpoint::record_opening() {
+  const TextId text = tracer_.text(
+      fmt::format("{} {}", inner_.provider().name(), printed_name(*inner_.get(), av_->inner())));
+  const std::uint64_t name = own_name(*inner_.get(), domain_->addr_format());
+  record_ = tracer_.begin(SHARP_TRACE_ENDPOINT, tracer_.now(), [&](Record& record) {
+    record.text = text;
+    record.as.endpoint = {name, info_->caps};
+  });
+}
+
+int Endpoint::open_ops(::fid* /*endpoint*/, const char* name, std::uint64_t flags, void** table,
+                       void* /*context*/) {
+  if (name == nullptr || std::strcmp(name, SHARP_OPS_EP) != 0) return -FI_ENOSYS;
+  if (flags != 0) refuse(FI_EBADFLAGS, "fi_open_ops: flags must be 0");
+  require_argument(table, "fi_open_ops", "ops");
+  *table = extension_ops();
+  return 0;
+}
+
+int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* context) {
+  constexpr const char* kCall = "fi_join_collective";
+  if ((flags & FI_COLLECTIVE) == 0) return -FI_ENOSYS;  // Plain multicast.
+  CollectiveEndpoint& peer = collectives(kCall);
+  if ((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) != 0) {
+    refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", kCall, flags & ~FI_COLLECTIVE);
+  }
+  require_argument(address, kCall, "addr");
+  require_argument(mc, kCall, "mc");
+  if (!eq_) {
+    refuse(FI_ENOEQ, "{}: bind an EQ to the endpoint first; the join completes there", kCall);
+  }
+
+  // The parent takes no part in the join, but a stale one is a sign of a mistake.
+  const auto& [set_handle, parent] = *static_cast<const fi_collective_addr*>(address);
+  if (parent != FI_ADDR_NOTAVAIL && !av_->set_addresses().contains(parent) &&
+      peer.find(parent) == nullptr) {
+    refuse(FI_EINVAL,
+           "{}: coll_addr {:#x} is not an open AV set, an open group of this endpoint or "
+           "FI_ADDR_NOTAVAIL",
+           kCall, parent);
+  }
+  const AddressSet& set = AddressSet::from_argument(set_handle, *av_, kCall);
+  std::vector<MemberAddress> members;
+  for (const fi_addr_t member : set.members()) {
+    if (!av_->contains(member)) {
+      refuse(FI_EINVAL, "{}: address {} has been removed from the AV", kCall, member);
+    }
+    members.push_back({av_->name_of(member), member});
+  }
+
+  *mc = &peer.join(members, set.key(), *eq_, context);
+  joining_.store(true, std::memory_order_release);
+  wake_thread();
+  return 0;
+}
+
+ssize_t Endpoint::submit(const CollectiveCall& call) {
+  const ssize_t result = collectives(call.name()).submit(call);
+  leave_to_thread(call);
+  return result;
+}
+
+int Endpoint::run(const CollectiveCall& call) {
+  // A microsecond or two. On a crowded core, the rank that is waited for may need it.
+  constexpr std::uint32_t kPolls = 4096;
+  const Patience patience = backoff_.is_crowded() ? Patience{0, &backoff_} : Patience{kPolls};
+  const int result = collectives(call.name()).run(call, patience);
+  if (result != 0) leave_to_thread(call);
+  return result;
+}
+
+void Endpoint::leave_to_thread(const CollectiveCall& call) const {
+  constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
+  if (thread_ == nullptr || !peer_->engine().has_work()) return;
+  thread_->wake();
+  if (call.count >= kLong) thread_->hand_over();
+}
+
+// Polling the inner provider takes a system call, several times the cost of a collective on shared
+// memory. While only those are in flight it is polled rarely: enough to hear of a failure, and to
+// keep the application's own transfers moving.
+bool Endpoint::should_poll_inner() {
+  if (!peer_ || peer_->engine().waits_on_setup_lane()) return true;
+  return ++polls_ % (has_point_to_point_ ? 32 : 256) == 0;
+}
+
+// Counting polls is not enough for an application that polls rarely.
+bool Endpoint::is_overdue() {
+  const std::uint64_t clock = platform().coarse_clock();
+  return std::exchange(clock_, clock) != clock;
+}
+
+Polled Endpoint::progress() {
+  if (!enabled_) return {};
+  if (thread_ != nullptr) thread_->note_poll_by_application();
+  const bool overdue = waiting_ && is_overdue();
+  const bool completions = (overdue || should_poll_inner()) && inner_.poll(outlets_);
+  if (!peer_) {
+    if (tracer_.has_file() && is_overdue()) tracer_.note_poll();
+    return {.moved = completions};
+  }
+
+  const Activity activity = peer_->engine().progress(overdue);
+  waiting_ = activity == Activity::waiting;
+  if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining()) {
+    joining_.store(false, std::memory_order_release);
+  }
+  if (activity == Activity::waiting && !completions) {
+    return {.should_yield = backoff_.should_yield(), .is_waiting = true};
+  }
+  backoff_.reset();
+  return {.moved = completions || activity == Activity::moved};
+}
+
+bool Endpoint::needs_polling() const {
+  return inner_.wait_fd() < 0 || (peer_ && peer_->engine().has_work());
+}
+
+// Before a sleep, nothing may be put off to a later poll.
+Rest Endpoint::prepare_to_sleep() {
+  const bool completions = inner_.poll(outlets_);
+  if (completions || (peer_ && peer_->engine().progress(true) == Activity::moved) ||
+      !inner_.try_wait()) {
+    return Rest::none;
+  }
+  return needs_polling() ? Rest::light : Rest::deep;
+}
+
+void Endpoint::forget(fi_addr_t address) {
+  if (peer_) peer_->forget(address);
+}
+
+void Endpoint::doubt(std::uint64_t name) {
+  if (peer_) peer_->engine().doubt(name);
+}
+
+void Endpoint::disconnect(fi_addr_t address, Loss loss) {
+  if (!av_->contains(address)) return;
+  const std::optional<SocketAddress> own = own_socket(*inner_.get(), domain_->addr_format());
+  const auto other = socket_at(av_->inner(), address, domain_->addr_format());
+  if (other) shut_down_connections(*other, loss == Loss::host ? own : std::nullopt);
+}
+
+ssize_t Endpoint::cancel(void* context) {
+  if (!peer_ || context == nullptr || !peer_->cancel(context)) return inner_.cancel(context);
+  wake_thread();
+  return 0;
+}
+
+PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {
+  if (!enabled_) refuse(FI_EOPBADSTATE, "a transfer needs fi_enable first");
+  const bool has_counter = !transfer.is_message() && (counted_ & (FI_READ | FI_WRITE)) != 0;
+  if (!transfers_.side(transfer.direction).is_bound() && !has_counter) {
+    refuse(FI_ENOCQ, "a transfer needs a CQ or a counter bound with {}",
+           transfer.direction == Direction::send ? "FI_TRANSMIT" : "FI_RECV");
+  }
+  has_point_to_point_ = true;
+  wake_thread();
+  return transfers_;
+}
+
+std::uint64_t Endpoint::reserved_tag_bits() const {
+  return has_collectives() ? ~(inner_.peer_tag_bit() - 1) : 0;
+}
+
+void Endpoint::refuse_collective(const char* call) const {
+  if (!has_collectives()) {
+    refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
+  }
+  refuse(FI_EOPBADSTATE, "{}: call fi_enable first", call);
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "base/backoff.hpp"
+#include "prov/coll/collective_endpoint.hpp"
+#include "prov/entry.hpp"
+#include "prov/inner/inner_endpoint.hpp"
+#include "prov/objects/av.hpp"
+#include "prov/objects/cntr.hpp"
+#include "prov/objects/cq.hpp"
+#include "prov/objects/eq.hpp"
+
+namespace sharp::prov {
+
+// The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
+// the inner provider (forwarding.hpp), and collective ones to the peer.
+class Endpoint final : public fid_ep, PeerLane::Helper {
+ public:
+  using Handle = fid_ep;
+
+  Endpoint(Domain& domain, const fi_info* info, void* context);
+  ~Endpoint() override;
+  static fi_ops* fid_ops();
+  DomainLock& mutex() const { return *lock_; }
+
+  int close();
+  int bind(::fid* object, std::uint64_t flags);
+  int control(int command, void* argument);
+  static int open_ops(::fid* endpoint, const char* name, std::uint64_t flags, void** table,
+                      void* context);
+  int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
+
+  // For the queues, which hold the lock.
+  Polled progress();
+  // Whether something can happen that the inner provider's descriptor will not show.
+  bool needs_polling() const;
+  Rest prepare_to_sleep();
+  // Safe without the lock.
+  bool is_joining() const { return joining_.load(std::memory_order_acquire); }
+
+  ssize_t cancel(void* context);
+  // The AV has lost this address.
+  void forget(fi_addr_t address);
+  // The AV has lost the name with this digest, or has had it inserted again.
+  void doubt(std::uint64_t name);
+
+  InnerEndpoint& inner() { return inner_; }
+  Tracer& tracer() { return tracer_; }
+  // For a transfer of the application's. Throws Refusal.
+  PointToPoint& begin_transfer(const Transfer& transfer);
+  // The tag bits that the application may not use.
+  std::uint64_t reserved_tag_bits() const;
+  ssize_t submit(const CollectiveCall& call);
+  int run(const CollectiveCall& call);
+  // Throws Refusal.
+  CollectiveEndpoint& collectives(const char* call) {
+    if (!peer_) refuse_collective(call);
+    return *peer_;
+  }
+
+ private:
+  std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
+  void disconnect(fi_addr_t address, Loss loss) override;
+
+  void bind_cq(CompletionQueue& cq, std::uint64_t flags);
+  void bind_counter(Counter& counter, std::uint64_t flags);
+  std::vector<Poller*> pollers();
+  bool has_collectives() const { return (info_->caps & FI_COLLECTIVE) != 0; }
+  void enable();
+  void record_opening();
+  Side& transmit() { return transfers_.side(Direction::send); }
+  Side& receive() { return transfers_.side(Direction::receive); }
+  Side& side_named_by(const std::uint64_t* flags);
+  void wake_thread() const {
+    if (thread_ != nullptr) thread_->wake();
+  }
+  void leave_to_thread(const CollectiveCall& call) const;
+  void linger();
+  bool should_poll_inner();
+  bool is_overdue();
+  [[noreturn]] void refuse_collective(const char* call) const;
+
+  Use<Domain> domain_;
+  DomainLock* lock_;
+  ProgressThread* thread_;
+  InfoPtr info_;
+  Use<AddressVector> av_;
+  Use<EventQueue> eq_;
+  std::list<Use<Counter>> counters_;
+  std::uint64_t counted_ = 0;  // The operations that have a counter.
+
+  Tracer tracer_;  // Before all that keeps records.
+  Span record_;
+  Watches watches_;
+  PointToPoint transfers_;
+  InnerEndpoint inner_;
+  InnerEndpoint::Outlets outlets_;
+  std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
+  bool enabled_ = false;
+
+  Backoff backoff_;
+  std::uint32_t polls_ = 0;
+  std::uint64_t clock_ = 0;
+  bool waiting_ = false;             // The last poll was fruitless.
+  bool has_point_to_point_ = false;  // The application has posted some.
+  std::atomic<bool> joining_ = false;
+};
+
+// Runs `body` on the Endpoint behind a handle, under its lock.
+template <class Handle, class Body>
+auto on_endpoint(Handle* handle, Body body) noexcept {
+  return guarded([&] {
+    auto& endpoint = object_of<Endpoint>(handle);
+    const std::scoped_lock lock(endpoint.mutex());
+    return body(endpoint);
+  });
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,167 @@
+#include "prov/endpoint/extension.hpp"
+
+#include <optional>
+
+#include "prov/endpoint/endpoint.hpp"
+#include "prov/entry.hpp"
+
+namespace sharp::prov {
+namespace {
+
+Endpoint& endpoint_of(fid_ep* handle, const char* call) {
+  if (handle == nullptr || !is_a<Endpoint>(&handle->fid)) {
+    refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
+  }
+  return object_of<Endpoint>(handle);
+}
+
+LaneKind lane_named(const char* lane, const char* call) {
+  require_argument(lane, call, "lane");
+  const std::optional<LaneKind> kind = find_lane(lane);
+  if (!kind) refuse(FI_EINVAL, "{}: there is no lane \"{}\"", call, lane);
+  return *kind;
+}
+
+int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes,
+               sharp_choice* choice) {
+  constexpr const char* kCall = "sharp_ops_ep.choice";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(choice, kCall, "choice");
+  if (static_cast<std::size_t>(coll) >= kCollectives) return -FI_EOPNOTSUPP;
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
+  // A narrow float, so that every size is a whole number of them.
+  const Arguments call{
+      .collective = static_cast<Collective>(coll), .type = DataType::float8_e4m3, .count = bytes};
+  *choice = {group.plans().choose(call).name, name(group.lanes().local),
+             name(group.lanes().remote)};
+  return 0;
+}
+
+int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
+  constexpr const char* kCall = "sharp_ops_ep.traffic";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(traffic, kCall, "traffic");
+  const LaneKind kind = lane_named(lane, kCall);
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Tracer& tracer = endpoint.collectives(kCall).engine().tracer();
+  const Traffic sent = tracer.traffic(kind, Direction::send);
+  const Traffic received = tracer.traffic(kind, Direction::receive);
+  *traffic = {sent.transfers, sent.bytes, received.transfers, received.bytes};
+  return 0;
+}
+
+int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
+  constexpr const char* kCall = "sharp_ops_ep.lane_state";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(state, kCall, "state");
+  const LaneKind kind = lane_named(lane, kCall);
+
+  const std::scoped_lock lock(endpoint.mutex());
+  const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
+  const bool is_on = lanes.find(kind) != nullptr;
+  const LaneCounters counts = is_on ? lanes[kind].counters() : LaneCounters{};
+  *state = {is_on ? nullptr : lanes.why_off(kind).c_str(),
+            counts.connections,
+            counts.evictions,
+            counts.failures,
+            counts.registrations,
+            counts.copied_bytes};
+  return 0;
+}
+
+int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
+  constexpr const char* kCall = "sharp_ops_ep.subscribe";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(callback, kCall, "callback");
+  const std::scoped_lock lock(endpoint.mutex());
+  endpoint.tracer().subscribe(callback, context);
+  return 0;
+}
+
+int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
+  constexpr const char* kCall = "sharp_ops_ep.unsubscribe";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  if (!endpoint.tracer().unsubscribe(callback, context)) {
+    refuse(FI_ENOENT, "{}: this callback and context have not subscribed", kCall);
+  }
+  return 0;
+}
+
+int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
+  constexpr const char* kCall = "sharp_ops_ep.join_rounds";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(rounds, kCall, "rounds");
+  const std::scoped_lock lock(endpoint.mutex());
+  *rounds = endpoint.collectives(kCall).joined(coll_addr, kCall).group->join_rounds();
+  return 0;
+}
+
+[[gnu::flatten]] int run_collective(fid_ep* handle, const sharp_call* call) noexcept {
+  return guarded([&] {
+    constexpr const char* kCall = "sharp_ops_ep.run";
+    Endpoint& endpoint = endpoint_of(handle, kCall);
+    require_argument(call, kCall, "call");
+    const std::scoped_lock lock(endpoint.mutex());
+    return endpoint.run(call_of(*call));
+  });
+}
+
+template <Contents Which>
+int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
+  constexpr const char* kCall = "sharp_ops_ep.alloc";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(buffer, kCall, "buf");
+  const std::scoped_lock lock(endpoint.mutex());
+  const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
+  if (lanes.find(LaneKind::shm) == nullptr) {
+    throw Declined(FI_EOPNOTSUPP, "{}: the shm lane is off: {}", kCall,
+                   lanes.why_off(LaneKind::shm));
+  }
+  try {
+    *buffer = lanes[LaneKind::shm].allocate(size, Which);
+  } catch (const Error& error) {  // No warning, since ordinary memory serves too.
+    throw Declined(fabric_code(error.status()), "{}: {}", kCall, error.what());
+  }
+  return 0;
+}
+
+int free_buffer(fid_ep* handle, void* buffer) {
+  constexpr const char* kCall = "sharp_ops_ep.free";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  Lane* lane = endpoint.collectives(kCall).engine().lanes().find(LaneKind::shm);
+  if (buffer != nullptr && (lane == nullptr || !lane->free(buffer))) {
+    refuse(FI_EINVAL, "{}: {} is not a buffer that this endpoint has allocated", kCall, buffer);
+  }
+  return 0;
+}
+
+const char* name_algorithm(fi_collective_op coll, std::size_t index) noexcept {
+  if (static_cast<std::size_t>(coll) >= kCollectives) return nullptr;
+  const std::span<const Algorithm> all = algorithms(static_cast<Collective>(coll));
+  return index < all.size() ? all[index].name : nullptr;
+}
+
+}  // namespace
+
+sharp_ops_ep* extension_ops() {
+  static constinit sharp_ops_ep table{sizeof(sharp_ops_ep),
+                                      Function<get_choice>::call,
+                                      Function<get_traffic>::call,
+                                      Function<get_lane_state>::call,
+                                      Function<subscribe>::call,
+                                      Function<unsubscribe>::call,
+                                      Function<get_join_rounds>::call,
+                                      run_collective,
+                                      Function<allocate_buffer<Contents::zeros>>::call,
+                                      Function<free_buffer>::call,
+                                      name_algorithm,
+                                      Function<allocate_buffer<Contents::any>>::call};
+  return &table;
+}
+
+}  // namespace sharp::prov

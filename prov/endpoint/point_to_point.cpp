@@ -1,0 +1,111 @@
+#include "prov/endpoint/point_to_point.hpp"
+
+#include <utility>
+
+#include "prov/objects/cntr.hpp"
+
+namespace sharp::prov {
+namespace {
+
+// However many transfers the application has out, the collectives can still post theirs.
+constexpr std::size_t kWatchesForPeer = 16384;
+
+}  // namespace
+
+Watch* PointToPoint::watch_for(const Transfer& transfer, void* context, std::uint64_t flags) {
+  Watch* watch = is_claim(flags) ? watches_->find(context, FI_CLAIM)
+                                 : watches_->take(context, flags, kWatchesForPeer);
+  if (watch == nullptr) return nullptr;
+  watch->flags = flags;
+  watch->is_receive = transfer.direction == Direction::receive;
+  watch->is_counted = is_counted(transfer) && (flags & (FI_PEEK | FI_DISCARD)) == 0;
+  // A peek is of no use without its answer.
+  watch->reports_success =
+      side(transfer.direction).reports_success(flags) || (flags & FI_PEEK) != 0;
+  return watch;
+}
+
+void PointToPoint::posted(const Transfer& transfer, std::uint64_t flags, std::uint64_t time,
+                          Watch* watch) {
+  if (watch == nullptr && is_counted(transfer)) side(transfer.direction).counter->count_success();
+  if (!tracer_->is_on() || (flags & (FI_PEEK | FI_DISCARD)) != 0) return;
+
+  const std::uint64_t peer = av_->name_of(transfer.peer);
+  Span span = tracer_->begin(SHARP_TRACE_POINT_TO_POINT, time, [&](Record& record) {
+    record.as.point_to_point = {
+        .peer = peer,
+        .fabric_address = transfer.peer,
+        .remote_address = transfer.remote_address,
+        .key = transfer.key,
+        .bytes = transfer.bytes,
+        .tier = code((flags & FI_INJECT) != 0 ? Tier::short_inline : Tier::zcopy),
+        .kind = code(transfer.kind),
+        .direction = code(transfer.direction),
+        .unwatched = code(watch == nullptr)};
+  });
+  if (watch != nullptr) {
+    watch->record = std::move(span);
+  } else {
+    span.end(Status::ok);
+  }
+}
+
+void PointToPoint::complete(fi_cq_tagged_entry& entry, fi_addr_t source, Watch* watch) {
+  Side& outlet = side_of(entry.flags, watch);
+  bool reports = true;
+  if (watch != nullptr) {
+    const bool is_multiple = (watch->flags & FI_MULTI_RECV) != 0;
+    const bool is_last = !is_multiple || (entry.flags & FI_MULTI_RECV) != 0;
+    const bool has_message = !is_multiple || (entry.flags & FI_RECV) != 0;
+    if (watch->is_counted && has_message) outlet.counter->count_success();
+    if (watch->record) record_end(*watch, entry, source, is_last);
+    reports = watch->reports_success || (is_multiple && is_last);
+    entry.op_context = watch->original;
+    const bool awaits_claim = (watch->flags & (FI_PEEK | FI_CLAIM)) == (FI_PEEK | FI_CLAIM);
+    if (is_last && !awaits_claim) watches_->retire(*watch);
+  }
+  if (reports && outlet.cq) outlet.cq->write(entry, source);
+}
+
+// Each message into a multi-receive buffer ends one record, and begins the next.
+void PointToPoint::record_end(Watch& watch, const fi_cq_tagged_entry& entry, fi_addr_t source,
+                              bool is_last) {
+  sharp_trace_point_to_point& body = watch.record->as.point_to_point;
+  const sharp_trace_point_to_point as_posted = body;
+  if (watch.is_receive) {
+    body.bytes = entry.len;
+    if (body.kind == SHARP_KIND_TAGGED) body.key = entry.tag;
+    if (source != FI_ADDR_NOTAVAIL) {
+      body.fabric_address = source;
+      body.peer = av_->name_of(source);
+    }
+  }
+  const bool only_frees_buffer = (entry.flags & (FI_MULTI_RECV | FI_RECV)) == FI_MULTI_RECV;
+  watch.record.end(only_frees_buffer ? Status::no_message : Status::ok);
+  if (is_last) return;
+  watch.record = tracer_->begin(SHARP_TRACE_POINT_TO_POINT, tracer_->recent(),
+                                [&](Record& record) { record.as.point_to_point = as_posted; });
+}
+
+void PointToPoint::fail(fi_cq_err_entry& entry, std::string text, Watch* watch) {
+  Side& outlet = side_of(entry.flags, watch);
+  if (watch != nullptr) {
+    if (watch->is_counted) outlet.counter->count_failure();
+    entry.op_context = watch->original;
+    const bool buffer_stays =
+        (watch->flags & ~entry.flags & FI_MULTI_RECV) != 0 && entry.err != FI_ECANCELED;
+    if (!buffer_stays) {
+      watch->record.end(status_of_code(entry.err));
+      watches_->retire(*watch);
+    }
+  }
+  if (outlet.cq) outlet.cq->write_error(entry, std::move(text));
+}
+
+Side& PointToPoint::side_of(std::uint64_t completion_flags, const Watch* watch) {
+  constexpr std::uint64_t kInbound = FI_RECV | FI_MULTI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  const bool is_receive = watch != nullptr ? watch->is_receive : (completion_flags & kInbound) != 0;
+  return is_receive ? receive_ : transmit_;
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,219 @@
+#include "prov/inner/inner_endpoint.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "prov/attributes.hpp"
+#include "prov/entry.hpp"
+#include "prov/info.hpp"
+#include "prov/inner/rxm_cq_limit.hpp"
+
+namespace sharp::prov {
+namespace {
+
+bool is_peers(const Watch* watch) {
+  return watch != nullptr && (watch->flags & FI_PEER_TRANSFER) != 0;
+}
+
+// A side without a CQ wants no completions, but for those that are watched.
+std::uint64_t selectivity(const Side& side) {
+  return side.selective || !side.cq ? FI_SELECTIVE_COMPLETION : 0;
+}
+
+}  // namespace
+
+InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watches)
+    : domain_(&domain), provider_(domain.settings().peer_provider), watches_(&watches) {
+  const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
+  fi_info& inner_info = *match.entries.front();
+  if (inner_info.domain_attr->name != nullptr) device_ = inner_info.domain_attr->name;
+  peer_tag_bit_ = reserved_tag_bit(inner_info);
+  defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
+  can_be_slept_on_ =
+      inner_info.ep_attr->protocol != FI_PROTO_XNET || fi_version() >= FI_VERSION(1, 18);
+  needs_settling_ =
+      inner_info.ep_attr->protocol == FI_PROTO_RXM && fi_version() < FI_VERSION(1, 18);
+  has_sources_ = (info->caps & FI_SOURCE) != 0;
+
+  const InnerProvider::Scope scope(provider_);
+  endpoint_ = open_inner<fid_ep>("fi_endpoint", [&](auto out) {
+    return fi_endpoint(&domain.inner(), &inner_info, out, nullptr);
+  });
+}
+
+void InnerEndpoint::bind(fid_cntr& counter, std::uint64_t flags) {
+  check_inner(fi_ep_bind(endpoint_.get(), &counter.fid, flags), "fi_ep_bind");
+}
+
+// A wait object slows most providers down, so it is asked for only if it will be used.
+void InnerEndpoint::open_cq(bool will_be_slept_on) {
+  fi_cq_attr attr{};
+  attr.format = FI_CQ_FORMAT_TAGGED;
+  attr.size = 4096;
+  attr.wait_obj = FI_WAIT_FD;
+  if (fid_cq* cq = nullptr;
+      will_be_slept_on && fi_cq_open(&domain_->inner(), &attr, &cq, nullptr) == 0) {
+    cq_.reset(cq);
+    if (fi_control(&cq->fid, FI_GETWAIT, &wait_fd_) != 0) wait_fd_ = -1;
+    return;
+  }
+  attr.wait_obj = FI_WAIT_NONE;
+  cq_ = open_inner<fid_cq>(
+      "fi_cq_open", [&](auto out) { return fi_cq_open(&domain_->inner(), &attr, out, nullptr); });
+}
+
+bool InnerEndpoint::try_wait() {
+  fid* queue = &cq_->fid;
+  return wait_fd_ < 0 || fi_trywait(&domain_->inner_fabric(), &queue, 1) != -FI_EAGAIN;
+}
+
+void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive,
+                           bool will_be_slept_on) {
+  const InnerProvider::Scope scope(provider_);
+  if (!cq_) open_cq(will_be_slept_on && can_be_slept_on_);
+  check_inner(fi_ep_bind(get(), &av.fid, 0), "fi_ep_bind");
+  has_av_ = true;
+  check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
+  check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");
+  int result = fi_enable(get());
+  if (result != 0 && provider_.name() == "verbs;ofi_rxm" &&
+      enable_with_smaller_cq(*get(), device_) == 0) {
+    result = 0;
+  }
+  if (result != 0) {
+    refuse(-result,
+           "the inner provider {} cannot enable its endpoint: {}; try another "
+           "FI_SHARP_PEER_PROVIDER",
+           provider_.name(), fi_strerror(-result));
+  }
+  defers_options_ = false;
+  if (least_multi_receive_) {
+    check_inner(set_option(FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &*least_multi_receive_,
+                           sizeof(std::size_t)),
+                "fi_setopt");
+  }
+}
+
+// 1.17's rxm closes a connection first, and only then handles the messages that it had taken from
+// it, which uses the freed connection. They may be queued behind the 128 canceled receives of each
+// peer that has gone, and a read disposes of one of those and shows nothing for it.
+void InnerEndpoint::settle(std::size_t peers) noexcept {
+  constexpr std::size_t kReadsPerPeer = 160;
+  constexpr std::size_t kMostPeers = 64;
+  if (!needs_settling_) return;
+  for (std::size_t i = 0; i < kReadsPerPeer * std::min(peers, kMostPeers); ++i) {
+    fi_cq_read(cq_.get(), nullptr, 0);
+  }
+}
+
+// rxm crashes when it closes an endpoint that has never had an AV.
+void InnerEndpoint::close() noexcept {
+  fi_av_attr attr{};
+  fid_av* av = nullptr;
+  if (!has_av_ && fi_av_open(&domain_->inner(), &attr, &av, nullptr) == 0) {
+    fi_ep_bind(get(), &av->fid, 0);
+  }
+  const Owned<fid_av> stand_in(av);
+  endpoint_.reset();
+}
+
+int InnerEndpoint::get_option(int level, int name, void* value, std::size_t* size) {
+  require_argument(value, "fi_getopt", "optval");
+  require_argument(size, "fi_getopt", "optlen");
+  if (!defers_options_ || level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+    return fi_getopt(&endpoint_->fid, level, name, value, size);
+  }
+  if (!least_multi_receive_) return -FI_EOPBADSTATE;
+  if (std::exchange(*size, sizeof(std::size_t)) < sizeof(std::size_t)) return -FI_ETOOSMALL;
+  copy_bytes(value, bytes_of(*least_multi_receive_));
+  return 0;
+}
+
+int InnerEndpoint::set_option(int level, int name, const void* value, std::size_t size) {
+  require_argument(value, "fi_setopt", "optval");
+  if (!defers_options_ || level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) {
+    return fi_setopt(&endpoint_->fid, level, name, value, size);
+  }
+  if (size != sizeof(std::size_t)) return -FI_EINVAL;
+  least_multi_receive_ = load<std::size_t>(value);
+  return 0;
+}
+
+ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction,
+                                     std::uint64_t flags) {
+  if (!endpoint_) return -FI_EOPBADSTATE;
+  Watch* watch = watches_->take(message.context, FI_PEER_TRANSFER, 0);
+  if (watch == nullptr) return -FI_EAGAIN;
+
+  fi_msg_tagged inner = message;
+  inner.tag |= peer_tag_bit_;
+  inner.ignore &= ~peer_tag_bit_;
+  inner.context = watch;
+  const ssize_t result =
+      direction == Direction::send
+          ? fi_tsendmsg(get(), &inner, FI_COMPLETION | (flags & FI_DELIVERY_COMPLETE))
+          : fi_trecvmsg(get(), &inner, FI_COMPLETION);
+  if (result != 0) watches_->retire(*watch);
+  return result;
+}
+
+ssize_t InnerEndpoint::cancel(void* context) {
+  if (!endpoint_) return -FI_EOPBADSTATE;
+  Watch* watch = watches_->find(context);
+  return fi_cancel(&endpoint_->fid, watch != nullptr ? watch : context);
+}
+
+bool InnerEndpoint::poll(const Outlets& outlets) {
+  constexpr std::size_t kBatch = 16;
+  std::array<fi_cq_tagged_entry, kBatch> entries;
+  std::array<fi_addr_t, kBatch> sources;
+  const ssize_t count = has_sources_
+                            ? fi_cq_readfrom(cq_.get(), entries.data(), kBatch, sources.data())
+                            : fi_cq_read(cq_.get(), entries.data(), kBatch);
+  if (count == -FI_EAGAIN) return false;
+  if (count == -FI_EAVAIL) {
+    forward_error(outlets);
+    return true;
+  }
+  check_inner(static_cast<int>(count), "fi_cq_read");
+
+  for (std::size_t i = 0; std::cmp_less(i, count); ++i) {
+    fi_cq_tagged_entry& entry = entries[i];
+    if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
+      entry.op_context = watches_->retire(*watch);
+      outlets.peer_ops->complete(outlets.peer, &entry, {});
+    } else {
+      outlets.application->complete(entry, has_sources_ ? sources[i] : FI_ADDR_NOTAVAIL, watch);
+    }
+  }
+  return count > 0;
+}
+
+void InnerEndpoint::forward_error(const Outlets& outlets) {
+  abi::CqErrorSpace space;
+  fi_cq_err_entry& entry = space.entry;
+  if (fi_cq_readerr(cq_.get(), &entry, 0) <= 0) return;
+
+  if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
+    entry.op_context = watches_->retire(*watch);
+    outlets.peer_ops->comperr(outlets.peer, &entry);
+  } else {
+    // Programs that meet these in their stride often read them into an entry whose err_data they
+    // have not initialised, which does no harm as long as there is no text to put there.
+    if (entry.err == FI_ECANCELED || entry.err == FI_ENOMSG || entry.err == FI_ETRUNC) {
+      entry.prov_errno = entry.err;
+      return outlets.application->fail(entry, "", watch);
+    }
+    // The inner provider's own code would mean nothing to our fi_cq_strerror.
+    std::array<char, ErrorText::kMaxSize> buffer{};
+    const char* detail = entry.prov_errno == 0
+                             ? nullptr
+                             : fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data,
+                                              buffer.data(), buffer.size());
+    entry.prov_errno = entry.err;
+    outlets.application->fail(entry, detail != nullptr ? detail : fi_strerror(entry.err), watch);
+  }
+}
+
+}  // namespace sharp::prov

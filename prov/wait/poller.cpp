@@ -1,0 +1,37 @@
+#include "prov/wait/poller.hpp"
+
+#include <algorithm>
+
+#include "prov/endpoint/endpoint.hpp"
+
+namespace sharp::prov {
+
+void Poller::add(Endpoint& endpoint) {
+  if (std::ranges::count(endpoints_, &endpoint) > 0) return;
+  if (fd_ != nullptr) fd_->add(endpoint.inner().wait_fd());
+  endpoints_.push_back(&endpoint);
+}
+
+void Poller::remove(Endpoint& endpoint) noexcept {
+  if (std::erase(endpoints_, &endpoint) > 0 && fd_ != nullptr) {
+    fd_->remove(endpoint.inner().wait_fd());
+  }
+}
+
+Polled Poller::progress() const {
+  Polled polled;
+  for (Endpoint* endpoint : endpoints_) polled.add(endpoint->progress());
+  return polled;
+}
+
+bool Poller::needs_polling() const {
+  return std::ranges::any_of(endpoints_, &Endpoint::needs_polling);
+}
+
+Rest Poller::prepare_to_sleep() const {
+  Rest rest = Rest::deep;
+  for (Endpoint* endpoint : endpoints_) rest = std::max(rest, endpoint->prepare_to_sleep());
+  return rest;
+}
+
+}  // namespace sharp::prov

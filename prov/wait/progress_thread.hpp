@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <thread>
+
+#include "prov/ownership.hpp"
+#include "prov/wait/poller.hpp"
+
+namespace sharp::prov {
+
+// Drives a domain's endpoints under FI_PROGRESS_AUTO. It polls while things move, naps while a
+// collective waits, sleeps on the inner provider's descriptors when there is none, and stands aside
+// while the application polls for itself.
+class ProgressThread : NonMovable {
+ public:
+  // With no `cores`, it may run wherever the caller may. Throws Refusal or Error.
+  ProgressThread(DomainLock& lock, std::span<const std::uint16_t> cores);
+  // Not under the lock.
+  ~ProgressThread();
+
+  // The rest needs the lock.
+  Poller& endpoints() { return endpoints_; }
+  // The application has posted something.
+  void wake() noexcept {
+    if (is_asleep_) wait_fd_.set_ready(true);
+  }
+  // The same for work so long that it should not wait for the thread to stop standing aside.
+  void hand_over() noexcept;
+  void note_poll_by_application() noexcept {
+    if (!is_polling_) was_polled_.store(true, std::memory_order_relaxed);
+  }
+
+ private:
+  void run() noexcept;
+  void take_turn();
+  void stop() noexcept;
+  static void stop_all_at_exit();
+
+  DomainLock* lock_;
+  WaitFd wait_fd_;
+  Poller endpoints_{&wait_fd_};
+  bool is_asleep_ = false;
+  bool is_polling_ = false;
+  std::atomic<bool> was_polled_ = false;
+  std::mutex aside_mutex_;
+  std::condition_variable handed_over_;
+  std::atomic<bool> is_stopping_ = false;
+  std::chrono::steady_clock::time_point last_moved_;
+  pid_t owner_;
+  std::thread thread_;
+};
+
+}  // namespace sharp::prov

@@ -1,0 +1,149 @@
+#include "client/socket.hpp"
+
+#include <fmt/core.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+#include <thread>
+
+namespace sharp::tools {
+namespace {
+
+constexpr std::uint32_t kLongestMessage = 64 << 20;
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+
+[[noreturn]] void fail(const std::string& what) {
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+Addresses resolve(const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
+  std::uint16_t number = 0;
+  const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), number);
+  if (colon == 0 || error != std::errc() || end != port.data() + port.size()) {
+    throw std::runtime_error(
+        fmt::format("the rendezvous \"{}\" is not of the form HOST:PORT", address));
+  }
+  std::string host = address.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int code = ::getaddrinfo(host.c_str(), port.c_str(), &hints, &found); code != 0) {
+    throw std::runtime_error(fmt::format("cannot resolve {}: {}", host, ::gai_strerror(code)));
+  }
+  return {found, ::freeaddrinfo};
+}
+
+}  // namespace
+
+Socket::Socket(int fd) : fd_(fd) {
+  if (fd < 0) fail("cannot open a socket");
+  const int on = 1;
+  ::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  ::setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  // Bounds a connect, and a message that stops half-way.
+  const timeval patience{5, 0};
+  ::setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  ::setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+}
+
+Socket::~Socket() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+Socket Socket::listen(const std::string& address) {
+  const Addresses at = resolve(address);
+  while (true) {
+    Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const bool is_bound = ::bind(socket.fd_, at->ai_addr, at->ai_addrlen) == 0;
+    if (is_bound && ::listen(socket.fd_, SOMAXCONN) == 0) return socket;
+    // Two that have bound one port and listen at the same instant can both be refused.
+    if (!is_bound || errno != EADDRINUSE) fail("rank 0 cannot listen on " + address);
+  }
+}
+
+Socket Socket::connect(const std::string& address, Clock::time_point deadline) {
+  const Addresses at = resolve(address);
+  while (true) {
+    Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (::connect(socket.fd_, at->ai_addr, at->ai_addrlen) == 0) return socket;
+    if (Clock::now() > deadline) fail("cannot reach rank 0 at " + address);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+std::pair<std::string, std::string> Socket::local_name() const {
+  sockaddr_storage storage{};
+  auto* name = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (::getsockname(fd_, name, &size) != 0 ||
+      ::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    fail("cannot name a socket");
+  }
+  return {host.data(), port.data()};
+}
+
+std::string Socket::local_host() const {
+  return local_name().first;
+}
+
+std::string Socket::local_port() const {
+  return local_name().second;
+}
+
+bool Socket::wait(Clock::time_point deadline, const std::function<void()>& idle) const {
+  for (pollfd event{fd_, POLLIN, 0}; ::poll(&event, 1, 1) <= 0;) {
+    if (Clock::now() > deadline) return false;
+    if (idle) idle();
+  }
+  return true;
+}
+
+Socket Socket::accept() const {
+  return Socket(::accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC));
+}
+
+void Socket::send(const Blob& message) const {
+  const auto size = static_cast<std::uint32_t>(message.size());
+  if (::send(fd_, &size, sizeof size, MSG_NOSIGNAL | (size > 0 ? MSG_MORE : 0)) != sizeof size ||
+      ::send(fd_, message.data(), size, MSG_NOSIGNAL) != size) {
+    fail("another rank has gone");
+  }
+}
+
+Blob Socket::receive() const {
+  std::uint32_t size = 0;
+  receive_exactly(&size, sizeof size);
+  if (size > kLongestMessage) {
+    throw std::runtime_error("the program at the rendezvous is another one");
+  }
+  Blob message(size);
+  receive_exactly(message.data(), size);
+  return message;
+}
+
+void Socket::receive_exactly(void* into, std::size_t size) const {
+  if (size > 0 && std::cmp_not_equal(::recv(fd_, into, size, MSG_WAITALL), size)) {
+    throw std::runtime_error("another rank has gone");
+  }
+}
+
+}  // namespace sharp::tools

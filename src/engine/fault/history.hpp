@@ -1,0 +1,86 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/proto/envelope.hpp"
+#include "engine/proto/request.hpp"
+#include "trace/tracer.hpp"
+
+namespace sharp {
+
+// An endpoint's latest collectives. It is kept whether or not tracing is on, so that a message
+// about a stall or a failure can say what led up to it.
+class History {
+ public:
+  void add(GroupId group, std::uint64_t sequence, const Arguments& arguments) {
+    Entry& entry = entries_[added_++ % kEntries];
+    entry.sequence = sequence;
+    entry.count = arguments.count;
+    entry.root = arguments.root;
+    entry.group = group;
+    entry.op = arguments.op;
+    entry.collective = arguments.collective;
+    entry.type = arguments.type;
+  }
+  // For a call that is about to be added again.
+  void drop_last() { --added_; }
+
+  // Empty if it has been forgotten.
+  std::optional<Arguments> find(GroupId group, std::uint64_t sequence) const {
+    for (const Entry& entry : entries_) {
+      if (entry.group == group && entry.sequence == sequence) return entry.arguments();
+    }
+    return std::nullopt;
+  }
+
+  // The calls of the group before `sequence`, and the endpoint's counters.
+  std::string describe(GroupId group, std::uint64_t sequence, const Tracer& tracer) const {
+    std::string text;
+    std::size_t shown = 0;
+    for (std::size_t back = 1; back <= std::min(added_, kEntries) && shown < kShown; ++back) {
+      const Entry& entry = entries_[(added_ - back) % kEntries];
+      if (entry.group != group || entry.sequence >= sequence) continue;
+      text += fmt::format("{} {} ({})", shown++ == 0 ? "; before it came" : ",", entry.sequence,
+                          entry.arguments().describe());
+    }
+    for (std::size_t i = 0; i < kLaneKinds; ++i) {
+      const auto lane = static_cast<LaneKind>(i);
+      const std::uint64_t sent = tracer.traffic(lane, Direction::send).transfers;
+      const std::uint64_t received = tracer.traffic(lane, Direction::receive).transfers;
+      if (sent + received == 0) continue;
+      text += fmt::format("; messages on {}: {} sent, {} received", name(lane), sent, received);
+    }
+    if (!tracer.has_file()) text += "; FI_SHARP_TRACE=DIR and `sharp-trace diagnose DIR` tell more";
+    return text;
+  }
+
+ private:
+  static constexpr std::size_t kEntries = 32;
+  static constexpr std::size_t kShown = 3;
+
+  // Not a copy of the Arguments. That would load their fields together just after they were stored
+  // apart, and such a load waits for all earlier stores, even that of a message to another core.
+  struct Entry {
+    std::uint64_t sequence;
+    std::size_t count;
+    Rank root;
+    GroupId group;
+    ReduceOp op;
+    Collective collective;
+    DataType type;
+
+    Arguments arguments() const { return {collective, type, op, root, count}; }
+  };
+
+  std::array<Entry, kEntries> entries_{};
+  std::size_t added_ = 0;
+};
+
+}  // namespace sharp

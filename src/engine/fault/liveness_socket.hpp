@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/descriptor.hpp"
+#include "base/socket_address.hpp"
+#include "base/uninherited.hpp"
+#include "engine/fault/liveness.hpp"
+
+namespace sharp {
+
+// Each endpoint listens on a socket that never carries data. Its kernel takes connections while it
+// is open, even if its process is stopped, and refuses them afterwards. A prober keeps its
+// connection, with keep-alives, and makes another whenever that ends.
+//
+// A listener whose backlog is full ignores calls, as a host that is cut off would. A prober that
+// gets no answer therefore goes on to the closed port, for which the kernel always has one.
+class LivenessSocket final : public Liveness {
+ public:
+  // It listens on TCP beside `inner`, the inner endpoint's address. Without that or without a
+  // cut-off time, its socket is one that only this host can reach.
+  LivenessSocket(Platform& platform, const std::optional<SocketAddress>& inner,
+                 std::optional<Duration> cutoff);
+
+  LivenessAddress address() const override { return address_; }
+  void meet(const LivenessAddress& other) override;
+  void vouch_for(const LivenessAddress& other) override;
+  PeerState probe(const LivenessAddress& other, Time now) override;
+  void tend(Time now) override;
+
+ private:
+  enum class Reply : std::uint8_t { none_yet, accepted, refused, hung_up, unanswered, not_asked };
+
+  // One connection, or an attempt at one.
+  struct Call {
+    Reply poll();
+
+    Descriptor socket{};
+    Reply reply = Reply::not_asked;
+  };
+
+  struct Probe {
+    Time heard;  // When its host was last known to be there.
+    Time wanted{};
+    Time next_call{};
+    Call call{};
+    bool is_to_closed_port = false;
+    bool is_gone = false;
+  };
+
+  void listen(const std::optional<SocketAddress>& inner);
+  Call call(const LivenessAddress& other, std::uint16_t port) const;
+  void follow(Probe& probe, Time now) const;
+  void judge_trial();
+
+  Platform* platform_;
+  std::optional<Duration> cutoff_;
+  std::uint64_t host_;
+  std::uint32_t scope_ = 0;
+  LivenessAddress address_;
+  std::optional<UninheritedDescriptor> listener_;  // A child would keep it alive.
+  Descriptor closed_port_;
+  std::map<LivenessAddress, Probe> probes_;
+  Time next_tending_;
+
+  // A firewall must not make a late member look lost, so one on another host gets a trial call.
+  // Silence counts only once such a call has been answered, and refusals no longer do once one has
+  // come for a member that was alive.
+  Call trial_;
+  LivenessAddress tried_;
+  bool reaches_other_hosts_ = false;
+  bool is_rejected_ = false;
+};
+
+}  // namespace sharp

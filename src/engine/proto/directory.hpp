@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/fault/liveness.hpp"
+#include "lane/lane.hpp"
+
+namespace sharp {
+
+// A member, as the caller of a join knows it.
+struct MemberAddress {
+  std::uint64_t name;  // Digest of its fabric name: the same on every rank, unlike the address.
+  std::uint64_t fabric_address;
+};
+
+// An endpoint's own number for another.
+using PeerId = std::uint32_t;
+
+// The endpoints that have been members of this one's groups. Keeping this in one place keeps the
+// groups small, and lets a join watch over those that it has met before.
+class Directory {
+ public:
+  struct Entry {
+    MemberAddress address;
+    Link* setup;
+    LivenessAddress liveness{};
+    std::optional<Time> gone_since{};  // By Services::attention.
+    // Another process may have taken its name since the lifeline was learnt.
+    bool may_be_replaced = false;
+  };
+
+  PeerId add(const MemberAddress& address, Link& setup) {
+    if (const auto known = ids_.find(address.name); known != ids_.end()) {
+      Entry& entry = entries_[known->second];
+      entry.may_be_replaced |= entry.address.fabric_address != address.fabric_address;
+      entry.address = address;
+      return known->second;
+    }
+    entries_.push_back({address, &setup});
+    return ids_[address.name] = static_cast<PeerId>(entries_.size() - 1);
+  }
+
+  Entry& operator[](PeerId peer) { return entries_[peer]; }
+
+  // The application has removed this name from its AV, or has inserted it again.
+  void doubt(std::uint64_t name) {
+    if (const auto known = ids_.find(name); known != ids_.end()) {
+      entries_[known->second].may_be_replaced = true;
+    }
+  }
+
+ private:
+  std::vector<Entry> entries_;
+  std::unordered_map<std::uint64_t, PeerId> ids_;  // By name.
+};
+
+}  // namespace sharp

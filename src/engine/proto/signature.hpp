@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/proto/request.hpp"
+
+namespace sharp {
+
+// The collective that a message belongs to:
+//
+//   | collective: 4 | type: 5 | op: 4 | digest of group, count and root: 35 | sequence number: 16 |
+//
+// On the wire, the digest's low 18 bits also carry the message's stream and its whole number, of
+// which the envelope has only the end. It then cannot pass for another of the same collective.
+class Signature {
+ public:
+  Signature() = default;
+  Signature(const Arguments& call, std::uint64_t group, std::uint64_t sequence) {
+    // The high bits of a product with a large odd number depend on all of the other factor's.
+    const std::uint64_t digest =
+        (group + call.count) * 0x9e3779b97f4a7c15 + call.root * 0xbf58476d1ce4e5b9;
+    bits_ = std::uint64_t{index(call.collective)} << kCollectiveShift |
+            static_cast<std::uint64_t>(call.type) << kTypeShift |
+            static_cast<std::uint64_t>(call.op) << kOpShift | (digest >> 29) << kDigestShift |
+            (sequence & kSequenceMask);
+  }
+
+  std::uint64_t on_message(std::uint32_t stream, std::uint16_t number) const {
+    return bits_ ^ std::uint64_t{stream << 16 | number} << kDigestShift;
+  }
+
+  // Whether a message is for the same sequence number, from a rank that has called something else.
+  bool conflicts_with(std::uint64_t other) const {
+    const std::uint64_t differences = (bits_ ^ other) & ~kNumberMask;
+    return differences != 0 && (differences & kSequenceMask) == 0;
+  }
+
+  // How the call behind a message that does not fit differs, as far as these bits tell.
+  const char* difference(std::uint64_t other) const {
+    const std::uint64_t differences = (bits_ ^ other) & ~kNumberMask;
+    if ((differences & kSequenceMask) != 0) return "an earlier call differs";
+    if (differences >> kCollectiveShift != 0) return "the collective differs";
+    if (differences >> kTypeShift != 0) return "the datatype differs";
+    if (differences >> kOpShift != 0) return "the op differs";
+    if (differences == 0) return "its message is damaged or stale";
+    return has_root(static_cast<Collective>(bits_ >> kCollectiveShift))
+               ? "the count or the root differs"
+               : "the count differs";
+  }
+
+ private:
+  static constexpr int kCollectiveShift = 60;
+  static constexpr int kTypeShift = 55;
+  static constexpr int kOpShift = 51;
+  static constexpr int kDigestShift = 16;
+  static constexpr std::uint64_t kSequenceMask = 0xffff;
+  static constexpr std::uint64_t kNumberMask = std::uint64_t{0x3ffff} << kDigestShift;
+  static_assert(kCollectives <= 16 && kDataTypes <= 32 && kReduceOps <= 16);
+
+  std::uint64_t bits_ = 0;
+};
+
+}  // namespace sharp

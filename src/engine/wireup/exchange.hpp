@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "engine/wireup/join_inbox.hpp"
+#include "lane/lane.hpp"
+
+namespace sharp {
+
+// The talk of one join, on the set-up lane. It goes in laps of ceil(log2 p) steps: at distance
+// 1, 2, 4... a rank sends to the member that far before it, and hears from the one that far after.
+// After a lap everybody has heard from everybody, directly or not (Bruck and others, 1997).
+//
+// Steps are numbered from 0 in each join, and joins of the same members share an identity. They
+// cannot be confused: they run one at a time, each has two laps at least, and a member can be
+// ahead by no more than the first lap of the next.
+class Exchange : NonMovable {
+ public:
+  // `links` has one for each rank.
+  Exchange(JoinInbox& inbox, std::uint64_t join, std::vector<Link*> links, Rank rank)
+      : inbox_(&inbox), join_(join), links_(std::move(links)), rank_(rank) {}
+
+  void begin_pass(bool backwards = false) {
+    distance_ = 1;
+    backwards_ = backwards;
+  }
+  bool pass_done() const { return distance_ >= size(); }
+  Rank distance() const { return distance_; }
+
+  // Works on the current step, and returns true once it is done. Throws Error if a send fails; the
+  // next call tries it again.
+  bool step(Bytes outgoing, MutableBytes incoming);
+
+  Rank size() const { return static_cast<Rank>(links_.size()); }
+  // The member so many places from this rank, going round.
+  Rank before(Rank distance) const { return (rank_ + size() - distance) % size(); }
+  Rank after(Rank distance) const { return (rank_ + distance) % size(); }
+  Link& link(Rank rank) const { return *links_[rank]; }
+
+  // The members of the current step.
+  Rank source() const { return backwards_ ? before(distance_) : after(distance_); }
+  Rank target() const { return backwards_ ? after(distance_) : before(distance_); }
+  bool is_sending() const { return sending_; }
+  bool is_receiving() const { return receiving_; }
+  Rank awaited() const { return sending_ ? target() : source(); }
+  // Whether the failure last thrown was the transport's word that the target is not there.
+  bool was_refused() const { return was_refused_; }
+  // Must come before the exchange is destroyed, unless its last step is done.
+  void cancel_sends(Lane& lane) { lane.cancel(sends_); }
+  std::uint32_t steps_done() const { return step_; }
+
+ private:
+  [[noreturn]] void fail(Status status) const;
+
+  JoinInbox* inbox_;
+  std::uint64_t join_;
+  std::vector<Link*> links_;
+  Rank rank_;
+  Rank distance_ = 1;
+  std::uint32_t step_ = 0;
+  std::size_t sent_ = 0;
+  std::size_t received_ = 0;
+  bool backwards_ = false;
+  bool sending_ = false;
+  bool receiving_ = false;
+  bool was_refused_ = false;
+  Completion sends_;
+};
+
+}  // namespace sharp

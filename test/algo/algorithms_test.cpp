@@ -1,0 +1,214 @@
+#include "algo/algorithms.hpp"
+
+#include <random>
+
+#include "engine/exec/plan_cache.hpp"
+#include "lane/costs.hpp"
+#include "plan/last_uses.hpp"
+#include "plan/verifier.hpp"
+#include "support/catch.hpp"
+#include "support/plans.hpp"
+
+namespace sharp::test {
+namespace {
+
+Shape even_shape(Rank ranks, Rank per_host) {
+  Shape shape(even_hosts(ranks, per_host));
+  shape.set_costs(per_host > 1 ? kShmCosts : kPeerCosts,
+                  shape.hosts() > 1 ? kPeerCosts : kShmCosts);
+  return shape;
+}
+
+// Verifying these takes time, or memory, in the square of the ranks.
+bool is_quadratic(Collective collective, const Algorithm& algorithm, const Shape& shape) {
+  return !has_root(collective) && algorithm.plan(shape, 0).layout.blocks > shape.size() / 4;
+}
+
+void verify_all(const Shape& shape, bool with_quadratic = true) {
+  for (const Collective collective : kCollectivesWithData) {
+    // Every root in small groups, and one in the middle of the others.
+    const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
+    const bool takes_all = has_root(collective) && shape.size() < 12;
+    for (Rank root = takes_all ? 0 : middle; root <= (takes_all ? shape.size() - 1 : middle);
+         ++root) {
+      for (const auto family : {algorithms(collective), reproducible_algorithms(collective)}) {
+        for (const Algorithm& algorithm : family) {
+          if (!with_quadratic && is_quadratic(collective, algorithm, shape)) continue;
+          CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
+          const std::vector<Plan> plans = plans_of(algorithm, shape, root);
+          const bool differs_in_place = collective == Collective::alltoall;
+          REQUIRE(verify(collective, root, plans,
+                         differs_in_place ? plans_of(algorithm, shape, root, true) : plans)
+                      .value_or("sound") == "sound");
+        }
+      }
+    }
+  }
+}
+
+// The messages that go between hosts, and the blocks in them.
+std::pair<std::size_t, std::size_t> network_use(Collective collective, std::string_view name,
+                                                const Shape& shape, Rank root = 0) {
+  std::pair<std::size_t, std::size_t> use;
+  for (Rank rank = 0; const Plan& plan : plans_of(*find_algorithm(name, collective), shape, root)) {
+    for (const auto [to, blocks] : sends_of(plan)) {
+      if (shape.host_of(to) != shape.host_of(rank)) use = {use.first + 1, use.second + blocks};
+    }
+    ++rank;
+  }
+  return use;
+}
+
+struct Work {
+  std::size_t rounds = 0;
+  double sent = 0;  // In vectors.
+  double sent_to_other_hosts = 0;
+};
+
+Work work_of(std::string_view algorithm, const Shape& shape, Rank rank) {
+  const Plan plan = find_algorithm(algorithm)->plan(shape, rank);
+  Work work{.rounds = rounds_of(plan)};
+  for (const auto [to, blocks] : sends_of(plan)) {
+    const double share = static_cast<double>(blocks) / plan.layout.blocks;
+    work.sent += share;
+    if (shape.host_of(to) != shape.host_of(rank)) work.sent_to_other_hosts += share;
+  }
+  return work;
+}
+
+// Hosts of different sizes, whose ranks are mixed up.
+Shape scattered_shape(Rank ranks, std::uint64_t hosts) {
+  std::mt19937_64 random(ranks);
+  std::vector<std::uint64_t> scattered(ranks);
+  std::ranges::generate(scattered, [&] { return random() % hosts; });
+  return Shape(scattered);
+}
+
+void verify_counts(Rank first, Rank last) {
+  for (Rank ranks = first; ranks <= last; ++ranks) {
+    verify_all(scattered_shape(ranks, 2 + ranks * 5 % 11));
+    if (ranks < 64 || ranks % 2 == 0) verify_all(even_shape(ranks, 1 + ranks * 7 % 9));
+    if (ranks < 64 || ranks % 2 == 1) verify_all(even_shape(ranks, ranks));
+  }
+}
+
+TEST_CASE("every algorithm is sound for 1 to 24 ranks", "[algorithms]") {
+  verify_counts(1, 24);
+}
+
+TEST_CASE("every algorithm is sound for 25 to 130 ranks", "[huge]") {
+  verify_counts(25, 130);
+}
+
+TEST_CASE("every algorithm is sound for some large groups", "[huge]") {
+  verify_all(even_shape(257, 12));
+  verify_all(scattered_shape(1000, 37));
+}
+
+TEST_CASE("those that are quick to verify are sound for 4096 ranks", "[huge]") {
+  verify_all(scattered_shape(4096, 60), false);
+}
+
+TEST_CASE("every algorithm is sound for 4096 ranks", "[.][minutes]") {
+  verify_all(even_shape(4096, 8));
+}
+
+TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms]") {
+  const Shape one_host = even_shape(16, 16);
+  CHECK(work_of("doubling", one_host, 5).rounds == 4);
+  CHECK(work_of("multiplying", one_host, 5).rounds == 2);
+  CHECK(work_of("flat", one_host, 5).rounds == 1);
+  CHECK(work_of("tree", one_host, 5).sent == 1);
+  CHECK(work_of("flat-split", one_host, 5).rounds == 2);
+  for (const char* algorithm : {"halving", "flat-split", "ring"}) {
+    CHECK(work_of(algorithm, one_host, 5).sent == 2 * 15 / 16.0);
+  }
+
+  const Shape four_hosts = even_shape(16, 4);
+  CHECK(work_of("two-level", four_hosts, 4).sent_to_other_hosts == 2);
+  CHECK(work_of("two-level", four_hosts, 5).sent_to_other_hosts == 0);
+  for (const char* algorithm : {"two-level-halving", "two-level-ring"}) {
+    CHECK(4 * work_of(algorithm, four_hosts, 5).sent_to_other_hosts == 2 * 3 / 4.0);
+  }
+}
+
+TEST_CASE("the other collectives spare the network", "[algorithms]") {
+  using enum Collective;
+  // To 4 hosts in turn, so that neighbours in rank are far apart.
+  std::vector<std::uint64_t> dealt(16);
+  for (Rank rank = 0; rank < 16; ++rank) dealt[rank] = rank % 4;
+  const Shape shape(dealt);
+  CHECK(network_use(broadcast, "tree", shape, 7).first == 3);
+  CHECK(network_use(broadcast, "chain", shape, 7).first == 3);
+  CHECK(network_use(reduce, "tree", shape, 7).first == 3);
+  CHECK(network_use(reduce, "chain", shape, 7).second == 3UL * 4);  // Quarters of the vector.
+  for (const Collective collective : {gather, scatter}) {
+    CHECK(network_use(collective, "tree", shape, 7).first == 3);
+    CHECK(network_use(collective, "direct", shape, 7).second == 12);
+  }
+  CHECK(network_use(allgather, "bruck", shape).second == 3UL * 16);
+  CHECK(network_use(allgather, "ring", shape).second == 4UL * 15);
+  CHECK(network_use(reduce_scatter, "tree", shape).first == 6);
+  CHECK(network_use(reduce_scatter, "ring", shape).second == 4UL * 15);
+  CHECK(network_use(alltoall, "bruck", shape).first == 8);
+  CHECK(network_use(alltoall, "direct", shape).second == 16UL * 12);
+}
+
+TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
+  const Shape shape = even_shape(8192, 128);
+  const PlanCache book(shape, 1, {});
+  for (const Collective collective : kAllCollectives) {
+    for (const DataType type :
+         {DataType::uint8, DataType::float64, DataType::long_double_complex}) {
+      CAPTURE(std::string(name(collective)), info(type).name);
+      const Layout layout =
+          book.find({{.collective = collective, .type = type, .count = 1}}).plan.layout;
+      CHECK(std::size_t{layout.sectioned ? layout.widest : 1} * info(type).size <=
+            shape.transfer_size());
+    }
+  }
+}
+
+TEST_CASE("plans stay short for large groups", "[algorithms]") {
+  const Shape shape = even_shape(4096, 8);
+  for (const Algorithm& algorithm : algorithms()) {
+    CHECK(algorithm.plan(shape, 0).steps.size() < 200);
+  }
+}
+
+TEST_CASE("the cost model favours few rounds for short vectors and few bytes for long ones",
+          "[algorithms]") {
+  const auto chosen = [](const Shape& shape, std::size_t bytes) -> std::string {
+    const Algorithm* algorithm =
+        &PlanCache(shape, 0, {}).choose({.collective = Collective::allreduce, .count = bytes});
+    REQUIRE(&PlanCache(shape, shape.size() - 1, {})
+                 .choose({.collective = Collective::allreduce, .count = bytes}) == algorithm);
+    return algorithm->name;
+  };
+  CHECK(chosen(even_shape(4, 4), 8) == "flat");
+  CHECK(chosen(even_shape(8, 8), 16 * MiB) == "flat-split");
+  CHECK(work_of(chosen(even_shape(16, 1), 8), even_shape(16, 1), 0).rounds <= 4);
+  CHECK(work_of(chosen(even_shape(23, 1), 64 * MiB), even_shape(23, 1), 0).sent < 2);
+  CHECK(chosen(even_shape(64, 8), 8) == "two-level");
+  CHECK(work_of(chosen(even_shape(64, 8), 64 * MiB), even_shape(64, 8), 0).sent < 2);
+  CHECK(chosen(even_shape(2, 2), MiB) == "halving");
+  CHECK(chosen(even_shape(2, 2), 16 * MiB) == "halving");
+}
+
+TEST_CASE("a send invites a reply only where the same blocks come back", "[algorithms]") {
+  const auto invitations = [](const char* algorithm, Rank ranks) {
+    Plan plan = find_algorithm(algorithm, Collective::allreduce)
+                    ->plan(Shape(std::vector<std::uint64_t>(ranks)), 0);
+    mark_direct_writes(plan);
+    return std::ranges::count_if(plan.steps,
+                                 [](const Step& step) { return step.offers_direct_write; });
+  };
+  CHECK(invitations("halving", 8) == 3);
+  CHECK(invitations("flat-split", 8) == 7);
+  CHECK(invitations("ring", 2) == 1);
+  CHECK(invitations("ring", 3) == 0);
+  CHECK(invitations("doubling", 8) == 0);
+}
+
+}  // namespace
+}  // namespace sharp::test

@@ -1,0 +1,112 @@
+#include "engine/proto/channel.hpp"
+
+#include "engine/exec/executor.hpp"
+#include "engine/group.hpp"
+#include "lane/shm/shm_lane.hpp"
+#include "support/catch.hpp"
+#include "support/fake_platform.hpp"
+
+namespace sharp::test {
+namespace {
+
+// One end of a channel of two ranks on shared memory.
+struct End : MessageSink {
+  explicit End(Rank rank)
+      : lanes(platform, {}, stable, tracer, std::make_unique<shm::ShmLane>(platform)),
+        board{&lanes, this},
+        channel(board, 1, 2, rank) {}
+
+  void deliver(Message& message) override { channel.deliver(message); }
+  Lane& lane() const { return lanes[LaneKind::shm]; }
+
+  FakePlatform platform;
+  StableMemory stable;
+  Tracer tracer{platform};
+  Lanes lanes;
+  ChannelContext board;
+  Channel channel;
+};
+
+struct Pair {
+  Pair() {
+    for (const Rank rank : {0U, 1U}) {
+      ends[rank].lane().offer({0, 0, ends[1 - rank].lane().address()});
+    }
+    for (const Rank rank : {0U, 1U}) {
+      std::array<Channel::Route, 2> routes{};
+      links[rank] = &ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()});
+      for (const Rank member : {0U, 1U}) {
+        Link& link = member == rank ? ends[rank].lanes[LaneKind::self].link({}) : *links[rank];
+        routes[member] = {&link, 1, ends[rank].board.directory.add({member, member}, link)};
+      }
+      ends[rank].channel.open(7, routes);
+      ends[rank].channel.begin({}, 0, "test");
+    }
+  }
+
+  bool send(FlowIndex stream, std::uint32_t value) {
+    return ends[0].channel.send(1, stream, bytes_of(value), SendHint::fresh, sends);
+  }
+
+  std::optional<std::uint32_t> receive(FlowIndex stream) {
+    Message message{};
+    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message, record)) {
+      return std::nullopt;
+    }
+    return load<std::uint32_t>(message.payload().data());
+  }
+
+  std::array<End, 2> ends{End(0), End(1)};
+  std::array<Link*, 2> links{};
+  Sends sends;
+  Span record;
+};
+
+TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channel]") {
+  Pair pair;
+  std::uint32_t sent = 0;
+  while (pair.send(0, sent)) ++sent;
+  CHECK(sent == kWindow);
+  pair.ends[1].lane().poll(pair.ends[1]);  // Emptying the lane gives no credit.
+  CHECK_FALSE(pair.send(0, sent));
+  CHECK(pair.send(1, 99));
+  CHECK(pair.receive(1) == 99U);
+
+  for (std::uint32_t expected = 0; expected < 1000; ++expected) {
+    REQUIRE(pair.ends[1].channel.expect(0, 0, sizeof expected, pair.sends, pair.record));
+    while (pair.send(0, sent)) ++sent;
+    // No credit goes to a sender that might be done.
+    REQUIRE(sent == (expected / kWindow + 1) * kWindow);
+    REQUIRE(pair.receive(0) == expected);
+  }
+}
+
+TEST_CASE("a message in another member's name is dropped", "[channel]") {
+  Pair pair;
+  for (const Rank claimed : {1U, 500U}) {
+    const Envelope forged{0, 1, Envelope::route(claimed, 0, MessageKind::data)};
+    REQUIRE(pair.links[0]->send(forged.header(), bytes_of(std::uint32_t{13}), SendHint::fresh,
+                                pair.sends) == Status::ok);
+  }
+  CHECK_FALSE(pair.receive(0));
+  Message message{};
+  CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message, pair.record));
+  CHECK_FALSE(pair.ends[1].channel.mismatch());
+}
+
+TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
+  Pair pair;
+  REQUIRE(pair.ends[0].channel.send(1, 0, bytes_of(std::uint64_t{1}), SendHint::fresh, pair.sends));
+  CHECK_FALSE(pair.receive(0));
+  CHECK(pair.ends[1].channel.mismatch().value_or(Channel::Mismatch{1, ""}).rank == 0);
+}
+
+TEST_CASE("hot objects keep their size", "[channel]") {
+  CHECK(sizeof(Step) == 20);
+  CHECK(sizeof(Envelope) == 16);
+  CHECK(sizeof(Group) <= 384);
+  CHECK(sizeof(Executor) <= 13 * KiB);
+}
+
+}  // namespace
+}  // namespace sharp::test
