@@ -38,6 +38,7 @@ prov_objects = static_library(
   'wait/poller.cpp',
   'wait/progress_thread.cpp',
   'provider.cpp',
+  'coll/posting.cpp',
   'coll/requests.cpp',
   'inner/rxm_cq_limit.cpp',
   'endpoint/transfer_tables.cpp',

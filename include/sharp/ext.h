@@ -72,6 +72,15 @@ struct sharp_call {
 
 #define SHARP_PENDING 1
 
+/* A collective whose arguments have been checked, and whose kernel and plan have been chosen. */
+struct sharp_prepared;
+
+/* Flags of prepare. */
+#define SHARP_IN_PLACE                                                                           \
+  (UINT64_C(1) << 0)                     /* buf and result will share memory, as in a broadcast. \
+                                          */
+#define SHARP_NO_WAIT (UINT64_C(1) << 1) /* post returns as soon as it would have to wait. */
+
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
   size_t size;
@@ -114,6 +123,22 @@ struct sharp_ops_ep {
 
   /* The same as alloc, except that the memory may still hold what a freed buffer held. */
   int (*alloc_uninitialized)(struct fid_ep* ep, size_t size, void** buf);
+
+  /*
+   * Prepares a collective to be posted any number of times. It ignores the call's buf, result and
+   * context, and takes no communication, so other members may call the collective in any other way.
+   */
+  int (*prepare)(struct fid_ep* ep, const struct sharp_call* call, uint64_t flags,
+                 struct sharp_prepared** prepared);
+  /*
+   * As run. Several posts of one prepared collective may be in flight. It returns -FI_EADDRINUSE,
+   * and starts nothing, if the buffers overlap without SHARP_IN_PLACE, or are not in place with it.
+   */
+  int (*post)(struct fid_ep* ep, const struct sharp_prepared* prepared, const void* buf,
+              void* result, void* context);
+  /* It may come while posts are in flight, or after the group has closed. fi_close(ep) implies it.
+   */
+  int (*release)(struct fid_ep* ep, struct sharp_prepared* prepared);
 };
 
 #ifdef __cplusplus

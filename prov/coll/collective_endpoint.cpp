@@ -87,10 +87,10 @@ CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
       owner_(std::move(owner)),
       name_(name),
       peer_lane_(peer_lane.get()),
-      engine_(
-          platform, settings,
-          Lanes(platform, settings, *owner_.stable_memory, *owner_.tracer, std::move(peer_lane)),
-          std::move(liveness), *this) {
+      engine_(platform, settings,
+              open_lanes(platform, settings, *owner_.stable_memory, *owner_.tracer,
+                         std::move(peer_lane)),
+              std::move(liveness), *this) {
   fid.fclass = FI_CLASS_EP;
 }
 
@@ -105,28 +105,6 @@ CollectiveEndpoint::~CollectiveEndpoint() {
 bool CollectiveEndpoint::announce_closing() {
   closing_ = true;
   return engine_.announce_closing();
-}
-
-ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
-  const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
-  const int result = run(call, {}, reports_success);
-  try {
-    if (result == 0 && reports_success) on_finished(call.context, nullptr);
-  } catch (const std::bad_alloc&) {
-    engine_.run_out_of_memory();
-    throw;
-  }
-  return std::min(result, 0);
-}
-
-int CollectiveEndpoint::run(const CollectiveCall& call, Patience patience, bool reports_success) {
-  const Multicast& multicast = joined(call.coll_addr, call.name());
-  Group& group = *multicast.group;
-  const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
-  const Request request =
-      make_request(call, group.rank(), static_cast<Rank>(multicast.addresses.size()), root);
-  if (engine_.sprint(group, request, patience)) return 0;
-  return engine_.submit(group, request, call.context, reports_success) ? SHARP_PENDING : -FI_EAGAIN;
 }
 
 void CollectiveEndpoint::on_finished(void* context, const Error* failure) {

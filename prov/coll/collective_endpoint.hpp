@@ -8,12 +8,21 @@
 #include <span>
 #include <vector>
 
+#include "base/backoff.hpp"
 #include "engine/engine.hpp"
 #include "lane/peer/peer_lane.hpp"
 #include "prov/abi.hpp"
 #include "prov/coll/multicast.hpp"
 #include "prov/coll/requests.hpp"
 #include "prov/ownership.hpp"
+
+// What sharp_ops_ep.prepare hands out.
+struct sharp_prepared {         // NOLINT(*-identifier-naming): it is named in C.
+  const void* owner = nullptr;  // The endpoint, until it is released.
+  fi_addr_t coll_addr = FI_ADDR_NOTAVAIL;
+  std::uint64_t flags = 0;
+  sharp::PreparedCollective call;
+};
 
 namespace sharp::prov {
 
@@ -47,10 +56,15 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // Whether collectives without FI_COMPLETION write a completion when they succeed.
   void report_successes(bool all) { reports_every_success_ = all; }
 
-  // Throws Refusal.
+  // The data path, in posting.cpp. All throw Refusal. submit() is for libfabric's calls, and the
+  // others are as in sharp_ops_ep. The caller holds the domain's lock once, since run() and post()
+  // release it while they wait.
   ssize_t submit(const CollectiveCall& call);
-  // As sharp_ops_ep.run. Throws Refusal.
-  int run(const CollectiveCall& call, Patience patience, bool reports_success = true);
+  int run(const CollectiveCall& call, Backoff& backoff);
+  sharp_prepared& prepare(const CollectiveCall& call, std::uint64_t flags);
+  int post(const sharp_prepared& prepared, const void* input, void* output, void* context,
+           Backoff& backoff);
+  void release(sharp_prepared& prepared);
 
   // Returns whether a collective or a join has this context.
   bool cancel(const void* context);
@@ -78,6 +92,10 @@ class CollectiveEndpoint final : public fid_ep, Listener {
                      std::unique_ptr<Liveness> liveness, Platform& platform,
                      const Settings& settings);
 
+  static PreparedCollective prepare(const Multicast& multicast, const CollectiveCall& call,
+                                    bool in_place);
+  int post(const Multicast& multicast, const Request& request, void* context, Backoff* backoff);
+  bool spin(const Multicast& multicast, Backoff& backoff);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;
@@ -91,6 +109,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   Engine engine_;
   std::vector<Multicast*> groups_;  // By index_of(coll_addr), with gaps.
   std::vector<std::size_t> gaps_;
+  Pool<sharp_prepared> prepared_;
 };
 
 }  // namespace sharp::prov

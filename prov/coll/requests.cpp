@@ -55,71 +55,58 @@ void check_flags(const CollectiveCall& call) {
   }
 }
 
-// In place, the smaller buffer is the rank's own section of the larger. The caller may point at
-// that, or give one pointer twice, which for reduce_scatter puts the result at the start, as MPI
-// does.
-void place_buffers(Request& request, Sections sections, Rank rank, const CollectiveCall& call) {
-  if (sections.input > 0) require_argument(request.input, call.name(), "buf");
-  if (sections.output > 0) {
-    require_argument(request.output, call.name(),
-                     call.collective == Collective::broadcast ? "buf" : "result");
-  }
-  if (sections.input == 0 || sections.output == 0) return;
-
-  const std::size_t own = sections.input == sections.output ? 0 : rank * request.bytes();
-  const bool output_is_larger = sections.output > sections.input;
-  if (request.input == request.output) {
-    if (output_is_larger) request.input += own;
-    if (request.collective == Collective::scatter) request.output += own;
-    return;
-  }
-  const auto from = reinterpret_cast<std::uintptr_t>(request.input);
-  const auto to = reinterpret_cast<std::uintptr_t>(request.output);
-  const bool overlap = from < to ? to - from < sections.input * request.bytes()
-                                 : from - to < sections.output * request.bytes();
-  if (overlap && (output_is_larger ? from - to : to - from) != own) {
-    refuse(FI_EINVAL, "{}: buf and result overlap; for a call in place, make them equal",
-           call.name());
-  }
-}
-
 }  // namespace
 
-const char* CollectiveCall::name() const {
+const char* CollectiveCall::name_of(Collective collective) {
   static constexpr std::array<const char*, kCollectives> kNames{
       "fi_barrier",        "fi_broadcast", "fi_alltoall", "fi_allreduce", "fi_allgather",
       "fi_reduce_scatter", "fi_reduce",    "fi_scatter",  "fi_gather"};
   return kNames[index(collective)];
 }
 
-Request make_request(const CollectiveCall& call, Rank rank, Rank size, Rank root) {
+PreparedCollective check_call(const CollectiveCall& call, Rank rank, Rank size, Rank root) {
   if (call.flags != 0) check_flags(call);
-  Request request{{.collective = call.collective, .root = root, .count = call.count},
-                  static_cast<const std::byte*>(call.input),
-                  static_cast<std::byte*>(call.output)};
+  Arguments arguments{.collective = call.collective, .root = root, .count = call.count};
+  Kernel kernel = nullptr;
   if (reduces(call.collective)) {
-    request.kernel = find_kernel(call.datatype, call.op);
-    if (request.kernel == nullptr) refuse_types(call);
-    request.op = static_cast<ReduceOp>(call.op);
+    kernel = find_kernel(call.datatype, call.op);
+    if (kernel == nullptr) refuse_types(call);
+    arguments.op = static_cast<ReduceOp>(call.op);
   }
   if (is_known(call.datatype)) {
-    request.type = static_cast<DataType>(call.datatype);
+    arguments.type = static_cast<DataType>(call.datatype);
   } else if (call.datatype != FI_VOID || call.count > 0) {
     refuse_types(call);
   }
-  if (call.count == 0) return request;
 
   // By the root's buffers, so that all members refuse alike.
   const Sections largest = sections_of(call.collective, size, true);
   std::size_t total = 0;
   if (call.count > kMaxBytes ||
-      __builtin_mul_overflow(request.bytes(), std::max(largest.input, largest.output), &total) ||
+      __builtin_mul_overflow(arguments.bytes(), std::max(largest.input, largest.output), &total) ||
       total > kMaxBytes) {
     refuse(FI_EMSGSIZE, "{}: a count of {} {} is more than memory can hold", call.name(),
-           call.count, info(request.type).name);
+           call.count, info(arguments.type).name);
   }
-  place_buffers(request, sections_of(call.collective, size, rank == root), rank, call);
-  return request;
+  return {arguments, kernel, rank, size};
+}
+
+void require_buffers(const PreparedCollective& prepared, const void* input, const void* output) {
+  const bool lacks_input = input == nullptr && prepared.input_size > 0;
+  if (lacks_input || (output == nullptr && prepared.output_size > 0)) [[unlikely]] {
+    refuse(FI_EINVAL, "{}: {} is null", CollectiveCall::name_of(prepared.collective),
+           lacks_input || prepared.collective == Collective::broadcast ? "buf" : "result");
+  }
+}
+
+Request bind_buffers(const PreparedCollective& prepared, const void* input, void* output) {
+  require_buffers(prepared, input, output);
+  const std::optional<Request> request = prepared.bind(input, output);
+  if (!request) {
+    refuse(FI_EINVAL, "{}: buf and result overlap; for a call in place, make them equal",
+           CollectiveCall::name_of(prepared.collective));
+  }
+  return *request;
 }
 
 CollectiveCall call_of(const fi_msg_collective* message, const fi_ioc* results,

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/proto/request.hpp"
+#include "engine/exec/prepared_collective.hpp"
 
 // What a collective call may ask for.
 namespace sharp::prov {
@@ -25,7 +25,8 @@ struct CollectiveCall {
   fi_addr_t root = FI_ADDR_NOTAVAIL;
 
   // Such as "fi_allreduce".
-  const char* name() const;
+  const char* name() const { return name_of(collective); }
+  static const char* name_of(Collective collective);
 };
 
 // Of the general call, which may have one buffer each way. Throws Refusal.
@@ -33,8 +34,12 @@ CollectiveCall call_of(const fi_msg_collective* message, const fi_ioc* results,
                        std::size_t result_count, std::uint64_t flags);
 CollectiveCall call_of(const sharp_call& call);
 
-// Checks a call by this rank of a group. Throws Refusal.
-Request make_request(const CollectiveCall& call, Rank rank, Rank size, Rank root);
+// Checks all of a call but its buffers, for this rank of a group. Throws Refusal.
+PreparedCollective check_call(const CollectiveCall& call, Rank rank, Rank size, Rank root);
+// Throws Refusal if a buffer that this rank needs is null.
+void require_buffers(const PreparedCollective& prepared, const void* input, const void* output);
+// PreparedCollective::bind, after that check. Throws Refusal if it fails.
+Request bind_buffers(const PreparedCollective& prepared, const void* input, void* output);
 
 int query_collective(fid_domain* domain, fi_collective_op coll, fi_collective_attr* attr,
                      std::uint64_t flags);

@@ -75,8 +75,8 @@ int Endpoint::close() {
   return 0;
 }
 
-// Closing a socket with unread data resets it, and may destroy the notices just sent. This gives
-// the members that are polling time to read them, and to stop sending.
+// Closing a socket with unread data resets it, and may destroy the failure messages just sent. This
+// gives the members that are polling time to read them, and to stop sending.
 void Endpoint::linger() {
   constexpr int kMilliseconds = 100;
   for (Wait wait(kMilliseconds); wait.go_on(progress().moved);) platform().yield();
@@ -264,24 +264,29 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
 
 ssize_t Endpoint::submit(const CollectiveCall& call) {
   const ssize_t result = collectives(call.name()).submit(call);
-  leave_to_thread(call);
+  leave_to_thread(call.count);
   return result;
 }
 
 int Endpoint::run(const CollectiveCall& call) {
-  // A microsecond or two. On a crowded core, the rank that is waited for may need it.
-  constexpr std::uint32_t kPolls = 4096;
-  const Patience patience = backoff_.is_crowded() ? Patience{0, &backoff_} : Patience{kPolls};
-  const int result = collectives(call.name()).run(call, patience);
-  if (result != 0) leave_to_thread(call);
+  const int result = collectives(call.name()).run(call, backoff_);
+  if (result != 0) leave_to_thread(call.count);
   return result;
 }
 
-void Endpoint::leave_to_thread(const CollectiveCall& call) const {
+int Endpoint::post(const sharp_prepared& prepared, const void* input, void* output, void* context) {
+  const std::size_t count = prepared.call.count;
+  const int result =
+      collectives("sharp_ops_ep.post").post(prepared, input, output, context, backoff_);
+  if (result != 0) leave_to_thread(count);
+  return result;
+}
+
+void Endpoint::leave_to_thread(std::size_t count) const {
   constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
   if (thread_ == nullptr || !peer_->engine().has_work()) return;
   thread_->wake();
-  if (call.count >= kLong) thread_->hand_over();
+  if (count >= kLong) thread_->hand_over();
 }
 
 // Polling the inner provider takes a system call, several times the cost of a collective on shared
@@ -338,8 +343,8 @@ void Endpoint::forget(fi_addr_t address) {
   if (peer_) peer_->forget(address);
 }
 
-void Endpoint::doubt(std::uint64_t name) {
-  if (peer_) peer_->engine().doubt(name);
+void Endpoint::note_replaced(std::uint64_t name) {
+  if (peer_) peer_->engine().note_replaced(name);
 }
 
 void Endpoint::disconnect(fi_addr_t address, Loss loss) {

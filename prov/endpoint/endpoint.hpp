@@ -50,7 +50,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   // The AV has lost this address.
   void forget(fi_addr_t address);
   // The AV has lost the name with this digest, or has had it inserted again.
-  void doubt(std::uint64_t name);
+  void note_replaced(std::uint64_t name);
 
   InnerEndpoint& inner() { return inner_; }
   Tracer& tracer() { return tracer_; }
@@ -60,6 +60,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   std::uint64_t reserved_tag_bits() const;
   ssize_t submit(const CollectiveCall& call);
   int run(const CollectiveCall& call);
+  int post(const sharp_prepared& prepared, const void* input, void* output, void* context);
   // Throws Refusal.
   CollectiveEndpoint& collectives(const char* call) {
     if (!peer_) refuse_collective(call);
@@ -82,7 +83,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   void wake_thread() const {
     if (thread_ != nullptr) thread_->wake();
   }
-  void leave_to_thread(const CollectiveCall& call) const;
+  void leave_to_thread(std::size_t count) const;
   void linger();
   bool should_poll_inner();
   bool is_overdue();

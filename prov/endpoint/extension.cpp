@@ -46,9 +46,9 @@ int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
   const LaneKind kind = lane_named(lane, kCall);
 
   const std::scoped_lock lock(endpoint.mutex());
-  const Tracer& tracer = endpoint.collectives(kCall).engine().tracer();
-  const Traffic sent = tracer.traffic(kind, Direction::send);
-  const Traffic received = tracer.traffic(kind, Direction::receive);
+  const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
+  const Traffic sent = lanes.traffic(kind, Direction::send);
+  const Traffic received = lanes.traffic(kind, Direction::receive);
   *traffic = {sent.transfers, sent.bytes, received.transfers, received.bytes};
   return 0;
 }
@@ -110,6 +110,36 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   });
 }
 
+int prepare(fid_ep* handle, const sharp_call* call, std::uint64_t flags,
+            sharp_prepared** prepared) {
+  constexpr const char* kCall = "sharp_ops_ep.prepare";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(call, kCall, "call");
+  require_argument(prepared, kCall, "prepared");
+  const std::scoped_lock lock(endpoint.mutex());
+  *prepared = &endpoint.collectives(kCall).prepare(call_of(*call), flags);
+  return 0;
+}
+
+[[gnu::flatten]] int post(fid_ep* handle, const sharp_prepared* prepared, const void* input,
+                          void* output, void* context) noexcept {
+  return guarded([&] {
+    constexpr const char* kCall = "sharp_ops_ep.post";
+    Endpoint& endpoint = endpoint_of(handle, kCall);
+    require_argument(prepared, kCall, "prepared");
+    const std::scoped_lock lock(endpoint.mutex());
+    return endpoint.post(*prepared, input, output, context);
+  });
+}
+
+int release(fid_ep* handle, sharp_prepared* prepared) {
+  constexpr const char* kCall = "sharp_ops_ep.release";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  if (prepared != nullptr) endpoint.collectives(kCall).release(*prepared);
+  return 0;
+}
+
 template <Contents Which>
 int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
   constexpr const char* kCall = "sharp_ops_ep.alloc";
@@ -122,7 +152,7 @@ int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
                    lanes.why_off(LaneKind::shm));
   }
   try {
-    *buffer = lanes[LaneKind::shm].allocate(size, Which);
+    *buffer = lanes[LaneKind::shm].shared_memory()->allocate(size, Which);
   } catch (const Error& error) {  // No warning, since ordinary memory serves too.
     throw Declined(fabric_code(error.status()), "{}: {}", kCall, error.what());
   }
@@ -134,7 +164,7 @@ int free_buffer(fid_ep* handle, void* buffer) {
   Endpoint& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   Lane* lane = endpoint.collectives(kCall).engine().lanes().find(LaneKind::shm);
-  if (buffer != nullptr && (lane == nullptr || !lane->free(buffer))) {
+  if (buffer != nullptr && (lane == nullptr || !lane->shared_memory()->free(buffer))) {
     refuse(FI_EINVAL, "{}: {} is not a buffer that this endpoint has allocated", kCall, buffer);
   }
   return 0;
@@ -160,7 +190,10 @@ sharp_ops_ep* extension_ops() {
                                       Function<allocate_buffer<Contents::zeros>>::call,
                                       Function<free_buffer>::call,
                                       name_algorithm,
-                                      Function<allocate_buffer<Contents::any>>::call};
+                                      Function<allocate_buffer<Contents::any>>::call,
+                                      Function<prepare>::call,
+                                      post,
+                                      Function<release>::call};
   return &table;
 }
 

@@ -92,7 +92,7 @@ int AddressVector::record(std::size_t count, fi_addr_t* addresses, std::uint64_t
     if (address == FI_ADDR_NOTAVAIL) continue;
     Entry& entry = entries_[address];
     ++entry.insertions;
-    doubt(entry.name);
+    note_replaced(entry.name);
   }
   if (addresses != nullptr) std::ranges::copy(assigned, addresses);
   if (!reports_events_) return inserted;
@@ -132,7 +132,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
     }
     check_inner(fi_av_remove(inner_.get(), &address, 1, flags), "fi_av_remove");
     if (--entry->second.insertions > 0) continue;
-    doubt(entry->second.name);
+    note_replaced(entry->second.name);
     entries_.erase(entry);
     for (Endpoint* endpoint : endpoints_) endpoint->forget(address);
   }
@@ -168,9 +168,9 @@ std::optional<fi_addr_t> AddressVector::find(std::uint64_t name) {
 }
 
 // 0 stands for a name whose digest has never been asked for, and which no endpoint can know.
-void AddressVector::doubt(std::uint64_t name) const {
+void AddressVector::note_replaced(std::uint64_t name) const {
   if (name == 0) return;
-  for (Endpoint* endpoint : endpoints_) endpoint->doubt(name);
+  for (Endpoint* endpoint : endpoints_) endpoint->note_replaced(name);
 }
 
 std::vector<fi_addr_t> AddressVector::addresses_between(fi_addr_t first, fi_addr_t last) const {

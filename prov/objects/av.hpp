@@ -67,7 +67,7 @@ class AddressVector : public fid_av, public Shared {
   template <class Insert>
   int record(std::size_t count, fi_addr_t* addresses, std::uint64_t flags, void* context,
              Insert insert);
-  void doubt(std::uint64_t name) const;
+  void note_replaced(std::uint64_t name) const;
   void report(std::span<const fi_addr_t> assigned, int inserted, void* context);
 
   Use<Domain> domain_;

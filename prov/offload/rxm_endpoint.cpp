@@ -86,8 +86,9 @@ ssize_t RxmEndpoint::submit(const CollectiveCall& call) {
       has_root(call.collective) ? std::ranges::find(twin.members, call.root) : twin.members.begin();
   if (root == twin.members.end()) refuse_root(call);
   // Only for its checks, since a call that waits can no longer be refused.
-  make_request(call, twin.rank, static_cast<Rank>(twin.members.size()),
-               static_cast<Rank>(root - twin.members.begin()));
+  bind_buffers(check_call(call, twin.rank, static_cast<Rank>(twin.members.size()),
+                          static_cast<Rank>(root - twin.members.begin())),
+               call.input, call.output);
   twin.waiting.push_back(call);
   count_call(1);
   if (twin.stage == Twin::Stage::failed) give_up(twin, twin.error, twin.reason);

@@ -19,6 +19,8 @@ class Backoff {
   bool is_crowded() const { return crowded_; }
   void reset() { idle_polls_ = 0; }
 
+  void yield() const { platform_->yield(); }
+
   // Counts a fruitless poll.
   bool should_yield() {
     if (++idle_polls_ < (crowded_ ? 1 : kSpinPolls)) return false;
@@ -46,12 +48,6 @@ class Backoff {
   std::uint32_t yields_ = 0;
   bool preempted_before_ = false;
   bool crowded_ = false;
-};
-
-// How long a caller may be kept waiting for a message.
-struct Patience {
-  std::uint32_t polls = 0;
-  Backoff* crowd = nullptr;  // If its core is crowded: it then yields a few times instead.
 };
 
 }  // namespace sharp

@@ -9,10 +9,10 @@
 namespace sharp {
 namespace {
 
-// The most that the time between two ticks counts towards Services::attention.
-constexpr Duration kLongestGlance = std::chrono::milliseconds(250);
-// If messages came, more may be waiting behind them, and a poll reads only a few.
-constexpr Duration kLongestBusyGlance = std::chrono::milliseconds(20);
+// The most that the time between two ticks adds to FaultContext::polled_time.
+constexpr Duration kLongestTick = std::chrono::milliseconds(250);
+// The same if messages came. More may be unread behind them, since a poll reads only a few.
+constexpr Duration kLongestBusyTick = std::chrono::milliseconds(20);
 
 std::uint64_t host_of(Platform& platform, const Settings& settings) {
   return Digest()
@@ -20,33 +20,35 @@ std::uint64_t host_of(Platform& platform, const Settings& settings) {
       .value();
 }
 
-// The other network lanes make their connections over it.
-std::size_t uses_setup_lane(const Group& group) {
-  return is_network(group.lanes().local) || is_network(group.lanes().remote) ? 1 : 0;
-}
-
 }  // namespace
+
+Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
+                 std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given) {
+  const auto control_header = [](LaneKind kind) { return Envelope::for_lane(kind).header(); };
+  return {{&platform, &tracer, &stable, &settings.verbs, control_header},
+          settings.lanes,
+          std::move(setup),
+          std::move(given)};
+}
 
 Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
                std::unique_ptr<Liveness> liveness, Listener& listener)
     : settings_(std::move(settings)),
       lanes_(std::move(lanes)),
       liveness_(std::move(liveness)),
-      services_{&platform,
-                &settings_,
-                &listener,
-                liveness_.get(),
-                host_of(platform, settings_),
-                platform.clock_identity(),
-                {&lanes_, this}},
-      joins_(services_, [this](Group& group) { erase_if_left(group); }),
+      channel_context_{&lanes_, this},
+      fault_context_{&platform, liveness_.get(), &channel_context_.directory, settings_.timeout},
+      group_context_{&listener, &fault_context_},
+      join_context_{&settings_, &lanes_, &fault_context_, host_of(platform, settings_)},
+      joins_(join_context_, listener, [this](Group& group) { erase_if_left(group); }),
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())),
       last_tick_(platform.now()) {
   lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
 }
 
-// An exception that gets this far has left something half done, and no one can say for whom.
+// An exception that gets this far has left something half done, and it is not known which
+// group or join that belongs to. So all of them fail.
 template <class Body>
 void Engine::guard(Body body) {
   try {
@@ -54,7 +56,7 @@ void Engine::guard(Body body) {
   } catch (const Error& error) {
     loss_ = error;
   } catch (const std::bad_alloc&) {
-    loss_ = services_.out_of_memory;
+    loss_ = group_context_.out_of_memory;
   }
 }
 
@@ -75,7 +77,8 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
   if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
   if (has_closed_groups_ && joins_.empty()) drop_departed();
 
-  auto made = std::make_unique<Group>(services_, last_group_, members.size(), rank);
+  auto made =
+      std::make_unique<Group>(group_context_, channel_context_, last_group_, members.size(), rank);
   Group& group = *groups_.emplace(last_group_, Entry{std::move(made)}).first->second.group;
   try {
     joins_.start(group, members, key, context);
@@ -120,22 +123,47 @@ bool Engine::announce_closing() {
         Error(Status::canceled, "rank {} closed its endpoint with work in flight", group->rank()));
   }
   joins_.leave_all();
-  return !active_.empty() || !joins_.empty() || services_.control.is_flushing();
+  return !active_.empty() || !joins_.empty() || fault_context_.control.is_flushing();
 }
 
-[[gnu::noinline]] bool Engine::submit(Group& group, const Request& request, void* context,
-                                      bool reports_success) {
-  if (services_.in_flight == kMaxInFlight) return false;
-  const bool was_active = group.has_work();
+bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
+  if (is_full()) return false;
+  const bool was_idle = !group.has_work();
   group.submit(request, context, reports_success);
-  if (was_active) return true;
+  if (was_idle) guard([&] { group.advance(); });
+  if (!group.has_work()) return true;
+  group.copy_last_call();
+  if (was_idle) activate(group);
+  return true;
+}
 
-  guard([&] { group.advance(); });
-  if (group.has_work()) {
-    active_.push_back(&group);
-    active_on_setup_lane_ += uses_setup_lane(group);
+bool Engine::submit_and_test(Group& group, const Request& request, void* context) {
+  const bool was_idle = !group.has_work();
+  const std::uint64_t sequence = group.submitted();
+  group.submit(request, context, true);
+  if (was_idle && group.test(sequence)) return true;
+  group.copy_last_call();
+  if (was_idle) activate(group);
+  return false;
+}
+
+bool Engine::test(Group& group, std::uint64_t sequence) {
+  if (!group.test(sequence)) return false;
+  if (!group.has_work()) {
+    deactivate(static_cast<std::size_t>(std::ranges::find(active_, &group) - active_.begin()));
   }
   return true;
+}
+
+void Engine::activate(Group& group) {
+  active_.push_back(&group);
+  active_on_setup_lane_ += group.needs_progress() ? 1U : 0U;
+}
+
+void Engine::deactivate(std::size_t position) {
+  active_on_setup_lane_ -= active_[position]->needs_progress() ? 1U : 0U;
+  active_[position] = active_.back();
+  active_.pop_back();
 }
 
 bool Engine::cancel_collective(const void* context) {
@@ -164,9 +192,9 @@ bool Engine::poll(bool overdue) {
   if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
     moved = tick();
   } else if (waits_on_setup_lane()) {
-    for (const LaneKind kind : {LaneKind::peer, LaneKind::verbs, LaneKind::ucx}) {
-      if (Lane* lane = lanes_.find(kind)) moved |= lane->poll(*this);
-    }
+    lanes_.for_each([&](Lane& lane) {
+      if (lane.capabilities().needs_progress) moved |= lane.poll(*this);
+    });
     if (!joins_.empty() && (moved || is_joining())) moved |= joins_.advance();
   }
   tracer().lapse();
@@ -174,19 +202,19 @@ bool Engine::poll(bool overdue) {
 }
 
 [[gnu::noinline]] void Engine::deliver(Message& message) {
-  has_heard_ = true;
+  has_received_ = true;
   try {
     route(message);
   } catch (const std::bad_alloc&) {
     message.release();
-    loss_ = services_.out_of_memory;
+    loss_ = group_context_.out_of_memory;
   }
 }
 
 void Engine::route(Message& message) {
   const Envelope envelope = Envelope::of(message);
   const bool is_control = envelope.kind() == MessageKind::control;
-  if (is_control && message.from->kind() != LaneKind::peer) {
+  if (is_control && message.from->kind() != lanes_.setup().kind()) {
     message.release();
     return;
   }
@@ -196,10 +224,10 @@ void Engine::route(Message& message) {
   }
 
   if (is_control && envelope.group != kNoGroup) {
-    services_.closed_groups.answer(services_.control, message);
+    group_context_.closed_groups.answer(fault_context_.control, message);
   } else if (is_control && envelope.subject() != Subject::lane) {
     joins_.deliver(message);
-  } else if (is_control && envelope.source() < kLaneKinds) {
+  } else if (is_control && envelope.source() < kMaxLaneKinds) {
     if (Lane* lane = lanes_.find(static_cast<LaneKind>(envelope.source()))) {
       lane->on_control(*message.from, message.payload());
     }
@@ -216,9 +244,7 @@ bool Engine::advance_groups() {
       ++i;
       continue;
     }
-    active_[i] = active_.back();
-    active_.pop_back();
-    active_on_setup_lane_ -= uses_setup_lane(group);
+    deactivate(i);
     erase_if_left(group);
   }
   return moved;
@@ -227,18 +253,19 @@ bool Engine::advance_groups() {
 // Waiting steps read only the links that they need. This reads the rest, so that messages for idle
 // groups never block those behind them.
 [[gnu::noinline]] bool Engine::tick() {
-  const Time now = services_.platform->now();
-  services_.polled_time +=
+  const Time now = fault_context_.platform->now();
+  fault_context_.polled_time +=
       std::min(now - std::exchange(last_tick_, now),
-               std::exchange(has_heard_, false) ? kLongestBusyGlance : kLongestGlance);
-  services_.control.retry(services_.polled_time);
+               std::exchange(has_received_, false) ? kLongestBusyTick : kLongestTick);
+  fault_context_.control.retry(fault_context_.polled_time);
 
   bool moved = false;
   bool slots_wanted = false;
   lanes_.for_each([&](Lane& lane) {
     moved |= lane.poll(*this);
-    slots_wanted |= lane.wants_slots_back();
-    if (!joins_.empty()) lane.accept_offers();
+    if (const SharedMemory* memory = lane.shared_memory())
+      slots_wanted |= memory->wants_slots_back();
+    if (!joins_.empty()) lane.accept_connections();
   });
   if (slots_wanted) {
     for (auto& [id, entry] : groups_) entry.group->detach_borrowed();
@@ -248,7 +275,7 @@ bool Engine::advance_groups() {
   moved |= advance_groups();
 
   tracer().note_poll();
-  liveness_->tend(services_.polled_time);
+  liveness_->tick(fault_context_.polled_time);
   for (Group* group : active_) group->tick(now);
   joins_.tick(now);
   return moved;

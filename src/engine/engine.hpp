@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engine/group.hpp"
-#include "engine/lanes.hpp"
-#include "engine/services.hpp"
+#include "engine/settings.hpp"
 #include "engine/wireup/joins.hpp"
+#include "lane/lanes.hpp"
 
 namespace sharp {
 
@@ -20,6 +20,10 @@ enum class Activity : std::uint8_t {
   waiting,  // There is, and it waits for other ranks.
   moved,
 };
+
+// Opens the lanes that the settings list: see Lanes.
+Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
+                 std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given = nullptr);
 
 // The collectives of one endpoint: its groups, its joins and its lanes. It never blocks, works only
 // inside its calls, and leaves locking to the caller.
@@ -45,35 +49,27 @@ class Engine final : MessageSink {
     lanes_.for_each([](Lane& lane) { lane.announce_closing(); });
   }
 
-  // For an open group and a valid request. Returns false if too many are in flight.
+  bool is_full() const { return group_context_.in_flight == kMaxInFlight; }
+  // Starts a collective of an open group. Returns false if the engine is full.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
-  // May come just before that, and runs a short collective from start to end if its messages come
-  // soon enough. Returns whether it has; the listener then hears nothing of it.
-  bool sprint(Group& group, const Request& request, Patience patience) {
-    if (services_.in_flight == kMaxInFlight) return false;
-    services_.operations.reserve_one();  // Once it has sent anything, submit() must not refuse.
-    return group.sprint(request, patience);
-  }
-
-  // For a caller that had no memory to report a sprint. Every group fails, as when the engine has
-  // none, so that trying the call again cannot put this rank out of step.
-  void run_out_of_memory() {
-    loss_ = services_.out_of_memory;
-    progress();
-  }
+  // The same for an engine that is not full. Returns whether the collective has succeeded already,
+  // in which case the listener does not hear of it.
+  bool submit_and_test(Group& group, const Request& request, void* context);
+  // As Group::test.
+  bool test(Group& group, std::uint64_t sequence);
 
   // These fail the work that has this context, on all members, and return whether there is any.
   bool cancel_collective(const void* context);
   bool cancel_join(const void* context) { return joins_.cancel(context); }
 
   // The name may now be another process's, so what is known of its death no longer counts.
-  void doubt(std::uint64_t name) { services_.board.directory.doubt(name); }
+  void note_replaced(std::uint64_t name) { channel_context_.directory.note_replaced(name); }
 
   // Every so many calls it also does what is not urgent, such as looking at the clock. A caller
   // that polls slowly should ask for that with `overdue`.
   Activity progress(bool overdue = false);
 
-  // Whether the work in hand waits on the set-up lane, whose owner should then be polled each
+  // Whether the unfinished work waits on the set-up lane, whose owner should then be polled each
   // time. Otherwise once in a while is enough, which matters as that poll is a system call.
   bool waits_on_setup_lane() const {
     return active_.empty() || active_on_setup_lane_ > 0 || is_joining();
@@ -81,7 +77,7 @@ class Engine final : MessageSink {
   bool is_joining() const { return joins_.is_awaited(); }
   bool has_work() const { return !active_.empty() || is_joining(); }
 
-  Tracer& tracer() const { return *services_.board.tracer; }
+  Tracer& tracer() const { return lanes_.tracer(); }
   const Lanes& lanes() const { return lanes_; }
 
  private:
@@ -95,6 +91,8 @@ class Engine final : MessageSink {
   void deliver(Message& message) override;
   void route(Message& message);
   bool poll(bool overdue);
+  void activate(Group& group);
+  void deactivate(std::size_t position);
   bool advance_groups();
   void erase_if_left(const Group& group);
   void drop_departed();
@@ -107,7 +105,10 @@ class Engine final : MessageSink {
   Settings settings_;
   Lanes lanes_;
   std::unique_ptr<Liveness> liveness_;
-  Services services_;
+  ChannelContext channel_context_;
+  FaultContext fault_context_;
+  GroupContext group_context_;
+  JoinContext join_context_;
   std::unordered_map<GroupId, Entry> groups_;
   Joins joins_;
 
@@ -117,7 +118,7 @@ class Engine final : MessageSink {
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;
-  bool has_heard_ = false;  // Since then.
+  bool has_received_ = false;  // Since the last tick.
 
   // Why some message may have been lost, until that has been acted on.
   std::optional<Error> loss_;

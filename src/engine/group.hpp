@@ -4,21 +4,56 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "base/backoff.hpp"
+#include "engine/exec/executor.hpp"
+#include "engine/fault/closed_groups.hpp"
+#include "engine/fault/history.hpp"
 #include "engine/fault/stall_diagnosis.hpp"
 #include "engine/fault/stall_watch.hpp"
-#include "engine/proto/channel.hpp"
-#include "engine/services.hpp"
 
 namespace sharp {
 
-// The lanes on which a group has agreed.
+// Hears how joins and collectives end. `failure` is null for success. It must not call back into
+// the engine. If it has no room for the result it throws std::bad_alloc, and is told again.
+class Listener : NonMovable {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_joined(void* context, const Error* failure) = 0;
+  // Nothing touches the collective's buffers from now on.
+  virtual void on_finished(void* context, const Error* failure) = 0;
+};
+
+// A collective that has been submitted and has not ended.
+struct Operation {
+  Request request;
+  void* context = nullptr;
+  bool reports_success = true;
+  Operation* next = nullptr;
+  Span record{};
+  PreparedCollective copy;  // See Group::copy_last_call.
+};
+
+// What the groups of one endpoint share. These pools keep an idle group small, and a busy one from
+// allocating.
+struct GroupContext {
+  Listener* listener;
+  FaultContext* faults;
+  std::size_t in_flight = 0;  // Operations.
+  Pool<Operation> operations{256};
+  Pool<Executor> executors{1};
+  Pool<ScratchBuffer> scratch{};
+  History history{};
+  ClosedGroups closed_groups{};
+  // Made beforehand, since making it takes memory.
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
+  Error out_of_memory{Status::no_memory, "out of memory"};
+};
+
+// The lanes on which a group has agreed. They are the same if it needs only one.
 struct LaneChoice {
-  LaneKind local = LaneKind::self;   // Between ranks of one host,
-  LaneKind remote = LaneKind::self;  // and of two. The same where the group needs only one.
+  LaneKind local = LaneKind::self;   // Between ranks of one host.
+  LaneKind remote = LaneKind::self;  // Between hosts.
 };
 
 // What a join works out.
@@ -26,88 +61,96 @@ struct Membership {
   std::uint64_t identity = 0;  // The same on all members, and different for each join.
   LaneChoice lanes;
   std::shared_ptr<const PlanCache> plans;
-  std::vector<Channel::Route> routes;  // By rank.
-  std::size_t short_below = 0;         // As in Channel::open.
-  std::uint32_t rounds = 0;            // How many the join took.
+  std::vector<Route> routes;    // By rank.
+  std::size_t short_below = 0;  // As in Routes::open.
+  std::uint32_t rounds = 0;     // How many the join took.
 };
 
-// Runs a group's collectives one after the other, in the order of the calls. Once one has failed
-// so do all later ones, on every member: their messages can no longer be matched up.
+// Runs a group's collectives one after the other, in the order of the calls. The one that is
+// running is the head. Once one has failed so do all later ones, on every member, since their
+// messages can no longer be matched. group.cpp has the data path, and group_faults.cpp all that can
+// go wrong.
 class Group : NonMovable {
  public:
-  Group(Services& services, GroupId id, Rank size, Rank rank)
-      : services_(&services), channel_(services.board, id, size, rank) {}
-  ~Group() {
-    if (executor_ != nullptr && !canceled_) executor_->cancel();
-    services_->closed_groups.remember(id(), std::move(failure_));
-  }
+  Group(GroupContext& context, ChannelContext& channels, GroupId id, Rank size, Rank rank)
+      : context_(&context), channel_(channels, id, size, rank) {}
+  ~Group();
 
-  GroupId id() const { return channel_.id(); }
-  Rank rank() const { return channel_.rank(); }
+  GroupId id() const { return channel_.routes.id(); }
+  Rank rank() const { return channel_.routes.rank(); }
 
   // `record` is the group's.
   void open(Membership membership, Span record);
   bool is_open() const { return plans_ != nullptr; }
-  // These four need it open.
+  // These need it open.
   const PlanCache& plans() const { return *plans_; }
   LaneChoice lanes() const { return lanes_; }
+  bool needs_progress() const { return needs_progress_; }  // Some lane has that capability.
   std::uint32_t join_rounds() const { return join_rounds_; }
-  bool has_member(const Link& link) const { return channel_.rank_at(&link).has_value(); }
+  bool has_member(const Link& link) const { return channel_.routes.rank_at(&link).has_value(); }
+  void choose_plan(PreparedCollective& call, bool in_place) const {
+    call.choose_plan(*plans_, channel_.routes.identity(), in_place);
+  }
 
-  // Tries to run it here and now: see Sprint. Unless that returns true, it must be submitted next.
-  bool sprint(const Request& request, Patience patience);
+  // Queues a collective. Its PreparedCollective is the caller's until copy_last_call(), so that one
+  // which finishes at once need not be copied.
   void submit(const Request& request, void* context, bool reports_success);
+  void copy_last_call();
+  std::uint64_t submitted() const { return submitted_; }  // The next call's sequence number.
   bool has_work() const { return head_ != nullptr; }
   bool has_failed() const { return failure_ != nullptr; }
 
   // Returns whether anything moved.
   bool advance();
-  // What needs doing only now and then, while there is work.
-  void tick(Time now);
+  // Advances only the collective with this sequence number, if it is the head. Returns whether that
+  // has made it succeed, in which case the listener does not hear of it.
+  bool test(std::uint64_t sequence);
+  // The link from which that collective needs a message, if it is the head and on the fast path.
+  Link* awaited_link(std::uint64_t sequence) const;
 
   void deliver(Message& message);
   void detach_borrowed();
 
+  // Looks for a stall. It is called now and then while there is work.
+  void tick(Time now);
   // Fails what is unfinished, here and on the other members.
   void abandon(const Error& reason) { fail_from(sequence_, reason); }
-  // The same for one that will never open. It answers the members for which the join has ended
-  // well.
-  void fail_join(const Error& reason) {
-    channel_.close();
-    abandon(reason);
-  }
+  // The same for a group that will never open. It answers the members whose join has succeeded.
+  void fail_join(const Error& reason);
   // The same from the collective that has this context on. Returns whether there is one.
   bool cancel(const void* context);
 
  private:
-  // The head has met an error, and rests while the other members may know more of the cause.
+  // The head has met an error. Reporting it waits, since another member may send the first cause.
   struct DeferredError {
     Error error;
     Time deadline;
   };
 
-  bool is_doomed() const { return failure_ && failure_->covers(sequence_); }
-  bool run_head();
+  bool head_has_failed() const { return failure_ && failure_->covers(sequence_); }
+  // Both return whether the head has ended.
+  bool run_head(bool may_report);
   bool fail_head();
-  void finish_head(const Error* failure);
-  void defer_mismatch(const Channel::Mismatch& mismatch);
-  StallDiagnosis& diagnosis();
+  void finish_head(Status status);
+  void begin_record(Operation& operation);
 
+  FaultContext& faults() const { return *context_->faults; }
+  void defer(const Error& error, Duration delay);
+  void defer_mismatch(const Mismatch& mismatch);
+  StallDiagnosis& diagnosis();
   void deliver_control(const Message& message);
   void answer(const ControlQueue::Address& asker, std::uint64_t sequence);
   void fail_here(const Error& cause);
   void warn_and_fail(const Error& error);
   void fail_from(std::uint64_t sequence, const Error& error);
   void tell_neighbours();
-
-  void begin_record(Operation& operation);
   std::string describe_head() const;
   std::string describe_past() const;
 
-  Services* services_;
+  GroupContext* context_;
   Operation* head_ = nullptr;
   Operation* tail_ = nullptr;
-  Executor* executor_ = nullptr;  // Leased while the head runs.
+  Executor* executor_ = nullptr;  // Taken from the pool while the head runs.
   std::uint64_t sequence_ = 0;    // The head's.
   std::uint64_t submitted_ = 0;
   std::unique_ptr<GroupFailure> failure_;
@@ -116,12 +159,11 @@ class Group : NonMovable {
   Channel channel_;
 
   LaneChoice lanes_;
-  bool canceled_ = false;  // The executor has been.
-  bool is_on_shm_ = false;
-  std::uint32_t sends_made_ = 0;  // For the head, by a sprint.
+  bool needs_progress_ = false;
+  bool is_executor_canceled_ = false;
   std::uint32_t join_rounds_ = 0;
   StallWatch watch_;
-  std::unique_ptr<StallDiagnosis> diagnosis_;  // Into the head.
+  std::unique_ptr<StallDiagnosis> diagnosis_;  // Of the head.
   Span record_;
 };
 

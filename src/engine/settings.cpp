@@ -49,6 +49,13 @@ bool parse_lanes(std::string_view value, Settings& into) {
   return !into.lanes.empty();
 }
 
+std::string lane_syntax() {
+  std::vector<const char*> names;
+  for (const LaneType& type : std::span(lane_types()).subspan(1)) names.push_back(type.name);
+  return fmt::format("a list of {} and {}", fmt::join(names.begin(), names.end() - 1, ", "),
+                     names.back());
+}
+
 bool parse_timeout(std::string_view value, Settings& into) {
   if (to_lower(value) == "none") return true;
   const std::optional<Duration> timeout = parse_duration(value);
@@ -151,7 +158,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      []() -> std::string { return "an interface or domain name, such as ib0 or lo"; },
      parse_text<&Settings::iface>},
     {"lanes", "Lanes that may carry data between ranks, best first (default: shm,verbs,peer)",
-     []() -> std::string { return "a list of shm, verbs, ucx and peer"; }, parse_lanes},
+     lane_syntax, parse_lanes},
     {"host_id", "Overrides which ranks count as being on one host (default: detected)",
      []() -> std::string { return "any text"; }, parse_text<&Settings::host_id>},
     {"timeout",

@@ -8,28 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "algo/algorithms.hpp"
 #include "base/platform.hpp"
-#include "engine/proto/request.hpp"
-#include "lane/verbs/options.hpp"
+#include "engine/exec/plan_cache.hpp"
+#include "lane/lane_types.hpp"
 #include "trace/trace_file.hpp"
-#include "trace/transfer.hpp"
 
 namespace sharp {
 
-// One item of FI_SHARP_ALGO.
-struct AlgorithmRule {
-  std::optional<Collective> collective;  // Empty for all that have an algorithm of that name.
-  std::size_t min_bytes = 0;
-  std::size_t max_bytes = SIZE_MAX;
-  const Algorithm* algorithm = nullptr;
-
-  bool covers(Collective called, std::size_t bytes) const {
-    return collective.value_or(called) == called && min_bytes <= bytes && bytes <= max_bytes;
-  }
-};
-
-struct Settings {
+struct Settings : PlanOptions {
   std::string peer_provider;
   std::string iface;
   // Not UCX, which installs memory hooks and takes long to start, unless it is asked for.
@@ -38,10 +24,7 @@ struct Settings {
   std::optional<Duration> timeout;
   // Long enough for a network to find another route.
   std::optional<Duration> cutoff = std::chrono::seconds(30);
-  std::vector<AlgorithmRule> algorithm_rules;
-  bool reproducible = false;
   std::vector<std::uint16_t> progress_cores;
-  std::size_t streaming_threshold = SIZE_MAX;
   TraceOptions trace;
   verbs::Options verbs;
   // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in

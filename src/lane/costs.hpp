@@ -4,7 +4,7 @@
 #include "topo/shape.hpp"
 
 // What each lane takes and costs. Members choose their plans from these, so a change needs a new
-// Card::kWireVersion.
+// WireupHead::kWireVersion.
 namespace sharp {
 
 inline constexpr TransferCosts kSelfCosts{

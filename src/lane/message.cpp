@@ -7,7 +7,7 @@ namespace {
 
 class Copies final : public PayloadOwner {
  public:
-  void release(const Message& message) noexcept override { delete[] message.loan; }
+  void release(const Message& message) noexcept override { delete[] message.data; }
 };
 
 }  // namespace
@@ -18,7 +18,7 @@ void Message::detach() {
   copy_bytes(copy.get(), payload());
   owner->release(*this);
   owner = &immortal<Copies>();
-  loan = copy.release();
+  data = copy.release();
 }
 
 }  // namespace sharp

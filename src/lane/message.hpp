@@ -22,31 +22,32 @@ inline constexpr std::size_t kShortLimit = 40;
 class Link;
 struct Message;
 
+// Keeps the memory in which the payloads of received messages lie.
 class PayloadOwner : NonMovable {
  public:
   virtual ~PayloadOwner() = default;
   virtual void release(const Message& message) noexcept = 0;
-  // Whether its payloads lie in the application's memory, and not in the lane's.
+  // Whether that memory is the application's, and not the lane's.
   virtual bool is_zcopy() const { return false; }
-  // These two are for loans: see Link::lend.
+  // These two are for zero-copy references: see ZeroCopyLink.
   virtual bool is_intact(const Message& /*message*/) const { return true; }
   virtual bool offers_direct_write(const Message& /*message*/) const { return false; }
 };
 
-// A message that has arrived. A short payload is part of it. A longer one is on loan from the lane
-// until release(), which may come in any order with that of other messages.
+// A message that has arrived. A short payload is part of it. A longer one stays in its owner's
+// memory until release(). Messages may be released in any order.
 struct Message {
   Header header;
   std::array<std::byte, kShortLimit> short_payload;
   std::uint32_t size;
   Link* from;
   PayloadOwner* owner;  // Null for a short payload.
-  const std::byte* loan;
-  std::uint32_t slot;  // For the lender's use.
+  const std::byte* data;
+  std::uint32_t slot;  // For the owner's use.
 
-  Bytes payload() const { return {owner != nullptr ? loan : short_payload.data(), size}; }
+  Bytes payload() const { return {owner != nullptr ? data : short_payload.data(), size}; }
 
-  // To ask after reading the payload: see Link::lend.
+  // Ask after reading the payload. False if its sender has revoked it meanwhile.
   bool is_intact() const { return owner == nullptr || owner->is_intact(*this); }
   bool offers_direct_write() const { return owner != nullptr && owner->offers_direct_write(*this); }
 

@@ -62,12 +62,7 @@ class Span {
   Record* record_ = nullptr;
 };
 
-struct Traffic {
-  std::uint64_t transfers = 0;
-  std::uint64_t bytes = 0;
-};
-
-// Sees all that one endpoint does. It always counts transfers. Its records go to the process's
+// Records all that one endpoint does. The records go to the process's
 // trace file, if there is one, and to the endpoint's subscribers. It must outlive its spans.
 class Tracer : NonMovable {
  public:
@@ -121,15 +116,6 @@ class Tracer : NonMovable {
     if (file_ != nullptr) file_->note_poll(now());
   }
 
-  void count(LaneKind lane, Direction direction, std::size_t bytes) {
-    Traffic& traffic = traffic_[index(lane)][static_cast<std::size_t>(direction)];
-    ++traffic.transfers;
-    traffic.bytes += bytes;
-  }
-  Traffic traffic(LaneKind lane, Direction direction) const {
-    return traffic_[index(lane)][static_cast<std::size_t>(direction)];
-  }
-
  private:
   friend class Span;
 
@@ -155,7 +141,6 @@ class Tracer : NonMovable {
   TraceClock clock_;
   std::uint64_t recent_ = 0;
   std::vector<std::pair<sharp_trace_callback, void*>> subscribers_;
-  std::array<std::array<Traffic, 2>, kLaneKinds> traffic_{};
   Pool<Record> unfiled_;
 
   std::pair<const char*, TextId> last_label_{};

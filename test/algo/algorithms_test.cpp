@@ -162,7 +162,7 @@ TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algo
          {DataType::uint8, DataType::float64, DataType::long_double_complex}) {
       CAPTURE(std::string(name(collective)), info(type).name);
       const Layout layout =
-          book.find({{.collective = collective, .type = type, .count = 1}}).plan.layout;
+          book.find({.collective = collective, .type = type, .count = 1}).plan.layout;
       CHECK(std::size_t{layout.sectioned ? layout.widest : 1} * info(type).size <=
             shape.transfer_size());
     }

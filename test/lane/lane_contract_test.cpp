@@ -115,11 +115,11 @@ struct Ends {
     for (const std::size_t end : {1U, 2U}) {
       const Contact there = rig.contact(0, end);
       const Contact back = rig.contact(end, 0);
-      REQUIRE(rig.lane(0).offer(there) != Lane::Offer::again);
-      REQUIRE(rig.lane(end).offer(back) != Lane::Offer::again);
+      REQUIRE(rig.lane(0).connect(there) != Lane::Connect::again);
+      REQUIRE(rig.lane(end).connect(back) != Lane::Connect::again);
       to[end] = &rig.lane(0).link(there);
       from[end] = &rig.lane(end).link(back);
-      REQUIRE(rig.lane(0).offer(there) == Lane::Offer::already_linked);
+      REQUIRE(rig.lane(0).connect(there) == Lane::Connect::already_linked);
     }
   }
 

@@ -92,6 +92,8 @@ class Network::SimLane final : public Lane, PayloadOwner {
 
     Rank to() const { return to_; }
 
+    mutable Time last_arrival{};
+
    private:
     Rank to_;
     SimLane* lane_;
@@ -127,7 +129,8 @@ class Network::SimLane final : public Lane, PayloadOwner {
     const bool is_gone = network[link.to()].is_gone && kind() != LaneKind::shm;
     if (pushes_back() || (is_gone && network.options_.seed % 3 == 0)) return Status::again;
 
-    const Time arrival = network.transmit(*this, node_, payload.size(), hint);
+    Time arrival = network.transmit(*this, node_, payload.size(), hint);
+    if (capabilities().in_order) arrival = link.last_arrival = std::max(arrival, link.last_arrival);
     const bool fails = is_gone && network.options_.seed % 3 == 1;
     if (fails || (network.options_.is_rough && kind() != LaneKind::shm && network.random(2) == 0)) {
       end_at(arrival, open({Transfer::Kind::message, &link, &completion}),
@@ -245,7 +248,7 @@ Network::Network(NetworkOptions options, std::function<void(Rank, Time)> wake)
       wake_(std::move(wake)),
       random_(options_.seed),
       ports_(std::ranges::max(options_.hosts) + 1),
-      lanes_(options_.hosts.size() * kLaneKinds) {
+      lanes_(options_.hosts.size() * kMaxLaneKinds) {
   for (const std::uint64_t host : options_.hosts) stations_.push_back({.host = host});
 }
 

@@ -28,7 +28,7 @@ struct NetworkOptions {
   std::vector<std::uint64_t> hosts;  // By node, numbered from 0.
   TransferCosts remote;
   std::uint64_t seed = 1;
-  // Random delays, which reorder messages; push-back; and sends that complete later.
+  // Random delays, which reorder messages between hosts; push-back; and sends that complete later.
   bool is_rough = true;
   // The payloads of collectives are not carried, which lets thousands of ranks share one buffer.
   bool is_hollow = false;
@@ -85,7 +85,7 @@ class Network : NonMovable {
   // Charges the sender, and says when it arrives.
   Time transmit(const Lane& lane, Rank from, std::size_t bytes, SendHint hint);
   void deliver(const Packet& packet, std::size_t size);
-  SimLane*& lane_of(Rank node, LaneKind kind) { return lanes_[node * kLaneKinds + index(kind)]; }
+  SimLane*& lane_of(Rank node, LaneKind kind) { return lanes_[node * kMaxLaneKinds + index(kind)]; }
 
   NetworkOptions options_;
   std::function<void(Rank, Time)> wake_;

@@ -25,6 +25,14 @@ void hollow_kernel(std::byte* /*out*/, std::span<const std::byte* const> in, std
   reduced_bytes() += in.size() * count * sizeof(float);
 }
 
+void submit(Engine& engine, Group& group, const Arguments& call, Kernel kernel, const void* input,
+            void* output, Work& work) {
+  PreparedCollective prepared(call, kernel, group.rank(), group.plans().shape().size());
+  group.choose_plan(prepared, input == output);
+  work.is_short = prepared.is_short;
+  engine.submit(group, prepared.bind(input, output).value(), &work, true);
+}
+
 }  // namespace
 
 // It is also as much of an endpoint as an Exercise needs.
@@ -39,8 +47,8 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
     if (prepare) prepare(rank, settings);
     engine = std::make_unique<Engine>(
         *this, settings,
-        Lanes(*this, settings, stable_, tracer_, network.make_lane(rank, LaneKind::peer),
-              network.make_lane(rank, LaneKind::shm)),
+        open_lanes(*this, settings, stable_, tracer_, network.make_lane(rank, LaneKind::peer),
+                   network.make_lane(rank, LaneKind::shm)),
         network.make_liveness(rank), *this);
   }
   ~Node() override { engine.reset(); }
@@ -84,8 +92,11 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
     Group& group = *static_cast<Work*>(call.context)->group;
     const auto root = static_cast<Rank>(has_root(call.collective) ? call.root : 0);
     return prov::guarded([&]() -> ssize_t {
-      const Request request =
-          prov::make_request(call, group.rank(), group.plans().shape().size(), root);
+      PreparedCollective prepared =
+          prov::check_call(call, group.rank(), group.plans().shape().size(), root);
+      group.choose_plan(prepared, call.input == call.output);
+      static_cast<Work*>(call.context)->is_short = prepared.is_short;
+      const Request request = prov::bind_buffers(prepared, call.input, call.output);
       return static_cast<Node*>(ep)->engine->submit(group, request, call.context, true) ? 0 : -1;
     });
   }
@@ -181,17 +192,18 @@ Work& Simulation::start(const Work& join, const Arguments& call) {
   const std::size_t input_size = sections.input * call.bytes();
   memory.resize(std::max(memory.size(), input_size + sections.output * call.bytes()));
   const bool is_one_buffer = call.collective == Collective::broadcast;
-  const Request request{call, memory.data(), memory.data() + (is_one_buffer ? 0 : input_size),
-                        is_hollow_ ? hollow_kernel : kernels().find(call.type, call.op)};
-  call_engine(work, [&](Node& self) { self.engine->submit(*join.group, request, &work, true); });
+  call_engine(work, [&](Node& self) {
+    submit(*self.engine, *join.group, call,
+           is_hollow_ ? hollow_kernel : kernels().find(call.type, call.op), memory.data(),
+           memory.data() + (is_one_buffer ? 0 : input_size), work);
+  });
   return work;
 }
 
 Work& Simulation::start_in_place(const Work& join, const Arguments& call, void* buffer) {
   Work& work = add_work(join.node);
-  auto* bytes = static_cast<std::byte*>(buffer);
-  engine(join.node).submit(*join.group, {call, bytes, bytes, kernels().find(call.type, call.op)},
-                           &work, true);
+  submit(engine(join.node), *join.group, call, kernels().find(call.type, call.op), buffer, buffer,
+         work);
   return work;
 }
 

@@ -25,6 +25,7 @@ struct Work {
   std::string text{};  // The error, or what is wrong with the result.
   Time ended{};
   Group* group = nullptr;
+  bool is_short = false;  // It takes the fast path.
   // Freed as the work ends, so that AddressSanitizer sees any later use.
   std::unique_ptr<tools::Exercise> exercise{};
   std::vector<std::byte> buffers{};

@@ -29,8 +29,8 @@ void force_by_size(Rank /*rank*/, Settings& settings) {
 }
 
 Traffic sent_by(const Engine& engine) {
-  const Traffic near = engine.tracer().traffic(LaneKind::shm, Direction::send);
-  const Traffic far = engine.tracer().traffic(LaneKind::peer, Direction::send);
+  const Traffic near = engine.lanes().traffic(LaneKind::shm, Direction::send);
+  const Traffic far = engine.lanes().traffic(LaneKind::peer, Direction::send);
   return {near.transfers + far.transfers, near.bytes + far.bytes};
 }
 
@@ -54,7 +54,7 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
     before_by_host.push_back(network.bytes_sent_by(network[node].host));
   }
 
-  const Request call{{collective, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)}};
+  const Arguments call{collective, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)};
   const Time start = network.now();
   const Works works = simulation_.start_all(joins_, Arguments(call));
   simulation_.finish(works);

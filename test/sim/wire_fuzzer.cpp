@@ -158,7 +158,7 @@ void fuzz_cells(Script& script) {
   const std::size_t place =
       script.next() % 4 == 0 ? script.next<std::uint32_t>() % (2 * MiB) : piece.offset;
   const Contact peer{0, 0, doorway.address()};
-  lane.offer(peer);
+  lane.connect(peer);
   shm::DescriptorSocket::send(lane.address(), {doorway.address(), place}, segment.file());
   Link* link = nullptr;
   try {

@@ -103,8 +103,8 @@ Cluster::Cluster(Rank size, const Prepare& prepare, std::uint64_t seed, const Eq
     wires_.push_back(wire.get());
     node.engine = std::make_unique<Engine>(
         node.platform, settings,
-        Lanes(node.platform, settings, node.stable, node.tracer, std::move(wire),
-              equip ? equip(node) : nullptr),
+        open_lanes(node.platform, settings, node.stable, node.tracer, std::move(wire),
+                   equip ? equip(node) : nullptr),
         std::make_unique<LivenessSocket>(node.platform, std::nullopt, std::nullopt),
         static_cast<Listener&>(*this));
   }
@@ -146,10 +146,11 @@ std::vector<Group*> Cluster::join(std::vector<Rank> members) {
 
 Sum& Cluster::start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed) {
   Sum& sum = sums_.emplace_back(group.plans().rank(), count, seed);
-  const Request request{{Collective::allreduce, DataType::uint32, ReduceOp::sum, 0, count},
-                        reinterpret_cast<const std::byte*>(sum.input.data()),
-                        reinterpret_cast<std::byte*>(sum.output.data()),
-                        kernels().find(DataType::uint32, ReduceOp::sum)};
+  PreparedCollective call({Collective::allreduce, DataType::uint32, ReduceOp::sum, 0, count},
+                          kernels().find(DataType::uint32, ReduceOp::sum), group.rank(),
+                          group.plans().shape().size());
+  group.choose_plan(call, false);
+  const Request request = call.bind(sum.input.data(), sum.output.data()).value();
   if (!nodes_[node].engine->submit(group, request, static_cast<Outcome*>(&sum), true)) {
     throw std::runtime_error("too many collectives");
   }

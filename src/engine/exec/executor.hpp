@@ -7,24 +7,20 @@
 #include <vector>
 
 #include "engine/exec/chunk_runner.hpp"
-#include "engine/proto/request.hpp"
 
 namespace sharp {
 
-// Runs one collective: cuts the vector into chunks and keeps up to kFlows of them moving, so that
-// one is reduced while another is on the wire. Chunk i goes on stream i % kFlows on every rank.
+// Runs one collective. It cuts the vector into chunks and keeps up to kFlows of them moving, so
+// that one is reduced while another is on the wire. Chunk i takes flow i % kFlows on every rank.
 //
 // The first chunk goes alone. Where each rank needs data from all, its end shows that all have
-// arrived, so a group that waits for a late one ties up a single chunk's worth of slots and
-// buffers.
+// arrived. So a group that waits for a late member ties up only one chunk's slots and buffers.
 class Executor : NonMovable {
  public:
-  // `transfer_size` bounds each message. A Sprint may have made the first sends.
-  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
-             const Plan& plan, std::size_t transfer_size, std::size_t streaming_threshold,
-             std::uint32_t sends_made);
+  // The request must stay where it is until the collective has ended.
+  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
 
-  // Whether the collective is finished. Does a bounded amount of work: a chunk for each stream.
+  // Whether the collective is finished. Does a bounded amount of work: a chunk for each flow.
   bool run();
 
   // As in ChunkRunner.
@@ -35,16 +31,16 @@ class Executor : NonMovable {
   void detach_borrowed();
 
  private:
-  bool is_busy(FlowIndex stream) const { return (busy_ >> stream & 1) != 0; }
+  bool is_busy(FlowIndex flow) const { return (busy_ >> flow & 1) != 0; }
   bool run_pipeline();
-  void begin_chunk(FlowIndex stream, std::size_t first);
+  void begin_chunk(FlowIndex flow, std::size_t first);
 
-  Job job_{};
-  std::size_t count_ = 0;
-  std::size_t chunk_ = 0;                    // Elements.
-  std::uint32_t busy_ = 0;                   // A bit for each stream.
+  Channel* channel_ = nullptr;
+  Pool<ScratchBuffer>* scratch_ = nullptr;
+  const Request* request_ = nullptr;
+  std::uint32_t busy_ = 0;                   // A bit for each flow.
   std::array<std::size_t, kFlows> first_{};  // The first element of each one's chunk.
-  std::array<ChunkRunner, kFlows> streams_;
+  std::array<ChunkRunner, kFlows> runners_;
 };
 
 }  // namespace sharp

@@ -1,22 +1,24 @@
 #include "engine/exec/plan_cache.hpp"
 
+#include <algorithm>
+#include <bit>
+
+#include "engine/proto/zero_copy.hpp"
 #include "plan/cost.hpp"
 #include "plan/last_uses.hpp"
 
 namespace sharp {
 
-PlanCache::PlanCache(Shape shape, Rank rank, const Settings& settings)
+PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)
     : shape_(std::move(shape)),
       rank_(rank),
+      options_(std::move(options)),
       transfer_size_(shape_.transfer_size()),
-      rules_(settings.algorithm_rules),
-      is_reproducible_(settings.reproducible) {}
+      short_limit_(
+          std::min({ZeroCopy::kShortest - 1, transfer_size_, shape_.local_costs().eager_limit,
+                    shape_.remote_costs().eager_limit})) {}
 
-const Algorithm& PlanCache::cheapest(std::span<const Algorithm> candidates,
-                                     std::size_t bytes) const {
-  if (const auto known = cheapest_.find(candidates.data()); known != cheapest_.end()) {
-    return *known->second[size_class(bytes)];
-  }
+[[gnu::noinline]] PlanCache::BySize PlanCache::price(std::span<const Algorithm> candidates) const {
   BySize best;
   best.fill(candidates.data());
   std::array<std::uint64_t, kSizeClasses> least;
@@ -32,8 +34,7 @@ const Algorithm& PlanCache::cheapest(std::span<const Algorithm> candidates,
       }
     }
   }
-  cheapest_.emplace(candidates.data(), best);
-  return *best[size_class(bytes)];
+  return best;
 }
 
 const Algorithm& PlanCache::choose(const Arguments& call) const {
@@ -42,45 +43,51 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
   const Collective collective = bytes == 0 && call.collective != Collective::allreduce
                                     ? Collective::barrier
                                     : call.collective;
-  if (is_reproducible_ && reduces(collective) && info(call.type).floating) {
-    return cheapest(reproducible_algorithms(collective), bytes);
-  }
-  for (const AlgorithmRule& rule : rules_) {
-    if (!rule.covers(collective, bytes)) continue;
+  const bool is_reproducible =
+      options_.reproducible && reduces(collective) && info(call.type).floating;
+  for (const AlgorithmRule& rule : options_.algorithm_rules) {
+    if (is_reproducible || !rule.covers(collective, bytes)) continue;
     if (const Algorithm* forced = find_algorithm(rule.algorithm->name, collective)) return *forced;
   }
-  return cheapest(algorithms(collective), bytes);
-}
-
-const PlanCache::Entry& PlanCache::entry_for(const Algorithm& algorithm, Rank root,
-                                             bool in_place) const {
-  const Key key{&algorithm, root, in_place};
-  auto entry = entries_.find(key);
-  if (entry == entries_.end()) {
-    Plan plan = algorithm.plan(shape_, rank_, root, in_place);
-    mark_last_uses(plan);
-    mark_direct_writes(plan);
-    std::optional<OneRound> round = OneRound::of(plan);
-    entry = entries_.emplace(key, Entry{&algorithm, std::move(plan), std::move(round)}).first;
+  const Collective priced = collective == Collective::barrier ? Collective::allreduce : collective;
+  BySize& cheapest = cheapest_[index(priced)][is_reproducible ? 1 : 0];
+  if (cheapest.front() == nullptr) {
+    cheapest = price(is_reproducible ? reproducible_algorithms(priced) : algorithms(priced));
   }
-  return entry->second;
+  // Class n holds the sizes above 2^(n-1), up to 2^n.
+  const std::size_t size_class = std::bit_width(std::max<std::size_t>(bytes, 1) - 1);
+  return *cheapest[std::min(size_class, kSizeClasses - 1)];
 }
 
-[[gnu::noinline]] const PlanCache::Entry& PlanCache::find_slowly(const Request& request) const {
-  const bool in_place = swaps_in_place(request);
-  const Entry& entry = entry_for(choose(request), request.count > 0 ? request.root : 0, in_place);
-  recent_[index(request.collective)] = {&entry, request.count, request.root, request.type,
-                                        in_place};
-  return entry;
+[[gnu::noinline]] PlanCache::Entry PlanCache::make_entry(const Algorithm& algorithm, Rank root,
+                                                         bool in_place) const {
+  Plan plan = algorithm.plan(shape_, rank_, root, in_place);
+  mark_last_uses(plan);
+  mark_direct_writes(plan);
+  const auto has = [&](Action action) {
+    return std::ranges::count(plan.steps, action, &Step::action) > 0;
+  };
+  const bool is_one_way = has(Action::send) != (has(Action::receive) || has(Action::borrow));
+  return {&algorithm, std::move(plan), is_one_way};
+}
+
+const PlanCache::Entry& PlanCache::find(const Arguments& call, bool in_place) const {
+  const Algorithm& algorithm = choose(call);
+  const Rank root = call.count > 0 ? call.root : 0;
+  const Key key{&algorithm, root, in_place};
+  if (const auto known = entries_.find(key); known != entries_.end()) [[likely]] {
+    return known->second;
+  }
+  return entries_.emplace(key, make_entry(algorithm, root, in_place)).first->second;
 }
 
 std::shared_ptr<const PlanCache> PlanCacheSet::find(const Shape& shape, Rank rank,
-                                                    const Settings& settings) {
-  for (const std::shared_ptr<const PlanCache>& book : books_) {
-    if (book->rank() == rank && book->shape() == shape) return book;
+                                                    const PlanOptions& options) {
+  for (const std::shared_ptr<const PlanCache>& cache : caches_) {
+    if (cache->rank() == rank && cache->shape() == shape) return cache;
   }
-  if (books_.size() == kBooks) books_.erase(books_.begin());
-  return books_.emplace_back(std::make_shared<PlanCache>(shape, rank, settings));
+  if (caches_.size() == kMostCaches) caches_.erase(caches_.begin());
+  return caches_.emplace_back(std::make_shared<PlanCache>(shape, rank, options));
 }
 
 }  // namespace sharp

@@ -1,49 +1,62 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <tuple>
 #include <vector>
 
 #include "algo/algorithms.hpp"
-#include "engine/proto/request.hpp"
-#include "engine/settings.hpp"
-#include "plan/one_round.hpp"
+#include "base/non_movable.hpp"
+#include "engine/proto/arguments.hpp"
 #include "plan/plan.hpp"
 #include "topo/shape.hpp"
 
 namespace sharp {
 
-// One rank's plan for every call. The choice depends only on the shape and the settings, so all
+// One item of FI_SHARP_ALGO.
+struct AlgorithmRule {
+  std::optional<Collective> collective;  // Empty for all that have an algorithm of that name.
+  std::size_t min_bytes = 0;
+  std::size_t max_bytes = SIZE_MAX;
+  const Algorithm* algorithm = nullptr;
+
+  bool covers(Collective called, std::size_t bytes) const {
+    return collective.value_or(called) == called && min_bytes <= bytes && bytes <= max_bytes;
+  }
+};
+
+// The settings that decide how a collective runs.
+struct PlanOptions {
+  std::vector<AlgorithmRule> algorithm_rules;
+  bool reproducible = false;
+  std::size_t streaming_threshold = SIZE_MAX;
+};
+
+// One rank's plan for every call. The choice depends only on the shape and the options, so all
 // members make the same one. Each collective is priced, and each plan made, on first use.
 class PlanCache : NonMovable {
  public:
   struct Entry {
     const Algorithm* algorithm;
     Plan plan;
-    std::optional<OneRound> one_round;
+    bool is_one_way;  // This rank only sends, or only receives.
   };
 
-  PlanCache(Shape shape, Rank rank, const Settings& settings);
+  PlanCache(Shape shape, Rank rank, PlanOptions options);
 
   const Algorithm& choose(const Arguments& call) const;
-  // The entry lasts as long as the book.
-  const Entry& find(const Request& request) const {
-    const Recent& last = recent_[index(request.collective)];
-    const bool is_same = last.entry != nullptr && last.count == request.count &&
-                         last.type == request.type && last.root == request.root &&
-                         last.swaps_in_place == swaps_in_place(request);
-    return is_same ? *last.entry : find_slowly(request);
-  }
+  // The entry lasts as long as the cache.
+  const Entry& find(const Arguments& call, bool in_place = false) const;
 
   const Shape& shape() const { return shape_; }
   Rank rank() const { return rank_; }
   std::size_t transfer_size() const { return transfer_size_; }
+  std::size_t short_limit() const { return short_limit_; }  // The fast path's longest message.
+  std::size_t streaming_threshold() const { return options_.streaming_threshold; }
 
  private:
   static constexpr std::size_t kSizeClasses = 29;  // Nothing changes beyond 256 MiB.
@@ -51,46 +64,28 @@ class PlanCache : NonMovable {
   using BySize = std::array<const Algorithm*, kSizeClasses>;
   using Key = std::tuple<const Algorithm*, Rank, bool>;  // With the root, and whether in place.
 
-  struct Recent {
-    const Entry* entry = nullptr;
-    std::size_t count = 0;
-    Rank root = 0;
-    DataType type{};
-    bool swaps_in_place = false;
-  };
-
-  static bool swaps_in_place(const Request& request) {
-    return request.collective == Collective::alltoall && request.input == request.output;
-  }
-  // Class n holds the sizes above 2^(n-1), up to 2^n.
-  static std::size_t size_class(std::size_t bytes) {
-    return std::min<std::size_t>(std::bit_width(std::max<std::size_t>(bytes, 1) - 1),
-                                 kSizeClasses - 1);
-  }
-
-  const Algorithm& cheapest(std::span<const Algorithm> candidates, std::size_t bytes) const;
-  const Entry& find_slowly(const Request& request) const;
-  const Entry& entry_for(const Algorithm& algorithm, Rank root, bool in_place) const;
+  BySize price(std::span<const Algorithm> candidates) const;
+  Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place) const;
 
   Shape shape_;
   Rank rank_;
+  PlanOptions options_;
   std::size_t transfer_size_;
-  std::vector<AlgorithmRule> rules_;
-  bool is_reproducible_;
+  std::size_t short_limit_;
   mutable std::map<Key, Entry> entries_;
-  mutable std::array<Recent, kCollectives> recent_{};
-  mutable std::map<const Algorithm*, BySize> cheapest_;  // By the first of the candidates.
+  // The cheapest algorithms by collective: of all, and of the reproducible ones.
+  mutable std::array<std::array<BySize, 2>, kCollectives> cheapest_{};
 };
 
-// The books made last. Programs tend to join many groups of a few shapes.
+// The caches made last, which groups of the same shape share.
 class PlanCacheSet {
  public:
-  std::shared_ptr<const PlanCache> find(const Shape& shape, Rank rank, const Settings& settings);
+  std::shared_ptr<const PlanCache> find(const Shape& shape, Rank rank, const PlanOptions& options);
 
  private:
-  static constexpr std::size_t kBooks = 16;
+  static constexpr std::size_t kMostCaches = 16;
 
-  std::vector<std::shared_ptr<const PlanCache>> books_;  // Oldest first.
+  std::vector<std::shared_ptr<const PlanCache>> caches_;  // Oldest first.
 };
 
 }  // namespace sharp

@@ -12,7 +12,7 @@
 namespace sharp {
 
 // Answers the members that ask about a group which this endpoint does not have. An application
-// closes a group as soon as it fails, and they need the cause rather than the news of the closing.
+// closes a group as soon as it fails, and they need to hear the cause, and not only that it closed.
 class ClosedGroups {
  public:
   // Allocates nothing, since closing must not fail.
@@ -30,7 +30,7 @@ class ClosedGroups {
                                       question->asked % kMaxMembers};
     const auto* const entry = std::ranges::find(latest_, envelope.group, &Entry::id);
     if (entry != latest_.end() && entry->failure && entry->failure->covers(question->sequence)) {
-      control.send(asker, entry->failure->failure_message());
+      control.send(asker, entry->failure->to_wire());
     } else {
       control.send(asker, Answer{.sequence = question->sequence, .state = CollectiveState::left});
     }

@@ -9,9 +9,9 @@
 #include <optional>
 #include <string>
 
+#include "engine/proto/arguments.hpp"
 #include "engine/proto/envelope.hpp"
-#include "engine/proto/request.hpp"
-#include "trace/tracer.hpp"
+#include "lane/lanes.hpp"
 
 namespace sharp {
 
@@ -29,8 +29,6 @@ class History {
     entry.collective = arguments.collective;
     entry.type = arguments.type;
   }
-  // For a call that is about to be added again.
-  void drop_last() { --added_; }
 
   // Empty if it has been forgotten.
   std::optional<Arguments> find(GroupId group, std::uint64_t sequence) const {
@@ -41,7 +39,7 @@ class History {
   }
 
   // The calls of the group before `sequence`, and the endpoint's counters.
-  std::string describe(GroupId group, std::uint64_t sequence, const Tracer& tracer) const {
+  std::string describe(GroupId group, std::uint64_t sequence, const Lanes& lanes) const {
     std::string text;
     std::size_t shown = 0;
     for (std::size_t back = 1; back <= std::min(added_, kEntries) && shown < kShown; ++back) {
@@ -50,14 +48,15 @@ class History {
       text += fmt::format("{} {} ({})", shown++ == 0 ? "; before it came" : ",", entry.sequence,
                           entry.arguments().describe());
     }
-    for (std::size_t i = 0; i < kLaneKinds; ++i) {
+    for (std::size_t i = 0; i < lane_types().size(); ++i) {
       const auto lane = static_cast<LaneKind>(i);
-      const std::uint64_t sent = tracer.traffic(lane, Direction::send).transfers;
-      const std::uint64_t received = tracer.traffic(lane, Direction::receive).transfers;
+      const std::uint64_t sent = lanes.traffic(lane, Direction::send).transfers;
+      const std::uint64_t received = lanes.traffic(lane, Direction::receive).transfers;
       if (sent + received == 0) continue;
       text += fmt::format("; messages on {}: {} sent, {} received", name(lane), sent, received);
     }
-    if (!tracer.has_file()) text += "; FI_SHARP_TRACE=DIR and `sharp-trace diagnose DIR` tell more";
+    if (!lanes.tracer().has_file())
+      text += "; FI_SHARP_TRACE=DIR and `sharp-trace diagnose DIR` tell more";
     return text;
   }
 

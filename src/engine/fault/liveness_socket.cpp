@@ -12,10 +12,10 @@
 namespace sharp {
 namespace {
 
-constexpr Duration kBetweenCalls = std::chrono::milliseconds(250);
-// A fresh call gets through a lossy network sooner than the kernel's ever rarer retries.
-constexpr Duration kLongestCall = std::chrono::milliseconds(1500);
-constexpr Duration kBetweenTendings = std::chrono::seconds(1);
+constexpr Duration kBetweenAttempts = std::chrono::milliseconds(250);
+// A new connection gets through a lossy network sooner than the kernel's ever rarer retries.
+constexpr Duration kLongestAttempt = std::chrono::milliseconds(1500);
+constexpr Duration kBetweenTicks = std::chrono::seconds(1);
 
 Descriptor open_stream(int family) {
   return Descriptor(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -78,11 +78,12 @@ void LivenessSocket::listen(const std::optional<SocketAddress>& inner) {
   listener_.emplace(std::move(socket));
 }
 
-LivenessSocket::Call LivenessSocket::call(const LivenessAddress& other, std::uint16_t port) const {
+LivenessSocket::Connection LivenessSocket::connect_to(const LivenessAddress& other,
+                                                      std::uint16_t port) const {
   const bool is_local = port == 0;
   const SocketAddress to =
       is_local ? socket_named_by(other.host) : SocketAddress::ip(other.host, port, scope_);
-  Call made{open_stream(to.family())};
+  Connection made{open_stream(to.family())};
   if (!made.socket) return made;
   if (!is_local && cutoff_) keep_alive(made.socket, *cutoff_ / 2);
 
@@ -96,7 +97,7 @@ LivenessSocket::Call LivenessSocket::call(const LivenessAddress& other, std::uin
   return made;
 }
 
-LivenessSocket::Reply LivenessSocket::Call::poll() {
+LivenessSocket::Reply LivenessSocket::Connection::poll() {
   if (reply != Reply::none_yet && reply != Reply::accepted) return reply;
   pollfd events{socket.get(), POLLIN | POLLOUT, 0};
   if (::poll(&events, 1, 0) <= 0) return reply;
@@ -118,11 +119,12 @@ PeerState LivenessSocket::probe(const LivenessAddress& other, Time now) {
   Probe& probe = probes_.try_emplace(other, Probe{now}).first->second;
   probe.wanted = now;
   follow(probe, now);
-  if (!probe.is_gone && probe.call.reply != Reply::accepted && now >= probe.next_call) {
+  if (!probe.is_gone && probe.connection.reply != Reply::accepted && now >= probe.next_attempt) {
     probe.is_to_closed_port = !is_local && cutoff_ && now - probe.heard >= *cutoff_ / 2;
-    probe.call = call(other, probe.is_to_closed_port ? other.closed_port : other.port);
-    if (probe.call.reply == Reply::not_asked) probe.heard = now;  // The fault is this end's.
-    probe.next_call = now + (probe.call.reply == Reply::not_asked ? kBetweenCalls : kLongestCall);
+    probe.connection = connect_to(other, probe.is_to_closed_port ? other.closed_port : other.port);
+    if (probe.connection.reply == Reply::not_asked) probe.heard = now;  // The fault is this end's.
+    probe.next_attempt =
+        now + (probe.connection.reply == Reply::not_asked ? kBetweenAttempts : kLongestAttempt);
     follow(probe, now);
   }
   if (probe.is_gone) return PeerState::gone;
@@ -133,8 +135,8 @@ PeerState LivenessSocket::probe(const LivenessAddress& other, Time now) {
 }
 
 void LivenessSocket::follow(Probe& probe, Time now) const {
-  const bool was_accepted = probe.call.reply == Reply::accepted;
-  const Reply reply = probe.call.poll();
+  const bool was_accepted = probe.connection.reply == Reply::accepted;
+  const Reply reply = probe.connection.poll();
   if (reply == Reply::none_yet || reply == Reply::not_asked) return;
 
   if (reply != Reply::unanswered) {
@@ -144,18 +146,18 @@ void LivenessSocket::follow(Probe& probe, Time now) const {
   }
   if (reply == Reply::accepted) return;
   probe.is_gone = reply == Reply::refused && !probe.is_to_closed_port;
-  probe.call = {};
-  probe.next_call = now + kBetweenCalls;
+  probe.connection = {};
+  probe.next_attempt = now + kBetweenAttempts;
 }
 
-void LivenessSocket::meet(const LivenessAddress& other) {
+void LivenessSocket::add_peer(const LivenessAddress& other) {
   const bool is_settled = reaches_other_hosts_ || is_rejected_ || trial_.reply == Reply::none_yet;
   if (is_settled || other.port == 0 || other.host == address_.host) return;
   tried_ = other;
-  trial_ = call(other, other.port);
+  trial_ = connect_to(other, other.port);
 }
 
-void LivenessSocket::vouch_for(const LivenessAddress& other) {
+void LivenessSocket::confirm_alive(const LivenessAddress& other) {
   if (other != tried_ || is_rejected_ || trial_.poll() != Reply::refused) return;
   is_rejected_ = true;
   platform_->warn(
@@ -172,13 +174,13 @@ void LivenessSocket::judge_trial() {
   trial_ = {.reply = trial_.reply == Reply::refused ? Reply::refused : Reply::not_asked};
 }
 
-void LivenessSocket::tend(Time now) {
-  if (now < next_tending_) return;
-  next_tending_ = now + kBetweenTendings;
+void LivenessSocket::tick(Time now) {
+  if (now < next_tick_) return;
+  next_tick_ = now + kBetweenTicks;
   judge_trial();
   std::erase_if(probes_,
-                [&](const auto& entry) { return now - entry.second.wanted > kLongestCall; });
-  // Hanging up keeps the backlog clear of those that have lost interest.
+                [&](const auto& entry) { return now - entry.second.wanted > kLongestAttempt; });
+  // Closing them keeps the backlog clear of probers that have stopped probing.
   for (int calls = 0; listener_ && calls < SOMAXCONN; ++calls) {
     if (!Descriptor(::accept4(listener_->get(), nullptr, nullptr, SOCK_CLOEXEC))) break;
   }

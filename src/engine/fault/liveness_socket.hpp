@@ -14,8 +14,8 @@ namespace sharp {
 // is open, even if its process is stopped, and refuses them afterwards. A prober keeps its
 // connection, with keep-alives, and makes another whenever that ends.
 //
-// A listener whose backlog is full ignores calls, as a host that is cut off would. A prober that
-// gets no answer therefore goes on to the closed port, for which the kernel always has one.
+// A listener whose backlog is full ignores connections, as a host that is cut off would. A prober
+// that gets no answer therefore goes on to the closed port, for which the kernel always has one.
 class LivenessSocket final : public Liveness {
  public:
   // It listens on TCP beside `inner`, the inner endpoint's address. Without that or without a
@@ -24,16 +24,16 @@ class LivenessSocket final : public Liveness {
                  std::optional<Duration> cutoff);
 
   LivenessAddress address() const override { return address_; }
-  void meet(const LivenessAddress& other) override;
-  void vouch_for(const LivenessAddress& other) override;
+  void add_peer(const LivenessAddress& other) override;
+  void confirm_alive(const LivenessAddress& other) override;
   PeerState probe(const LivenessAddress& other, Time now) override;
-  void tend(Time now) override;
+  void tick(Time now) override;
 
  private:
   enum class Reply : std::uint8_t { none_yet, accepted, refused, hung_up, unanswered, not_asked };
 
   // One connection, or an attempt at one.
-  struct Call {
+  struct Connection {
     Reply poll();
 
     Descriptor socket{};
@@ -43,14 +43,14 @@ class LivenessSocket final : public Liveness {
   struct Probe {
     Time heard;  // When its host was last known to be there.
     Time wanted{};
-    Time next_call{};
-    Call call{};
+    Time next_attempt{};
+    Connection connection{};
     bool is_to_closed_port = false;
     bool is_gone = false;
   };
 
   void listen(const std::optional<SocketAddress>& inner);
-  Call call(const LivenessAddress& other, std::uint16_t port) const;
+  Connection connect_to(const LivenessAddress& other, std::uint16_t port) const;
   void follow(Probe& probe, Time now) const;
   void judge_trial();
 
@@ -62,12 +62,12 @@ class LivenessSocket final : public Liveness {
   std::optional<UninheritedDescriptor> listener_;  // A child would keep it alive.
   Descriptor closed_port_;
   std::map<LivenessAddress, Probe> probes_;
-  Time next_tending_;
+  Time next_tick_;
 
-  // A firewall must not make a late member look lost, so one on another host gets a trial call.
-  // Silence counts only once such a call has been answered, and refusals no longer do once one has
-  // come for a member that was alive.
-  Call trial_;
+  // A firewall must not make a late member look lost, so one member on another host gets a trial
+  // connection. Silence counts as a cut-off only after a trial has been answered. If a trial to a
+  // live member is refused, refusals stop counting as deaths.
+  Connection trial_;
   LivenessAddress tried_;
   bool reaches_other_hosts_ = false;
   bool is_rejected_ = false;

@@ -5,46 +5,46 @@
 namespace sharp {
 
 bool PeerMonitor::take_turn_to_ask() {
-  if (state_ != PeerState::unknown || services_->polled_time < next_question_) return false;
-  next_question_ = services_->polled_time + pause_;
+  if (state_ != PeerState::unknown || context_->polled_time < next_question_) return false;
+  next_question_ = context_->polled_time + pause_;
   pause_ = std::min(2 * pause_, kLongestPause);
   return true;
 }
 
 void PeerMonitor::note_answer() {
   pause_ = kShortestPause;
-  next_question_ = std::min(next_question_, services_->polled_time + pause_);
+  next_question_ = std::min(next_question_, context_->polled_time + pause_);
 }
 
-void PeerMonitor::condemn(const Error& why, Duration grace) {
-  if (sentence_ && deadline_ <= services_->polled_time + grace) return;
-  sentence_ = why;
-  deadline_ = services_->polled_time + grace;
+void PeerMonitor::fail_after(const Error& why, Duration grace) {
+  if (failure_ && deadline_ <= context_->polled_time + grace) return;
+  failure_ = why;
+  deadline_ = context_->polled_time + grace;
 }
 
 void PeerMonitor::probe_liveness(Duration grace) {
   if (state_ != PeerState::unknown) return;
-  Directory::Entry& member = services_->board.directory[peer_];
+  Directory::Entry& member = (*context_->directory)[peer_];
   const LivenessAddress& liveness = member.liveness;
-  const Time now = services_->polled_time;
+  const Time now = context_->polled_time;
   const PeerState state =
-      member.gone_since ? PeerState::gone : services_->liveness->probe(liveness, now);
+      member.gone_since ? PeerState::gone : context_->liveness->probe(liveness, now);
   if (state == PeerState::gone) {
     member.gone_since = member.gone_since.value_or(now);
-    condemn(Error(Status::unreachable, "rank {}{} has died or closed its endpoint", rank_,
-                  liveness.describe()),
-            grace - (now - *member.gone_since));
+    fail_after(Error(Status::unreachable, "rank {}{} has died or closed its endpoint", rank_,
+                     liveness.describe()),
+               grace - (now - *member.gone_since));
   } else if (state == PeerState::cut_off) {
-    condemn(Error(Status::unreachable,
-                  "rank {}{} is cut off: its host has not answered within FI_SHARP_CUTOFF", rank_,
-                  liveness.describe()),
-            {});
+    fail_after(Error(Status::unreachable,
+                     "rank {}{} is cut off: its host has not answered within FI_SHARP_CUTOFF",
+                     rank_, liveness.describe()),
+               {});
   }
   state_ = state;
 }
 
-std::optional<Error> PeerMonitor::verdict() const {
-  return services_->polled_time >= deadline_ ? sentence_ : std::nullopt;
+std::optional<Error> PeerMonitor::failure() const {
+  return context_->polled_time >= deadline_ ? failure_ : std::nullopt;
 }
 
 }  // namespace sharp

@@ -3,29 +3,29 @@
 #include <chrono>
 #include <optional>
 
-#include "engine/services.hpp"
+#include "engine/fault/fault_context.hpp"
 
 namespace sharp {
 
-// The watch on one member that a stalled join or collective is waiting for. Its times are those of
-// Services::attention.
+// Watches one member that a stalled join or collective is waiting for, and decides when to give it
+// up. Its times are those of FaultContext::polled_time.
 class PeerMonitor {
  public:
-  // What a member has sent before it went may still be on its way. On a network that can take
+  // What a member has sent before it died may still be on its way. On a network that can take
   // several retransmissions.
   static constexpr std::chrono::seconds kLocalGrace{1};
   static constexpr std::chrono::seconds kNetworkGrace{3};
-  // A lane may fail because another survivor has given up. This long is left for its notice, which
-  // has the first cause.
-  static constexpr std::chrono::milliseconds kHearing{500};
+  // A lane may fail because another survivor has given up. Its failure message has the first
+  // cause, and is awaited for this long.
+  static constexpr std::chrono::milliseconds kWaitForCause{500};
   // Asking the system takes a call or two for each member.
   static constexpr std::chrono::milliseconds kBetweenRounds{50};
 
-  PeerMonitor(Services& services, Rank rank, PeerId peer)
-      : services_(&services),
+  PeerMonitor(FaultContext& context, Rank rank, PeerId peer)
+      : context_(&context),
         rank_(rank),
         peer_(peer),
-        next_question_(services.polled_time + kFirstPause) {}
+        next_question_(context.polled_time + kFirstPause) {}
 
   Rank rank() const { return rank_; }
   PeerState state() const { return state_; }
@@ -34,25 +34,26 @@ class PeerMonitor {
   bool take_turn_to_ask();
   void note_answer();
 
-  // The member is given up after `grace`, unless it is sooner for another reason.
-  void condemn(const Error& why, Duration grace);
+  // The member is given up after `grace`, unless another cause gives it up sooner.
+  void fail_after(const Error& why, Duration grace);
   void probe_liveness(Duration grace);
-  std::optional<Error> verdict() const;
+  // Empty until the member is given up.
+  std::optional<Error> failure() const;
 
  private:
-  // The lifeline goes first. A question to a member that has closed would reset its connection, and
-  // lose what that still has to send.
+  // The liveness socket is probed first. A question to a member that has closed would reset its
+  // connection, and lose what that still has to send.
   static constexpr Duration kFirstPause = std::chrono::milliseconds(200);
   static constexpr Duration kShortestPause = std::chrono::seconds(1);
   static constexpr Duration kLongestPause = std::chrono::seconds(32);
 
-  Services* services_;
+  FaultContext* context_;
   Rank rank_;
   PeerId peer_;
   PeerState state_ = PeerState::unknown;
   Time next_question_;
   Duration pause_ = kShortestPause;
-  std::optional<Error> sentence_;
+  std::optional<Error> failure_;
   Time deadline_;
 };
 

@@ -6,26 +6,26 @@
 #include <vector>
 
 #include "engine/fault/peer_monitor.hpp"
-#include "engine/proto/channel.hpp"
 #include "engine/proto/control.hpp"
+#include "engine/proto/routes.hpp"
 
 namespace sharp {
 
-// Finds out why one collective has stopped moving. It asks the system whether the awaited members
-// are alive, and asks them how far they are and what they have called.
+// Finds out why one collective has stopped moving. It asks their kernels whether the awaited
+// members are alive, and asks them how far they are and what they have called.
 class StallDiagnosis {
  public:
-  StallDiagnosis(Services& services, const Channel& channel, std::uint64_t sequence,
+  StallDiagnosis(FaultContext& context, const Routes& routes, std::uint64_t sequence,
                  const Arguments& call)
-      : services_(&services), channel_(&channel), sequence_(sequence), call_(call) {}
+      : context_(&context), routes_(&routes), sequence_(sequence), call_(call) {}
 
   // Returns why the collective can never finish, once that is known. Transfers with members that
-  // are lost are broken off.
-  std::optional<Error> pursue(const Executor& executor);
+  // are lost are aborted.
+  std::optional<Error> check(const std::vector<Rank>& awaited);
 
   void ask(Rank rank) const;
   // Returns an error if the member has called something else.
-  std::optional<Error> hear(Rank from, const Answer& answer);
+  std::optional<Error> on_answer(Rank from, const Answer& answer);
 
   // The member at the end of the chain of waiting.
   Culprit culprit() const;
@@ -33,22 +33,22 @@ class StallDiagnosis {
   std::string describe() const;
 
  private:
-  struct Suspect {
+  struct Awaited {
     PeerMonitor monitor;
     CollectiveState state = CollectiveState::silent;
-    Culprit culprit{};  // That which it names in its turn.
+    Culprit culprit{};  // The member that it is waiting for in its turn.
     bool is_aborted = false;
   };
 
-  Suspect* find_suspect(Rank rank);
-  const Suspect* prime_suspect() const;
+  Awaited* find(Rank rank);
+  const Awaited* most_telling() const;
   Duration grace(Rank rank) const;
 
-  Services* services_;
-  const Channel* channel_;
+  FaultContext* context_;
+  const Routes* routes_;
   std::uint64_t sequence_;
   Arguments call_;
-  std::vector<Suspect> suspects_;
+  std::vector<Awaited> awaited_;
   Time next_round_;
 };
 

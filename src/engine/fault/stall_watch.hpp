@@ -11,13 +11,13 @@
 
 namespace sharp {
 
-// ControlQueue that something has stopped moving. It is shown the time now and then, which keeps
-// the clock off the fast path.
+// ControlQueue that something has stopped moving. It is given the time only now and then, which
+// keeps the clock off the fast path.
 class StallWatch {
  public:
-  // Shorter waits are everyday ones, and cost nothing.
-  static constexpr std::chrono::milliseconds kInquireAfter{500};
-  // Waiting is no error, since a healthy rank may compute for hours. It does earn one warning.
+  // Shorter waits are normal, and are not diagnosed.
+  static constexpr std::chrono::milliseconds kDiagnoseAfter{500};
+  // Waiting is no error, since a healthy rank may compute for hours. It gets one warning.
   static constexpr std::chrono::seconds kWarnAfter{60};
   static constexpr std::chrono::seconds kCheckDescriptorsAfter{2};
 
@@ -31,7 +31,7 @@ class StallWatch {
       warned_ = false;
       has_checked_descriptors_ = false;
     }
-    return polled_time - watched_since_ >= kInquireAfter;
+    return polled_time - watched_since_ >= kDiagnoseAfter;
   }
 
   // `awaited` says who waits for what. The warning ends with what `background` gives, and `subject`

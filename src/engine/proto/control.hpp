@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "engine/proto/arguments.hpp"
 #include "engine/proto/envelope.hpp"
 #include "engine/proto/reason.hpp"
-#include "engine/proto/request.hpp"
 
 // What members tell each other on the set-up lane once something is slow or has failed.
 namespace sharp {
@@ -33,7 +33,7 @@ struct FailureMessage {
 // The same, as a member keeps it.
 struct GroupFailure {
   bool covers(std::uint64_t sequence) const { return sequence >= first_failed; }
-  FailureMessage failure_message() const { return {first_failed, WireError(error)}; }
+  FailureMessage to_wire() const { return {first_failed, WireError(error)}; }
 
   std::uint64_t first_failed;
   Error error;
@@ -50,7 +50,7 @@ struct Question {
 
 // How far a member is with one collective.
 enum class CollectiveState : std::uint8_t {
-  silent,    // It has not answered. That is no answer, but is passed on as a culprit's standing.
+  silent,    // It has not answered. A member never says this of itself, only of a culprit.
   absent,    // It has not called it.
   present,   // It has, and is not done.
   finished,  // It is done with it.
@@ -104,7 +104,7 @@ struct JoinAbort {
 
 // Who a member thinks is in a group. As a message: "I am waiting for you in this join."
 struct MemberList {
-  static constexpr Subject kSubject = Subject::list;
+  static constexpr Subject kSubject = Subject::member_list;
 
   std::uint64_t key = 0;       // A digest, or 0 if there is none.
   std::uint64_t identity = 0;  // Of the key and the members, in order.

@@ -23,14 +23,14 @@ class ControlQueue {
 
   template <class Body>
   void send(const Address& to, const Body& body) {
-    constexpr bool kIsBadNews =
+    constexpr bool kIsFailure =
         Body::kSubject == Subject::failure || Body::kSubject == Subject::join_abort;
-    if (kIsBadNews) flush_by_ = now_ + kLongestFlush;
+    if (kIsFailure) flush_by_ = now_ + kLongestFlush;
     const Bytes bytes = bytes_of(body);
     Pending pending{to.link,
                     Envelope::control(to.identity, to.group, to.source, Body::kSubject),
                     {bytes.begin(), bytes.end()},
-                    kIsBadNews ? &bad_news_ : &other_news_,
+                    kIsFailure ? &failures_ : &others_,
                     now_};
     if (!try_to_send(pending) && pending_.size() < kMostPending) {
       pending_.push_back(std::move(pending));
@@ -46,11 +46,11 @@ class ControlQueue {
     });
   }
 
-  // Whether news of a failure has yet to leave. The application should not hear of that failure
-  // meanwhile, since it may well exit, and others would then blame this member.
+  // Whether a message about a failure has yet to leave. The application should not hear of that
+  // failure meanwhile: it may well exit, and the others would then report this member as dead.
   bool is_flushing() const {
-    return now_ < flush_by_ && (bad_news_.pending > 0 ||
-                                std::ranges::count(pending_, &bad_news_, &Pending::completion) > 0);
+    return now_ < flush_by_ && (failures_.pending > 0 ||
+                                std::ranges::count(pending_, &failures_, &Pending::completion) > 0);
   }
 
  private:
@@ -74,8 +74,8 @@ class ControlQueue {
   }
 
   std::vector<Pending> pending_;
-  Completion bad_news_;
-  Completion other_news_;
+  Completion failures_;
+  Completion others_;
   Time now_;
   Time flush_by_;
 };

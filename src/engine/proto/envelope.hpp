@@ -3,9 +3,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "lane/message.hpp"
+#include "lane/lane_types.hpp"
 #include "plan/plan.hpp"
-#include "trace/transfer.hpp"
 
 namespace sharp {
 
@@ -13,29 +12,29 @@ namespace sharp {
 using GroupId = std::uint32_t;
 inline constexpr GroupId kNoGroup = 0;
 
-// Each chunk in flight has a stream of messages to itself.
+// Each chunk in flight has its own numbered sequence of messages between two ranks: its flow.
 using FlowIndex = std::uint32_t;
 inline constexpr FlowIndex kFlows = kChunksInFlight;
 
-// Data messages that a rank may send on one stream ahead of their receiver.
+// Data messages that a rank may send on one flow ahead of their receiver.
 inline constexpr std::uint8_t kWindow = 8;
 
 inline constexpr Rank kMaxMembers = Rank{1} << 20;
 
 enum class MessageKind : std::uint8_t {
-  data,     // A step's payload.
-  ready,    // The ClearToSend for a step's payload that is too long for that.
-  credit,   // Nothing but the envelope's credits.
-  control,  // On the set-up lane, with a Subject.
+  data,           // A step's payload.
+  clear_to_send,  // For a step's payload that goes by rendezvous.
+  credit,         // Nothing but the envelope's credits.
+  control,        // On the set-up lane, with a Subject.
 };
 
-// What a control message is about. It takes the place of the stream and the number.
+// What a control message is about. It takes the place of the flow and the number.
 enum class Subject : std::uint8_t {
   // For kNoGroup.
   join_step,
   lane,  // A lane's own set-up, with the lane in place of the rank.
   join_abort,
-  list,
+  member_list,
   // For a group.
   failure,
   question,
@@ -49,31 +48,31 @@ struct Envelope {
   // A Signature. In a control message, the identity of the group or the join.
   std::uint64_t signature;
   GroupId group;  // The receiver's.
-  // | credits: 4 | number: 4 | kind: 2 | stream: 2 | source rank: 20 |
+  // | credits: 4 | number: 4 | kind: 2 | flow: 2 | source rank: 20 |
   std::uint32_t bits;
 
-  // `number` counts the messages of one kind on their stream, which lets lanes reorder them.
-  static std::uint32_t route(Rank source, FlowIndex stream, MessageKind kind,
-                             std::uint32_t number = 0) {
-    return source | stream << 20 | static_cast<std::uint32_t>(kind) << 22 |
-           (number % kNumbers) << 24;
+  // What a message is matched by. `number` counts the messages of one kind on their flow, so lanes
+  // may reorder them.
+  static std::uint32_t tag(Rank source, FlowIndex flow, MessageKind kind,
+                           std::uint32_t number = 0) {
+    return source | flow << 20 | static_cast<std::uint32_t>(kind) << 22 | (number % kNumbers) << 24;
   }
-  // `credits` tells the receiver how many more of its data messages on this stream were consumed.
-  static std::uint32_t with_credits(std::uint32_t route, std::uint32_t credits) {
-    return route | credits << 28;
+  // `credits` tells the receiver how many more of its data messages on this flow were consumed.
+  static std::uint32_t with_credits(std::uint32_t tag, std::uint32_t credits) {
+    return tag | credits << 28;
   }
 
-  std::uint32_t route() const { return bits & 0x0fffffff; }
+  std::uint32_t tag() const { return bits & 0x0fffffff; }
   Rank source() const { return bits % kMaxMembers; }
-  FlowIndex stream() const { return bits >> 20 & 3; }
+  FlowIndex flow() const { return bits >> 20 & 3; }
   MessageKind kind() const { return static_cast<MessageKind>(bits >> 22 & 3); }
   std::uint8_t credits() const { return static_cast<std::uint8_t>(bits >> 28); }
   std::uint32_t number() const { return bits >> 24 & 15; }
-  Subject subject() const { return static_cast<Subject>(number() << 2 | stream()); }
+  Subject subject() const { return static_cast<Subject>(number() << 2 | flow()); }
 
   static Envelope control(std::uint64_t identity, GroupId group, Rank source, Subject subject) {
     const auto code = static_cast<std::uint32_t>(subject);
-    return {identity, group, route(source, code & 3, MessageKind::control, code >> 2)};
+    return {identity, group, tag(source, code & 3, MessageKind::control, code >> 2)};
   }
   static Envelope for_lane(LaneKind lane) {
     return control(0, kNoGroup, static_cast<Rank>(lane), Subject::lane);

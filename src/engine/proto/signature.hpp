@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/proto/request.hpp"
+#include "engine/proto/arguments.hpp"
 
 namespace sharp {
 
@@ -10,23 +10,28 @@ namespace sharp {
 //
 //   | collective: 4 | type: 5 | op: 4 | digest of group, count and root: 35 | sequence number: 16 |
 //
-// On the wire, the digest's low 18 bits also carry the message's stream and its whole number, of
-// which the envelope has only the end. It then cannot pass for another of the same collective.
+// On the wire, the digest's low 18 bits are also mixed with the message's flow and its full
+// number, of which the envelope has only 4 bits. So it cannot pass for another of that collective.
 class Signature {
  public:
   Signature() = default;
-  Signature(const Arguments& call, std::uint64_t group, std::uint64_t sequence) {
+  Signature(const Arguments& call, std::uint64_t group) {
     // The high bits of a product with a large odd number depend on all of the other factor's.
     const std::uint64_t digest =
         (group + call.count) * 0x9e3779b97f4a7c15 + call.root * 0xbf58476d1ce4e5b9;
     bits_ = std::uint64_t{index(call.collective)} << kCollectiveShift |
             static_cast<std::uint64_t>(call.type) << kTypeShift |
-            static_cast<std::uint64_t>(call.op) << kOpShift | (digest >> 29) << kDigestShift |
-            (sequence & kSequenceMask);
+            static_cast<std::uint64_t>(call.op) << kOpShift | (digest >> 29) << kDigestShift;
   }
 
-  std::uint64_t on_message(std::uint32_t stream, std::uint16_t number) const {
-    return bits_ ^ std::uint64_t{stream << 16 | number} << kDigestShift;
+  Signature with_sequence(std::uint64_t sequence) const {
+    Signature numbered = *this;
+    numbered.bits_ |= sequence & kSequenceMask;
+    return numbered;
+  }
+
+  std::uint64_t on_message(std::uint32_t flow, std::uint16_t number) const {
+    return bits_ ^ std::uint64_t{flow << 16 | number} << kDigestShift;
   }
 
   // Whether a message is for the same sequence number, from a rank that has called something else.

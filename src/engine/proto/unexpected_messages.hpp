@@ -9,32 +9,30 @@
 
 namespace sharp {
 
-// A message that came before its step.
+// A message that has come before the step that receives it.
 struct UnexpectedMessage {
   Message message;
   UnexpectedMessage* next;
 };
 
-// Those of one group, filed by sender, since a root may hold some from each of thousands.
+// Those of one group, in buckets by sender, since a root may hold some from each of thousands.
 class UnexpectedMessages {
  public:
   UnexpectedMessages(Pool<UnexpectedMessage>& pool, Rank senders)
-      : pool_(&pool), shelves_(senders / kPerShelf + 1) {}
+      : pool_(&pool), buckets_(senders / kSendersPerBucket + 1) {}
 
   bool empty() const { return count_ == 0; }
 
   void add(const Message& message) {
-    UnexpectedMessage*& first = shelves_[Envelope::of(message).source() / kPerShelf];
-    UnexpectedMessage& parcel = pool_->take();
-    parcel = {message, first};
-    first = &parcel;
+    UnexpectedMessage*& first = buckets_[Envelope::of(message).source() / kSendersPerBucket];
+    first = &(pool_->take() = {message, first});
     ++count_;
   }
 
-  bool contains(const Link& from, std::uint32_t route) { return *find(from, route) != nullptr; }
+  bool contains(const Link& from, std::uint32_t tag) { return *find(from, tag) != nullptr; }
 
-  bool take(const Link& from, std::uint32_t route, Message& message) {
-    UnexpectedMessage** at = find(from, route);
+  [[gnu::noinline]] bool take(const Link& from, std::uint32_t tag, Message& message) {
+    UnexpectedMessage** at = find(from, tag);
     if (*at == nullptr) return false;
     message = (*at)->message;
     unlink(at);
@@ -43,9 +41,9 @@ class UnexpectedMessages {
 
   // `visit` gets each message, and returns true if it has taken that one over.
   template <class Visitor>
-  void sift(Visitor visit) {
-    for (std::size_t shelf = 0; count_ > 0 && shelf < shelves_.size(); ++shelf) {
-      for (UnexpectedMessage** at = &shelves_[shelf]; *at != nullptr;) {
+  void remove_if(Visitor visit) {
+    for (std::size_t bucket = 0; count_ > 0 && bucket < buckets_.size(); ++bucket) {
+      for (UnexpectedMessage** at = &buckets_[bucket]; *at != nullptr;) {
         if (visit((*at)->message)) {
           unlink(at);
         } else {
@@ -56,26 +54,24 @@ class UnexpectedMessages {
   }
 
  private:
-  static constexpr Rank kPerShelf = 8;
+  static constexpr Rank kSendersPerBucket = 8;
 
-  UnexpectedMessage** find(const Link& from, std::uint32_t route) {
-    UnexpectedMessage** at = &shelves_[route % kMaxMembers / kPerShelf];
+  UnexpectedMessage** find(const Link& from, std::uint32_t tag) {
+    UnexpectedMessage** at = &buckets_[tag % kMaxMembers / kSendersPerBucket];
     while (*at != nullptr &&
-           (Envelope::of((*at)->message).route() != route || (*at)->message.from != &from)) {
+           (Envelope::of((*at)->message).tag() != tag || (*at)->message.from != &from)) {
       at = &(*at)->next;
     }
     return at;
   }
 
   void unlink(UnexpectedMessage** at) {
-    UnexpectedMessage& parcel = **at;
-    *at = parcel.next;
-    pool_->give_back(parcel);
+    pool_->give_back(*std::exchange(*at, (*at)->next));
     --count_;
   }
 
   Pool<UnexpectedMessage>* pool_;
-  std::vector<UnexpectedMessage*> shelves_;
+  std::vector<UnexpectedMessage*> buckets_;
   std::size_t count_ = 0;
 };
 

@@ -7,48 +7,43 @@
 
 #include "engine/group.hpp"
 #include "engine/proto/reason.hpp"
-#include "engine/services.hpp"
+#include "engine/settings.hpp"
+#include "engine/wireup/wireup_table.hpp"
 
 // What members tell each other at join, and the conclusions that all of them draw from it.
 namespace sharp {
 
-// Who a member is and what it can do. Its size and its first four fields are the same in every
-// release, as is a Vote, so that members of two releases get far enough to refuse each other.
-struct WireupInfo {
-  static constexpr std::uint32_t kWireVersion = 4;
-
-  std::uint32_t wire_version = kWireVersion;
-  GroupId group = kNoGroup;
-  std::uint64_t host = 0;
-  std::uint64_t clock = 0;  // Its identity, if the member writes a trace file.
-  // The settings that shape plans: a digest of the rules, and the lanes as the digits of a number.
-  std::uint32_t algo_setting = 0;
-  std::uint16_t lanes_setting = 0;
-  std::uint8_t reproducible = 0;
-  std::uint8_t streams = 0;  // Long results. Members may differ in this.
-  std::uint32_t verbs_threshold = 0;
-  LivenessAddress liveness{};
-  std::array<std::uint64_t, kLaneKinds> lane_addresses{};  // Zero for a lane that is off.
+// The settings that shape plans. All but `streams` must be the same on all members.
+struct SharedSettings {
+  std::uint32_t lanes;       // As the digits of a number.
+  std::uint32_t algorithms;  // A digest of the rules.
+  std::uint32_t verbs_threshold;
+  std::uint16_t reproducible;
+  std::uint16_t streams;  // Whether it writes long results past the caches.
 };
-static_assert(sizeof(WireupInfo) == 96);
 
-WireupInfo make_card(const Services& services, GroupId group);
+// Adds this member's fields.
+void describe_self(WireupTable& table, const Settings& settings, const Lanes& lanes,
+                   const LivenessAddress& liveness);
+// Zero for a lane that the member has not opened.
+std::uint64_t lane_address(const WireupTable& table, Rank rank, LaneKind kind);
 
 // Throws Error if the members cannot work together.
-void check_cards(std::span<const WireupInfo> cards);
-
+void check_agreement(const WireupTable& table);
+Shape shape_of(const WireupTable& table);
 // Whether any two write traces by different clocks.
-bool have_clocks_to_align(std::span<const WireupInfo> cards);
+bool have_clocks_to_align(const WireupTable& table);
 
 // For each lane that has been tried and has failed on some member, why.
-using LaneFailures = std::array<std::string, kLaneKinds>;
+using LaneFailures = std::array<std::string, kMaxLaneKinds>;
 
-// The first listed lanes that work on all the members that need them. Throws Error if there are
+// The first `listed` lanes that work on all the members that need them. Throws Error if there are
 // none.
-LaneChoice choose_lanes(const Services& services, std::span<const WireupInfo> cards,
-                        const Shape& shape, const LaneFailures& failures);
+LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
+                        const WireupTable& table, const Shape& shape, const LaneFailures& failures);
 
-// How a step of the join went. Merging the same vote twice changes nothing, as a lap requires.
+// How a step of the join went. Merging the same vote twice changes nothing, as a dissemination pass
+// requires.
 struct Vote {
   static constexpr Rank kNobody = UINT32_MAX;
 

@@ -39,6 +39,12 @@ bool Exchange::step(Bytes outgoing, MutableBytes incoming) {
   return true;
 }
 
+bool Exchange::allgather_step(MutableBytes all) {
+  const std::size_t part = all.size() / size();
+  const std::size_t length = std::min(distance_, size() - distance_) * part;
+  return step(all.first(length), all.subspan(distance_ * part, length));
+}
+
 void Exchange::fail(Status status) const {
   throw Error(status, "cannot send to rank {} ({})", target(), describe(status));
 }

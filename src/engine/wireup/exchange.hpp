@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -10,13 +11,14 @@
 
 namespace sharp {
 
-// The talk of one join, on the set-up lane. It goes in laps of ceil(log2 p) steps: at distance
-// 1, 2, 4... a rank sends to the member that far before it, and hears from the one that far after.
-// After a lap everybody has heard from everybody, directly or not (Bruck and others, 1997).
+// The messages of one join, on the set-up lane. They go in dissemination passes of ceil(log2 p)
+// steps: at distance 1, 2, 4... a rank sends to the member that far before it, and receives from
+// the one that far after. After a pass all have heard from all, directly or not (Bruck and others,
+// 1997).
 //
-// Steps are numbered from 0 in each join, and joins of the same members share an identity. They
-// cannot be confused: they run one at a time, each has two laps at least, and a member can be
-// ahead by no more than the first lap of the next.
+// Steps are numbered from 0 in each join, and joins of the same members share an identity. Their
+// messages cannot be confused, because they run one at a time, each has two passes at least, and a
+// member can be ahead by no more than the first pass of the next.
 class Exchange : NonMovable {
  public:
   // `links` has one for each rank.
@@ -28,11 +30,15 @@ class Exchange : NonMovable {
     backwards_ = backwards;
   }
   bool pass_done() const { return distance_ >= size(); }
-  Rank distance() const { return distance_; }
 
   // Works on the current step, and returns true once it is done. Throws Error if a send fails; the
   // next call tries it again.
   bool step(Bytes outgoing, MutableBytes incoming);
+  // The same for a pass that fills `all`, which has an equal part for each member, from this rank's
+  // upwards.
+  bool allgather_step(MutableBytes all);
+  // How many parts it has so far.
+  Rank gathered() const { return std::min(distance_, size()); }
 
   Rank size() const { return static_cast<Rank>(links_.size()); }
   // The member so many places from this rank, going round.
@@ -46,7 +52,7 @@ class Exchange : NonMovable {
   bool is_sending() const { return sending_; }
   bool is_receiving() const { return receiving_; }
   Rank awaited() const { return sending_ ? target() : source(); }
-  // Whether the failure last thrown was the transport's word that the target is not there.
+  // Whether the failure last thrown was the transport's report that the target is unreachable.
   bool was_refused() const { return was_refused_; }
   // Must come before the exchange is destroyed, unless its last step is done.
   void cancel_sends(Lane& lane) { lane.cancel(sends_); }

@@ -7,12 +7,12 @@
 namespace sharp {
 namespace {
 
-std::vector<PeerId> enrol(ChannelContext& board, std::span<const MemberAddress> members) {
+std::vector<PeerId> enrol(const JoinContext& context, std::span<const MemberAddress> members) {
   std::vector<PeerId> peers;
   peers.reserve(members.size());
   for (const MemberAddress& member : members) {
-    Link& link = board.lanes->setup().link({member.name, member.fabric_address, 0});
-    peers.push_back(board.directory.add(member, link));
+    Link& link = context.lanes->setup().link({member.name, member.fabric_address, 0});
+    peers.push_back(context.faults->directory->add(member, link));
   }
   return peers;
 }
@@ -40,15 +40,19 @@ MemberList make_member_list(std::span<const MemberAddress> members, Rank rank, B
   return list;
 }
 
-Join::Join(Services& services, JoinInbox& inbox, const MemberList& list,
+Join::Join(JoinContext& context, JoinInbox& inbox, const MemberList& list,
            std::span<const MemberAddress> members, GroupId group)
-    : services_(&services),
+    : context_(&context),
       list_(list),
-      members_(enrol(services.board, members)),
+      members_(enrol(context, members)),
       rank_(list.rank),
-      exchange_(inbox, list.identity, setup_links(services.board.directory, members_), rank_),
-      cards_(members.size(), make_card(services, group)) {
-  Tracer& tracer = *services.board.tracer;
+      exchange_(inbox, list.identity, setup_links(*faults().directory, members_), rank_),
+      table_(list.size, rank_,
+             {.group = group,
+              .host = context.host,
+              .clock = lanes().tracer().has_file() ? context.clock : 0}) {
+  describe_self(table_, *context.settings, lanes(), faults().liveness->address());
+  Tracer& tracer = lanes().tracer();
   record_ = tracer.begin(SHARP_TRACE_JOIN, tracer.now(), [&](Record& record) {
     record.as.group = {0, list.identity, rank_, list.size, SHARP_TRACE_NO_RANK, 0, 0};
   });
@@ -56,7 +60,7 @@ Join::Join(Services& services, JoinInbox& inbox, const MemberList& list,
 
 bool Join::has_member(const Link& setup) const {
   return std::ranges::any_of(
-      members_, [&](PeerId peer) { return services_->board.directory[peer].setup == &setup; });
+      members_, [&](PeerId peer) { return (*faults().directory)[peer].setup == &setup; });
 }
 
 bool Join::advance() {
@@ -64,9 +68,9 @@ bool Join::advance() {
   try {
     return run_stages();
   } catch (const Error& failure) {
-    const Error error = with_likely_cause(failure, *services_->platform, rank_);
+    const Error error = with_likely_cause(failure, *faults().platform, rank_);
     if (exchange_.was_refused()) {
-      monitor_for(exchange_.target()).condemn(error, {});
+      monitor_for(exchange_.target()).fail_after(error, {});
     } else {
       failure_ = own_veto_ = error;
       suspended_ = true;
@@ -78,16 +82,22 @@ bool Join::advance() {
 bool Join::run_stages() {
   while (true) {
     switch (stage_) {
-      case Stage::cards:
-        if (!gather_cards()) return false;
+      case Stage::heads:
+        if (!gather_heads()) return false;
+        tails_ = table_.tails();
+        if (!tails_.empty()) exchange_.begin_pass();
+        stage_ = Stage::tails;
+        break;
+      case Stage::tails:
+        if (!gather_tails()) return false;
         stage_ = Stage::clocks;
         break;
       case Stage::clocks:
         if (!survey_clocks()) return false;
         choose();
         break;
-      case Stage::offer:
-        if (!offer()) return false;
+      case Stage::connect:
+        if (!connect()) return false;
         begin_vote();
         break;
       case Stage::vote:
@@ -99,41 +109,39 @@ bool Join::run_stages() {
   }
 }
 
-// While they are gathered, the cards run from this rank's own upwards.
-bool Join::gather_cards() {
-  const std::span cards(cards_);
+// Each liveness address is entered as it comes, since a later step may stall on that member.
+bool Join::gather_heads() {
   while (!exchange_.pass_done()) {
-    const Rank known = exchange_.distance();
-    const Rank count = std::min(known, exchange_.size() - known);
-    if (!exchange_.step(std::as_bytes(cards.first(count)),
-                        std::as_writable_bytes(cards.subspan(known, count)))) {
-      return false;
-    }
-    for (Rank ahead = known; ahead < known + count; ++ahead) {
-      if (cards[ahead].wire_version != WireupInfo::kWireVersion) continue;
-      Directory::Entry& entry = member(exchange_.after(ahead));
-      if (entry.liveness != cards[ahead].liveness) entry.gone_since.reset();
-      entry.liveness = cards[ahead].liveness;
+    if (!exchange_.allgather_step(table_.heads())) return false;
+    for (; known_ < exchange_.gathered(); ++known_) {
+      const Rank rank = exchange_.after(known_);
+      if (table_[rank].wire_version != WireupHead::kWireVersion) continue;
+      const auto address = table_.field<LivenessAddress>(rank, WireupTag::liveness);
+      Directory::Entry& entry = member(rank);
+      if (entry.liveness != address) entry.gone_since.reset();
+      entry.liveness = address;
       entry.may_be_replaced = false;
-      services_->liveness->meet(entry.liveness);
+      faults().liveness->add_peer(address);
     }
   }
-  std::ranges::rotate(cards_, cards_.end() - rank_);
+  return true;
+}
 
-  std::vector<std::uint64_t> hosts(cards_.size());
-  std::ranges::transform(cards_, hosts.begin(), &WireupInfo::host);
-  shape_ = Shape(hosts);
+bool Join::gather_tails() {
+  while (!exchange_.pass_done()) {
+    if (!exchange_.allgather_step(tails_)) return false;
+  }
+  shape_ = shape_of(table_);
   find_host_neighbours();
-  shape_.set_all_stream(std::ranges::count(cards_, 0, &WireupInfo::streams) == 0);
   return true;
 }
 
 bool Join::survey_clocks() {
-  if (!have_clocks_to_align(cards_)) return true;
-  if (!clocks_.advance(exchange_, *services_->platform)) return false;
+  if (!have_clocks_to_align(table_)) return true;
+  if (!clocks_.advance(exchange_, *faults().platform)) return false;
   for (const auto& [rank, delay] : clocks_.least_delays()) {
-    if (cards_[rank].clock != cards_[rank_].clock) {
-      services_->topology.note_clock(member(rank).address.name, delay);
+    if (table_[rank].clock != table_[rank_].clock) {
+      context_->records.note_clock(member(rank).address.name, delay);
     }
   }
   return true;
@@ -142,27 +150,28 @@ bool Join::survey_clocks() {
 void Join::choose() {
   vote_ = {};
   try {
-    check_cards(cards_);
-    membership_.lanes = choose_lanes(*services_, cards_, shape_, lane_failures_);
-    offers_made_ = 0;
-    stage_ = Stage::offer;
+    check_agreement(table_);
+    membership_.lanes =
+        choose_lanes(context_->settings->lanes, lanes(), table_, shape_, lane_failures_);
+    connected_ = 0;
+    stage_ = Stage::connect;
   } catch (const Error& error) {
-    // All members get here. Each keeps its own words, since it may know more of the cause.
+    // All members get here. Each keeps its own message, since it may know more of the cause.
     failure_ = own_veto_ = error;
     begin_vote();
   }
 }
 
-bool Join::offer() {
-  for (; offers_made_ < exchange_.size(); ++offers_made_) {
-    Lane& lane = lane_to(offers_made_);
+bool Join::connect() {
+  for (; connected_ < exchange_.size(); ++connected_) {
+    Lane& lane = lane_to(connected_);
     try {
-      const Lane::Offer offer = lane.offer(contact(offers_made_));
-      if (offer == Lane::Offer::again) {
-        lane.accept_offers();
+      const Lane::Connect result = lane.connect(contact(connected_));
+      if (result == Lane::Connect::again) {
+        lane.accept_connections();
         return false;
       }
-      if (offer == Lane::Offer::made) vote_.has_new_links = 1;
+      if (result == Lane::Connect::made) vote_.has_new_links = 1;
     } catch (const Error& error) {
       complain_of(lane.kind(), error);
       break;
@@ -171,14 +180,14 @@ bool Join::offer() {
   return true;
 }
 
-void Join::take_up_links() {
+void Join::make_links() {
   membership_.routes.clear();
   for (Rank rank = 0; rank < exchange_.size(); ++rank) {
     Lane& lane = lane_to(rank);
     try {
-      const Channel::Route route{&lane.link(contact(rank)), cards_[rank].group, members_[rank]};
-      if (lane.kind() == LaneKind::shm || lane.kind() == LaneKind::ucx) {
-        services_->topology.note_connection(lane.kind(), member(rank).address.name);
+      const Route route{&lane.link(contact(rank)), table_[rank].group, members_[rank]};
+      if (lane.capabilities().keeps_connections) {
+        context_->records.note_connection(lane.kind(), member(rank).address.name);
       }
       membership_.routes.push_back(route);
     } catch (const Error& error) {
@@ -192,7 +201,7 @@ void Join::complain_of(LaneKind lane, const Error& error) {
   vote_.complainant = rank_;
   vote_.failed_lane = lane;
   vote_.reason = Reason(fmt::format("{} failed on rank {} ({})", name(lane), rank_, error.what()));
-  services_->platform->inform(vote_.reason.text());
+  faults().platform->inform(vote_.reason.text());
 }
 
 void Join::begin_vote() {
@@ -223,18 +232,18 @@ void Join::act_on_vote() {
     }
     stage_ = Stage::ended;
   } else if (result.complainant != Vote::kNobody) {
-    const auto failed = static_cast<LaneKind>(index(result.failed_lane) % kLaneKinds);
+    const auto failed = static_cast<LaneKind>(index(result.failed_lane) % lane_types().size());
     lane_failures_[index(failed)] = result.reason.text();
-    if (Lane* lane = services_->board.lanes->find(failed)) lane->release_unused();
-    // Only the member whose complaint has prevailed speaks, so that the job hears it once.
+    if (Lane* lane = lanes().find(failed)) lane->release_unused();
+    // Only the member whose complaint has won the vote warns, so that the job is warned once.
     if (result.complainant == rank_) {
-      services_->platform->warn_of(
+      faults().platform->warn_of(
           fmt::format("failure of {}", name(failed)),
           fmt::format("{}, so the group will not use it", result.reason.text()));
     }
     choose();
   } else {
-    take_up_links();
+    make_links();
     if (result.has_new_links != 0) {
       begin_vote();
     } else {
@@ -250,16 +259,16 @@ void Join::conclude() {
     return;
   }
   failure_.reset();  // A send has failed and then worked, too late for a veto.
-  for (const WireupInfo& card : cards_) services_->liveness->vouch_for(card.liveness);
-  const Lanes& lanes = *services_->board.lanes;
-  shape_.set_costs(lanes[membership_.lanes.local].costs(), lanes[membership_.lanes.remote].costs());
-  const Settings& settings = *services_->settings;
-  membership_.plans = services_->plans.find(shape_, rank_, settings);
+  for (Rank rank = 0; rank < exchange_.size(); ++rank) {
+    faults().liveness->confirm_alive(table_.field<LivenessAddress>(rank, WireupTag::liveness));
+  }
+  shape_.set_costs(lanes()[membership_.lanes.local].costs(),
+                   lanes()[membership_.lanes.remote].costs());
+  const Settings& settings = *context_->settings;
+  membership_.plans = context_->plans.find(shape_, rank_, settings);
   membership_.identity = group_identity();
   membership_.rounds = exchange_.steps_done();
-  const bool uses_verbs =
-      membership_.lanes.local == LaneKind::verbs || membership_.lanes.remote == LaneKind::verbs;
-  if (uses_verbs && std::ranges::count(settings.lanes, LaneKind::peer) > 0) {
+  if (std::ranges::count(settings.lanes, lanes().setup().kind()) > 0) {
     membership_.short_below = settings.verbs_threshold;
   }
 }
@@ -274,20 +283,20 @@ void Join::open(Group& group) {
                                code(membership_.lanes.remote)};
   if (record_) record_->as.group = body;
   record_.end(Status::ok);
-  Tracer& tracer = *services_->board.tracer;
+  Tracer& tracer = lanes().tracer();
   group.open(std::move(membership_), tracer.begin(SHARP_TRACE_GROUP, tracer.now(),
                                                   [&](Record& record) { record.as.group = body; }));
 }
 
 Lane& Join::lane_to(Rank rank) const {
+  if (rank == rank_) return lanes().loopback();
   const bool local = shape_.host_of(rank) == shape_.host_of(rank_);
-  const LaneKind other = local ? membership_.lanes.local : membership_.lanes.remote;
-  return (*services_->board.lanes)[rank == rank_ ? LaneKind::self : other];
+  return lanes()[local ? membership_.lanes.local : membership_.lanes.remote];
 }
 
 Contact Join::contact(Rank rank) const {
   return {member(rank).address.name, member(rank).address.fabric_address,
-          cards_[rank].lane_addresses[index(lane_to(rank).kind())], &exchange_.link(rank),
+          lane_address(table_, rank, lane_to(rank).kind()), &exchange_.link(rank),
           std::ranges::count(host_neighbours_, rank) > 0};
 }
 
@@ -306,29 +315,28 @@ void Join::find_host_neighbours() {
 
 bool Join::is_stalled(Time now, std::uint64_t activity) {
   if (record_) record_->as.group.awaited = first_awaited();
-  const bool stalled = watch_.observe(activity, now, services_->polled_time);
+  const bool stalled = watch_.observe(activity, now, faults().polled_time);
   if (!stalled && !exchange_.was_refused()) monitors_.clear();
   return stalled;
 }
 
-// Nobody can be done with a join while a member is gathering cards, so that member also watches the
-// first that it heard from. Those who wait for that one later on may not know its lifeline.
+// While gathering heads, a member also monitors the first that it has heard from. That one cannot
+// have finished the join and left, and those who wait for it may not know its liveness address yet.
 std::vector<Rank> Join::awaited() const {
   std::vector<Rank> ranks{first_awaited()};
   if (exchange_.is_sending() && exchange_.is_receiving()) ranks.push_back(exchange_.source());
-  if (stage_ == Stage::cards && exchange_.steps_done() > 0) ranks.push_back(exchange_.after(1));
+  if (stage_ == Stage::heads && exchange_.steps_done() > 0) ranks.push_back(exchange_.after(1));
   return ranks;
 }
 
 PeerMonitor& Join::monitor_for(Rank rank) {
   const auto found = std::ranges::find(monitors_, rank, &PeerMonitor::rank);
-  return found != monitors_.end() ? *found
-                                  : monitors_.emplace_back(*services_, rank, members_[rank]);
+  return found != monitors_.end() ? *found : monitors_.emplace_back(faults(), rank, members_[rank]);
 }
 
-std::optional<JoinAbort> Join::inquire() {
-  if (services_->polled_time < next_inquiry_) return std::nullopt;
-  next_inquiry_ = services_->polled_time + PeerMonitor::kBetweenRounds;
+std::optional<JoinAbort> Join::diagnose() {
+  if (faults().polled_time < next_diagnosis_) return std::nullopt;
+  next_diagnosis_ = faults().polled_time + PeerMonitor::kBetweenRounds;
 
   if (suspended_ && monitor_for(exchange_.target()).take_turn_to_ask()) resume();
   std::vector<Rank> ranks = awaited();
@@ -336,33 +344,33 @@ std::optional<JoinAbort> Join::inquire() {
   for (const Rank rank : ranks) {
     PeerMonitor& monitor = monitor_for(rank);
     if (!member(rank).may_be_replaced) monitor.probe_liveness(PeerMonitor::kNetworkGrace);
-    if (list_.key != 0 && stage_ == Stage::cards && monitor.take_turn_to_ask()) {
-      services_->control.send(address_of(rank), list_);
+    if (list_.key != 0 && stage_ == Stage::heads && monitor.take_turn_to_ask()) {
+      faults().control.send(address_of(rank), list_);
     }
-    if (const std::optional<Error> verdict = monitor.verdict()) {
-      return JoinAbort{WireError(Error(verdict->status(), "the join on rank {} of {} failed: {}",
-                                       rank_, list_.size, verdict->what()))};
+    if (const std::optional<Error> lost = monitor.failure()) {
+      return JoinAbort{WireError(Error(lost->status(), "the join on rank {} of {} failed: {}",
+                                       rank_, list_.size, lost->what()))};
     }
   }
   return std::nullopt;
 }
 
 void Join::abort(const JoinAbort& news) {
-  exchange_.cancel_sends(services_->board.lanes->setup());
+  exchange_.cancel_sends(lanes().setup());
   failure_ = news.why.error();
   for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
     for (const Rank rank : {exchange_.before(distance), exchange_.after(distance)}) {
-      services_->control.send(address_of(rank), news);
-      // A member that has had the whole vote has a group by now, and no ear for the join.
+      faults().control.send(address_of(rank), news);
+      // A member that has had the whole vote has a group by now, and ignores the join's messages.
       if (stage_ != Stage::vote || vote_.veto != Status::ok) continue;
-      services_->control.send({&exchange_.link(rank), group_identity(), cards_[rank].group, rank_},
-                              FailureMessage{.why = news.why});
+      faults().control.send({&exchange_.link(rank), group_identity(), table_[rank].group, rank_},
+                            FailureMessage{.why = news.why});
     }
   }
 }
 
 std::uint64_t Join::group_identity() const {
-  return Digest().add(list_.identity).add(cards_.front().group).value();
+  return Digest().add(list_.identity).add(table_[0].group).value();
 }
 
 ControlQueue::Address Join::address_of(Rank rank) const {
@@ -371,7 +379,7 @@ ControlQueue::Address Join::address_of(Rank rank) const {
 
 std::optional<Error> Join::check_clock(Time now) {
   return watch_.check(
-      *services_->platform, now, services_->settings->timeout, list_.identity,
+      *faults().platform, now, faults().timeout, list_.identity,
       [&] {
         return fmt::format(
             "the join on rank {} of {} is still waiting for rank {}, which must list the same "

@@ -20,7 +20,7 @@ struct FragmentHeader {
 // The join messages that have arrived, by join. They may come long before this rank calls it.
 class JoinInbox {
  public:
-  // Returns false if the letter had to be dropped, for there are too many.
+  // Returns false if there are too many, and it has been dropped.
   bool deliver(const Message& message);
 
   // Copies into `into` what `from` has sent for this step, from offset `at` on. Returns where that

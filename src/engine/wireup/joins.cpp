@@ -7,8 +7,9 @@
 namespace sharp {
 namespace {
 
-// How long a list that has been found to differ is still held against the members that ask.
-constexpr std::chrono::seconds kQuarrel{2};
+// For this long after a join is aborted for differing lists, its list is still compared with those
+// of the members that ask, so that all of them get the error.
+constexpr std::chrono::seconds kMismatchMemory{2};
 
 Error describe_difference(const MemberList& ours, const MemberList& theirs) {
   constexpr const char* kStart = "the members differ under one comm_key";
@@ -36,7 +37,7 @@ void Joins::start(Group& group, std::span<const MemberAddress> members, Bytes ke
   const MemberList list = make_member_list(members, group.rank(), key);
   std::list<Pending> added;
   added.push_back(
-      {std::make_unique<Join>(*services_, inbox_, list, members, group.id()), &group, context});
+      {std::make_unique<Join>(*context_, inbox_, list, members, group.id()), &group, context});
   lists_[&group] = list;
   JoinQueue& queue = queues_[list.identity];
   queue.joins.splice(queue.joins.end(), added);
@@ -47,8 +48,8 @@ void Joins::start(Group& group, std::span<const MemberAddress> members, Bytes ke
   Abort* earlier = find_abort(list.identity);
   if (earlier == nullptr) return;
   earlier->list = list;
-  earlier->time = services_->polled_time;
-  queue.abort = earlier->news;  // Whoever sent it, letters have been dropped because of it.
+  earlier->time = faults().polled_time;
+  queue.abort = earlier->news;  // Even if no member sent it: it has made this rank drop messages.
 }
 
 bool Joins::leave(const Group& group) {
@@ -123,15 +124,15 @@ void Joins::abort(std::uint64_t identity, const JoinAbort& news, const Link* fro
   inbox_.discard(identity);
   if (find_abort(identity) != nullptr) return;
   if (aborts_.size() == kMostAborts) aborts_.pop_front();
-  aborts_.push_back({identity, news, services_->polled_time, list});
+  aborts_.push_back({identity, news, faults().polled_time, list});
 }
 
-// A key stands for one list of members, from its join until its group fails or is closed. One of
-// those members that asks about another list has moved on, as this one may be about to.
+// A key stands for one list of members, from its join until its group fails or is closed. If one
+// of those members asks about another list, it has closed the group, as this rank may soon do too.
 void Joins::compare(const MemberList& theirs, Link& from) {
   const ControlQueue::Address asker{&from, theirs.identity, kNoGroup, 0};
   if (const Abort* earlier = find_abort(theirs.identity)) {
-    services_->control.send(asker, earlier->news);
+    faults().control.send(asker, earlier->news);
     return;
   }
   if (theirs.key == 0) return;
@@ -139,7 +140,7 @@ void Joins::compare(const MemberList& theirs, Link& from) {
   std::optional<MemberList> ours;
   for (const Abort& earlier : aborts_) {
     const bool has_differed = as_failure(earlier.news.why.status) == Status::mismatch;
-    if (has_differed && services_->polled_time - earlier.time < kQuarrel && earlier.list &&
+    if (has_differed && faults().polled_time - earlier.time < kMismatchMemory && earlier.list &&
         earlier.list->key == theirs.key) {
       ours = earlier.list;
     }
@@ -151,7 +152,7 @@ void Joins::compare(const MemberList& theirs, Link& from) {
   }
   if (!ours) return;
   const JoinAbort news{WireError(describe_difference(*ours, theirs))};
-  services_->control.send(asker, news);
+  faults().control.send(asker, news);
   if (queues_.contains(ours->identity)) abort(ours->identity, news, &from);
 }
 
@@ -183,13 +184,13 @@ bool Joins::has_ended(JoinQueue& queue) {
   if (queue.abort) {
     if (!first.aborted) join.abort(*queue.abort);
     first.aborted = true;
-    return !services_->control.is_flushing();
+    return !faults().control.is_flushing();
   }
 
   const std::uint32_t steps = join.steps_done();
   const bool ended = join.advance();
   if (join.steps_done() != steps) ++queue.activity;
-  if (join.is_suspended()) {  // Those behind it would meet the same failure.
+  if (join.is_suspended()) {  // Those behind it would have the same failure.
     for (Pending& pending : queue.joins) fail_early(pending, *join.failure());
   }
   return ended;
@@ -197,7 +198,7 @@ bool Joins::has_ended(JoinQueue& queue) {
 
 void Joins::end(Pending& pending) {
   Join& join = *pending.join;
-  // Only letters of the first lap can be for the next join.
+  // Only messages of the first pass can be for the next join.
   inbox_.discard(join.list().identity,
                  static_cast<std::uint32_t>(std::bit_width(join.list().size - 1)));
   if (const std::optional<Error>& failure = join.failure()) {
@@ -229,12 +230,12 @@ void Joins::fail_early(Pending& pending, const Error& failure) {
 void Joins::report(Pending& pending, const Error* failure) {
   if (!pending.awaited) return;
   if (failure != nullptr) {
-    services_->platform->warn_of(
+    faults().platform->warn_of(
         fmt::format("{} in join {}", describe(failure->status()), pending.join->list().identity),
         fmt::format("join failed: {}", failure->what()));
     pending.join->record_failure(*failure);
   }
-  services_->listener->on_joined(pending.context, failure);
+  listener_->on_joined(pending.context, failure);
   pending.awaited = false;
   --awaited_;
 }
@@ -245,7 +246,7 @@ void Joins::tick(Time now) {
       if (queue.abort) break;
       Join& join = *pending.join;
       if (join.is_stalled(now, queue.activity) && &pending == &queue.joins.front()) {
-        if (const std::optional<JoinAbort> news = join.inquire()) abort(identity, *news);
+        if (const std::optional<JoinAbort> news = join.diagnose()) abort(identity, *news);
       }
       if (!pending.awaited) continue;
       if (const std::optional<Error> timeout = join.check_clock(now)) fail_early(pending, *timeout);

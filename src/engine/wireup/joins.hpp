@@ -14,8 +14,9 @@
 
 namespace sharp {
 
-// The joins of one endpoint. Those of the same members and key run one at a time, oldest first, and
-// one that fails runs on to its end, so the nth meets the others' nth without being counted.
+// The joins of one endpoint. Those of the same members and key run one at a time, oldest first. A
+// join that fails locally still takes part, and votes to fail. That keeps join sequence numbers
+// equal on all members, with no need to send or remember them.
 //
 // Only a join that can never end is aborted: a member is lost, or lists other members under the
 // same key. The members are then out of step, so all further joins of that list and key fail too.
@@ -24,8 +25,8 @@ class Joins : NonMovable {
   static constexpr std::size_t kMaxUnfinished = 65536;
 
   // `ended` hears of each group whose join no longer needs it.
-  Joins(Services& services, std::function<void(Group&)> ended)
-      : services_(&services), ended_(std::move(ended)) {}
+  Joins(JoinContext& context, Listener& listener, std::function<void(Group&)> ended)
+      : context_(&context), listener_(&listener), ended_(std::move(ended)) {}
 
   bool empty() const { return queues_.empty(); }
   // Whether the listener has yet to hear of any.
@@ -59,7 +60,7 @@ class Joins : NonMovable {
 
   struct JoinQueue {
     std::list<Pending> joins;
-    std::uint64_t activity = 0;  // Those that wait their turn are not stalled while this changes.
+    std::uint64_t activity = 0;  // Queued joins do not count as stalled while this changes.
     std::optional<JoinAbort> abort;
   };
 
@@ -81,7 +82,10 @@ class Joins : NonMovable {
   void abort(std::uint64_t identity, const JoinAbort& news, const Link* from = nullptr);
   void compare(const MemberList& theirs, Link& from);
 
-  Services* services_;
+  FaultContext& faults() const { return *context_->faults; }
+
+  JoinContext* context_;
+  Listener* listener_;
   std::function<void(Group&)> ended_;
   JoinInbox inbox_;
   std::unordered_map<std::uint64_t, JoinQueue> queues_;  // By identity.

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "trace/tracer.hpp"
+#include "lane/lane_types.hpp"
 
 namespace sharp {
 

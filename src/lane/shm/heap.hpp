@@ -7,7 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/platform.hpp"
-#include "lane/lane.hpp"
+#include "lane/shared_memory.hpp"
 #include "lane/shm/extents.hpp"
 #include "lane/shm/file.hpp"
 

@@ -33,9 +33,9 @@ ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
       socket_((platform.random() & ~kMapsHeaps) | 1 |
               (window_budget_.has_limit() ? 0 : kMapsHeaps)) {}
 
-Lane::Offer ShmLane::offer(const Contact& peer) {
+Lane::Connect ShmLane::connect(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
-  if (known.is_linked || !peer.needs_proof) return Offer::already_linked;
+  if (known.is_linked || !peer.needs_proof) return Connect::already_linked;
   // A process that has only its spare descriptors left does better on another lane.
   if (!Descriptor(::fcntl(segment_.file().get(), F_DUPFD_CLOEXEC, 0))) {
     throw system_error("cannot open a socket to pass shared memory", errno);
@@ -44,7 +44,7 @@ Lane::Offer ShmLane::offer(const Contact& peer) {
   if (delivery == DescriptorSocket::Delivery::refused) {
     throw Error(Status::unreachable, "cannot reach a process that should be on this host");
   }
-  return delivery == DescriptorSocket::Delivery::made ? Offer::made : Offer::again;
+  return delivery == DescriptorSocket::Delivery::made ? Connect::made : Connect::again;
 }
 
 Link& ShmLane::link(const Contact& peer) {
@@ -89,7 +89,7 @@ void ShmLane::accept_handshakes() {
 }
 
 // A greeting that cannot be taken in stays where it is. Whoever needs it meets the same failure.
-void ShmLane::accept_offers() {
+void ShmLane::accept_connections() {
   try {
     accept_handshakes();
   } catch (const Error&) {  // NOLINT(*-empty-catch)
@@ -126,7 +126,7 @@ bool ShmLane::poll(MessageSink& sink) {
       any = true;
     }
   }
-  if (inboxes < peers_.size()) accept_offers();
+  if (inboxes < peers_.size()) accept_connections();
   return any;
 }
 

@@ -19,7 +19,7 @@ namespace sharp::shm {
 // reduces straight out of either.
 //
 // Memory, mappings and system calls follow the peers that are used, and not those that are linked.
-class ShmLane final : public Lane {
+class ShmLane final : public Lane, public SharedMemory {
  public:
   // The size of the file, and neither memory nor address space. It is ample so that peers which
   // have stopped reading, with up to kCells slots each, leave enough for the others.
@@ -32,13 +32,14 @@ class ShmLane final : public Lane {
   static bool maps_heaps(std::uint64_t address) { return (address & kMapsHeaps) != 0; }
 
   std::uint64_t address() const override { return socket_.address(); }
-  Offer offer(const Contact& peer) override;
+  Connect connect(const Contact& peer) override;
   Link& link(const Contact& peer) override;
-  void accept_offers() override;
+  void accept_connections() override;
   void release_unused() override { window_budget_.give_back(); }
   bool poll(MessageSink& sink) override;
-  bool wants_slots_back() const override;
   void drop_departed() override;
+  SharedMemory* shared_memory() override { return this; }
+  bool wants_slots_back() const override;
   std::byte* allocate(std::size_t size, Contents contents) override {
     return heap_.allocate(size, contents);
   }

@@ -1,8 +1,10 @@
 #include "lane/shm/shm_link.hpp"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
+#include "base/prefetch.hpp"
 #include "lane/shm/shm_lane.hpp"
 
 namespace sharp::shm {
@@ -45,6 +47,35 @@ void ShmLink::accept(const DescriptorSocket::Received& received) {
 std::optional<Segment::Piece> ShmLink::close() {
   slots().reclaim();
   return connection_->outbox;
+}
+
+Status ShmLink::send(const Header& header, Bytes payload, SendHint hint,
+                     Completion& /*completion*/) {
+  if (!has_room() && !make_room()) return Status::again;
+  Cell& cell = out_->cells[cells_written_ % kCells];
+  if (payload.size() <= kShortLimit) {
+    copy_short(cell.payload.data(), payload);
+  } else if (const Status status = fill_slot(cell, payload, hint); status != Status::ok) {
+    return status;
+  }
+  publish(cell, header, payload.size());
+  return Status::ok;
+}
+
+// Both follow a message in the same direction, so the outbox or inbox exists.
+void ShmLink::prefetch(Direction direction, std::size_t size) const {
+  const std::size_t length = std::min(size, kMostPrefetched);
+  if (direction == Direction::send) {
+    prefetch_for_writing(bytes_of(out_->cells[(cells_written_ + kCellsAhead) % kCells].header));
+    const std::uint32_t slot = size > kShortLimit ? pool_->next_free(size) : SlotPool::kNone;
+    if (slot != SlotPool::kNone) prefetch_for_writing({pool_->place_of(slot).memory, length});
+    return;
+  }
+  prefetch_for_reading(bytes_of(in_->cells[(cells_read_ + 1) % kCells].header));
+  if (size <= kShortLimit || !has_message()) return;
+  if (const std::byte* payload = find(load<SlotReference>(next().payload.data()), size)) {
+    prefetch_for_reading({payload, length});
+  }
 }
 
 [[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, SendHint hint) {
@@ -107,7 +138,7 @@ std::byte* ShmLink::begin_direct_write(const Message& loan, std::uint32_t number
   return place != nullptr && references().begin_write(loan.slot) ? place : nullptr;
 }
 
-bool ShmLink::reply(const Message& loan, const Header& header) {
+bool ShmLink::send_written(const Message& loan, const Header& header) {
   if (!has_room() && !make_room()) return false;
   const DirectWriteReference reference{
       .address = load<HeapReference>(loan.short_payload.data()).target_address};
@@ -117,19 +148,19 @@ bool ShmLink::reply(const Message& loan, const Header& header) {
   return true;
 }
 
+// Returns whether it holds a message.
+[[gnu::noinline]] bool ShmLink::find_inbox() {
+  lane_->accept_handshakes();
+  return has_message();
+}
+
 // A message whose payload cannot be mapped stays the next, and a malformed one is dropped.
 bool ShmLink::receive(Message& message) {
-  const Cell* cell = peek(0);
-  if (cell == nullptr) {
-    if (has_inbox()) return false;
-    lane_->accept_handshakes();
-    cell = peek(0);
-    if (cell == nullptr) return false;
-  }
-
-  const std::uint32_t size = cell->size;
-  message.header = cell->header;
-  message.short_payload = cell->payload;
+  if (!has_message() && (has_inbox() || !find_inbox())) return false;
+  const Cell& cell = next();
+  const std::uint32_t size = cell.size;
+  message.header = cell.header;
+  message.short_payload = cell.payload;
   message.size = 0;
   message.from = this;
   message.owner = nullptr;
@@ -141,8 +172,8 @@ bool ShmLink::receive(Message& message) {
 
 bool ShmLink::locate(Message& message, std::size_t size) {
   if (size > SlotPool::kLargest) return false;
-  message.loan = find(load<SlotReference>(message.short_payload.data()), size);
-  if (message.loan == nullptr) return locate_slowly(message, size);
+  message.data = find(load<SlotReference>(message.short_payload.data()), size);
+  if (message.data == nullptr) return locate_slowly(message, size);
   message.owner = this;
   connection_->peer.hold();
   return true;
@@ -154,18 +185,18 @@ bool ShmLink::locate(Message& message, std::size_t size) {
   const auto reply = load<DirectWriteReference>(message.short_payload.data());
   PayloadOwner* owner = nullptr;
   if (loan.mark == HeapReference::kMark && loan.loan < kMaxReferences) {
-    message.loan = connection_->peer.map_in_heap(loan.offset, size);
+    message.data = connection_->peer.map_in_heap(loan.offset, size);
     message.slot = loan.loan;
     owner = &references();
   } else if (reply.mark == DirectWriteReference::kMark) {
     const auto* place = reinterpret_cast<const std::byte*>(reply.address);
-    if (lane_->heap().find({place, size})) message.loan = place;
+    if (lane_->heap().find({place, size})) message.data = place;
     owner = &connection_->direct_writes;
   } else if (slot.slot < kMaxSlots && slot.terms != SlotReference::Terms::returned) {
-    message.loan = connection_->peer.map_in_segment(slot.offset, size);
+    message.data = connection_->peer.map_in_segment(slot.offset, size);
     owner = this;
   }
-  if (message.loan == nullptr) return false;
+  if (message.data == nullptr) return false;
   message.owner = owner;
   if (owner != &connection_->direct_writes) connection_->peer.hold();
   return true;

@@ -90,7 +90,7 @@ void TaggedLane::TaggedLink::decline(const ClearToSend& cts) {
   }
 }
 
-Passage TaggedLane::TaggedLink::passage(const ClearToSend& cts) const {
+TransferPath TaggedLane::TaggedLink::path(const ClearToSend& cts) const {
   const std::uint64_t id = cts.words[kId];
   return {cts.words[kIsFramed] == 0 ? Tier::zcopy : Tier::bcopy, Kind::tagged,
           static_cast<std::uint32_t>(id), 0, id};

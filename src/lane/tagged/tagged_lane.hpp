@@ -80,7 +80,7 @@ class TaggedLane : public Lane {
     Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
     Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
     void decline(const ClearToSend& cts) override;
-    Passage passage(const ClearToSend& cts) const override;
+    TransferPath path(const ClearToSend& cts) const override;
     void abort(Loss loss) override {
       is_proven_ = false;
       if (address_) lane_->abort(*address_, loss);

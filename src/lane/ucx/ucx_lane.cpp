@@ -136,7 +136,7 @@ class UcxLane final : public TaggedLane {
     introduce_to(peer);
     if (!peer.worker.empty()) return;
     peer.worker.assign(worker.begin(), worker.end());
-    connect(peer);
+    connect_to(peer);
   }
 
   bool poll(MessageSink& sink) override {
@@ -180,7 +180,7 @@ class UcxLane final : public TaggedLane {
   };
 
   // With an error handler, a peer that dies fails its requests instead of the process.
-  void connect(Peer& peer) const {
+  void connect_to(Peer& peer) const {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                         UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -222,7 +222,7 @@ class UcxLane final : public TaggedLane {
 
   Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) override {
     Peer& peer = peers_.at(to);
-    if (!peer.failed && peer.ep == nullptr && !peer.worker.empty()) connect(peer);
+    if (!peer.failed && peer.ep == nullptr && !peer.worker.empty()) connect_to(peer);
     if (peer.failed) return Status::unreachable;
     introduce_to(peer);
     if (peer.ep == nullptr) {

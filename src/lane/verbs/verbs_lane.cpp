@@ -41,11 +41,11 @@ VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
   address_ |= rails_.front().port().attr.link_layer & kLinkLayerBits;
 }
 
-Lane::Offer VerbsLane::offer(const Contact& peer) {
+Lane::Connect VerbsLane::connect(const Contact& peer) {
   if (((peer.lane_address ^ address_) & kLinkLayerBits) != 0) {
     throw Error(Status::unreachable, "InfiniBand cannot reach RoCE");
   }
-  return Offer::already_linked;
+  return Connect::already_linked;
 }
 
 Link& VerbsLane::link(const Contact& peer) {

@@ -34,7 +34,7 @@ class VerbsLane final : public Lane {
   VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options, const Surroundings& surroundings);
 
   std::uint64_t address() const override { return address_; }
-  Offer offer(const Contact& peer) override;
+  Connect connect(const Contact& peer) override;
   Link& link(const Contact& peer) override;
   void on_control(Link& from, Bytes message) override;
   bool poll(MessageSink& sink) override;

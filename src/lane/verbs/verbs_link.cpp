@@ -94,7 +94,7 @@ void VerbsLink::decline(const ClearToSend& cts) {
   lane_->watch(*this);
 }
 
-Passage VerbsLink::passage(const ClearToSend& cts) const {
+TransferPath VerbsLink::path(const ClearToSend& cts) const {
   const auto target = std::bit_cast<Target>(cts);
   return {staged_ ? Tier::bcopy : Tier::zcopy, Kind::put, target.id, target.address,
           target.rkeys.front()};

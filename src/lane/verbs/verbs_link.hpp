@@ -25,7 +25,7 @@ class VerbsLink final : public Link {
   Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
   Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
   void decline(const ClearToSend& cts) override;
-  Passage passage(const ClearToSend& cts) const override;
+  TransferPath path(const ClearToSend& cts) const override;
   void abort(Loss /*loss*/) override { give_up(); }
   void cancel(Completion& completion);
   bool has_work_for(const Completion& completion) const { return queue_.has_work_for(completion); }

@@ -130,11 +130,11 @@ TEST_CASE("a key can be used again for other members, even if one is late to clo
 
 TEST_CASE("a member of another wire version is refused by all", "[sim]") {
   Simulation world(random_network(2, 5, 5));
-  world.network().tap = [](Packet& packet) {  // Its first message starts with its own card.
+  world.network().tap = [](Packet& packet) {  // Its first message starts with its own head.
     constexpr std::size_t kInfoOffset = 8;
-    const bool is_wireup_info = packet.payload.size() >= kInfoOffset + sizeof(WireupInfo);
+    const bool is_wireup_info = packet.payload.size() >= kInfoOffset + sizeof(WireupHead);
     if (packet.from == 3 && is_wireup_info) {
-      copy_bytes(&packet.payload[kInfoOffset], bytes_of(WireupInfo::kWireVersion + 1));
+      copy_bytes(&packet.payload[kInfoOffset], bytes_of(WireupHead::kWireVersion + 1));
     }
   };
   Works joins;

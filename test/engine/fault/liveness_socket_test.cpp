@@ -22,8 +22,8 @@ PeerState watch(Liveness& prober, const LivenessAddress& other, Time& now,
   PeerState state = PeerState::unknown;
   for (const Time end = now + 60s; now < end && state == PeerState::unknown; now += 200ms) {
     state = prober.probe(other, now);
-    prober.tend(now);
-    if (tended != nullptr) tended->tend(now);
+    prober.tick(now);
+    if (tended != nullptr) tended->tick(now);
     std::this_thread::sleep_for(200us);
   }
   return state;
@@ -42,7 +42,7 @@ TEST_CASE("an endpoint is alive whether or not it polls, until it closes", "[lif
   const std::size_t descriptors = count_entries("/proc/self/fd");
   CHECK(watch(prober, address, now) == PeerState::unknown);
   CHECK(watch(prober, address, now, other.get()) == PeerState::unknown);
-  prober.tend(now += 5s);
+  prober.tick(now += 5s);
   CHECK(count_entries("/proc/self/fd") == descriptors);
   other.reset();
   CHECK(watch(prober, address, now) == PeerState::gone);
@@ -55,10 +55,10 @@ TEST_CASE("refusals do not count once one has come for a member that was alive",
   const LivenessSocket other(platform, loopback(2), 30s);
   LivenessAddress rejected = other.address();
   rejected.port = rejected.closed_port;
-  prober.meet(rejected);
+  prober.add_peer(rejected);
   Time now;
   CHECK(watch(prober, rejected, now) == PeerState::gone);
-  prober.vouch_for(rejected);
+  prober.confirm_alive(rejected);
   CHECK(watch(prober, rejected, now) == PeerState::unknown);
   CHECK_THAT(platform.warnings.at(0), contains("a firewall rejects"));
 }
@@ -76,7 +76,7 @@ TEST_CASE("a full backlog is not taken for a host that is cut off", "[lifelines]
   LivenessSocket prober(platform, loopback(1), 30s);
   const LivenessSocket other(platform, loopback(2), 30s);
   const bool has_reached_a_host = GENERATE(false, true);
-  if (has_reached_a_host) prober.meet(other.address());
+  if (has_reached_a_host) prober.add_peer(other.address());
   Time now;
   CHECK(watch(prober, {full.host(), full.port(), other.address().closed_port}, now) ==
         PeerState::unknown);

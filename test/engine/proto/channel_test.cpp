@@ -1,7 +1,6 @@
 #include "engine/proto/channel.hpp"
 
-#include "engine/exec/executor.hpp"
-#include "engine/group.hpp"
+#include "engine/engine.hpp"
 #include "lane/shm/shm_lane.hpp"
 #include "support/catch.hpp"
 #include "support/fake_platform.hpp"
@@ -12,45 +11,45 @@ namespace {
 // One end of a channel of two ranks on shared memory.
 struct End : MessageSink {
   explicit End(Rank rank)
-      : lanes(platform, {}, stable, tracer, std::make_unique<shm::ShmLane>(platform)),
-        board{&lanes, this},
-        channel(board, 1, 2, rank) {}
+      : lanes(open_lanes(platform, {}, stable, tracer, std::make_unique<shm::ShmLane>(platform))),
+        context{&lanes, this},
+        channel(context, 1, 2, rank) {}
 
-  void deliver(Message& message) override { channel.deliver(message); }
+  void deliver(Message& message) override { channel.matcher.deliver(message); }
   Lane& lane() const { return lanes[LaneKind::shm]; }
 
   FakePlatform platform;
   StableMemory stable;
   Tracer tracer{platform};
   Lanes lanes;
-  ChannelContext board;
+  ChannelContext context;
   Channel channel;
 };
 
 struct Pair {
   Pair() {
     for (const Rank rank : {0U, 1U}) {
-      ends[rank].lane().offer({0, 0, ends[1 - rank].lane().address()});
+      ends[rank].lane().connect({0, 0, ends[1 - rank].lane().address()});
     }
     for (const Rank rank : {0U, 1U}) {
-      std::array<Channel::Route, 2> routes{};
+      std::array<Route, 2> routes{};
       links[rank] = &ends[rank].lane().link({0, 0, ends[1 - rank].lane().address()});
       for (const Rank member : {0U, 1U}) {
         Link& link = member == rank ? ends[rank].lanes[LaneKind::self].link({}) : *links[rank];
-        routes[member] = {&link, 1, ends[rank].board.directory.add({member, member}, link)};
+        routes[member] = {&link, 1, ends[rank].context.directory.add({member, member}, link)};
       }
-      ends[rank].channel.open(7, routes);
-      ends[rank].channel.begin({}, 0, "test");
+      ends[rank].channel.routes.open(7, routes, 0);
+      ends[rank].channel.matcher.begin({{}, 7});
     }
   }
 
-  bool send(FlowIndex stream, std::uint32_t value) {
-    return ends[0].channel.send(1, stream, bytes_of(value), SendHint::fresh, sends);
+  bool send(FlowIndex flow, std::uint32_t value) {
+    return ends[0].channel.send(1, flow, bytes_of(value), SendHint::fresh, sends);
   }
 
-  std::optional<std::uint32_t> receive(FlowIndex stream) {
+  std::optional<std::uint32_t> receive(FlowIndex flow) {
     Message message{};
-    if (!ends[1].channel.receive(0, stream, sizeof(std::uint32_t), message, record)) {
+    if (!ends[1].channel.receive(0, flow, sizeof(std::uint32_t), message, record)) {
       return std::nullopt;
     }
     return load<std::uint32_t>(message.payload().data());
@@ -62,7 +61,7 @@ struct Pair {
   Span record;
 };
 
-TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channel]") {
+TEST_CASE("a sender that runs ahead is held back, on that flow only", "[channel]") {
   Pair pair;
   std::uint32_t sent = 0;
   while (pair.send(0, sent)) ++sent;
@@ -75,8 +74,8 @@ TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channe
   for (std::uint32_t expected = 0; expected < 1000; ++expected) {
     REQUIRE(pair.ends[1].channel.expect(0, 0, sizeof expected, pair.sends, pair.record));
     while (pair.send(0, sent)) ++sent;
-    // No credit goes to a sender that might be done.
-    REQUIRE(sent == (expected / kWindow + 1) * kWindow);
+    // Within a host, credits come back at half the window.
+    REQUIRE(sent == kWindow + expected / (kWindow / 2) * (kWindow / 2));
     REQUIRE(pair.receive(0) == expected);
   }
 }
@@ -84,21 +83,21 @@ TEST_CASE("a sender that runs ahead is held back, on that stream only", "[channe
 TEST_CASE("a message in another member's name is dropped", "[channel]") {
   Pair pair;
   for (const Rank claimed : {1U, 500U}) {
-    const Envelope forged{0, 1, Envelope::route(claimed, 0, MessageKind::data)};
+    const Envelope forged{0, 1, Envelope::tag(claimed, 0, MessageKind::data)};
     REQUIRE(pair.links[0]->send(forged.header(), bytes_of(std::uint32_t{13}), SendHint::fresh,
                                 pair.sends) == Status::ok);
   }
   CHECK_FALSE(pair.receive(0));
   Message message{};
   CHECK_FALSE(pair.ends[1].channel.receive(1, 0, sizeof(std::uint32_t), message, pair.record));
-  CHECK_FALSE(pair.ends[1].channel.mismatch());
+  CHECK_FALSE(pair.ends[1].channel.matcher.mismatch());
 }
 
 TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
   Pair pair;
   REQUIRE(pair.ends[0].channel.send(1, 0, bytes_of(std::uint64_t{1}), SendHint::fresh, pair.sends));
   CHECK_FALSE(pair.receive(0));
-  CHECK(pair.ends[1].channel.mismatch().value_or(Channel::Mismatch{1, ""}).rank == 0);
+  CHECK(pair.ends[1].channel.matcher.mismatch().value_or(Mismatch{1, ""}).rank == 0);
 }
 
 TEST_CASE("hot objects keep their size", "[channel]") {

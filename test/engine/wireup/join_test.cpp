@@ -61,7 +61,7 @@ TEST_CASE("when shared memory runs out on one rank, all fall back or all fail", 
     const std::vector<Group*> groups = cluster.join();
     CHECK(cluster.sum_is_right(groups, 5000));
     for (Rank rank = 0; rank < cluster.size(); ++rank) {
-      CHECK(cluster[rank].engine->tracer().traffic(LaneKind::shm, Direction::send).transfers == 0);
+      CHECK(cluster[rank].engine->lanes().traffic(LaneKind::shm, Direction::send).transfers == 0);
     }
   }
   CHECK_THAT(cluster[3].platform.warnings.at(0), contains("cannot allocate shared memory"));

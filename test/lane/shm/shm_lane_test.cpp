@@ -20,8 +20,8 @@ Contact contact_of(const Lane& lane) {
 }
 
 Link& connect(Lane& from, Lane& to) {
-  from.offer(contact_of(to));
-  to.offer(contact_of(from));
+  from.connect(contact_of(to));
+  to.connect(contact_of(from));
   to.link(contact_of(from));
   return from.link(contact_of(to));
 }
@@ -96,10 +96,10 @@ TEST_CASE("a payload in the heap is read where it lies, until it is called in", 
   Link& link = connect(writer, reader);
   Completion loan;
   Collector arrived;
-  CHECK_FALSE(link.send_reference({}, pattern(16 * KiB, 1), {}, loan));
+  CHECK_FALSE(link.zero_copy()->send_reference({}, pattern(16 * KiB, 1), {}, loan));
 
   const MutableBytes buffer(writer.allocate(16 * KiB, Contents::zeros), 16 * KiB);
-  REQUIRE(link.send_reference({}, buffer, {}, loan));
+  REQUIRE(link.zero_copy()->send_reference({}, buffer, {}, loan));
   REQUIRE(reader.poll(arrived));
   buffer[100] = std::byte{42};
   CHECK(arrived.messages.at(0).payload()[100] == std::byte{42});
@@ -128,19 +128,19 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
   const MutableBytes place(memory + kSize, kSize);
   Completion pending;
   Collector references;
-  REQUIRE(link.send_reference({}, {memory, kSize}, {place.data(), 7}, pending));
+  REQUIRE(link.zero_copy()->send_reference({}, {memory, kSize}, {place.data(), 7}, pending));
   REQUIRE(answerer->poll(references));
   const Message& loan = references.messages.at(0);
   REQUIRE(loan.offers_direct_write());
 
   Link& back = *loan.from;
-  CHECK(back.begin_direct_write(loan, 8, kSize) == nullptr);
-  CHECK(back.begin_direct_write(loan, 7, kSize + 1) == nullptr);
+  CHECK(back.zero_copy()->begin_direct_write(loan, 8, kSize) == nullptr);
+  CHECK(back.zero_copy()->begin_direct_write(loan, 7, kSize + 1) == nullptr);
   SECTION("while the loan is good") {
     const std::vector<std::byte> answer = pattern(kSize, 1);
-    copy_bytes(back.begin_direct_write(loan, 7, kSize), answer);
-    back.end_direct_write();
-    REQUIRE(back.reply(loan, {}));
+    copy_bytes(back.zero_copy()->begin_direct_write(loan, 7, kSize), answer);
+    back.zero_copy()->end_direct_write();
+    REQUIRE(back.zero_copy()->send_written(loan, {}));
     CHECK(std::ranges::equal(place, answer));
     Collector direct_writes;
     REQUIRE(asker.poll(direct_writes));
@@ -149,16 +149,16 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
   SECTION("and not once it has been called in") {
     asker.cancel(pending);
     CHECK(pending.pending == 0);
-    CHECK(back.begin_direct_write(loan, 7, kSize) == nullptr);
+    CHECK(back.zero_copy()->begin_direct_write(loan, 7, kSize) == nullptr);
   }
   SECTION("and a loan that is called in meanwhile stays pending") {
-    REQUIRE(back.begin_direct_write(loan, 7, kSize) != nullptr);
+    REQUIRE(back.zero_copy()->begin_direct_write(loan, 7, kSize) != nullptr);
     asker.cancel(pending);
     link.abort(Loss::host);
     asker.collect_references();
     CHECK(pending.pending == 1);
     SECTION("until the writing is over") {
-      back.end_direct_write();
+      back.zero_copy()->end_direct_write();
     }
     SECTION("or the writer has died") {
       link.abort(Loss::endpoint);
@@ -204,7 +204,7 @@ TEST_CASE("without more memory, sending goes on through the reserve slot", "[shm
 // As a join links the members that are not next to each other.
 Link& link_on_demand(Lane& from, std::uint64_t address) {
   const Contact contact{0, 0, address, nullptr, false};
-  REQUIRE(from.offer(contact) == Lane::Offer::already_linked);
+  REQUIRE(from.connect(contact) == Lane::Connect::already_linked);
   return from.link(contact);
 }
 
@@ -262,7 +262,7 @@ TEST_CASE("a payload is lent from anywhere in a large heap", "[shm]") {
   for (const std::size_t at : {2 * kWindow - 100 * KiB, 0UL, 2 * kWindow + 1}) {
     const std::vector<std::byte> payload = pattern(256 * KiB, at);
     copy_bytes(buffer + at, payload);
-    REQUIRE(out.send_reference({}, {buffer + at, payload.size()}, {}, references));
+    REQUIRE(out.zero_copy()->send_reference({}, {buffer + at, payload.size()}, {}, references));
     Message message;
     REQUIRE(in.receive(message));
     CHECK((payload_of(message) == payload));
@@ -342,7 +342,7 @@ TEST_CASE("a reader without shared buffers maps a bounded part of a peer's", "[s
   Collector arrived;
   for (std::size_t at = 0; at < kSize; at += shm::Heap::kWindowSize) {
     copy_bytes(buffer + at, pattern(KiB, at));
-    REQUIRE(link.send_reference({}, {buffer + at, KiB}, {}, references));
+    REQUIRE(link.zero_copy()->send_reference({}, {buffer + at, KiB}, {}, references));
     REQUIRE(reader.poll(arrived));
     REQUIRE((payload_of(arrived.messages.at(0)) == pattern(KiB, at)));
     arrived.release_all();
@@ -380,7 +380,7 @@ TEST_CASE("a join learns that a member cannot be reached, each time", "[shm]") {
   FakePlatform platform;
   ShmLane lane(platform);
   for (int join = 0; join < 2; ++join) {
-    CHECK_THROWS_WITH(lane.offer({0, 0, 2}), contains("cannot reach"));
+    CHECK_THROWS_WITH(lane.connect({0, 0, 2}), contains("cannot reach"));
   }
 }
 
@@ -409,7 +409,7 @@ TEST_CASE("memory is not shared with another user", "[.][root]") {
           expect(platform.host_identity() != host, "another user counts as the same host");
           ShmLane theirs(platform);
           try {
-            theirs.offer(contact_of(ours));
+            theirs.connect(contact_of(ours));
           } catch (const Error& error) {
             expect(std::string_view(error.what()).ends_with("another user"), error.what());
             return;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/collective.hpp"
-#include "reduce/kernels.hpp"
+#include "reduce/types.hpp"
 
 namespace sharp {
 
@@ -22,7 +22,7 @@ struct Arguments {
 
   friend bool operator==(const Arguments&, const Arguments&) = default;
 
-  // Names the first field in which the two differ, as they must.
+  // Names the first field in which the two differ. They must not be equal.
   const char* difference(const Arguments& other) const {
     if (collective != other.collective) return "the collective";
     if (type != other.type) return "the datatype";
@@ -37,13 +37,6 @@ struct Arguments {
     if (has_root(collective)) text += fmt::format(", root {}", root);
     return text;
   }
-};
-
-// One call of a collective.
-struct Request : Arguments {
-  const std::byte* input = nullptr;
-  std::byte* output = nullptr;
-  Kernel kernel = nullptr;  // For the type and op.
 };
 
 }  // namespace sharp

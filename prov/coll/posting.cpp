@@ -1,0 +1,103 @@
+// How a call of a collective reaches the engine: it is prepared, bound to its buffers, and
+// submitted.
+
+#include "prov/coll/collective_endpoint.hpp"
+
+namespace sharp::prov {
+
+PreparedCollective CollectiveEndpoint::prepare(const Multicast& multicast,
+                                               const CollectiveCall& call, bool in_place) {
+  const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
+  PreparedCollective prepared = check_call(call, multicast.group->rank(),
+                                           static_cast<Rank>(multicast.addresses.size()), root);
+  multicast.group->choose_plan(prepared, in_place);
+  return prepared;
+}
+
+ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
+  const Multicast& multicast = joined(call.coll_addr, call.name());
+  const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
+  const Request request = bind_buffers(prepared, call.input, call.output);
+  const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
+  return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
+}
+
+int CollectiveEndpoint::run(const CollectiveCall& call, Backoff& backoff) {
+  const Multicast& multicast = joined(call.coll_addr, call.name());
+  const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
+  return post(multicast, bind_buffers(prepared, call.input, call.output), call.context, &backoff);
+}
+
+sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uint64_t flags) {
+  if (const std::uint64_t unknown = flags & ~(SHARP_IN_PLACE | SHARP_NO_WAIT); unknown != 0) {
+    refuse(FI_EBADFLAGS, "sharp_ops_ep.prepare: flags {:#x} are not supported", unknown);
+  }
+  const PreparedCollective prepared =
+      prepare(joined(call.coll_addr, call.name()), call, (flags & SHARP_IN_PLACE) != 0);
+  return prepared_.take() = {this, call.coll_addr, flags, prepared};
+}
+
+int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, void* output,
+                             void* context, Backoff& backoff) {
+  const Multicast& multicast = joined(prepared.coll_addr, "sharp_ops_ep.post");
+  const PreparedCollective& call = prepared.call;
+  require_buffers(call, input, output);
+  const std::optional<Request> request = call.bind(input, output);
+  const bool must_match = call.input_size > 0 && call.output_size > 0;
+  if (!request ||
+      (must_match && request->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
+    return -FI_EADDRINUSE;
+  }
+  return post(multicast, *request, context,
+              (prepared.flags & SHARP_NO_WAIT) != 0 ? nullptr : &backoff);
+}
+
+void CollectiveEndpoint::release(sharp_prepared& prepared) {
+  if (prepared.owner != this) {
+    refuse(FI_EINVAL, "sharp_ops_ep.release: it is another endpoint's, or has been released");
+  }
+  prepared.owner = nullptr;
+  prepared.coll_addr = FI_ADDR_NOTAVAIL;
+  prepared_.give_back(prepared);
+}
+
+int CollectiveEndpoint::post(const Multicast& multicast, const Request& request, void* context,
+                             Backoff* backoff) {
+  if (engine_.is_full()) return -FI_EAGAIN;
+  if (engine_.submit_and_test(*multicast.group, request, context)) return 0;
+  return backoff != nullptr && spin(multicast, *backoff) ? 0 : SHARP_PENDING;
+}
+
+// Waits a little for the collective that has just been submitted, and returns whether it has
+// succeeded without a completion. The wait is on a link's arrival flag, with the lock released.
+// Meanwhile other threads may finish the collective, which writes a completion, or close its group.
+[[gnu::noinline, gnu::flatten]] bool CollectiveEndpoint::spin(const Multicast& multicast,
+                                                              Backoff& backoff) {
+  constexpr std::uint32_t kSpinBudget = 4096;  // Polls for each message: a microsecond or two.
+  constexpr std::uint32_t kMostWaits = 64;
+  const fi_addr_t coll_addr = multicast.fi_addr;
+  Group& group = *multicast.group;
+  const std::uint64_t sequence = group.submitted() - 1;
+  for (std::uint32_t waits = 0; waits < kMostWaits; ++waits) {
+    Link* link = group.awaited_link(sequence);
+    const ArrivalFlag flag = link != nullptr ? link->arrival_flag() : ArrivalFlag{};
+    if (flag.counter == nullptr) return false;
+    // On a crowded core, the rank that is waited for may need it.
+    const bool yields = backoff.is_crowded() && backoff.should_yield();
+    std::uint32_t budget = kSpinBudget;
+
+    ++link->users;
+    owner_.lock->unlock();
+    if (yields) backoff.yield();
+    while (!yields && !flag.is_set() && --budget > 0) {
+    }
+    owner_.lock->lock();
+    --link->users;
+
+    if (budget == 0 || find(coll_addr) == nullptr) return false;
+    if (engine_.test(group, sequence)) return true;
+  }
+  return false;
+}
+
+}  // namespace sharp::prov

@@ -1,0 +1,176 @@
+// How a group notices that its head is stuck, how it fails, and what it tells the other members.
+
+#include <utility>
+
+#include "engine/group.hpp"
+
+namespace sharp {
+
+void Group::tick(Time now) {
+  if (deferred_ && !head_has_failed()) {
+    if (faults().polled_time >= deferred_->deadline) fail_here(deferred_->error);
+    return;
+  }
+  if (executor_ == nullptr) return;
+  const std::optional<Rank> first = executor_->first_awaited();
+  if (head_->record && !head_has_failed()) {
+    head_->record->as.collective.awaited = first.value_or(SHARP_TRACE_NO_RANK);
+  }
+
+  // A head that has failed is still watched. Its buffers may be in a transfer with a member that is
+  // lost, which the diagnosis then aborts.
+  if (watch_.observe(sequence_ << 32 | channel_.log.activity(), now, faults().polled_time)) {
+    if (const auto failure = diagnosis().check(executor_->awaited())) fail_here(*failure);
+  } else {
+    diagnosis_.reset();
+  }
+  if (head_has_failed()) return;
+
+  const auto timeout = watch_.check(
+      *faults().platform, now, faults().timeout, channel_.routes.identity() + sequence_,
+      [&] {
+        std::string awaited = diagnosis_ ? diagnosis_->describe() : "";
+        if (awaited.empty()) awaited = first ? fmt::format("rank {}", *first) : "its sends";
+        return fmt::format("{} is still waiting for {}", describe_head(), awaited);
+      },
+      [&] { return describe_past(); });
+  if (timeout) warn_and_fail(with_likely_cause(*timeout, *faults().platform, rank()));
+}
+
+StallDiagnosis& Group::diagnosis() {
+  if (!diagnosis_) {
+    diagnosis_ = std::make_unique<StallDiagnosis>(faults(), channel_.routes, sequence_,
+                                                  *head_->request.call);
+  }
+  return *diagnosis_;
+}
+
+[[gnu::cold, gnu::noinline]] void Group::defer(const Error& error, Duration delay) {
+  deferred_ = {error, faults().polled_time + delay};
+}
+
+// The member's answer has its arguments, which the signature only hints at.
+[[gnu::cold, gnu::noinline]] void Group::defer_mismatch(const Mismatch& mismatch) {
+  defer(Error(Status::mismatch, "rank {} called it with other arguments: {}", mismatch.rank,
+              mismatch.difference),
+        PeerMonitor::kWaitForCause);
+  diagnosis().ask(mismatch.rank);
+}
+
+[[gnu::cold, gnu::noinline]] bool Group::fail_head() {
+  channel_.matcher.close();
+  if (executor_ != nullptr) {
+    if (!std::exchange(is_executor_canceled_, true)) executor_->cancel();
+    if (!executor_->drain()) return false;
+  }
+  // An application that has canceled expects the completion at once, and will not exit over it.
+  if (failure_->error.status() != Status::canceled && faults().control.is_flushing()) {
+    return false;
+  }
+  // The text starts with the call of the rank that found the mismatch, which may be another call.
+  const Error& cause = failure_->error;
+  if (cause.status() == Status::mismatch &&
+      !std::string_view(cause.what()).starts_with(describe_head())) {
+    const Error error(cause.status(), "{} failed, because {}", describe_head(), cause.what());
+    context_->listener->on_finished(head_->context, &error);
+  } else {
+    context_->listener->on_finished(head_->context, &cause);
+  }
+  finish_head(cause.status());
+  return true;
+}
+
+// Until the group is open, its members and its identity are not known.
+void Group::deliver_control(const Message& message) {
+  const Envelope envelope = Envelope::of(message);
+  if (is_open() && (envelope.signature != channel_.routes.identity() ||
+                    !channel_.routes.is_from_member(message))) {
+    context_->closed_groups.answer(faults().control, message);
+  } else if (const auto news = read_control<FailureMessage>(message)) {
+    fail_from(news->first_failed, news->why.error());
+  } else if (const auto question = read_control<Question>(message)) {
+    answer({message.from, envelope.signature, question->reply_to, rank()}, question->sequence);
+  } else if (const auto reply = read_control<Answer>(message); reply && diagnosis_) {
+    if (const auto mismatch = diagnosis_->on_answer(envelope.source(), *reply))
+      fail_here(*mismatch);
+  }
+}
+
+void Group::answer(const ControlQueue::Address& asker, std::uint64_t sequence) {
+  if (failure_ && failure_->covers(sequence)) {
+    faults().control.send(asker, failure_->to_wire());
+    return;
+  }
+  Answer reply{.sequence = sequence};
+  if (sequence < sequence_) {
+    reply.state = CollectiveState::finished;
+    if (const auto call = context_->history.find(id(), sequence)) reply.set_arguments(*call);
+  } else if (sequence < submitted_) {
+    const Operation* operation = head_;
+    for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;
+    reply.state = CollectiveState::present;
+    reply.set_arguments(*operation->request.call);
+    const Culprit culprit = diagnosis_ ? diagnosis_->culprit() : Culprit{};
+    reply.culprit = culprit.rank;
+    reply.culprit_state = culprit.state;
+  }
+  faults().control.send(asker, reply);
+}
+
+void Group::fail_join(const Error& reason) {
+  channel_.matcher.close();
+  abandon(reason);
+}
+
+bool Group::cancel(const void* context) {
+  std::uint64_t sequence = sequence_;
+  for (const Operation* operation = head_; operation != nullptr; operation = operation->next) {
+    if (operation->context == context) {
+      fail_from(sequence, Error(Status::canceled, "rank {} canceled collective {} ({})", rank(),
+                                sequence, operation->request.call->describe()));
+      return true;
+    }
+    ++sequence;
+  }
+  return false;
+}
+
+[[gnu::cold]] void Group::fail_here(const Error& cause) {
+  if (head_has_failed()) return;
+  warn_and_fail(Error(cause.status(), "{} failed: {}", describe_head(),
+                      with_likely_cause(cause, *faults().platform, rank()).what()));
+}
+
+void Group::warn_and_fail(const Error& error) {
+  faults().platform->warn_of(
+      fmt::format("{} in group {}", describe(error.status()), channel_.routes.identity()),
+      error.what() + describe_past());
+  fail_from(sequence_, error);
+}
+
+void Group::fail_from(std::uint64_t sequence, const Error& error) {
+  if (failure_ && failure_->covers(sequence)) return;
+  failure_ = std::make_unique<GroupFailure>(GroupFailure{sequence, error});
+  if (is_open()) tell_neighbours();
+}
+
+// Each member passes the failure on once, to the members 1, 2, 4... places before it, to which the
+// join has made connections. So it reaches all in log p hops. A member that it misses will ask.
+void Group::tell_neighbours() {
+  const FailureMessage news = failure_->to_wire();
+  const Rank size = plans_->shape().size();
+  for (Rank distance = 1; distance < size; distance *= 2) {
+    faults().control.send(channel_.routes.control_address((rank() + size - distance) % size), news);
+  }
+}
+
+std::string Group::describe_head() const {
+  return fmt::format("collective {} ({}) on rank {} of {}", sequence_,
+                     head_->request.call->describe(), rank(), plans_->shape().size());
+}
+
+std::string Group::describe_past() const {
+  return context_->history.describe(id(), sequence_, channel_.log.lanes());
+}
+
+}  // namespace sharp

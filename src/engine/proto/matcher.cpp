@@ -1,0 +1,102 @@
+#include "engine/proto/matcher.hpp"
+
+#include <new>
+
+namespace sharp {
+
+[[gnu::noinline]] void discard(Message& message) noexcept {
+  try {
+    if (Envelope::of(message).kind() == MessageKind::clear_to_send &&
+        message.size == sizeof(ClearToSend)) {
+      message.from->decline(load<ClearToSend>(message.payload().data()));
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): a control message will tell it.
+  }
+  message.release();
+}
+
+void Matcher::drop_strangers() {
+  unexpected_.remove_if([&](Message& message) {
+    const bool is_strange = !routes_->is_from_member(message);
+    if (is_strange) message.release();
+    return is_strange;
+  });
+}
+
+void Matcher::close() noexcept {
+  is_closed_ = true;
+  unexpected_.remove_if([](Message& message) {
+    discard(message);
+    return true;
+  });
+}
+
+void Matcher::deliver(Message& message) {
+  if (is_closed_) return discard(message);
+  if (!routes_->is_from_member(message)) return message.release();
+  const Envelope envelope = Envelope::of(message);
+  Flow& flow = (*routes_)[envelope.source()].flows[envelope.flow()];
+  if (!flow.expects(envelope) || unexpected_.contains(*message.from, envelope.tag())) {
+    return message.release();
+  }
+  flow.add_credits(envelope);
+  if (envelope.kind() == MessageKind::credit) return message.release();
+  if (has_begun_) note_any_conflict(envelope);
+  unexpected_.add(message);
+}
+
+bool Matcher::take(Link& via, Rank from, FlowIndex flow, MessageKind kind, std::uint16_t number,
+                   std::size_t size, Message& message) {
+  const std::uint32_t tag = Envelope::tag(from, flow, kind, number);
+  if (unexpected_.empty() || !unexpected_.take(via, tag, message)) [[likely]] {
+    for (;; pass_on(message)) {
+      if (!via.receive(message)) return false;
+      const Envelope envelope = Envelope::of(message);
+      if (envelope.group == routes_->id() && envelope.tag() == tag) [[likely]] {
+        (*routes_)[from].flows[flow].add_credits(envelope);
+        break;
+      }
+    }
+  }
+
+  const std::uint64_t signature = Envelope::of(message).signature;
+  if (signature != signature_.on_message(flow, number) || message.size != size) [[unlikely]] {
+    mismatch_ = {from, signature_.difference(signature)};
+    discard(message);
+    return false;
+  }
+  return true;
+}
+
+[[gnu::noinline]] bool Matcher::find_credit(Link& via, const Flow& flow) {
+  for (Message message; flow.credits == 0 && via.receive(message);) pass_on(message);
+  return flow.credits > 0;
+}
+
+[[gnu::noinline]] void Matcher::pass_on(Message& message) {
+  Message other = message;
+  message.owner = nullptr;
+  router_->deliver(other);
+}
+
+void Matcher::note_any_conflict(const Envelope& envelope) {
+  if (signature_.conflicts_with(envelope.signature)) {
+    mismatch_ = {envelope.source(), signature_.difference(envelope.signature)};
+  }
+}
+
+[[gnu::noinline]] void Matcher::check_unexpected() {
+  unexpected_.remove_if([&](const Message& message) {
+    note_any_conflict(Envelope::of(message));
+    return false;
+  });
+}
+
+void Matcher::detach() {
+  unexpected_.remove_if([](Message& message) {
+    message.detach();
+    return false;
+  });
+}
+
+}  // namespace sharp

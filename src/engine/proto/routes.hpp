@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/proto/control_queue.hpp"
+#include "engine/proto/directory.hpp"
+#include "engine/proto/flow.hpp"
+
+namespace sharp {
+
+// How this rank reaches one member of a group.
+struct Route {
+  Link* link = nullptr;      // Null until the group is open.
+  GroupId group = kNoGroup;  // The member's own number for this group.
+  PeerId peer = 0;
+  std::array<Flow, kFlows> flows{};
+};
+
+// The routes of one group, by rank.
+class Routes : NonMovable {
+ public:
+  Routes(Directory& directory, GroupId id, Rank size, Rank rank)
+      : directory_(&directory), routes_(size), id_(id), rank_(rank) {}
+  ~Routes();
+
+  // Messages below `short_below` bytes take the set-up lane instead of one that pools connections.
+  void open(std::uint64_t identity, std::span<const Route> routes, std::size_t short_below);
+
+  GroupId id() const { return id_; }
+  Rank rank() const { return rank_; }
+  std::uint64_t identity() const { return identity_; }
+  Route& operator[](Rank rank) { return routes_[rank]; }
+  const Route& operator[](Rank rank) const { return routes_[rank]; }
+
+  // Before the group is open, only the rank that the message claims can be checked.
+  bool is_from_member(const Message& message) const;
+
+  // The rest need it open. A clear-to-send takes the link of the data that it is for.
+  Link& link(Rank peer, std::size_t size) const {
+    Link& usual = *routes_[peer].link;
+    return size < short_below_ && usual.capabilities().pools_connections ? setup_link(peer) : usual;
+  }
+  ControlQueue::Address control_address(Rank rank) const {
+    return {&setup_link(rank), identity_, routes_[rank].group, rank_};
+  }
+  std::optional<Rank> rank_at(const Link* link) const;
+  // Link::abort, on both links to a member.
+  void abort(Rank rank, Loss loss) const;
+
+ private:
+  Link& setup_link(Rank peer) const { return *(*directory_)[routes_[peer].peer].setup; }
+  bool leads_to(const Link* link, Rank rank) const {
+    return routes_[rank].link == link || &setup_link(rank) == link;
+  }
+
+  Directory* directory_;
+  std::vector<Route> routes_;
+  std::uint64_t identity_ = 0;
+  GroupId id_;
+  Rank rank_;
+  std::uint32_t short_below_ = 0;
+};
+
+}  // namespace sharp

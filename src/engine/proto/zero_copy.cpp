@@ -1,0 +1,79 @@
+#include "engine/proto/zero_copy.hpp"
+
+#include <algorithm>
+
+namespace sharp {
+namespace {
+
+// `send` gets the link's capability and the header, and returns whether it has sent the message.
+template <class Send>
+bool send_in_place(Channel& channel, Rank to, FlowIndex index, std::size_t size, Sends& sends,
+                   Send send) {
+  Link& via = *channel.routes[to].link;
+  Flow& flow = channel.routes[to].flows[index];
+  const std::uint32_t pending = sends.pending;
+  if (via.zero_copy() == nullptr || !channel.matcher.find_credit(via, flow) ||
+      !send(*via.zero_copy(), channel.header(to, index, MessageKind::data, flow.sent))) {
+    return false;
+  }
+  if (TransferLog& log = channel.log; log.is_on()) {
+    TransferPath path = TransferLog::eager_path(via, size, index, flow.sent);
+    path.tier = Tier::zcopy;
+    log.record_send(to, size, log.tracer().recent(), path, sends.pending == pending, sends);
+  }
+  flow.note_data_sent();
+  channel.log.count(via, Direction::send, size);
+  return true;
+}
+
+}  // namespace
+
+bool ZeroCopy::send_reference(Channel& channel, Rank to, FlowIndex index, Bytes payload,
+                              DirectWriteTarget target) {
+  target.number =
+      static_cast<std::uint16_t>(target.number + channel.routes[to].flows[index].received);
+  return send_in_place(channel, to, index, payload.size(), references,
+                       [&](ZeroCopyLink& link, const Header& header) {
+                         return link.send_reference(header, payload, target, references);
+                       });
+}
+
+[[gnu::noinline]] void ZeroCopy::keep_target(Rank from, Message& reference) {
+  targets_.push_back({from, reference});
+  reference.owner = nullptr;
+}
+
+bool ZeroCopy::send_direct(Channel& channel, Rank to, FlowIndex index, Bytes payload,
+                           Sends& sends) {
+  const auto target = std::ranges::find(targets_, to, &Target::owner);
+  if (target == targets_.end()) return false;
+  const bool is_written =
+      written_for_ == to ||
+      write_into(target->reference, channel.routes[to].flows[index].sent, payload.size(),
+                 [&](std::byte* place) { copy_bytes(place, payload); });
+  if (written_for_ == to) written_for_.reset();
+  const bool is_sent =
+      is_written && send_in_place(channel, to, index, payload.size(), sends,
+                                  [&](ZeroCopyLink& link, const Header& header) {
+                                    return link.send_written(target->reference, header);
+                                  });
+  target->reference.release();
+  targets_.erase(target);
+  return is_sent;
+}
+
+[[gnu::noinline]] bool ZeroCopy::finish(const Channel& channel) {
+  for (Target& target : targets_) target.reference.release();
+  targets_.clear();
+  written_for_.reset();
+  if (references.pending > 0) {
+    channel.log.lanes().for_each([](Lane& lane) {
+      if (SharedMemory* memory = lane.shared_memory()) memory->collect_references();
+    });
+  }
+  if (references.pending > 0) return false;
+  references.end_records(Status::ok);
+  return true;
+}
+
+}  // namespace sharp
