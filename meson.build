@@ -8,7 +8,7 @@ project(
     'buildtype=release',
     'warning_level=3',
     'libdir=lib',
-    # The short path crosses every layer, and should be optimised as one.
+    # The fast path crosses every layer, and should be optimised as one.
     'b_lto=true',
     # Most of the time to compile a file goes to its headers.
     'unity=on',
@@ -24,7 +24,7 @@ add_project_arguments(
   '-DSHARP_VERSION_MINOR=' + version[1],
   # Fused multiply-add would make a product's bits depend on the instruction set.
   '-ffp-contract=off',
-  # Loading two fields at once, just after they were stored apart, stalls the short path.
+  # Loading two fields at once, just after they were stored apart, stalls the fast path.
   '-fno-tree-slp-vectorize',
   # Each instruction set takes its time to compile, and no cluster is left that has only this one.
   '-DHWY_DISABLED_TARGETS=HWY_SSSE3',
@@ -74,13 +74,20 @@ subdir('src/tools')
 subdir('src/mpi')
 subdir('src/nccl')
 subdir('examples')
+subdir('docs')
 if have_tools
   subdir('fabtests')
 endif
 subdir('test')
 
 install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')
-install_data('README.md', install_dir: get_option('datadir') / 'doc/sharp')
-install_subdir('docs', install_dir: get_option('datadir') / 'doc/sharp')
 
-summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'nccl': have_nccl, 'tools': have_tools, 'tests': have_tests}, bool_yn: true, section: 'Optional parts')
+# A program links only libfabric, which loads the provider from providerdir.
+import('pkgconfig').generate(
+  name: 'sharp',
+  description: 'Extensions of the sharp provider for libfabric',
+  requires: 'libfabric >= 1.17',
+  variables: {'providerdir': '${prefix}' / provider_dir},
+)
+
+summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'nccl': have_nccl, 'tools': have_tools, 'man': pandoc.found(), 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

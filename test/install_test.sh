@@ -1,21 +1,29 @@
 #!/usr/bin/env bash
-# Installs a build into a scratch folder, and uses it from there. Usage: install_test.sh MESON BUILD_DIR
+# Installs sharp into a scratch folder, and uses it from there. Usage: install_test.sh COMMAND...
+# The command installs into the folder that is appended to its arguments.
 set -euo pipefail
 shopt -s nullglob
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
-"$1" install -C "$2" --no-rebuild --quiet --destdir "$root"
+"$@" "$root"
 provider=$(find "$root" -path '*/libfabric/libsharp-fi.so')
 bench=$(find "$root" -name sharp-bench)
 trace=$(find "$root" -name sharp-trace)
 header=$(find "$root" -path '*/sharp/ext.h')
+pc=$(find "$root" -name sharp.pc)
 
 set -x
 [[ $(nm --dynamic --defined-only --format=just-symbols "$provider") == fi_prov_ini ]]
 needed=$(readelf --dynamic "$provider")
 [[ $needed != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
-read -ra flags <<<"$(pkg-config --cflags libfabric)"
+
+# sharp.pc names the prefix that was configured, which is now below the scratch folder.
+sed --in-place "s|^prefix=|&$root|" "$pc"
+[[ $(pkg-config --variable=providerdir "$pc") == "${provider%/*}" ]]
+read -ra flags <<<"$(pkg-config --cflags --libs "$pc")"
 cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
+cc -Wall -Werror -o "$root/subscriber" "$(dirname "$0")/../examples/subscriber.c" "${flags[@]}"
+
 FI_SHARP_TRACE=$root/traces env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
 "$trace" summary "$root/traces" | grep -E '^ +allreduce'
 

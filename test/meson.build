@@ -264,7 +264,7 @@ if have_tools
   if jq.found()
     test('sharp-trace', files('tools/trace/trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
   endif
-  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), meson.project_build_root()], depends: [provider, offload_provider, bench, trace_tool, run_tool], kwargs: common)
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), 'install', '-C', meson.project_build_root(), '--no-rebuild', '--quiet', '--destdir'], depends: [provider, offload_provider, bench, trace_tool, run_tool, man_pages], kwargs: common)
 endif
 
 if have_tools and jq.found()
