@@ -8,11 +8,14 @@ BUILD_PACKAGES=(
   libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
   libcli11-dev nlohmann-json3-dev libdw-dev                                          # The tools.
   libopenmpi-dev libmpich-dev                                                        # The interposers.
+  pandoc                                                                             # The man pages.
   catch2 iproute2 jq nftables                                                        # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
 MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy valgrind)
 SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
+DEB_PACKAGES=(build-essential debhelper git)
+DEB_TEST_PACKAGES=(man-db openmpi-bin)
 LINT_PACKAGES=("clang-format-$CLANG" shellcheck)
 declare -A CONDA_PACKAGES=(
   ["libfabric-2.6"]=libfabric=2.6
