@@ -64,7 +64,10 @@ unit_tests = executable(
   'base/backoff_test.cpp',
   'engine/proto/channel_test.cpp',
   'prov/coll/collective_endpoint_test.cpp',
+  'engine/added_lane_test.cpp',
   'engine/engine_test.cpp',
+  'engine/exec/fast_path_test.cpp',
+  'engine/wireup/wireup_table_test.cpp',
   'lane/shm/heap_test.cpp',
   'engine/wireup/join_test.cpp',
   'reduce/kernels_test.cpp',
@@ -102,6 +105,7 @@ api_tests = executable(
   'prov/coll/bad_input_test.cpp',
   'prov/coll/collectives_test.cpp',
   'prov/endpoint/extension_test.cpp',
+  'prov/endpoint/prepared_test.cpp',
   'prov/coll/faults_test.cpp',
   'prov/coll/groups_test.cpp',
   'prov/inner/host_hooks_test.cpp',
@@ -233,6 +237,7 @@ test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', priority: 1, kwargs
 if jq.found()
   test('support/expect.sh', files('support/expect_test.sh'), kwargs: common)
 endif
+test('layers', files('layers_test.sh'), kwargs: common)
 test('simulator', unit_tests, args: '[sim]', priority: 1, kwargs: common)
 
 # These are about size, or measure memory, and sanitizers would only slow or upset them.

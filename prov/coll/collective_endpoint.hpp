@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include "base/backoff.hpp"
 #include "engine/engine.hpp"
 #include "lane/peer/peer_lane.hpp"
 #include "prov/abi.hpp"
@@ -95,7 +94,6 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   static PreparedCollective prepare(const Multicast& multicast, const CollectiveCall& call,
                                     bool in_place);
   int post(const Multicast& multicast, const Request& request, void* context, Backoff* backoff);
-  bool spin(const Multicast& multicast, Backoff& backoff);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;

@@ -65,39 +65,9 @@ int CollectiveEndpoint::post(const Multicast& multicast, const Request& request,
                              Backoff* backoff) {
   if (engine_.is_full()) return -FI_EAGAIN;
   if (engine_.submit_and_test(*multicast.group, request, context)) return 0;
-  return backoff != nullptr && spin(multicast, *backoff) ? 0 : SHARP_PENDING;
-}
-
-// Waits a little for the collective that has just been submitted, and returns whether it has
-// succeeded without a completion. The wait is on a link's arrival flag, with the lock released.
-// Meanwhile other threads may finish the collective, which writes a completion, or close its group.
-[[gnu::noinline, gnu::flatten]] bool CollectiveEndpoint::spin(const Multicast& multicast,
-                                                              Backoff& backoff) {
-  constexpr std::uint32_t kSpinBudget = 4096;  // Polls for each message: a microsecond or two.
-  constexpr std::uint32_t kMostWaits = 64;
-  const fi_addr_t coll_addr = multicast.fi_addr;
-  Group& group = *multicast.group;
-  const std::uint64_t sequence = group.submitted() - 1;
-  for (std::uint32_t waits = 0; waits < kMostWaits; ++waits) {
-    Link* link = group.awaited_link(sequence);
-    const ArrivalFlag flag = link != nullptr ? link->arrival_flag() : ArrivalFlag{};
-    if (flag.counter == nullptr) return false;
-    // On a crowded core, the rank that is waited for may need it.
-    const bool yields = backoff.is_crowded() && backoff.should_yield();
-    std::uint32_t budget = kSpinBudget;
-
-    ++link->users;
-    owner_.lock->unlock();
-    if (yields) backoff.yield();
-    while (!yields && !flag.is_set() && --budget > 0) {
-    }
-    owner_.lock->lock();
-    --link->users;
-
-    if (budget == 0 || find(coll_addr) == nullptr) return false;
-    if (engine_.test(group, sequence)) return true;
-  }
-  return false;
+  return backoff != nullptr && engine_.spin(*multicast.group, *owner_.lock, *backoff)
+             ? 0
+             : SHARP_PENDING;
 }
 
 }  // namespace sharp::prov

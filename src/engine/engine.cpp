@@ -75,7 +75,9 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
     ++last_group_;
   } while (last_group_ == kNoGroup || groups_.contains(last_group_));
   if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
-  if (has_closed_groups_ && joins_.empty()) drop_departed();
+  if (joins_.empty() && std::exchange(erased_at_drop_, erased_) != erased_) {
+    lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
+  }
 
   auto made =
       std::make_unique<Group>(group_context_, channel_context_, last_group_, members.size(), rank);
@@ -109,12 +111,7 @@ void Engine::erase_if_left(const Group& group) {
   if (left_ == 0 || !groups_.at(group.id()).left) return;
   groups_.erase(group.id());
   --left_;
-  has_closed_groups_ = true;
-}
-
-void Engine::drop_departed() {
-  lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
-  has_closed_groups_ = false;
+  ++erased_;
 }
 
 bool Engine::announce_closing() {

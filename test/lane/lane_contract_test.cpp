@@ -14,6 +14,7 @@
 #include "support/fake_platform.hpp"
 #include "support/messages.hpp"
 #include "support/plain_owner.hpp"
+#include "support/queue_lane.hpp"
 
 #if SHARP_HAVE_VERBS
 #include "lane/verbs/verbs_lane.hpp"
@@ -42,6 +43,16 @@ struct ShmRig {
   FakePlatform platform;
   std::array<shm::ShmLane, 3> lanes{shm::ShmLane(platform), shm::ShmLane(platform),
                                     shm::ShmLane(platform)};
+};
+
+struct QueueRig {
+  static constexpr auto kKind = static_cast<LaneKind>(QueueLane::kFirstRow);
+  Lane& lane(std::size_t end) { return lanes[end]; }
+  Contact contact(std::size_t /*from*/, std::size_t to) { return {0, 0, lanes[to].address()}; }
+  static void progress(std::size_t /*end*/) {}
+
+  QueueLane::Type<QueueLane::kFirstRow> type{"queue"};
+  std::array<QueueLane, 3> lanes{QueueLane(kKind), QueueLane(kKind), QueueLane(kKind)};
 };
 
 template <bool kOnRxm>
@@ -176,8 +187,9 @@ struct Ends {
   std::array<Link*, 3> from{};  // Back to it.
 };
 
-#define LANE_TEST(name) \
-  TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, PeerRig, FramedPeerRig VERBS_RIG UCX_RIG)
+#define LANE_TEST(name)                                                   \
+  TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, ShmRig, QueueRig, PeerRig, \
+                     FramedPeerRig VERBS_RIG UCX_RIG)
 
 LANE_TEST("a lane reports its kind and limits, and holds to them") {
   Ends<TestType> ends;

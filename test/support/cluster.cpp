@@ -144,13 +144,26 @@ std::vector<Group*> Cluster::join(std::vector<Rank> members) {
   return groups;
 }
 
+Sum& Cluster::prepare_sum(const Group& group, std::size_t count, std::uint32_t seed) {
+  Sum& sum = sums_.emplace_back(group.rank(), count, seed);
+  sum.call = {{Collective::allreduce, DataType::uint32, ReduceOp::sum, 0, count},
+              kernels().find(DataType::uint32, ReduceOp::sum),
+              group.rank(),
+              group.plans().shape().size()};
+  group.choose_plan(sum.call, false);
+  return sum;
+}
+
+Sum& Cluster::try_sum(Rank node, Group& group, std::size_t count) {
+  Sum& sum = prepare_sum(group, count, 0);
+  const Request request = sum.call.bind(sum.input.data(), sum.output.data()).value();
+  sum.done = nodes_[node].engine->submit_and_test(group, request, static_cast<Outcome*>(&sum));
+  return sum;
+}
+
 Sum& Cluster::start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed) {
-  Sum& sum = sums_.emplace_back(group.plans().rank(), count, seed);
-  PreparedCollective call({Collective::allreduce, DataType::uint32, ReduceOp::sum, 0, count},
-                          kernels().find(DataType::uint32, ReduceOp::sum), group.rank(),
-                          group.plans().shape().size());
-  group.choose_plan(call, false);
-  const Request request = call.bind(sum.input.data(), sum.output.data()).value();
+  Sum& sum = prepare_sum(group, count, seed);
+  const Request request = sum.call.bind(sum.input.data(), sum.output.data()).value();
   if (!nodes_[node].engine->submit(group, request, static_cast<Outcome*>(&sum), true)) {
     throw std::runtime_error("too many collectives");
   }

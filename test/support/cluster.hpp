@@ -29,6 +29,7 @@ struct Sum : Outcome {
   std::uint32_t salt;
   std::vector<std::uint32_t> input;
   std::vector<std::uint32_t> output;
+  PreparedCollective call;
 };
 
 // Real engines and real shared memory in one thread. In place of the peer lane is a wire that
@@ -62,6 +63,8 @@ class Cluster : Listener {
 
   // The Sum lives as long as the cluster.
   Sum& start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed = 0);
+  // The same with Engine::submit_and_test. A Sum that succeeds at once is marked as done.
+  Sum& try_sum(Rank node, Group& group, std::size_t count);
   // For a group of all nodes: whether all get the right sum.
   bool sum_is_right(const std::vector<Group*>& groups, std::size_t count);
 
@@ -70,6 +73,8 @@ class Cluster : Listener {
 
  private:
   class Wire;
+
+  Sum& prepare_sum(const Group& group, std::size_t count, std::uint32_t seed);
 
   void on_joined(void* context, const Error* failure) noexcept override {
     on_finished(context, failure);

@@ -3,7 +3,7 @@
 #include "engine/engine.hpp"
 #include "lane/shm/shm_lane.hpp"
 #include "support/catch.hpp"
-#include "support/fake_platform.hpp"
+#include "support/cluster.hpp"
 
 namespace sharp::test {
 namespace {
@@ -77,6 +77,26 @@ TEST_CASE("a sender that runs ahead is held back, on that flow only", "[channel]
     // Within a host, credits come back at half the window.
     REQUIRE(sent == kWindow + expected / (kWindow / 2) * (kWindow / 2));
     REQUIRE(pair.receive(0) == expected);
+  }
+}
+
+TEST_CASE("between hosts, no credit goes to a sender that might be done", "[channel]") {
+  Cluster cluster(
+      2, [](Rank, Settings& settings, FakePlatform&) { settings.lanes = {LaneKind::peer}; });
+  const std::vector<Group*> groups = cluster.join();
+  const std::size_t before = cluster[1].wire_sends;
+  std::uint8_t byte = 0;
+  for (std::size_t call = 0; call < 3UL * kWindow; ++call) {
+    std::array<Outcome, 2> outcomes;
+    for (const Rank rank : {0U, 1U}) {
+      PreparedCollective broadcast({.collective = Collective::broadcast, .count = 1}, nullptr, rank,
+                                   2);
+      groups[rank]->choose_plan(broadcast, true);
+      cluster[rank].engine->submit(*groups[rank], broadcast.bind(&byte, &byte).value(),
+                                   &outcomes[rank], true);
+    }
+    for (const Outcome& outcome : outcomes) cluster.await(outcome);
+    REQUIRE(cluster[1].wire_sends - before == call / kWindow);
   }
 }
 

@@ -1,0 +1,126 @@
+// The fast path: where it runs, what it records, and how a caller waits for it.
+
+#include <functional>
+
+#include "sim/scenario.hpp"
+#include "support/cluster.hpp"
+#include "support/recorder.hpp"
+
+namespace sharp::test {
+namespace {
+
+// Runs what another thread or rank would do while the lock is released.
+struct WatchedLock {
+  void unlock() {
+    ++releases;
+    is_held = false;
+    meanwhile();
+  }
+  void lock() { is_held = true; }
+
+  std::function<void()> meanwhile;
+  int releases = 0;
+  bool is_held = true;
+};
+
+// Rank 0 has sent its part of a short sum, and waits for rank 1's.
+struct Waiting {
+  Waiting() {
+    REQUIRE(cluster.sum_is_right(groups, 2));  // The links have their rings from now on.
+    sum = &cluster.try_sum(0, *groups[0], 2);
+    REQUIRE_FALSE(sum->done);
+  }
+
+  bool spin(std::function<void()> meanwhile) {
+    lock.meanwhile = std::move(meanwhile);
+    const bool succeeded = engine().spin(*groups[0], lock, backoff);
+    REQUIRE(lock.is_held);
+    REQUIRE(lock.releases == 1);
+    return succeeded;
+  }
+  Engine& engine() { return *cluster[0].engine; }
+
+  Cluster cluster{2};
+  std::vector<Group*> groups = cluster.join();
+  Backoff backoff{cluster[0].platform};
+  WatchedLock lock;
+  Sum* sum = nullptr;
+};
+
+TEST_CASE_METHOD(Waiting, "a caller spins with its lock released", "[fast path]") {
+  SECTION("and finishes without a completion if the message comes") {
+    CHECK(spin([&] { cluster.start_sum(1, *groups[1], 2); }));
+    CHECK_FALSE(engine().has_work());
+    CHECK_FALSE(std::exchange(sum->done, true));
+    CHECK(sum->is_right(2));
+  }
+  SECTION("and gets a completion later if it does not") {
+    CHECK_FALSE(spin([] {}));
+    cluster.start_sum(1, *groups[1], 2);
+    cluster.await(*sum);
+    CHECK(sum->is_right(2));
+  }
+  SECTION("while another thread finishes its collective, and starts the next") {
+    const Sum* next = nullptr;
+    CHECK_FALSE(spin([&] {
+      cluster.start_sum(1, *groups[1], 2);
+      cluster.start_sum(1, *groups[1], 3);
+      next = &cluster.start_sum(0, *groups[0], 3);
+      engine().progress();
+    }));
+    CHECK(sum->is_right(2));
+    CHECK(next->is_right(2));
+  }
+  SECTION("while another thread closes its group") {
+    CHECK_FALSE(spin([&] {
+      cluster.start_sum(1, *groups[1], 2);
+      engine().leave(*groups[0]);
+    }));
+    CHECK(sum->status == Status::canceled);
+  }
+}
+
+TEST_CASE("the fast path takes several rounds in a large group, and is traced", "[fast path]") {
+  constexpr Rank kRanks = 40;
+  Recorder recorder;
+  Cluster cluster(kRanks);
+  const std::vector<Group*> groups = cluster.join();
+  cluster[0].tracer.subscribe(Recorder::listen, &recorder);
+  std::vector<const Sum*> sums;
+  for (Rank rank = 0; rank < kRanks; ++rank)
+    sums.push_back(&cluster.start_sum(rank, *groups[rank], 2));
+  for (const Sum* sum : sums) {
+    cluster.await(*sum);
+    CHECK(sum->is_right(kRanks));
+    CHECK(sum->call.is_short);
+  }
+
+  CHECK(std::ranges::count(sums[0]->call.chosen->plan.steps, Action::wait, &Step::action) > 1);
+  CHECK(recorder.of(SHARP_TRACE_COLLECTIVE).size() == 1);
+  const Lanes& lanes = cluster[0].engine->lanes();
+  const std::uint64_t transfers = lanes.traffic(LaneKind::shm, Direction::send).transfers +
+                                  lanes.traffic(LaneKind::shm, Direction::receive).transfers;
+  CHECK(transfers > 2);
+  CHECK(recorder.of(SHARP_TRACE_TRANSFER).size() == transfers);
+}
+
+TEST_CASE("the simulator runs every collective on the fast path", "[sim]") {
+  for (const std::uint64_t seed : sim::seeds(12)) {
+    sim::Simulation world(sim::random_network(seed, 2, 40));
+    const sim::Works joins = world.join();
+    for (const Collective collective : kAllCollectives) {
+      CAPTURE(seed, std::string(name(collective)));
+      const sim::Terms terms{static_cast<fi_collective_op>(collective), joins.size(),
+                             collective == Collective::barrier ? 0UL : 2UL, seed % joins.size()};
+      // Enough calls to use up a sender's credits.
+      sim::Works works;
+      for (int call = 0; call < 3 * kWindow; ++call)
+        sim::append(works, world.start_all(joins, terms));
+      sim::require_success(world, works);
+      CHECK(std::ranges::all_of(works, &sim::Work::is_short));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sharp::test
