@@ -162,10 +162,10 @@ void blocking_read_wakes(const Job& job) {
     const Posted call(self, group.address(), everybody(job),
                       {FI_ALLREDUCE, job.ranks(), job.size / 4}, round);
     fi_cq_tagged_entry entry{};
-    const auto start = tools::Clock::now();
+    const auto start = client::Clock::now();
     expect(fi_cq_sread(self.cq.get(), &entry, 1, nullptr, 50000) == 1 &&
                entry.op_context == &call.call &&
-               tools::Clock::now() - start < std::chrono::seconds(50),
+               client::Clock::now() - start < std::chrono::seconds(50),
            "fi_cq_sread returns a collective's completion before its time is up");
     expect(!call.exercise.find_error(), "the result is right");
   }

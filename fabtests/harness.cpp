@@ -12,12 +12,12 @@ namespace {
 
 constexpr std::chrono::seconds kPatience{60};
 
-tools::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank::Adjust& adjust) {
-  tools::ClientOptions options = job.options;
+client::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank::Adjust& adjust) {
+  client::ClientOptions options = job.options;
   options.caps = caps;
   options.cq_format = FI_CQ_FORMAT_TAGGED;
   if (adjust) adjust(options);
-  if (!tools::is_offered(options)) throw Skip("the provider does not offer it");
+  if (!client::is_offered(options)) throw Skip("the provider does not offer it");
   return options;
 }
 
@@ -39,7 +39,7 @@ bool run_case(const Case& test, const Job& job) {
 
 int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Case> cases) {
   Job job{.options = {}, .iterations = 3, .size = 300000, .rendezvous = nullptr};
-  tools::Meeting meeting{.address = "", .rank = tools::Meeting::kAnyRank, .ranks = 2};
+  client::Meeting meeting{.address = "", .rank = client::Meeting::kAnyRank, .ranks = 2};
   std::string port = "47228";
   std::string type = "rdm";
   std::string only;
@@ -77,13 +77,13 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
       fmt::format(fmt::runtime(is_ipv6 ? "[{}]:{}" : "{}:{}"), job.options.node, port);
   meeting.terms = fmt::format("{} -n {} -I {} -S {} -T '{}'", purpose, meeting.ranks,
                               job.iterations, job.size, only);
-  tools::Socket listener;
+  client::Socket listener;
   try {
-    listener = tools::Socket::listen(meeting.address);
+    listener = client::Socket::listen(meeting.address);
     meeting.rank = 0;
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): another copy was first.
   }
-  tools::Rendezvous rendezvous(meeting, listener);
+  client::Rendezvous rendezvous(meeting, listener);
   job.rendezvous = &rendezvous;
   job.options.node = any_address ? "" : rendezvous.loopback_address();
 
@@ -107,7 +107,8 @@ void expect(bool holds, const std::string& rule, std::source_location where) {
 
 Rank::Rank(const Job& job, std::uint64_t caps, const Adjust& adjust)
     : Client(options_for(job, caps, adjust)), job_(&job) {
-  for (const tools::Name& other : job.rendezvous->share(name())) addresses.push_back(insert(other));
+  for (const client::Name& other : job.rendezvous->share(name()))
+    addresses.push_back(insert(other));
   job.rendezvous->while_waiting([this] { progress(); });
   meet();
 }
@@ -145,11 +146,11 @@ void Rank::progress() const {
 }
 
 void Rank::poll_until(const std::function<bool()>& done) const {
-  const auto deadline = tools::Clock::now() + kPatience;
+  const auto deadline = client::Clock::now() + kPatience;
   while (!done()) {
     progress();
     std::this_thread::yield();
-    expect(tools::Clock::now() < deadline, "an operation never ended");
+    expect(client::Clock::now() < deadline, "an operation never ended");
   }
 }
 
@@ -179,7 +180,7 @@ Group Rank::join(std::span<const std::size_t> members) const {
   fid_mc* handle = nullptr;
   Call call;
   check(fi_join_collective(ep.get(), parent, &set, 0, &handle, &call), "fi_join_collective");
-  Group group{tools::Open<fid_mc>(handle)};
+  Group group{client::Open<fid_mc>(handle)};
 
   std::uint32_t event = 0;
   fi_eq_entry entry{};

@@ -17,7 +17,7 @@
 // What the conformance programs share. They use libfabric's public API only, on any provider.
 namespace sharp::fabtests {
 
-using tools::check;
+using client::check;
 
 // Fails the case.
 void expect(bool holds, const std::string& rule,
@@ -38,24 +38,24 @@ struct Call : fi_context2 {
 };
 
 struct Job {
-  tools::ClientOptions options;  // As the command line has them.
+  client::ClientOptions options;  // As the command line has them.
   std::size_t iterations;
   std::size_t size;  // Of the largest transfer, in bytes.
-  tools::Rendezvous* rendezvous;
+  client::Rendezvous* rendezvous;
 
   std::size_t rank() const { return rendezvous->rank(); }
   std::size_t ranks() const { return rendezvous->ranks(); }
 };
 
 struct Group {
-  tools::Open<fid_mc> handle;
+  client::Open<fid_mc> handle;
   fi_addr_t address() const { return fi_mc_addr(handle.get()); }
 };
 
 // One rank's endpoint, with every rank in its AV. Waits throw after a minute.
-class Rank : public tools::Client {
+class Rank : public client::Client {
  public:
-  using Adjust = std::function<void(tools::ClientOptions&)>;
+  using Adjust = std::function<void(client::ClientOptions&)>;
 
   Rank(const Job& job, std::uint64_t caps, const Adjust& adjust = {});
   Rank(const Rank&) = delete;
@@ -86,7 +86,7 @@ class Rank : public tools::Client {
 
  private:
   const Job* job_;
-  mutable std::vector<tools::Open<fid_av_set>> sets_;  // Some providers' groups go on using them.
+  mutable std::vector<client::Open<fid_av_set>> sets_;  // Some providers' groups go on using them.
 };
 
 struct Case {

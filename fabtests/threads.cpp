@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 using tools::Exercise;
 
-void automatically(tools::ClientOptions& options) {
+void automatically(client::ClientOptions& options) {
   options.progress = FI_PROGRESS_AUTO;
 }
 
@@ -65,7 +65,7 @@ void transfers_progress(const Job& job) {
 // Each thread has a group of its own, and all read the one CQ.
 template <fi_progress Progress>
 void threads_drive_groups(const Job& job) {
-  const Rank self(job, FI_COLLECTIVE, [](tools::ClientOptions& options) {
+  const Rank self(job, FI_COLLECTIVE, [](client::ClientOptions& options) {
     options.threading = FI_THREAD_SAFE;
     options.progress = Progress;
   });

@@ -47,8 +47,8 @@ void receive(const Rank& self, Words& data, Call& call, std::uint64_t tag = 1,
 // A counter for some operations, which is bound before the endpoint is enabled.
 struct Counted {
   Rank::Adjust binding(std::uint64_t flags) {
-    return [this, flags](tools::ClientOptions& options) {
-      options.before_enable = [this, flags](tools::Client& client) {
+    return [this, flags](client::ClientOptions& options) {
+      options.before_enable = [this, flags](client::Client& client) {
         fi_cntr_attr attr{};
         attr.wait_obj = FI_WAIT_UNSPEC;
         check(fi_cntr_open(client.domain.get(), &attr, &counter, nullptr), "fi_cntr_open");
@@ -73,15 +73,15 @@ struct Window {
     std::array<std::uint64_t, 2> way{
         by_address ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0, fi_mr_key(handle)};
     const auto bytes = std::as_bytes(std::span(way));
-    const tools::Blob next = job.rendezvous->share(tools::Blob(bytes.begin(), bytes.end()))
-                                 .at((job.rank() + 1) % job.ranks());
+    const client::Blob next = job.rendezvous->share(client::Blob(bytes.begin(), bytes.end()))
+                                  .at((job.rank() + 1) % job.ranks());
     std::memcpy(way.data(), next.data(), sizeof way);
     address = way[0];
     key = way[1];
   }
 
   Words memory;
-  tools::Open<fid_mr> region;
+  client::Open<fid_mr> region;
   std::uint64_t address;
   std::uint64_t key;
 };
@@ -150,7 +150,7 @@ void collectives_stay_hidden(const Job& job) {
 
 void counters_count(const Job& job) {
   Counted counted;
-  const Rank self(job, FI_TAGGED | FI_COLLECTIVE, [&](tools::ClientOptions& options) {
+  const Rank self(job, FI_TAGGED | FI_COLLECTIVE, [&](client::ClientOptions& options) {
     counted.binding(FI_SEND | FI_RECV)(options);
     options.cq_bind_flags |= FI_SELECTIVE_COMPLETION;
   });
@@ -176,9 +176,9 @@ void counters_count(const Job& job) {
 
 void multi_receive(const Job& job) {
   Counted counted;
-  const Rank self(job, FI_MSG | FI_MULTI_RECV | FI_COLLECTIVE, [&](tools::ClientOptions& options) {
+  const Rank self(job, FI_MSG | FI_MULTI_RECV | FI_COLLECTIVE, [&](client::ClientOptions& options) {
     counted.binding(FI_RECV)(options);
-    options.before_enable = [bind = options.before_enable](tools::Client& client) {
+    options.before_enable = [bind = options.before_enable](client::Client& client) {
       bind(client);
       const std::size_t least = 32;
       check(

@@ -11,7 +11,7 @@
 
 #include "client/own_provider.hpp"
 
-namespace sharp::tools {
+namespace sharp::client {
 namespace {
 
 // The shm provider would take a host's address for the name of every endpoint.
@@ -142,4 +142,4 @@ const sharp_ops_ep* Client::extension() const {
              : nullptr;
 }
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -15,7 +15,7 @@
 #include <vector>
 
 // The libfabric objects that a program needs to call collectives, on any provider.
-namespace sharp::tools {
+namespace sharp::client {
 
 // Throws std::runtime_error for a negative result, and otherwise returns it.
 ssize_t check(ssize_t result, std::string_view call);
@@ -92,4 +92,4 @@ struct Client {
   std::map<std::string, fi_addr_t, std::less<>> resolved_;
 };
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

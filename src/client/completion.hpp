@@ -11,7 +11,7 @@
 #include <new>
 #include <string>
 
-namespace sharp::tools {
+namespace sharp::client {
 
 // The context of one operation, for clients whose threads share queues. Whichever thread reads the
 // entry ends it here, and the operation's owner may free it as soon as it sees that.
@@ -95,4 +95,4 @@ inline void deliver_event(fid_eq& eq) noexcept {
       ->fail(failure.err, fi_eq_strerror(&eq, failure.prov_errno, failure.err_data, nullptr, 0));
 }
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

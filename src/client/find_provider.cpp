@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <sstream>
 
-namespace sharp::tools {
+namespace sharp::client {
 namespace {
 
 constexpr const char* kProviderFile = "libsharp-fi.so";
@@ -67,4 +67,4 @@ void add_provider_to_path() {
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -5,7 +5,7 @@
 
 // Finds the parts of sharp that were built or installed with the calling program or library. All
 // paths are relative to the caller's own file, so that an installation can be moved.
-namespace sharp::tools {
+namespace sharp::client {
 
 // The path of `file` in the first of those folders that has it, or nothing.
 std::string find_beside(const std::string& file, std::initializer_list<const char*> folders);
@@ -17,4 +17,4 @@ std::string find_own_provider();
 // before any other thread starts, and before libfabric does.
 void add_provider_to_path();
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -8,7 +8,7 @@
 
 #include "client/find_provider.hpp"
 
-namespace sharp::tools {
+namespace sharp::client {
 namespace {
 
 const fi_provider& load_own_provider() {
@@ -50,4 +50,4 @@ int open_fabric(fi_fabric_attr& attr, fid_fabric** fabric) {
   return result;
 }
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
-namespace sharp::tools {
+namespace sharp::client {
 namespace {
 
 constexpr const char* kAnotherProgram = "the program at the rendezvous is another one";
@@ -119,4 +119,4 @@ std::vector<double> Rendezvous::share(double mine) {
   return all;
 }
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -8,7 +8,7 @@
 
 #include "client/socket.hpp"
 
-namespace sharp::tools {
+namespace sharp::client {
 
 struct Meeting {
   static constexpr std::size_t kAnyRank = SIZE_MAX;
@@ -53,4 +53,4 @@ class Rendezvous {
   std::function<void()> idle_;
 };
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

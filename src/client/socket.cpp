@@ -17,7 +17,7 @@
 #include <system_error>
 #include <thread>
 
-namespace sharp::tools {
+namespace sharp::client {
 namespace {
 
 constexpr std::uint32_t kLongestMessage = 64 << 20;
@@ -146,4 +146,4 @@ void Socket::receive_exactly(void* into, std::size_t size) const {
   }
 }
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace sharp::tools {
+namespace sharp::client {
 
 using Clock = std::chrono::steady_clock;
 using Blob = std::vector<std::byte>;
@@ -46,4 +46,4 @@ class Socket {
   int fd_ = -1;
 };
 
-}  // namespace sharp::tools
+}  // namespace sharp::client

@@ -11,9 +11,9 @@
 
 #include "base/launcher.hpp"
 #include "base/parse.hpp"
+#include "client/watcher_fifo.hpp"
 #include "mpi/library.hpp"
 #include "mpi/settings.hpp"
-#include "tools/run/watcher.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -60,7 +60,7 @@ void explain_misfit() {
 
 // The FIFO is opened for reading too, so that a watcher that has gone raises no SIGPIPE.
 void tell_watcher() noexcept {
-  const char* path = std::getenv(tools::kWatcherVariable);  // NOLINT(*-mt-unsafe)
+  const char* path = std::getenv(client::kWatcherVariable);  // NOLINT(*-mt-unsafe)
   if (path == nullptr) return;
   const Descriptor fifo(::open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
   if (struct stat file{}; fifo && ::fstat(fifo.get(), &file) == 0 && S_ISFIFO(file.st_mode)) {

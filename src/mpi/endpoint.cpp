@@ -45,7 +45,7 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
     const std::scoped_lock lock(mutex_);
     group.members.push_back(client_.resolve(name));
   }
-  tools::Completion joined;
+  client::Completion joined;
   // A key must stand for one list of members, and `key` is unique only on the first of them.
   group.handle = client_.start_join(group.members, joined.context(),
                                     std::to_string(key).append(names.front()));
@@ -54,7 +54,7 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
   while (true) {
     const bool has_fault = mpi.after_idle_poll() != MPI_SUCCESS;
     const std::scoped_lock lock(mutex_);
-    tools::deliver_event(*client_.eq);
+    client::deliver_event(*client_.eq);
     if (joined.is_done()) break;
     if (!has_fault && std::chrono::steady_clock::now() < deadline) continue;
     group.handle.reset();  // Which discards its event, before another thread can read that.
@@ -66,7 +66,7 @@ Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key,
   return group;
 }
 
-[[gnu::noinline]] void Endpoint::await(Kind kind, int posted, tools::Completion& completion,
+[[gnu::noinline]] void Endpoint::await(Kind kind, int posted, client::Completion& completion,
                                        MpiProgress mpi) const {
   if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
   int fault = MPI_SUCCESS;

@@ -16,7 +16,7 @@
 namespace sharp::mpi {
 
 struct Group {
-  tools::Open<fid_mc> handle;
+  client::Open<fid_mc> handle;
   std::vector<fi_addr_t> members;    // By rank.
   std::unique_ptr<Habits> habits{};  // Once it has any.
 };
@@ -27,7 +27,7 @@ class Endpoint {
   // Throws std::runtime_error.
   explicit Endpoint(bool has_threads);
 
-  tools::Name name() const { return client_.name(); }
+  client::Name name() const { return client_.name(); }
 
   // All members must be about to call it, so that one that takes long can count as unreachable.
   // Throws std::runtime_error.
@@ -35,7 +35,7 @@ class Endpoint {
 
   // Throws Failure or Reported.
   [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
-    tools::Completion completion;
+    client::Completion completion;
     call.context = completion.context();
     const int result = extension_->run(client_.ep.get(), &call);
     call.context = nullptr;
@@ -46,12 +46,12 @@ class Endpoint {
   void* allocate(std::size_t size) const;
   void free(void* memory) const { extension_->free(client_.ep.get(), memory); }
 
-  void poll() const { tools::deliver_completion(*client_.cq); }
+  void poll() const { client::deliver_completion(*client_.cq); }
 
  private:
-  void await(Kind kind, int posted, tools::Completion& completion, MpiProgress mpi) const;
+  void await(Kind kind, int posted, client::Completion& completion, MpiProgress mpi) const;
 
-  tools::Client client_;
+  client::Client client_;
   const sharp_ops_ep* extension_;
   std::mutex mutex_;  // For the AV and the EQ.
 };

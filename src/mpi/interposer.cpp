@@ -89,7 +89,7 @@ void Interposer::open_endpoint() {
   try {
     if (!settings_.mistake.empty()) throw std::runtime_error(settings_.mistake);
     endpoint_ = std::make_unique<Endpoint>(world_ == nullptr || may_have_threads());
-    const tools::Name name = endpoint_->name();
+    const client::Name name = endpoint_->name();
     if (name.size() > card_.name.size()) throw std::runtime_error("its address is too long");
     copy_bytes(card_.name.data(), name);
     card_.name_size = static_cast<std::uint32_t>(name.size());

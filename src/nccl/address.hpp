@@ -15,8 +15,8 @@ namespace sharp::nccl {
 
 // An endpoint's name, in a form that can be sent.
 struct Address {
-  static Address of(const tools::Client& client) {
-    const tools::Name name = client.name();
+  static Address of(const client::Client& client) {
+    const client::Name name = client.name();
     Address address;
     if (name.size() > address.bytes.size()) {
       throw Failure(Result::internal_error, "the endpoint's name does not fit NCCL's handle");
@@ -27,7 +27,7 @@ struct Address {
   }
 
   std::size_t length() const { return std::min<std::size_t>(size, bytes.size()); }
-  tools::Name name() const { return {bytes.begin(), bytes.begin() + length()}; }
+  client::Name name() const { return {bytes.begin(), bytes.begin() + length()}; }
   std::string_view view() const { return {reinterpret_cast<const char*>(bytes.data()), length()}; }
 
   std::uint8_t size = 0;

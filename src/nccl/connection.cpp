@@ -35,7 +35,7 @@ void Connection::send_note() {
   const ssize_t result =
       fi_send(endpoint_->get(), &text, sizeof text, nullptr, remote_, note.completion.context());
   if (result == -FI_EAGAIN) return;
-  tools::check(result, "fi_send");
+  client::check(result, "fi_send");
   note.connection = this;
   unsaid_.reset();
 }
@@ -53,7 +53,7 @@ Transfer* Connection::post(std::uint32_t receiver, std::size_t size, const void*
   const ssize_t result = call(tag_of(receiver, posted_), transfer.completion.context());
   if (result != 0) {
     contexts_->transfers.give_back(transfer);
-    if (result != -FI_EAGAIN) tools::check(result, name);
+    if (result != -FI_EAGAIN) client::check(result, name);
     poll();
     return nullptr;
   }

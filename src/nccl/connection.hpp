@@ -23,7 +23,7 @@ namespace sharp::nccl {
 class Connection;
 
 struct Transfer {
-  tools::Completion completion;
+  client::Completion completion;
   Connection* connection = nullptr;  // Null while it is free.
   std::size_t size = 0;              // Of the buffer.
   const void* region = nullptr;

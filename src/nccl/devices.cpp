@@ -28,7 +28,7 @@ Device describe(const std::string& name, const fi_info& entry) {
 }
 
 std::vector<Device> find_devices() {
-  const auto list = tools::find_entries(Device().options(FI_MSG | FI_TAGGED));
+  const auto list = client::find_entries(Device().options(FI_MSG | FI_TAGGED));
   std::vector<Device> found;
   for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
     const std::string name = entry->domain_attr->name;
@@ -46,7 +46,7 @@ std::vector<Device> find_devices() {
 
 }  // namespace
 
-tools::ClientOptions Device::options(std::uint64_t caps) const {
+client::ClientOptions Device::options(std::uint64_t caps) const {
   return {.caps = caps, .cq_format = FI_CQ_FORMAT_MSG, .domain = name, .is_guest = true};
 }
 

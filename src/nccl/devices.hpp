@@ -11,7 +11,7 @@ namespace sharp::nccl {
 // A domain of the provider, as NCCL sees it. The net and CollNet halves list the same ones.
 struct Device {
   // For an endpoint on it, which one thread at a time may use.
-  tools::ClientOptions options(std::uint64_t caps) const;
+  client::ClientOptions options(std::uint64_t caps) const;
 
   std::string name;
   std::string pci_path;  // Empty if it is virtual.

@@ -47,7 +47,7 @@ class Drain final : public Party {
   std::uint32_t receiver_;
   std::uint32_t received_;
   std::optional<std::uint32_t> sent_;
-  tools::Completion arrival_;
+  client::Completion arrival_;
   bool is_posted_ = false;
   std::byte byte_{};  // The rest is truncated.
 };

@@ -5,7 +5,7 @@
 namespace sharp::nccl {
 
 Endpoint::Endpoint(const Device& device)
-    : client_(std::make_unique<tools::Client>(device.options(FI_MSG | FI_TAGGED))),
+    : client_(std::make_unique<client::Client>(device.options(FI_MSG | FI_TAGGED))),
       address_(Address::of(*client_)) {
   for (Slot& slot : inbox_) post(slot);
 }
@@ -37,12 +37,12 @@ void Endpoint::post(Slot& slot) const {
   slot.arrival.reset();
   const ssize_t result =
       fi_recv(get(), &slot.note, sizeof slot.note, nullptr, FI_ADDR_UNSPEC, slot.arrival.context());
-  slot.is_posted = result != -FI_EAGAIN && tools::check(result, "fi_recv") == 0;
+  slot.is_posted = result != -FI_EAGAIN && client::check(result, "fi_recv") == 0;
 }
 
 void Endpoint::poll() {
   get();
-  while (tools::deliver_completion(*client_->cq)) {
+  while (client::deliver_completion(*client_->cq)) {
   }
   drains_.remove_if(
       [&](Drain& drain) { return drain.advance(get()) && parties_.erase(drain.receiver()) > 0; });

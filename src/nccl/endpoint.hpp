@@ -54,7 +54,7 @@ class Endpoint : NonMovable {
 
  private:
   struct Slot {
-    tools::Completion arrival;
+    client::Completion arrival;
     Note note;
     bool is_posted = false;
   };
@@ -66,7 +66,7 @@ class Endpoint : NonMovable {
   std::size_t next_slot_ = 0;
   std::list<Drain> drains_;
   std::vector<std::shared_ptr<void>> kept_;
-  std::unique_ptr<tools::Client> client_;
+  std::unique_ptr<client::Client> client_;
   Address address_;
   std::unordered_map<std::uint32_t, Party*> parties_;
   std::uint32_t last_party_ = 0;

@@ -21,7 +21,7 @@ inline void require(bool holds, const char* complaint) {
 }
 
 // Of an operation that has ended with an error.
-inline Failure failure_of(const tools::Completion& completion) {
+inline Failure failure_of(const client::Completion& completion) {
   const int error = completion.error();
   if (error == FI_EINVAL || error == FI_ETRUNC) {
     return {Result::invalid_argument, completion.reason()};

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMostCollectives = 64;
 constexpr const char* kShutDown = "the group has ended, since memory was deregistered while in use";
 
-void await_set_up(const tools::Completion& completion, auto poll) {
+void await_set_up(const client::Completion& completion, auto poll) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   for (; !completion.is_done(); poll()) {
     if (std::chrono::steady_clock::now() < deadline) continue;
@@ -61,8 +61,8 @@ std::optional<Reduction> Reduction::of(DataType type, ReduceOp op) {
 Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std::size_t rank)
     : member_(std::move(member)), ep_(member_->client.ep.get()), rank_(rank) {
   const std::scoped_lock lock(member_->mutex);
-  const tools::Client& client = member_->client;
-  const tools::Name own = client.name();
+  const client::Client& client = member_->client;
+  const client::Name own = client.name();
   bool is_listed = false;
   for (const void* handle : handles) {
     const Address address = Handle::read(handle).address;
@@ -77,20 +77,20 @@ Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std
 
 // NCCL has just exchanged the handles, so a rank that takes long cannot be reached.
 void Group::join() {
-  tools::Completion joined;
+  client::Completion joined;
   handle_ = member_->client.start_join(addresses_, joined.context());
-  await_set_up(joined, [&] { tools::deliver_event(*member_->client.eq); });
+  await_set_up(joined, [&] { client::deliver_event(*member_->client.eq); });
 }
 
 // NCCL lists the handles by its own ranks, and numbers the sections by node.
 void Group::put_in_order() {
   std::vector<std::uint64_t>& ranks = member_->ranks;
   ranks.assign(addresses_.size(), rank_);
-  tools::Completion& gathered = member_->ranks_gathered;
-  tools::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr,
-                            fi_mc_addr(handle_.get()), FI_UINT64, 0, gathered.context()),
-               "fi_allgather");
-  await_set_up(gathered, [&] { tools::deliver_completion(*member_->client.cq); });
+  client::Completion& gathered = member_->ranks_gathered;
+  client::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr,
+                             fi_mc_addr(handle_.get()), FI_UINT64, 0, gathered.context()),
+                "fi_allgather");
+  await_set_up(gathered, [&] { client::deliver_completion(*member_->client.cq); });
 
   std::vector<fi_addr_t> ordered(ranks.size(), FI_ADDR_NOTAVAIL);
   for (std::size_t place = 0; place < ranks.size(); ++place) {
@@ -109,7 +109,7 @@ void Group::shut_down() noexcept {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   collectives_->for_each([&](const Collective& collective) {
     while (!collective.is_done() && !is_stuck_) {
-      tools::deliver_completion(*member_->client.cq);
+      client::deliver_completion(*member_->client.cq);
       is_stuck_ = std::chrono::steady_clock::now() > deadline;
     }
   });
@@ -126,9 +126,9 @@ Group::~Group() {
 void* Group::register_memory(MutableBytes memory) {
   const std::scoped_lock lock(member_->mutex);
   fid_mr* region = nullptr;
-  tools::check(fi_mr_reg(member_->client.domain.get(), memory.data(), memory.size(),
-                         FI_SEND | FI_RECV, 0, ++last_key_, 0, &region, nullptr),
-               "fi_mr_reg");
+  client::check(fi_mr_reg(member_->client.domain.get(), memory.data(), memory.size(),
+                          FI_SEND | FI_RECV, 0, ++last_key_, 0, &region, nullptr),
+                "fi_mr_reg");
   return region;
 }
 
@@ -140,7 +140,7 @@ void Group::deregister_memory(void* region) {
     is_in_use |= !collective.is_done() && std::ranges::count(collective.regions, region) > 0;
   });
   if (is_in_use) shut_down();
-  if (!is_stuck_) tools::check(fi_close(&static_cast<fid_mr*>(region)->fid), "fi_close");
+  if (!is_stuck_) client::check(fi_close(&static_cast<fid_mr*>(region)->fid), "fi_close");
 }
 
 void Group::check(Window window, const Pieces& pieces, std::size_t element_size) const {
@@ -185,13 +185,13 @@ Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
 template <class Call>
 void Group::post(Collective& collective, const char* name, Call call) {
   if (collective.used == collective.steps.size()) collective.steps.emplace_back();
-  tools::Completion& step = collective.steps[collective.used];
+  client::Completion& step = collective.steps[collective.used];
   step.reset();
   ssize_t result = 0;
   while ((result = call(fi_mc_addr(handle_.get()), step.context())) == -FI_EAGAIN) {
-    tools::deliver_completion(*member_->client.cq);
+    client::deliver_completion(*member_->client.cq);
   }
-  tools::check(result, name);
+  client::check(result, name);
   ++collective.used;
 }
 
@@ -262,7 +262,7 @@ std::optional<std::size_t> Group::test(Collective& collective) {
   const std::scoped_lock lock(member_->mutex);
   require(handle_ != nullptr, kShutDown);
   while (!collective.is_done()) {
-    if (!tools::deliver_completion(*member_->client.cq)) return std::nullopt;
+    if (!client::deliver_completion(*member_->client.cq)) return std::nullopt;
   }
   if (collective.used > 0 && collective.last_step().error() != 0) {
     throw failure_of(collective.last_step());

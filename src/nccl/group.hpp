@@ -47,9 +47,9 @@ struct Member {
 
   // For the set-up. They outlive the client, in case that fails with its collective in flight.
   std::vector<std::uint64_t> ranks;
-  tools::Completion ranks_gathered;
+  client::Completion ranks_gathered;
 
-  tools::Client client;
+  client::Client client;
   std::mutex mutex;
   std::shared_ptr<Member> self;  // Set to keep it from ever closing.
 };
@@ -58,11 +58,11 @@ class Group;
 
 struct Collective {
   // Steps complete in order, and all after a failed one fail too. So the last speaks for them all.
-  const tools::Completion& last_step() const { return steps[used - 1]; }
+  const client::Completion& last_step() const { return steps[used - 1]; }
   bool is_done() const { return used == 0 || last_step().is_done(); }
 
   Group* group = nullptr;
-  std::deque<tools::Completion> steps;  // Those before `used` have been posted.
+  std::deque<client::Completion> steps;  // Those before `used` have been posted.
   std::size_t used = 0;
   std::size_t size = 0;
   Regions regions{};
@@ -116,7 +116,7 @@ class Group : NonMovable {
   std::unique_ptr<Pool<Collective>> collectives_ = std::make_unique<Pool<Collective>>();
   std::size_t in_flight_ = 0;
   std::uint64_t last_key_ = 0;
-  tools::Open<fid_mc> handle_;  // Null once it has shut down.
+  client::Open<fid_mc> handle_;  // Null once it has shut down.
   bool is_stuck_ = false;
 };
 

@@ -12,7 +12,7 @@
 namespace sharp::test {
 namespace {
 
-using tools::Socket;
+using client::Socket;
 
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): `listen` has no context
 thread_local bool next_listen_collides = false;
@@ -24,7 +24,7 @@ TEST_CASE("a listener that collides with another tries again, unless that one ha
   const Socket listener = Socket::listen("127.0.0.1:0");
   CHECK_FALSE(next_listen_collides);
   const std::string address = "127.0.0.1:" + listener.local_port();
-  CHECK(Socket::connect(address, tools::Clock::now()));
+  CHECK(Socket::connect(address, client::Clock::now()));
   CHECK_THROWS_WITH(Socket::listen(address),
                     "rank 0 cannot listen on " + address + ": Address already in use");
 }

@@ -9,7 +9,7 @@
 namespace sharp::test {
 namespace {
 
-using Info = tools::Open<fi_info>;
+using Info = client::Open<fi_info>;
 
 // FI_PROVIDER=sharp is in force, and the hints name no provider.
 Info query(const std::function<void(fi_info&)>& adjust, std::uint32_t version = FI_VERSION(1, 17)) {

@@ -30,7 +30,7 @@ struct Group {
   std::vector<std::size_t> members;
   std::uint64_t seed = 0;
   Call joined{};
-  tools::Open<fid_mc> handle{};
+  client::Open<fid_mc> handle{};
   std::list<Collective> collectives{};
 };
 
@@ -59,7 +59,7 @@ class Worker {
       fi_addr_t& address = node_.address_of[rank];
       if (std::exchange(names_[rank], orders_.names[rank]) == orders_.names[rank]) continue;
       if (address != FI_ADDR_NOTAVAIL) {
-        tools::check(fi_av_remove(node_.av.get(), &address, 1, 0), "fi_av_remove");
+        client::check(fi_av_remove(node_.av.get(), &address, 1, 0), "fi_av_remove");
       }
       address = node_.insert({names_[rank].begin(), names_[rank].end()});
     }
@@ -116,9 +116,9 @@ class Worker {
       auto& [exercise, call] =
           group.collectives.emplace_back(Collective{{terms, rank_in(group, rank_)}});
       exercise.fill(static_cast<std::uint32_t>(random()));
-      tools::check(exercise.post(node_.ep.get(), fi_mc_addr(group.handle.get()),
-                                 node_.address_of[group.members[terms.root]], &call),
-                   "a collective");
+      client::check(exercise.post(node_.ep.get(), fi_mc_addr(group.handle.get()),
+                                  node_.address_of[group.members[terms.root]], &call),
+                    "a collective");
     }
   }
 

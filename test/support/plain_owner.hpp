@@ -36,7 +36,7 @@ class PlainOwner : public fid_ep {
     lane_ = std::make_unique<PeerLane>(*this, name, client_.info->ep_attr->protocol);
   }
 
-  const tools::Client& client() const { return client_; }
+  const client::Client& client() const { return client_; }
   Lane& lane() const { return *lane_; }
 
   void progress() const {
@@ -56,7 +56,7 @@ class PlainOwner : public fid_ep {
   fi_ops_tagged tagged_{};
   fi_ops_ep general_{};
   std::unique_ptr<PeerLane> lane_;  // Outlives the endpoint, which uses its buffers.
-  tools::Client client_;
+  client::Client client_;
 };
 
 }  // namespace sharp::test

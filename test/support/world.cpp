@@ -11,9 +11,9 @@
 namespace sharp::test {
 namespace {
 
-using tools::check;
+using client::check;
 
-tools::ClientOptions on_loopback(tools::ClientOptions options) {
+client::ClientOptions on_loopback(client::ClientOptions options) {
   options.node = "127.0.0.1";
   options.cq_format = FI_CQ_FORMAT_TAGGED;
   return options;
@@ -40,7 +40,7 @@ std::vector<std::size_t> first_nodes(std::size_t count) {
   return nodes;
 }
 
-Node::Node(tools::ClientOptions options) : Client(on_loopback(std::move(options))) {}
+Node::Node(client::ClientOptions options) : Client(on_loopback(std::move(options))) {}
 
 void Node::progress() const {
   if (!ep) return;
@@ -91,7 +91,7 @@ Membership Node::start_join(const std::vector<std::size_t>& members, Call& call,
   std::vector<fi_addr_t> addresses(members.size());
   std::ranges::transform(members, addresses.begin(),
                          [&](std::size_t member) { return address_of[member]; });
-  auto handle = tools::open<fid_mc>("fi_join_collective", [&](auto out) {
+  auto handle = client::open<fid_mc>("fi_join_collective", [&](auto out) {
     return fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, make_set(addresses, key).get(), 0, out,
                               &call);
   });

@@ -33,8 +33,8 @@ struct Recorder;
 std::vector<std::size_t> first_nodes(std::size_t count);
 
 // One endpoint on loopback.
-struct Node : tools::Client {
-  explicit Node(tools::ClientOptions options = {});
+struct Node : client::Client {
+  explicit Node(client::ClientOptions options = {});
 
   // Reads both queues into the Calls that they name.
   void progress() const;
@@ -54,7 +54,7 @@ struct Node : tools::Client {
 
 struct Membership {
   Node* node;
-  tools::Open<fid_mc> handle;
+  client::Open<fid_mc> handle;
   fi_addr_t address;
 
   ssize_t barrier(Call& call) const { return fi_barrier(node->ep.get(), address, &call); }
@@ -68,7 +68,7 @@ using Team = std::vector<Membership>;  // By rank.
 struct WorldOptions {
   Variables settings{};
   std::vector<int> hosts{};  // By node. Empty for one host.
-  tools::ClientOptions client{};
+  client::ClientOptions client{};
   std::vector<Variables> by_node{};  // Further settings.
 };
 

@@ -11,7 +11,7 @@
 
 namespace sharp::bench {
 
-using tools::check;
+using client::check;
 
 namespace {
 
@@ -34,7 +34,7 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
                .caps = caps_for(provider, options),
                .progress = options.overlaps && provider == "sharp" ? FI_PROGRESS_AUTO
                                                                    : FI_PROGRESS_MANUAL}) {
-  for (const tools::Name& name : rendezvous.share(client_.name())) client_.insert(name);
+  for (const client::Name& name : rendezvous.share(client_.name())) client_.insert(name);
   if (options.is_ping_pong()) return;
   // A range, because the built-in collectives of 1.17 cannot start from an empty set.
   fi_av_set_attr everybody{};

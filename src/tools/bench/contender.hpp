@@ -67,11 +67,11 @@ class Contender {
   std::string provider_;
   std::size_t rank_;
   std::chrono::duration<double> timeout_;
-  tools::Client client_;
-  tools::Open<fid_mr> region_;
+  client::Client client_;
+  client::Open<fid_mr> region_;
   void* descriptor_ = nullptr;
-  tools::Open<fid_av_set> set_;
-  std::vector<tools::Open<fid_mc>> groups_;  // The calls go to the last.
+  client::Open<fid_av_set> set_;
+  std::vector<client::Open<fid_mc>> groups_;  // The calls go to the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::time_point join_began_;
   Clock::duration slept_{};

@@ -55,7 +55,7 @@ int run_rank(const Options& options, const Socket& listener) {
 }
 
 int run(Options options) {
-  tools::add_provider_to_path();
+  client::add_provider_to_path();
   // Providers are asked for by name, and a filter could only hide one.
   ::unsetenv("FI_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
 

@@ -128,7 +128,7 @@ tools::Exercise Options::make_exercise(fi_collective_op which, std::size_t count
   return {{which, ranks, count, 0, in_place ? same_pointer : apart}, rank};
 }
 
-tools::Meeting Options::meeting() const {
+client::Meeting Options::meeting() const {
   const std::string terms = fmt::format(
       "{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' "
       "--against-max-size {}{}",

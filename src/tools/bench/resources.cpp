@@ -43,7 +43,7 @@ Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
     return static_cast<decltype(mine)>(
         std::ranges::max(rendezvous.share(static_cast<double>(mine))));
   };
-  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  client::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
   const std::size_t before = tools::memory_in_use();
   Contender contender("sharp", options, rendezvous);
 
@@ -76,7 +76,7 @@ Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
     allreduces.push_back(options.make_exercise(FI_ALLREDUCE, bytes / sizeof(std::uint32_t)));
     allreduces.back().fill(0);
   }
-  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  client::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
   const std::size_t memory = tools::memory_in_use();
   const std::size_t address_space = tools::address_space_in_use();
 

@@ -120,7 +120,7 @@ void prepend(const char* name, const std::string& item) {
 
 void preload(const std::string& abi) {
   const std::string file = fmt::format("libsharp-mpi-{}.so", abi);
-  const std::string path = find_beside(file, {SHARP_LIB_FROM_BIN, "../mpi"});
+  const std::string path = client::find_beside(file, {SHARP_LIB_FROM_BIN, "../mpi"});
   if (path.empty()) {
     throw Refusal(kCannotRun,
                   fmt::format("{} is not installed; build sharp with -D{}=enabled", file, abi));
@@ -175,7 +175,7 @@ int run(int argc, char** argv) {
   if (::access(program.c_str(), X_OK) == 0) {
     preload(abi.empty() ? detect_abi(program) : abi);
     // For MPI's own traffic. The interposer finds the provider without it.
-    if (variable("FI_PROVIDER").find("sharp") != std::string::npos) add_provider_to_path();
+    if (variable("FI_PROVIDER").find("sharp") != std::string::npos) client::add_provider_to_path();
     if (wants_watcher()) start_watcher(argv[optind]);
     ::execvp(program.c_str(), argv + optind);
   }

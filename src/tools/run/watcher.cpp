@@ -16,6 +16,7 @@
 #include <string>
 
 #include "base/descriptor.hpp"
+#include "client/watcher_fifo.hpp"
 
 namespace sharp::tools {
 namespace {
@@ -68,7 +69,7 @@ void start_watcher(const char* program) {
     return;
   }
   ::waitpid(child, nullptr, 0);
-  ::setenv(kWatcherVariable, fifo.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  ::setenv(client::kWatcherVariable, fifo.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace sharp::tools

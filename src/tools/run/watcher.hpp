@@ -2,12 +2,10 @@
 
 namespace sharp::tools {
 
-// Names a FIFO to which the interposer writes once MPI starts through it.
-inline constexpr const char* kWatcherVariable = "SHARP_RUN_WATCHER";
-
-// Starts a process that says so if this one ends before that has happened, here or in a descendant.
-// The interposer cannot, since a static program or a cleared environment keeps it from loading. The
-// process is no child of this one, and ends as soon as it knows. Without one, the job runs on.
+// Starts a process that warns if this one ends before MPI has started through the interposer, here
+// or in a descendant. The interposer cannot warn of that, since a static program or a cleared
+// environment keeps it from loading. The watcher is not a child of this process, and exits as soon
+// as either has happened. If it cannot be started, the job runs without it.
 void start_watcher(const char* program);
 
 }  // namespace sharp::tools

@@ -64,7 +64,7 @@ TEST_CASE_METHOD(Pair, "bad arguments of a collective are refused", "[bad input]
 TEST_CASE_METHOD(Pair, "closed, foreign and unfinished groups are refused", "[bad input]") {
   const fi_addr_t closed = world.join()[0].address;
   const Team successor = world.join();  // Takes the closed one's place in the table.
-  const tools::Open<fid_av_set> set = world[0].make_set(world[0].address_of);
+  const client::Open<fid_av_set> set = world[0].make_set(world[0].address_of);
   fi_addr_t of_set = 0;
   REQUIRE(fi_av_set_addr(set.get(), &of_set) == 0);
   for (const fi_addr_t address :
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(Pair, "closed, foreign and unfinished groups are refused", "[ba
 
 TEST_CASE_METHOD(Pair, "bad joins are refused, and do not count", "[bad input]") {
   const Node& node = world[0];
-  const tools::Open<fid_av_set> both = node.make_set(node.address_of);
+  const client::Open<fid_av_set> both = node.make_set(node.address_of);
   const fi_addr_t closed = world.join()[0].address;
   check_refusal(FI_EINVAL, "not a member",
                 [&] { return join(node.make_set(std::array{node.address_of[1]}).get()); });

@@ -44,7 +44,7 @@ struct Part {
   Part(const Membership& of, const tools::Exercise::Terms& terms, std::size_t rank)
       : member(&of), exercise(terms, rank) {
     exercise.fill(1);
-    tools::check(
+    client::check(
         exercise.post(of.node->ep.get(), of.address, of.node->address_of[terms.root], &call),
         "a collective");
   }

@@ -56,7 +56,7 @@ void forbid_ptrace(std::size_t /*rank*/) {
   filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
   const sock_fprog program{static_cast<std::uint16_t>(filter.size()), filter.data()};
   fi_info* loaded = nullptr;  // While the provider's file can still be read.
-  tools::check(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &loaded), "fi_getinfo");
+  client::check(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &loaded), "fi_getinfo");
   fi_freeinfo(loaded);
   expect(::geteuid() != 0 || ::setuid(65534) == 0, "cannot give up root");
   expect(::prctl(PR_SET_DUMPABLE, 0) == 0 && ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&

@@ -123,7 +123,7 @@ TEST_CASE("registered buffers are not copied, and others are staged when the cac
   fid_mr* handle = nullptr;
   REQUIRE(fi_mr_reg(world[0].domain.get(), sum.data(), sum.size(), FI_COLLECTIVE, 0, 0, 0, &handle,
                     nullptr) == 0);
-  tools::Open<fid_mr> region(handle);
+  client::Open<fid_mr> region(handle);
   REQUIRE(sum.is_right(world, team));
   CHECK(world[0].lane_state("verbs").copied_bytes == copied);
 

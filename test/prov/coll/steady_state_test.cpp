@@ -9,7 +9,7 @@ namespace {
 
 TEST_CASE("the counter sees the provider's allocations", "[steady state]") {
   World world(1);
-  const tools::Open<fid_av_set> set = world[0].make_set(world[0].address_of);
+  const client::Open<fid_av_set> set = world[0].make_set(world[0].address_of);
   Call call;
   fid_mc* handle = nullptr;
   const std::size_t before = allocations();

@@ -7,7 +7,7 @@
 namespace sharp::test {
 namespace {
 
-using Set = tools::Open<fid_av_set>;
+using Set = client::Open<fid_av_set>;
 using Members = std::vector<std::size_t>;
 
 // Node 0's addresses are the nodes' numbers.
@@ -29,7 +29,7 @@ struct Sets {
       REQUIRE(fi_av_set_addr(set.get(), &parent) == 0);
       REQUIRE(fi_join_collective(world[0].ep.get(), parent, set.get(), 0, &handle, &calls[rank]) ==
               0);
-      team.push_back({&world[0], tools::Open<fid_mc>(handle), fi_mc_addr(handle)});
+      team.push_back({&world[0], client::Open<fid_mc>(handle), fi_mc_addr(handle)});
     }
     return std::ranges::all_of(calls, [&](const Call& call) { return world.await(call) == 0; });
   }
@@ -102,7 +102,7 @@ TEST_CASE_METHOD(Sets, "bad set operations are refused, and change nothing", "[a
 TEST_CASE("addresses can be looked up, printed, removed and inserted again", "[av]") {
   World world(2);
   Node& node = world[0];
-  tools::Name name(128);
+  client::Name name(128);
   std::size_t size = name.size();
   REQUIRE(fi_av_lookup(node.av.get(), node.address_of[1], name.data(), &size) == 0);
   name.resize(size);

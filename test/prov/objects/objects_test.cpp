@@ -29,7 +29,7 @@ TEST_CASE("objects close once their dependants have, and leave no descriptor", "
     World world(2);
     const Team team = world.join();  // Outlives all the rest.
     Node& node = world[0];
-    tools::Open<fid_av_set> set = node.make_set(node.address_of);
+    client::Open<fid_av_set> set = node.make_set(node.address_of);
     const auto close = [](auto& object) { return fi_close(&object.release()->fid); };
     CHECK(close(node.ep) == 0);
     check_refusal(FI_EBUSY, "AV sets", [&] { return fi_close(&node.av->fid); });
@@ -63,7 +63,7 @@ TEST_CASE("memory can be registered, and its descriptor used", "[objects]") {
   };
 
   REQUIRE(reg(data.data(), FI_COLLECTIVE | FI_REMOTE_READ) == 0);
-  tools::Open<fid_mr> first(region);
+  client::Open<fid_mr> first(region);
   CHECK(fi_mr_key(region) == 42);
   CHECK(region->fid.context == &data);
   Call call;
@@ -85,7 +85,7 @@ TEST_CASE("an endpoint needs its AV and CQ before it is enabled, and takes no fo
   const Node other;
   fid_ep* handle = nullptr;
   REQUIRE(fi_endpoint(node.domain.get(), node.info.get(), &handle, nullptr) == 0);
-  const tools::Open<fid_ep> ep(handle);
+  const client::Open<fid_ep> ep(handle);
   check_refusal(FI_EOPBADSTATE, "fi_enable", [&] { return fi_barrier(handle, 0, nullptr); });
   check_refusal(FI_ENOAV, "AV", [&] { return fi_enable(handle); });
   check_refusal(FI_EINVAL, "same domain", [&] { return fi_ep_bind(handle, &other.av->fid, 0); });
@@ -97,7 +97,7 @@ TEST_CASE("an endpoint needs its AV and CQ before it is enabled, and takes no fo
 }
 
 // A group of one, joined by blocking on the EQ alone.
-tools::Open<fid_mc> join_alone(const tools::Client& client) {
+client::Open<fid_mc> join_alone(const client::Client& client) {
   fid_mc* handle = nullptr;
   int context = 0;
   const std::array members{client.insert(client.name())};
@@ -109,15 +109,15 @@ tools::Open<fid_mc> join_alone(const tools::Client& client) {
   CHECK(event == FI_JOIN_COMPLETE);
   CHECK(entry.fid == &handle->fid);
   CHECK(entry.context == &context);
-  return tools::Open<fid_mc>(handle);
+  return client::Open<fid_mc>(handle);
 }
 
 TEST_CASE("each CQ format gets entries of its own size, in order, however many", "[objects]") {
   const auto [format, words] =
       GENERATE(std::pair(FI_CQ_FORMAT_UNSPEC, 1UL), std::pair(FI_CQ_FORMAT_MSG, 3UL),
                std::pair(FI_CQ_FORMAT_DATA, 5UL), std::pair(FI_CQ_FORMAT_TAGGED, 6UL));
-  const tools::Client client({.node = "127.0.0.1", .cq_format = format});
-  const tools::Open<fid_mc> group = join_alone(client);
+  const client::Client client({.node = "127.0.0.1", .cq_format = format});
+  const client::Open<fid_mc> group = join_alone(client);
   std::vector<char> contexts(5000);
   for (char& context : contexts) {
     REQUIRE(fi_barrier(client.ep.get(), fi_mc_addr(group.get()), &context) == 0);

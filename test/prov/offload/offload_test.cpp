@@ -17,8 +17,8 @@
 namespace sharp::test {
 namespace {
 
-using tools::check;
-using tools::Open;
+using client::check;
+using client::Open;
 
 // Private flags of fi_getinfo: to ask offload providers, and those that FI_PROVIDER hides.
 constexpr std::uint64_t kOffloadAndHidden = std::uint64_t{3} << 60;
@@ -52,21 +52,21 @@ class Owner : fid_ep, fid_peer_av, fid_peer_cq, fid_peer_av_set {
     fi_eq_attr eq_attr{};
     av_attr.flags = cq_attr.flags = eq_attr.flags = FI_PEER;
 
-    fabric = tools::open<fid_fabric>(
+    fabric = client::open<fid_fabric>(
         "fi_fabric", [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
-    eq_ = tools::open<fid_eq>("fi_eq_open", [&](auto out) {
+    eq_ = client::open<fid_eq>("fi_eq_open", [&](auto out) {
       return fi_eq_open(fabric.get(), &eq_attr, out, &eq_context);
     });
-    domain = tools::open<fid_domain>("fi_domain2", [&](auto out) {
+    domain = client::open<fid_domain>("fi_domain2", [&](auto out) {
       return fi_domain2(fabric.get(), info.get(), out, FI_PEER, &domain_context);
     });
-    av_ = tools::open<fid_av>("fi_av_open", [&](auto out) {
+    av_ = client::open<fid_av>("fi_av_open", [&](auto out) {
       return fi_av_open(domain.get(), &av_attr, out, &av_context);
     });
-    cq_ = tools::open<fid_cq>("fi_cq_open", [&](auto out) {
+    cq_ = client::open<fid_cq>("fi_cq_open", [&](auto out) {
       return fi_cq_open(domain.get(), &cq_attr, out, &cq_context);
     });
-    peer = tools::open<fid_ep>("fi_endpoint", [&](auto out) {
+    peer = client::open<fid_ep>("fi_endpoint", [&](auto out) {
       return fi_endpoint(domain.get(), info.get(), out, &transfers);
     });
     check(fi_ep_bind(peer.get(), &av_->fid, 0), "fi_ep_bind");
@@ -85,9 +85,9 @@ class Owner : fid_ep, fid_peer_av, fid_peer_cq, fid_peer_av_set {
     fi_peer_av_set_context context{sizeof context, reinterpret_cast<decltype(context.av_set)>(
                                                        static_cast<fid_peer_av_set*>(this))};
     fi_av_set_attr attr{};
-    const auto set = tools::open<fid_av_set>(
+    const auto set = client::open<fid_av_set>(
         "fi_av_set", [&](auto out) { return fi_av_set(av_.get(), &attr, out, &context); });
-    return tools::open<fid_mc>("fi_join_collective", [&](auto out) {
+    return client::open<fid_mc>("fi_join_collective", [&](auto out) {
       return fi_join_collective(peer.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &call);
     });
   }

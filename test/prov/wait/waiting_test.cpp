@@ -12,7 +12,7 @@
 namespace sharp::test {
 namespace {
 
-using tools::Open;
+using client::Open;
 
 bool is_readable(fid& object) {
   pollfd descriptor{-1, POLLIN, 0};
