@@ -72,12 +72,12 @@ void gives_its_result(const Job& job) {
 void barrier_waits_for_the_last(const Job& job) {
   const Rank self(job, kCaps);
   const Group group = self.join();
-  if (job.rank() == 1) self.meet();
+  if (job.rank() == 1) self.barrier();
   const Posted barrier(self, group.address(), everybody(job), {FI_BARRIER, job.ranks(), 0});
   if (job.rank() != 1) {
     for (int poll = 0; poll < 2000; ++poll) self.progress();
     expect(barrier.call.completions == 0, "no barrier ends before all have called it");
-    self.meet();
+    self.barrier();
   }
   barrier.finish(self);
 }
@@ -125,7 +125,7 @@ void closed_groups_are_forgotten(const Job& job) {
     std::ranges::rotate(members, members.begin() + 1);
     const Group group = self.join(members);
     Posted(self, group.address(), members, {FI_ALLGATHER, job.ranks(), 5}, round).finish(self);
-    self.meet();
+    self.barrier();
   }
 }
 
@@ -149,7 +149,7 @@ void disagreement_is_an_error(const Job& job) {
   const Posted call(self, group.address(), everybody(job),
                     {FI_ALLREDUCE, job.ranks(), job.rank() == 1 ? 5U : 4U});
   expect(self.await(call.call) == FI_EINVAL, "members that give different counts get FI_EINVAL");
-  self.meet();
+  self.barrier();
 }
 
 void blocking_read_wakes(const Job& job) {

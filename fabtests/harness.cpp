@@ -10,7 +10,7 @@
 namespace sharp::fabtests {
 namespace {
 
-constexpr std::chrono::seconds kPatience{60};
+constexpr std::chrono::seconds kWaitLimit{60};
 
 client::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank::Adjust& adjust) {
   client::ClientOptions options = job.options;
@@ -26,7 +26,7 @@ client::ClientOptions options_for(const Job& job, std::uint64_t caps, const Rank
 bool run_case(const Case& test, const Job& job) {
   try {
     test.run(job);
-    job.rendezvous->share(0.0);
+    job.rendezvous->barrier();
     if (job.rank() == 0) fmt::print("{}: passed\n", test.name);
   } catch (const Skip& reason) {
     if (job.rank() == 0) fmt::print("{}: skipped: {}\n", test.name, reason.what());
@@ -39,7 +39,8 @@ bool run_case(const Case& test, const Job& job) {
 
 int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Case> cases) {
   Job job{.options = {}, .iterations = 3, .size = 300000, .rendezvous = nullptr};
-  client::Meeting meeting{.address = "", .rank = client::Meeting::kAnyRank, .ranks = 2};
+  client::RendezvousOptions bootstrap{
+      .address = "", .rank = client::RendezvousOptions::kAnyRank, .ranks = 2};
   std::string port = "47228";
   std::string type = "rdm";
   std::string only;
@@ -48,7 +49,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
 
   CLI::App app(std::string(purpose) + " Start as many copies as there are ranks.");
   app.add_option("-s", job.options.node, "Address of the first rank's host")->required();
-  app.add_option("-n", meeting.ranks, "Number of ranks")
+  app.add_option("-n", bootstrap.ranks, "Number of ranks")
       ->check(CLI::Range(2, 1024))
       ->capture_default_str();
   app.add_option("-B,-P", port, "Port at which the ranks meet")->capture_default_str();
@@ -73,17 +74,17 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
   }
 
   const bool is_ipv6 = job.options.node.find(':') != std::string::npos;
-  meeting.address =
+  bootstrap.address =
       fmt::format(fmt::runtime(is_ipv6 ? "[{}]:{}" : "{}:{}"), job.options.node, port);
-  meeting.terms = fmt::format("{} -n {} -I {} -S {} -T '{}'", purpose, meeting.ranks,
-                              job.iterations, job.size, only);
+  bootstrap.shared_options = fmt::format("{} -n {} -I {} -S {} -T '{}'", purpose, bootstrap.ranks,
+                                         job.iterations, job.size, only);
   client::Socket listener;
   try {
-    listener = client::Socket::listen(meeting.address);
-    meeting.rank = 0;
+    listener = client::Socket::listen(bootstrap.address);
+    bootstrap.rank = 0;
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): another copy was first.
   }
-  client::Rendezvous rendezvous(meeting, listener);
+  client::Rendezvous rendezvous(bootstrap, listener);
   job.rendezvous = &rendezvous;
   job.options.node = any_address ? "" : rendezvous.loopback_address();
 
@@ -106,19 +107,18 @@ void expect(bool holds, const std::string& rule, std::source_location where) {
 }
 
 Rank::Rank(const Job& job, std::uint64_t caps, const Adjust& adjust)
-    : Client(options_for(job, caps, adjust)), job_(&job) {
-  for (const client::Name& other : job.rendezvous->share(name()))
-    addresses.push_back(insert(other));
+    : Client(options_for(job, caps, adjust)), job_(&job), names_(exchange_names(*job.rendezvous)) {
+  for (const client::Name& other : names_) addresses.push_back(resolve(other));
   job.rendezvous->while_waiting([this] { progress(); });
-  meet();
+  barrier();
 }
 
-// Nobody closes while another may still need it.
+// The barrier keeps this endpoint open while another rank may still need it.
 Rank::~Rank() {
   if (std::uncaught_exceptions() == 0) {
     try {
-      meet();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next meeting fails too.
+      barrier();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next barrier fails too.
     }
   }
   job_->rendezvous->while_waiting({});
@@ -145,13 +145,15 @@ void Rank::progress() const {
   }
 }
 
+void Rank::progress_and_yield() const {
+  progress();
+  std::this_thread::yield();
+}
+
 void Rank::poll_until(const std::function<bool()>& done) const {
-  const auto deadline = client::Clock::now() + kPatience;
-  while (!done()) {
-    progress();
-    std::this_thread::yield();
-    expect(client::Clock::now() < deadline, "an operation never ended");
-  }
+  expect(client::poll_until(
+             done, [&] { progress_and_yield(); }, client::Deadline(kWaitLimit)),
+         "an operation never ended");
 }
 
 int Rank::await(const Call& call) const {
@@ -160,35 +162,18 @@ int Rank::await(const Call& call) const {
 }
 
 void Rank::post(const char* name, const std::function<ssize_t()>& call) const {
-  poll_until([&] {
-    const ssize_t result = call();
-    return result != -FI_EAGAIN && check(result, name) == 0;
-  });
+  expect(client::post(
+             name, call, [&] { progress_and_yield(); }, client::Deadline(kWaitLimit)),
+         "an operation never ended");
 }
 
+// The client checks that the join ends with FI_JOIN_COMPLETE and its context.
 Group Rank::join(std::span<const std::size_t> members) const {
-  fi_av_set_attr first{};
-  first.count = ranks();
-  first.start_addr = first.end_addr = addresses[members.empty() ? 0 : members.front()];
-  first.stride = 1;
-  fid_av_set& set = *sets_.emplace_back(make_set(first));
-  for (std::size_t i = 1; i < (members.empty() ? ranks() : members.size()); ++i) {
-    check(fi_av_set_insert(&set, addresses[members.empty() ? i : members[i]]), "fi_av_set_insert");
-  }
-  fi_addr_t parent = FI_ADDR_NOTAVAIL;
-  check(fi_av_set_addr(&set, &parent), "fi_av_set_addr");
-  fid_mc* handle = nullptr;
-  Call call;
-  check(fi_join_collective(ep.get(), parent, &set, 0, &handle, &call), "fi_join_collective");
-  Group group{client::Open<fid_mc>(handle)};
-
-  std::uint32_t event = 0;
-  fi_eq_entry entry{};
-  post("fi_eq_read",
-       [&] { return std::min<ssize_t>(fi_eq_read(eq.get(), &event, &entry, sizeof entry, 0), 0); });
-  expect(event == FI_JOIN_COMPLETE && entry.context == &call,
-         "a join ends with FI_JOIN_COMPLETE and its context");
-  return group;
+  std::vector<client::Name> names = members.empty() ? names_ : std::vector<client::Name>();
+  for (const std::size_t member : members) names.push_back(names_[member]);
+  std::optional<Group> group = Client::join(names, kWaitLimit, [&] { progress_and_yield(); });
+  expect(group.has_value(), "an operation never ended");
+  return std::move(*group);
 }
 
 int run(int argc, char** argv, const char* purpose, std::span<const Case> cases) noexcept {

@@ -18,6 +18,7 @@
 namespace sharp::fabtests {
 
 using client::check;
+using client::Group;
 
 // Fails the case.
 void expect(bool holds, const std::string& rule,
@@ -44,12 +45,7 @@ struct Job {
   client::Rendezvous* rendezvous;
 
   std::size_t rank() const { return rendezvous->rank(); }
-  std::size_t ranks() const { return rendezvous->ranks(); }
-};
-
-struct Group {
-  client::Open<fid_mc> handle;
-  fi_addr_t address() const { return fi_mc_addr(handle.get()); }
+  std::size_t ranks() const { return rendezvous->size(); }
 };
 
 // One rank's endpoint, with every rank in its AV. Waits throw after a minute.
@@ -69,10 +65,10 @@ class Rank : public client::Client {
   int await(const Call& call) const;
   // Repeats a call while it returns -FI_EAGAIN.
   void post(const char* name, const std::function<ssize_t()>& call) const;
-  // Waits for all ranks, apart from the provider.
-  void meet() const { job_->rendezvous->share(0.0); }
+  // Waits for all ranks, without using the provider.
+  void barrier() const { job_->rendezvous->barrier(); }
 
-  // Of these ranks in this order, or of all.
+  // Joins a group of these ranks in this order, or of all ranks if none are given.
   Group join(std::span<const std::size_t> members = {}) const;
 
   std::size_t rank() const { return job_->rank(); }
@@ -85,8 +81,10 @@ class Rank : public client::Client {
   mutable std::vector<fi_cq_tagged_entry> strays;
 
  private:
+  void progress_and_yield() const;
+
   const Job* job_;
-  mutable std::vector<client::Open<fid_av_set>> sets_;  // Some providers' groups go on using them.
+  std::vector<client::Name> names_;  // By rank.
 };
 
 struct Case {

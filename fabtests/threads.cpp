@@ -24,7 +24,7 @@ void finishes_without_calls(const Job& job, const Rank& self, const Call& call, 
   std::this_thread::sleep_for(20ms);  // So that the provider's thread has gone to sleep.
   post();
   if (job.rank() != 0) expect(self.await(call) == 0, "the operation succeeds");
-  self.meet();
+  self.barrier();
   expect(self.await(call) == 0, "the operation succeeds");
 }
 
@@ -89,7 +89,7 @@ void threads_drive_groups(const Job& job) {
     }));
   }
   for (std::future<void>& thread : threads) thread.get();
-  self.meet();
+  self.barrier();
 }
 
 constexpr auto kCases = std::to_array<Case>({

@@ -61,23 +61,17 @@ struct Counted {
   fid_cntr* counter = nullptr;
 };
 
-// Memory that the previous rank may access, and the way to the next one's.
+// Memory that the previous rank may access, and the address and key of the next rank's.
 struct Window {
   Window(const Job& job, const Rank& self, std::size_t count) : memory(count) {
-    fid_mr* handle = nullptr;
-    check(fi_mr_reg(self.domain.get(), memory.data(), count * 8, FI_REMOTE_READ | FI_REMOTE_WRITE,
-                    0, 77, 0, &handle, nullptr),
-          "fi_mr_reg");
-    region.reset(handle);
+    region = self.register_memory(std::as_writable_bytes(std::span(memory)),
+                                  FI_REMOTE_READ | FI_REMOTE_WRITE, 77);
     const bool by_address = (self.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-    std::array<std::uint64_t, 2> way{
-        by_address ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0, fi_mr_key(handle)};
-    const auto bytes = std::as_bytes(std::span(way));
-    const client::Blob next = job.rendezvous->share(client::Blob(bytes.begin(), bytes.end()))
-                                  .at((job.rank() + 1) % job.ranks());
-    std::memcpy(way.data(), next.data(), sizeof way);
-    address = way[0];
-    key = way[1];
+    const std::array<std::uint64_t, 2> own{
+        by_address ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0, fi_mr_key(region.get())};
+    const auto next = job.rendezvous->allgather_value(own).at((job.rank() + 1) % job.ranks());
+    address = next[0];
+    key = next[1];
   }
 
   Words memory;
@@ -97,7 +91,7 @@ void messages(const Job& job) {
     self.post("fi_recv", [&] {
       return fi_recv(self.ep.get(), in.data(), in.size() * 8, nullptr, FI_ADDR_UNSPEC, &received);
     });
-    self.meet();
+    self.barrier();
     self.post("fi_senddata", [&] {
       return fi_senddata(self.ep.get(), out.data(), count * 8, nullptr, 9, self.next(), &sent);
     });
@@ -119,7 +113,7 @@ void tags_match(const Job& job) {
   std::array<Call, 4> calls;
   receive(self, in[0], calls[0], 0x20, 0xf);
   receive(self, in[1], calls[1], 0x11);
-  self.meet();
+  self.barrier();
   send(self, out[0], calls[2], 0x11);
   send(self, out[1], calls[3], 0x27);
   for (const Call& call : calls) expect(self.await(call) == 0, "the message succeeds");
@@ -159,13 +153,13 @@ void counters_count(const Job& job) {
   std::array<Call, 3> calls;
   receive(self, in[0], calls[0]);
   receive(self, in[1], calls[1]);
-  self.meet();
+  self.barrier();
   send(self, out, calls[2]);
   self.post("fi_tinject",
             [&] { return fi_tinject(self.ep.get(), out.data(), 32, self.next(), 1); });
   expect(fi_cntr_wait(counted.counter, 4, 50000) == 0, "sends, injects and receives are counted");
   expect(in[1] == words_of(self.previous_rank(), 4), "a counted receive has its data");
-  self.meet();
+  self.barrier();
   expect(std::ranges::all_of(calls, [](const Call& call) { return call.completions == 0; }),
          "selective completion writes nothing unasked");
   expect(fi_cntr_wait(counted.counter, 5, 10) == -FI_ETIMEDOUT, "a wait for more times out");
@@ -192,7 +186,7 @@ void multi_receive(const Job& job) {
   const fi_msg message{&memory, nullptr, 1, FI_ADDR_UNSPEC, &buffer, 0};
   self.post("fi_recvmsg",
             [&] { return fi_recvmsg(self.ep.get(), &message, FI_MULTI_RECV | FI_COMPLETION); });
-  self.meet();
+  self.barrier();
   const Words out = words_of(job.rank(), 12);
   for (std::size_t first = 0; first < 12; first += 4) {
     self.post("fi_inject", [&] { return fi_inject(self.ep.get(), &out[first], 32, self.next()); });
@@ -219,14 +213,14 @@ void remote_memory(const Job& job) {
   self.poll_until([&] { return !self.strays.empty(); });
   expect(self.strays[0].data == 5 && window.memory == words_of(self.previous_rank(), count),
          "remote data comes once the write has landed");
-  self.meet();
+  self.barrier();
   self.post("fi_read", [&] {
     return fi_read(self.ep.get(), back.data(), count * 8, nullptr, self.next(), window.address,
                    window.key, &calls[1]);
   });
   expect(self.await(calls[1]) == 0 && back == out, "a read gives back what was written");
   expect(fi_cntr_wait(counted.counter, 2, 50000) == 0, "both are counted");
-  self.meet();
+  self.barrier();
 }
 
 void atomics(const Job& job) {
@@ -246,7 +240,7 @@ void atomics(const Job& job) {
   });
   expect(self.await(calls[0]) == 0, "the atomic succeeds");
   self.poll_until([&] { return window.memory[0] >= 5; });
-  self.meet();
+  self.barrier();
   self.post("fi_fetch_atomic", [&] {
     return fi_fetch_atomic(ep, &five, 1, nullptr, old.data(), nullptr, self.next(), window.address,
                            window.key, FI_UINT64, FI_SUM, &calls[1]);
@@ -257,7 +251,7 @@ void atomics(const Job& job) {
                              window.address, window.key, FI_UINT64, FI_CSWAP, &calls[2]);
   });
   expect(self.await(calls[2]) == 0 && old[1] == 10, "so does a swap");
-  self.meet();
+  self.barrier();
   expect(window.memory[0] == 5, "the swap has taken effect");
 }
 
@@ -281,7 +275,7 @@ void wait_descriptor(const Job& job) {
     Words in(out.size());
     std::array<Call, 3> calls;
     receive(self, in, calls[0]);
-    self.meet();
+    self.barrier();
     if (job.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     send(self, out, calls[1]);
     sleep_until_done(self, calls[0]);

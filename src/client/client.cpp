@@ -14,6 +14,8 @@
 namespace sharp::client {
 namespace {
 
+constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
+
 // The shm provider would take a host's address for the name of every endpoint.
 bool runs_on_shm(const ClientOptions& options) {
   const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
@@ -59,7 +61,32 @@ ssize_t check(ssize_t result, std::string_view call) {
   return result;
 }
 
-Client::Client(const ClientOptions& options) : info(find_entries(options)) {
+ssize_t start_collective(fid_ep* ep, const sharp_call& call, std::uint64_t flags, void* desc) {
+  const auto& [group, coll, type, op, root, in, out, count, context] = call;
+  switch (coll) {
+    case FI_BARRIER:
+      return flags == 0 ? fi_barrier(ep, group, context) : fi_barrier2(ep, group, flags, context);
+    case FI_BROADCAST: return fi_broadcast(ep, out, count, desc, group, root, type, flags, context);
+    case FI_ALLTOALL:
+      return fi_alltoall(ep, in, count, desc, out, desc, group, type, flags, context);
+    case FI_ALLREDUCE:
+      return fi_allreduce(ep, in, count, desc, out, desc, group, type, op, flags, context);
+    case FI_ALLGATHER:
+      return fi_allgather(ep, in, count, desc, out, desc, group, type, flags, context);
+    case FI_REDUCE_SCATTER:
+      return fi_reduce_scatter(ep, in, count, desc, out, desc, group, type, op, flags, context);
+    case FI_REDUCE:
+      return fi_reduce(ep, in, count, desc, out, desc, group, root, type, op, flags, context);
+    case FI_SCATTER:
+      return fi_scatter(ep, in, count, desc, out, desc, group, root, type, flags, context);
+    case FI_GATHER:
+      return fi_gather(ep, in, count, desc, out, desc, group, root, type, flags, context);
+  }
+  return -FI_EINVAL;
+}
+
+Client::Client(const ClientOptions& options)
+    : info(find_entries(options)), is_sharp_(options.provider == "sharp") {
   fi_eq_attr eq_attr{};
   fi_av_attr av_attr{};
   av_attr.type = FI_AV_TABLE;
@@ -102,10 +129,17 @@ fi_addr_t Client::insert(const Name& name) const {
   return address;
 }
 
-fi_addr_t Client::resolve(std::string_view name) {
-  if (const auto known = resolved_.find(name); known != resolved_.end()) return known->second;
-  const auto bytes = std::as_bytes(std::span(name));
-  return resolved_.emplace(name, insert({bytes.begin(), bytes.end()})).first->second;
+fi_addr_t Client::resolve(const Name& name) const {
+  const std::string_view text(reinterpret_cast<const char*>(name.data()), name.size());
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = resolved_.find(text); known != resolved_.end()) return known->second;
+  return resolved_.emplace(text, insert(name)).first->second;
+}
+
+std::vector<Name> Client::exchange_names(Bootstrap& bootstrap) const {
+  std::vector<Name> names = bootstrap.allgather(name());
+  for (const Name& each : names) resolve(each);
+  return names;
 }
 
 Open<fid_av_set> Client::make_set(fi_av_set_attr attr) const {
@@ -117,21 +151,74 @@ Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::strin
   std::vector<std::uint8_t> key_bytes(key.begin(), key.end());
   fi_av_set_attr attr{};
   attr.count = members.size();
-  attr.start_addr = attr.end_addr = FI_ADDR_NOTAVAIL;
+  // The built-in collectives of libfabric 1.17 cannot start from an empty set.
+  attr.start_addr = attr.end_addr = members.empty() ? FI_ADDR_NOTAVAIL : members.front();
+  attr.stride = 1;
   attr.comm_key = key.empty() ? nullptr : key_bytes.data();
   attr.comm_key_size = key.size();
   Open<fid_av_set> set = make_set(attr);
-  for (const fi_addr_t member : members) {
-    check(fi_av_set_insert(set.get(), member), "fi_av_set_insert");
+  for (std::size_t rank = 1; rank < members.size(); ++rank) {
+    check(fi_av_set_insert(set.get(), members[rank]), "fi_av_set_insert");
   }
   return set;
 }
 
-Open<fid_mc> Client::start_join(std::span<const fi_addr_t> members, void* context,
-                                std::string_view key) const {
-  const Open<fid_av_set> set = make_set(members, key);
-  return open<fid_mc>("fi_join_collective", [&](auto out) {
-    return fi_join_collective(ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, context);
+std::optional<Group> Client::join(std::span<const Name> names, Seconds timeout,
+                                  const std::function<void()>& while_waiting,
+                                  std::string_view key) const {
+  Group group;
+  for (const Name& member : names) group.members.push_back(resolve(member));
+  group.set = make_set(group.members, key);
+  fi_addr_t parent = FI_ADDR_NOTAVAIL;
+  check(fi_av_set_addr(group.set.get(), &parent), "fi_av_set_addr");
+  std::unique_lock lock(mutex_);
+  const auto joined = joins_.emplace(joins_.end());
+  lock.unlock();
+  group.handle = open<fid_mc>("fi_join_collective", [&](auto out) {
+    return fi_join_collective(ep.get(), parent, group.set.get(), 0, out, joined->context());
+  });
+  if (is_sharp_) group.set.reset();
+
+  const auto poll = [&] {
+    while_waiting();
+    deliver_event();
+  };
+  if (!wait(*joined, poll, Deadline(timeout))) return std::nullopt;
+  lock.lock();
+  std::list<Completion> finished;
+  finished.splice(finished.end(), joins_, joined);
+  finished.front().throw_if_failed();
+  return group;
+}
+
+void Client::deliver_event() const {
+  const std::scoped_lock lock(mutex_);
+  const auto join_of = [&](void* context, bool ends_join) {
+    const auto found = std::ranges::find(joins_, context, &Completion::context);
+    if (ends_join && found != joins_.end()) return found;
+    throw std::runtime_error("a join must end with FI_JOIN_COMPLETE and its context");
+  };
+  std::uint32_t event = 0;
+  fi_eq_entry entry{};
+  const ssize_t result = fi_eq_read(eq.get(), &event, &entry, sizeof entry, 0);
+  if (result == -FI_EAGAIN) return;
+  ErrorData data{};
+  fi_eq_err_entry failure{};
+  failure.err_data = data.data();
+  failure.err_data_size = data.size();
+  if (result == -FI_EAVAIL) {
+    if (fi_eq_readerr(eq.get(), &failure, 0) <= 0) return;  // Its group has just been closed.
+    const char* reason = fi_eq_strerror(eq.get(), failure.prov_errno, failure.err_data, nullptr, 0);
+    join_of(failure.context, true)->fail(failure.err, reason);
+  } else if (check(result, "fi_eq_read") > 0) {
+    join_of(entry.context, event == FI_JOIN_COMPLETE)->succeed(0);
+  }
+}
+
+Open<fid_mr> Client::register_memory(MutableBytes memory, std::uint64_t access,
+                                     std::uint64_t key) const {
+  return open<fid_mr>("fi_mr_reg", [&](auto out) {
+    return fi_mr_reg(domain.get(), memory.data(), memory.size(), access, 0, key, 0, out, nullptr);
   });
 }
 

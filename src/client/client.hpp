@@ -7,14 +7,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// The libfabric objects that a program needs to call collectives, on any provider.
+#include "client/bootstrap.hpp"
+#include "client/wait.hpp"
+
+// Opens an endpoint, joins groups and posts collectives, on any provider.
 namespace sharp::client {
 
 // Throws std::runtime_error for a negative result, and otherwise returns it.
@@ -28,7 +34,7 @@ struct Closer {
 template <class Handle>
 using Open = std::unique_ptr<Handle, Closer>;
 
-// `call` gets the place for the handle.
+// `call` receives the pointer through which libfabric returns the handle.
 template <class Handle, class Call>
 Open<Handle> open(std::string_view name, Call call) {
   Handle* handle = nullptr;
@@ -36,9 +42,29 @@ Open<Handle> open(std::string_view name, Call call) {
   return Open<Handle>(handle);
 }
 
-inline constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
+// Repeats `call` while it returns -FI_EAGAIN, with `poll` in between. Returns false if the deadline
+// passes first, and throws if the call fails.
+bool post(std::string_view name, auto&& call, auto&& poll, auto&& deadline) {
+  const auto is_posted = [&] {
+    const ssize_t result = call();
+    return result != -FI_EAGAIN && check(result, name) == 0;
+  };
+  return poll_until(is_posted, poll, deadline);
+}
 
-using Name = std::vector<std::byte>;
+// Calls the fi_ function that `call.coll` selects. `desc` covers both buffers.
+ssize_t start_collective(fid_ep* ep, const sharp_call& call, std::uint64_t flags = 0,
+                         void* desc = nullptr);
+
+using Name = Blob;  // An endpoint's address, from fi_getname.
+
+struct Group {
+  fi_addr_t address() const { return fi_mc_addr(handle.get()); }
+
+  Open<fid_av_set> set;  // Null on sharp. Other providers' groups go on using their set.
+  Open<fid_mc> handle;
+  std::vector<fi_addr_t> members;  // By rank.
+};
 
 struct Client;
 
@@ -55,7 +81,7 @@ struct ClientOptions {
   std::string fabric{};
   std::string domain{};
   std::function<void(Client&)> before_enable{};
-  bool is_guest = false;  // Finds sharp as own_provider.hpp says.
+  bool is_guest = false;  // In a plugin: finds sharp as own_provider.hpp describes.
 };
 
 bool is_offered(const ClientOptions& options);
@@ -68,14 +94,22 @@ struct Client {
 
   Name name() const;
   fi_addr_t insert(const Name& name) const;
-  // Inserts the name unless an earlier call of this has. For one thread at a time.
-  fi_addr_t resolve(std::string_view name);
+  // Returns the name's address, and inserts it only the first time.
+  fi_addr_t resolve(const Name& name) const;
+  // Collective. Resolves the names of all ranks in rank order, and returns them.
+  std::vector<Name> exchange_names(Bootstrap& bootstrap) const;
   Open<fid_av_set> make_set(fi_av_set_attr attr) const;
   Open<fid_av_set> make_set(std::span<const fi_addr_t> members, std::string_view key = {}) const;
-  // For sharp, which needs neither a parent group nor a set that outlives the call. The join ends
-  // with an event on the EQ.
-  Open<fid_mc> start_join(std::span<const fi_addr_t> members, void* context,
-                          std::string_view key = {}) const;
+
+  // Joins the group of these endpoints, ranked in this order. Returns nothing if the time runs out,
+  // and throws Error if the join fails. `while_waiting` runs between polls of the EQ, with no lock
+  // held, and may give up by throwing; for providers other than sharp it must poll the CQ. Threads
+  // may join at once, and `key` then keeps apart their joins of the same members.
+  std::optional<Group> join(std::span<const Name> names, Seconds timeout,
+                            const std::function<void()>& while_waiting,
+                            std::string_view key = {}) const;
+
+  Open<fid_mr> register_memory(MutableBytes memory, std::uint64_t access, std::uint64_t key) const;
   // Null if the provider is not sharp.
   const sharp_ops_ep* extension() const;
 
@@ -89,7 +123,13 @@ struct Client {
   Open<fid_ep> ep;
 
  private:
-  std::map<std::string, fi_addr_t, std::less<>> resolved_;
+  void deliver_event() const;
+
+  bool is_sharp_;
+  mutable std::mutex mutex_;  // For the EQ and the members below.
+  mutable std::map<std::string, fi_addr_t, std::less<>> resolved_;
+  // The contexts of joins. One that was given up stays, since its event may still arrive.
+  mutable std::list<Completion> joins_;
 };
 
 }  // namespace sharp::client

@@ -7,14 +7,21 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <new>
+#include <stdexcept>
 #include <string>
 
 namespace sharp::client {
 
-// The context of one operation, for clients whose threads share queues. Whichever thread reads the
-// entry ends it here, and the operation's owner may free it as soon as it sees that.
+// An operation or a join that the provider has ended with an error.
+struct Error : std::runtime_error {
+  Error(int error, const std::string& reason) : std::runtime_error(reason), code(error) {}
+
+  int code;  // A positive FI_ code.
+};
+
+// The context of one operation. Threads may share a queue: whichever one reads the operation's
+// entry records the result here, and the owner may free this as soon as is_done() is true.
 class Completion {
  public:
   Completion() {}  // NOLINT(*-member-init): the provider's space needs no clearing.
@@ -22,10 +29,13 @@ class Completion {
   void* context() { return this; }
   bool is_done() const { return done_.load(std::memory_order_acquire); }
 
-  // Once it is done.
+  // These are valid once it is done.
   int error() const { return error_; }  // 0, or a positive FI_ code.
   const std::string& reason() const { return reason_; }
   std::size_t size() const { return size_; }
+  void throw_if_failed() const {
+    if (error_ != 0) throw Error(error_, reason_);
+  }
 
   void succeed(std::size_t size) {
     size_ = size;
@@ -67,32 +77,17 @@ using ErrorData = std::array<char, 2048>;
                             : fi_strerror(entry.err));
 }
 
-// Makes progress, and ends one operation if any has finished, and says so. The CQ has
-// FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG. A read that fails counts as empty: the operations are
-// still in flight.
+// Makes progress, and delivers at most one entry to its Completion. Returns how many it delivered,
+// or a negative FI_ code if the read fails, which leaves the operations in flight. The CQ's format
+// must be FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG.
 // NOLINTNEXTLINE(bugprone-exception-escape): where there is a CQ, libfabric cannot fail to load.
-inline bool deliver_completion(fid_cq& cq) noexcept {
+inline ssize_t deliver_completion(fid_cq& cq) noexcept {
   fi_cq_msg_entry entry{};
   const ssize_t result = fi_cq_read(&cq, &entry, 1);
   if (result > 0) static_cast<Completion*>(entry.op_context)->succeed(entry.len);
-  if (result == -FI_EAVAIL) deliver_failure(cq);
-  return result > 0 || result == -FI_EAVAIL;
-}
-
-// The same for joins.
-inline void deliver_event(fid_eq& eq) noexcept {
-  std::uint32_t event = 0;
-  fi_eq_entry entry{};
-  const ssize_t result = fi_eq_read(&eq, &event, &entry, sizeof entry, 0);
-  if (result > 0) static_cast<Completion*>(entry.context)->succeed(0);
-  if (result != -FI_EAVAIL) return;
-  ErrorData data{};
-  fi_eq_err_entry failure{};
-  failure.err_data = data.data();
-  failure.err_data_size = data.size();
-  if (fi_eq_readerr(&eq, &failure, 0) <= 0) return;
-  static_cast<Completion*>(failure.context)
-      ->fail(failure.err, fi_eq_strerror(&eq, failure.prov_errno, failure.err_data, nullptr, 0));
+  if (result != -FI_EAVAIL) return result == -FI_EAGAIN ? 0 : result;
+  deliver_failure(cq);
+  return 1;
 }
 
 }  // namespace sharp::client

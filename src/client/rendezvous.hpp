@@ -10,35 +10,31 @@
 
 namespace sharp::client {
 
-struct Meeting {
+struct RendezvousOptions {
   static constexpr std::size_t kAnyRank = SIZE_MAX;
 
   std::string address;  // Rank 0's HOST:PORT.
-  std::size_t rank;     // Rank 0 gives one to a process that has none.
+  std::size_t rank;     // With kAnyRank, rank 0 assigns one.
   std::size_t ranks;
-  double timeout = 60;  // Seconds.
-  std::string terms{};  // The options that must be the same on all.
+  double timeout = 60;           // Seconds.
+  std::string shared_options{};  // The text of the options that must be the same on all ranks.
 };
 
-// How the ranks talk without the provider under test: a star of sockets around rank 0.
-class Rendezvous {
+// A bootstrap for programs that have no other: every rank has a TCP connection to rank 0.
+class Rendezvous final : public Bootstrap {
  public:
-  // Rank 0 brings the listening socket. Throws if the ranks' options differ.
-  Rendezvous(const Meeting& meeting, const Socket& listener);
+  // Only rank 0 uses `listener`. Throws if the ranks' shared options differ.
+  Rendezvous(const RendezvousOptions& options, const Socket& listener);
 
-  std::size_t rank() const { return rank_; }
-  std::size_t ranks() const { return ranks_; }
+  std::size_t rank() const override { return rank_; }
+  std::size_t size() const override { return ranks_; }
+  std::vector<Blob> allgather(Bytes own) override;
 
-  // This rank's address if the ranks meet on loopback, and otherwise empty.
+  // This rank's address if the rendezvous is on loopback, and otherwise empty.
   const std::string& loopback_address() const { return loopback_address_; }
 
-  // Called while waiting, since another rank may need this one to make progress.
+  // Sets a function to call while waiting, since another rank may need this one to make progress.
   void while_waiting(std::function<void()> idle) { idle_ = std::move(idle); }
-
-  // Everybody's, in rank order.
-  std::vector<Blob> share(const Blob& mine);
-
-  std::vector<double> share(double mine);
 
  private:
   void admit(const Socket& listener);

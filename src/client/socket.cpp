@@ -6,16 +6,16 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
 #include <thread>
+
+#include "base/parse.hpp"
 
 namespace sharp::client {
 namespace {
@@ -32,8 +32,7 @@ Addresses resolve(const std::string& address) {
   const std::size_t colon = address.rfind(':');
   const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
   std::uint16_t number = 0;
-  const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), number);
-  if (colon == 0 || error != std::errc() || end != port.data() + port.size()) {
+  if (colon == 0 || !parse_number<std::uint16_t>(port, 0, UINT16_MAX, number)) {
     throw std::runtime_error(
         fmt::format("the rendezvous \"{}\" is not of the form HOST:PORT", address));
   }
@@ -56,23 +55,20 @@ Socket::Socket(int fd) : fd_(fd) {
   const int on = 1;
   ::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   ::setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  // Bounds a connect, and a message that stops half-way.
-  const timeval patience{5, 0};
-  ::setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  ::setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-}
-
-Socket::~Socket() {
-  if (fd_ >= 0) ::close(fd_);
+  // Limits the time of a connect, and of a message that stops half-way.
+  const timeval timeout{5, 0};
+  ::setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  ::setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
 }
 
 Socket Socket::listen(const std::string& address) {
   const Addresses at = resolve(address);
   while (true) {
     Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const bool is_bound = ::bind(socket.fd_, at->ai_addr, at->ai_addrlen) == 0;
-    if (is_bound && ::listen(socket.fd_, SOMAXCONN) == 0) return socket;
-    // Two that have bound one port and listen at the same instant can both be refused.
+    const bool is_bound = ::bind(socket.fd_.get(), at->ai_addr, at->ai_addrlen) == 0;
+    if (is_bound && ::listen(socket.fd_.get(), SOMAXCONN) == 0) return socket;
+    // Two processes that have bound one port can both fail if they listen at the same instant, so
+    // that failure is retried.
     if (!is_bound || errno != EADDRINUSE) fail("rank 0 cannot listen on " + address);
   }
 }
@@ -81,7 +77,7 @@ Socket Socket::connect(const std::string& address, Clock::time_point deadline) {
   const Addresses at = resolve(address);
   while (true) {
     Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (::connect(socket.fd_, at->ai_addr, at->ai_addrlen) == 0) return socket;
+    if (::connect(socket.fd_.get(), at->ai_addr, at->ai_addrlen) == 0) return socket;
     if (Clock::now() > deadline) fail("cannot reach rank 0 at " + address);
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
@@ -93,7 +89,7 @@ std::pair<std::string, std::string> Socket::local_name() const {
   socklen_t size = sizeof storage;
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (::getsockname(fd_, name, &size) != 0 ||
+  if (::getsockname(fd_.get(), name, &size) != 0 ||
       ::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(),
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     fail("cannot name a socket");
@@ -101,16 +97,8 @@ std::pair<std::string, std::string> Socket::local_name() const {
   return {host.data(), port.data()};
 }
 
-std::string Socket::local_host() const {
-  return local_name().first;
-}
-
-std::string Socket::local_port() const {
-  return local_name().second;
-}
-
 bool Socket::wait(Clock::time_point deadline, const std::function<void()>& idle) const {
-  for (pollfd event{fd_, POLLIN, 0}; ::poll(&event, 1, 1) <= 0;) {
+  for (pollfd event{fd_.get(), POLLIN, 0}; ::poll(&event, 1, 1) <= 0;) {
     if (Clock::now() > deadline) return false;
     if (idle) idle();
   }
@@ -118,13 +106,14 @@ bool Socket::wait(Clock::time_point deadline, const std::function<void()>& idle)
 }
 
 Socket Socket::accept() const {
-  return Socket(::accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC));
+  return Socket(::accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
 }
 
-void Socket::send(const Blob& message) const {
+void Socket::send(Bytes message) const {
   const auto size = static_cast<std::uint32_t>(message.size());
-  if (::send(fd_, &size, sizeof size, MSG_NOSIGNAL | (size > 0 ? MSG_MORE : 0)) != sizeof size ||
-      ::send(fd_, message.data(), size, MSG_NOSIGNAL) != size) {
+  if (::send(fd_.get(), &size, sizeof size, MSG_NOSIGNAL | (size > 0 ? MSG_MORE : 0)) !=
+          sizeof size ||
+      ::send(fd_.get(), message.data(), size, MSG_NOSIGNAL) != size) {
     fail("another rank has gone");
   }
 }
@@ -132,16 +121,14 @@ void Socket::send(const Blob& message) const {
 Blob Socket::receive() const {
   std::uint32_t size = 0;
   receive_exactly(&size, sizeof size);
-  if (size > kLongestMessage) {
-    throw std::runtime_error("the program at the rendezvous is another one");
-  }
+  if (size > kLongestMessage) throw std::runtime_error(kAnotherProgram);
   Blob message(size);
   receive_exactly(message.data(), size);
   return message;
 }
 
 void Socket::receive_exactly(void* into, std::size_t size) const {
-  if (size > 0 && std::cmp_not_equal(::recv(fd_, into, size, MSG_WAITALL), size)) {
+  if (size > 0 && std::cmp_not_equal(::recv(fd_.get(), into, size, MSG_WAITALL), size)) {
     throw std::runtime_error("another rank has gone");
   }
 }

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <chrono>
-#include <cstddef>
 #include <functional>
 #include <string>
 #include <utility>
-#include <vector>
+
+#include "base/descriptor.hpp"
+#include "client/bootstrap.hpp"
+#include "client/wait.hpp"
 
 namespace sharp::client {
-
-using Clock = std::chrono::steady_clock;
-using Blob = std::vector<std::byte>;
 
 // A TCP socket that carries whole messages. Failures throw std::runtime_error.
 class Socket {
@@ -21,29 +19,22 @@ class Socket {
   static Socket connect(const std::string& address, Clock::time_point deadline);
 
   Socket() = default;
-  Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Socket& operator=(Socket&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Socket();
 
-  explicit operator bool() const { return fd_ >= 0; }
-  std::string local_host() const;
-  std::string local_port() const;
+  explicit operator bool() const { return static_cast<bool>(fd_); }
+  // The numeric host and port of this end.
+  std::pair<std::string, std::string> local_name() const;
 
   // Whether there is something to accept or receive by the deadline. Calls `idle` meanwhile.
   bool wait(Clock::time_point deadline, const std::function<void()>& idle) const;
   Socket accept() const;
-  void send(const Blob& message) const;
+  void send(Bytes message) const;
   Blob receive() const;
 
  private:
   explicit Socket(int fd);
-  std::pair<std::string, std::string> local_name() const;
   void receive_exactly(void* into, std::size_t size) const;
 
-  int fd_ = -1;
+  Descriptor fd_;
 };
 
 }  // namespace sharp::client

@@ -11,7 +11,7 @@
 namespace sharp::mpi {
 namespace {
 
-// A firewall or the wrong interface loses a connection without a word.
+// A firewall or the wrong interface drops a connection silently, so a join needs a time limit.
 constexpr std::chrono::seconds kJoinLimit{30};
 
 int class_of(int error) {
@@ -39,43 +39,32 @@ void* Endpoint::allocate(std::size_t size) const {
   return extension_->alloc_uninitialized(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
 }
 
-Group Endpoint::join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi) {
-  Group group;
-  for (const std::string_view name : names) {
-    const std::scoped_lock lock(mutex_);
-    group.members.push_back(client_.resolve(name));
-  }
-  client::Completion joined;
+Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi) {
+  const auto progress_mpi = [&] {
+    if (mpi.after_idle_poll() == MPI_SUCCESS) return;
+    throw std::runtime_error("the communicator is revoked, or has lost a member");
+  };
   // A key must stand for one list of members, and `key` is unique only on the first of them.
-  group.handle = client_.start_join(group.members, joined.context(),
-                                    std::to_string(key).append(names.front()));
-
-  const auto deadline = std::chrono::steady_clock::now() + kJoinLimit;
-  while (true) {
-    const bool has_fault = mpi.after_idle_poll() != MPI_SUCCESS;
-    const std::scoped_lock lock(mutex_);
-    client::deliver_event(*client_.eq);
-    if (joined.is_done()) break;
-    if (!has_fault && std::chrono::steady_clock::now() < deadline) continue;
-    group.handle.reset();  // Which discards its event, before another thread can read that.
-    if (has_fault) throw std::runtime_error("the communicator is revoked, or has lost a member");
-    throw std::runtime_error(fmt::format(
-        "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
+  const std::string unique_key = std::to_string(key).append(
+      reinterpret_cast<const char*>(names.front().data()), names.front().size());
+  if (auto group = client_.join(names, kJoinLimit, progress_mpi, unique_key)) {
+    return {std::move(*group)};
   }
-  if (joined.error() != 0) throw std::runtime_error(joined.reason());
-  return group;
+  throw std::runtime_error(fmt::format(
+      "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
 }
 
 [[gnu::noinline]] void Endpoint::await(Kind kind, int posted, client::Completion& completion,
                                        MpiProgress mpi) const {
   if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
   int fault = MPI_SUCCESS;
-  while (!completion.is_done()) {
+  const auto poll_both = [&] {
     poll();
-    if (fault != MPI_SUCCESS) continue;
+    if (fault != MPI_SUCCESS) return;
     fault = mpi.after_idle_poll();
     if (fault != MPI_SUCCESS) fi_cancel(&client_.ep->fid, completion.context());
-  }
+  };
+  client::wait(completion, poll_both, client::NoDeadline());
   const int error = completion.error();
   if (error == 0) [[likely]] {
     return;

@@ -1,13 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
-#include <string_view>
-#include <vector>
 
 #include "client/client.hpp"
-#include "client/completion.hpp"
 #include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
@@ -15,9 +11,7 @@
 
 namespace sharp::mpi {
 
-struct Group {
-  client::Open<fid_mc> handle;
-  std::vector<fi_addr_t> members;    // By rank.
+struct Group : client::Group {
   std::unique_ptr<Habits> habits{};  // Once it has any.
 };
 
@@ -29,9 +23,9 @@ class Endpoint {
 
   client::Name name() const { return client_.name(); }
 
-  // All members must be about to call it, so that one that takes long can count as unreachable.
+  // All members must call it at about the same time, since a slow one is reported as unreachable.
   // Throws std::runtime_error.
-  Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
+  Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
 
   // Throws Failure or Reported.
   [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
@@ -53,7 +47,6 @@ class Endpoint {
 
   client::Client client_;
   const sharp_ops_ep* extension_;
-  std::mutex mutex_;  // For the AV and the EQ.
 };
 
 }  // namespace sharp::mpi

@@ -116,7 +116,7 @@ void Interposer::join(Communicator& communicator) {
   if (!meeting.obstacle.empty()) return;
   std::string failure;
   try {
-    std::vector<std::string_view> names;
+    std::vector<client::Name> names;
     for (const Card& card : meeting.cards) names.push_back(card.endpoint_name());
     communicator.group = endpoint_->join(names, meeting.cards.front().key, communicator.progress());
   } catch (const std::exception& error) {

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "mpi/communicators.hpp"
@@ -13,7 +12,7 @@ namespace sharp::mpi {
 
 // What a member tells the others.
 struct Card {
-  std::string_view endpoint_name() const { return {name.data(), name_size}; }
+  client::Name endpoint_name() const { return {name.begin(), name.begin() + name_size}; }
 
   std::uint64_t settings = 0;  // Their digest.
   std::uint64_t collectives_of_tools = 0;
@@ -23,7 +22,7 @@ struct Card {
   bool wants_report = false;
   bool may_have_device_memory = false;
   std::uint32_t name_size = 0;
-  std::array<char, 104> name{};
+  std::array<std::byte, 104> name{};
 };
 
 struct Meeting {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "client/wait.hpp"
 #include "mpi/fault_tolerance.hpp"
 
 namespace sharp::mpi {
@@ -23,11 +24,10 @@ namespace sharp::mpi {
 int MpiProgress::await_fault(bool has_lost_member) {
   constexpr std::chrono::seconds kLongestWait{5};
   if (!fault_tolerance().is_on()) return MPI_SUCCESS;
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
-  while (std::chrono::steady_clock::now() < deadline) {
-    if (const int fault = give_mpi_a_turn(); fault != MPI_SUCCESS) return fault;
-  }
-  return has_lost_member ? FaultTolerance::kProcessFailed : MPI_SUCCESS;
+  int fault = MPI_SUCCESS;
+  client::poll_until([&] { return fault != MPI_SUCCESS; }, [&] { fault = give_mpi_a_turn(); },
+                     client::Deadline(kLongestWait));
+  return fault == MPI_SUCCESS && has_lost_member ? FaultTolerance::kProcessFailed : fault;
 }
 
 }  // namespace sharp::mpi

@@ -9,7 +9,7 @@
 
 namespace sharp::nccl {
 
-using Clock = std::chrono::steady_clock;
+using client::Clock;
 using namespace std::chrono_literals;
 
 Connection::Connection(std::shared_ptr<Endpoint> endpoint, const Address& remote,
@@ -27,7 +27,7 @@ void Connection::say(Note::Kind kind, std::uint32_t limit) {
 void Connection::send_note() {
   auto& [transfers, note, text] = *contexts_;
   if (is_in_flight(note)) return;
-  if (note.connection != nullptr && note.completion.error() != 0) throw failure_of(note.completion);
+  if (note.connection != nullptr) note.completion.throw_if_failed();
   if (!unsaid_) return;
   text = *unsaid_;
   note.connection = nullptr;
@@ -74,7 +74,7 @@ std::optional<std::size_t> Connection::test(Transfer& transfer) {
                               "differ in a call's size, or in their NCCL_ settings",
                               transfer.size));
   }
-  if (transfer.completion.error() != 0) throw failure_of(transfer.completion);
+  transfer.completion.throw_if_failed();
   transfer.connection = nullptr;
   contexts_->transfers.give_back(transfer);
   return is_receiver() ? transfer.completion.size() : transfer.size;
@@ -97,25 +97,25 @@ void Connection::end_transfers(std::unique_lock<std::mutex>& lock, Which which) 
       if (is_in_flight(transfer) && which(transfer)) visit(transfer);
     });
   };
-  const auto is_busy = [&] {
+  const auto have_ended = [&] {
     bool found = false;
     for_each_in_flight([&](const Transfer&) { found = true; });
-    return found;
+    return !found;
+  };
+  const auto poll_and_yield = [&] {
+    endpoint_->poll();
+    lock.unlock();
+    std::this_thread::yield();
+    lock.lock();
   };
   if (endpoint_->has_halted()) return;
   guarded([&] {
     for_each_in_flight([&](Transfer& transfer) {
       if (is_receiver()) fi_cancel(&endpoint_->get()->fid, transfer.completion.context());
     });
-    const auto deadline = Clock::now() + (is_receiver() ? 5s : 1s);
-    while (is_busy() && Clock::now() < deadline) {
-      endpoint_->poll();
-      lock.unlock();
-      std::this_thread::yield();
-      lock.lock();
-    }
+    client::poll_until(have_ended, poll_and_yield, client::Deadline(is_receiver() ? 5s : 1s));
   });
-  if (is_busy()) endpoint_->halt();
+  if (!have_ended()) endpoint_->halt();
 }
 
 void Connection::release(const void* region) noexcept {

@@ -25,7 +25,7 @@ fid_ep* Endpoint::get() const {
 
 fi_addr_t Endpoint::resolve(const Address& remote) {
   require(remote.size == address_.size, "the other side has another kind of address");
-  return client_->resolve(remote.view());
+  return client_->resolve(remote.name());
 }
 
 std::uint32_t Endpoint::add(Party& party) {
@@ -42,7 +42,7 @@ void Endpoint::post(Slot& slot) const {
 
 void Endpoint::poll() {
   get();
-  while (client::deliver_completion(*client_->cq)) {
+  while (client::deliver_completion(*client_->cq) > 0) {
   }
   drains_.remove_if(
       [&](Drain& drain) { return drain.advance(get()) && parties_.erase(drain.receiver()) > 0; });

@@ -12,7 +12,6 @@
 
 #include "base/non_movable.hpp"
 #include "client/client.hpp"
-#include "client/completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 #include "nccl/drain.hpp"

@@ -20,13 +20,12 @@ inline void require(bool holds, const char* complaint) {
   if (!holds) throw Failure(Result::invalid_argument, complaint);
 }
 
-// Of an operation that has ended with an error.
-inline Failure failure_of(const client::Completion& completion) {
-  const int error = completion.error();
-  if (error == FI_EINVAL || error == FI_ETRUNC) {
-    return {Result::invalid_argument, completion.reason()};
-  }
-  return {error == FI_ENOMEM ? Result::system_error : Result::remote_error, completion.reason()};
+inline Result result_of(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return failure->result;
+  const auto* failed = dynamic_cast<const client::Error*>(&error);
+  if (failed == nullptr || failed->code == FI_ENOMEM) return Result::system_error;
+  const bool is_invalid = failed->code == FI_EINVAL || failed->code == FI_ETRUNC;
+  return is_invalid ? Result::invalid_argument : Result::remote_error;
 }
 
 inline std::atomic<Logger>& logger() {
@@ -50,8 +49,7 @@ Result guarded(Call call) noexcept {
     return Result::success;
   } catch (const std::exception& error) {
     log(LogLevel::warn, error.what());
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return failure != nullptr ? failure->result : Result::system_error;
+    return result_of(error);
   }
 }
 

@@ -5,21 +5,22 @@
 #include <cstring>
 #include <utility>
 
+#include "base/collective.hpp"
+
 namespace sharp::nccl {
 namespace {
 
 // Twice what NCCL asks a plugin to allow.
 constexpr std::size_t kMostCollectives = 64;
+constexpr Reduction kAsBytes{FI_UINT8, FI_NOOP, 1};
 constexpr const char* kShutDown = "the group has ended, since memory was deregistered while in use";
 
-void await_set_up(const client::Completion& completion, auto poll) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-  for (; !completion.is_done(); poll()) {
-    if (std::chrono::steady_clock::now() < deadline) continue;
-    throw Failure(Result::remote_error,
-                  "the ranks did not reach each other in 2 minutes; check FI_SHARP_IFACE");
-  }
-  if (completion.error() != 0) throw failure_of(completion);
+// NCCL has just exchanged the handles, so a rank that takes longer than this cannot be reached.
+constexpr std::chrono::minutes kSetUpLimit{2};
+
+[[noreturn]] void fail_set_up() {
+  throw Failure(Result::remote_error,
+                "the ranks did not reach each other in 2 minutes; check FI_SHARP_IFACE");
 }
 
 void gather_pieces(const Pieces& pieces, std::vector<std::byte>& into) {
@@ -61,57 +62,56 @@ std::optional<Reduction> Reduction::of(DataType type, ReduceOp op) {
 Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std::size_t rank)
     : member_(std::move(member)), ep_(member_->client.ep.get()), rank_(rank) {
   const std::scoped_lock lock(member_->mutex);
-  const client::Client& client = member_->client;
-  const client::Name own = client.name();
-  bool is_listed = false;
+  const client::Name own = member_->client.name();
+  std::vector<client::Name> names;
   for (const void* handle : handles) {
     const Address address = Handle::read(handle).address;
     require(address.size == own.size(), "a rank has another kind of address");
-    addresses_.push_back(client.insert(address.name()));
-    is_listed = is_listed || address.name() == own;
+    names.push_back(address.name());
   }
-  require(is_listed, "the listener's own handle is not among those of the group");
-  join();
-  put_in_order();
+  require(std::ranges::count(names, own) > 0,
+          "the listener's own handle is not among those of the group");
+  join(names);
+  if (const auto ordered = sort_by_rank(names); ordered != names) join(ordered);
 }
 
-// NCCL has just exchanged the handles, so a rank that takes long cannot be reached.
-void Group::join() {
-  client::Completion joined;
-  handle_ = member_->client.start_join(addresses_, joined.context());
-  await_set_up(joined, [&] { client::deliver_event(*member_->client.eq); });
+void Group::join(std::span<const client::Name> names) {
+  std::optional<client::Group> joined = member_->client.join(names, kSetUpLimit, [] {});
+  if (!joined) fail_set_up();
+  group_ = std::move(*joined);
 }
 
-// NCCL lists the handles by its own ranks, and numbers the sections by node.
-void Group::put_in_order() {
+// NCCL lists the handles in the order of its own ranks, but numbers the sections of a buffer by
+// node. So the members gather the ranks that NCCL gave them, and join again if the order differs.
+std::vector<client::Name> Group::sort_by_rank(std::span<const client::Name> names) {
   std::vector<std::uint64_t>& ranks = member_->ranks;
-  ranks.assign(addresses_.size(), rank_);
+  ranks.assign(names.size(), rank_);
   client::Completion& gathered = member_->ranks_gathered;
-  client::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr,
-                             fi_mc_addr(handle_.get()), FI_UINT64, 0, gathered.context()),
+  client::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr, group_.address(),
+                             FI_UINT64, 0, gathered.context()),
                 "fi_allgather");
-  await_set_up(gathered, [&] { client::deliver_completion(*member_->client.cq); });
+  if (!client::wait(gathered, [&] { poll(); }, client::Deadline(kSetUpLimit))) fail_set_up();
+  gathered.throw_if_failed();
 
-  std::vector<fi_addr_t> ordered(ranks.size(), FI_ADDR_NOTAVAIL);
+  std::vector<client::Name> ordered(ranks.size());
   for (std::size_t place = 0; place < ranks.size(); ++place) {
-    require(ranks[place] < ranks.size() && ordered[ranks[place]] == FI_ADDR_NOTAVAIL,
+    require(ranks[place] < ranks.size() && ordered[ranks[place]].empty(),
             "two members of a group have the same rank");
-    ordered[ranks[place]] = addresses_[place];
+    ordered[ranks[place]] = names[place];
   }
-  if (std::exchange(addresses_, ordered) != ordered) join();
+  return ordered;
 }
 
-// Closing cancels what is in flight, which may use its buffers until its completion comes. If a
-// peer has stopped, that may be never; the endpoint is then left alone for good.
+// Closing the group cancels the collectives in flight, but each may use its buffers until its
+// completion arrives. If a peer has stopped it never does, and the endpoint is then never polled or
+// closed again.
 void Group::shut_down() noexcept {
-  if (!handle_) return;
-  handle_.reset();
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  if (!group_.handle) return;
+  group_.handle.reset();
+  client::Deadline deadline(std::chrono::seconds(5));
   collectives_->for_each([&](const Collective& collective) {
-    while (!collective.is_done() && !is_stuck_) {
-      client::deliver_completion(*member_->client.cq);
-      is_stuck_ = std::chrono::steady_clock::now() > deadline;
-    }
+    if (is_stuck_ || collective.is_done()) return;
+    is_stuck_ = !client::wait(collective.last_step(), [&] { poll(); }, deadline);
   });
 }
 
@@ -125,11 +125,7 @@ Group::~Group() {
 
 void* Group::register_memory(MutableBytes memory) {
   const std::scoped_lock lock(member_->mutex);
-  fid_mr* region = nullptr;
-  client::check(fi_mr_reg(member_->client.domain.get(), memory.data(), memory.size(),
-                          FI_SEND | FI_RECV, 0, ++last_key_, 0, &region, nullptr),
-                "fi_mr_reg");
-  return region;
+  return member_->client.register_memory(memory, FI_SEND | FI_RECV, ++last_key_).release();
 }
 
 void Group::deregister_memory(void* region) {
@@ -147,7 +143,7 @@ void Group::check(Window window, const Pieces& pieces, std::size_t element_size)
   std::size_t given = 0;
   for (const MutableBytes piece : pieces) given += piece.size();
   require(given == window.size, "the pieces of a window do not add up to it");
-  const std::size_t total = window.section_size * addresses_.size();
+  const std::size_t total = window.section_size * group_.members.size();
   require(window.offset <= total && window.size <= total - window.offset,
           "a window reaches beyond the last rank");
   require((window.section_size | window.offset | window.size) % element_size == 0,
@@ -155,7 +151,7 @@ void Group::check(Window window, const Pieces& pieces, std::size_t element_size)
 }
 
 bool Group::is_whole(Window window) const {
-  return window.size == window.section_size * addresses_.size();
+  return window.size == window.section_size * group_.members.size();
 }
 
 Group::Share Group::share_of(std::size_t rank, Window window) {
@@ -169,7 +165,7 @@ Group::Share Group::share_of(std::size_t rank, Window window) {
 template <class Steps>
 Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
   const std::scoped_lock lock(member_->mutex);
-  require(handle_ != nullptr, kShutDown);
+  require(group_.handle != nullptr, kShutDown);
   if (in_flight_ == kMostCollectives) return nullptr;
   Collective& collective = collectives_->take();
   collective.group = this;
@@ -182,30 +178,28 @@ Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
   return &collective;
 }
 
-template <class Call>
-void Group::post(Collective& collective, const char* name, Call call) {
+void Group::post(Collective& collective, fi_collective_op which, const void* input, void* output,
+                 std::size_t count, Reduction reduction, std::size_t root) {
   if (collective.used == collective.steps.size()) collective.steps.emplace_back();
   client::Completion& step = collective.steps[collective.used];
   step.reset();
-  ssize_t result = 0;
-  while ((result = call(fi_mc_addr(handle_.get()), step.context())) == -FI_EAGAIN) {
-    client::deliver_completion(*member_->client.cq);
-  }
-  client::check(result, name);
+  const sharp_call call{
+      group_.address(), which, reduction.datatype, reduction.op, group_.members[root], input,
+      output,           count, step.context()};
+  client::post(
+      kCollectiveNames[which], [&] { return client::start_collective(ep_, call); }, [&] { poll(); },
+      client::NoDeadline());
   ++collective.used;
 }
 
 Collective* Group::allreduce(const void* input, void* output, std::size_t count,
                              Reduction reduction, Regions regions) {
   return start(count * reduction.element_size, regions, [&](Collective& collective) {
-    post(collective, "fi_allreduce", [&](fi_addr_t group, void* context) {
-      return fi_allreduce(ep_, input, count, nullptr, output, nullptr, group, reduction.datatype,
-                          reduction.op, 0, context);
-    });
+    post(collective, FI_ALLREDUCE, input, output, count, reduction);
   });
 }
 
-// Part of the whole is a broadcast from each rank that has a share in it.
+// A window that covers part of the buffer takes a broadcast from each rank with a share in it.
 Collective* Group::allgather(const void* input, Pieces outputs, Window window, Regions regions) {
   check(window, outputs, 1);
   return start(window.size, regions, [&](Collective& collective) {
@@ -215,23 +209,16 @@ Collective* Group::allgather(const void* input, Pieces outputs, Window window, R
     const Share own = share_of(rank_, window);
     if (own.size > 0) std::memmove(all + own.offset, input, own.size);
 
-    if (is_whole(window)) {
-      return post(collective, "fi_allgather", [&](fi_addr_t group, void* context) {
-        return fi_allgather(ep_, all, own.size, nullptr, all, nullptr, group, FI_UINT8, 0, context);
-      });
-    }
-    for (std::size_t rank = 0; rank < addresses_.size(); ++rank) {
-      const Share share = share_of(rank, window);
-      if (share.size == 0) continue;
-      post(collective, "fi_broadcast", [&](fi_addr_t group, void* context) {
-        return fi_broadcast(ep_, all + share.offset, share.size, nullptr, group, addresses_[rank],
-                            FI_UINT8, 0, context);
-      });
+    if (is_whole(window)) return post(collective, FI_ALLGATHER, all, all, own.size, kAsBytes);
+    for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
+      const auto [offset, size] = share_of(rank, window);
+      if (size == 0) continue;
+      post(collective, FI_BROADCAST, all + offset, all + offset, size, kAsBytes, rank);
     }
   });
 }
 
-// Part of the whole is a reduction to each rank that has a share in it.
+// A window that covers part of the buffer takes a reduction to each rank with a share in it.
 Collective* Group::reduce_scatter(const Pieces& inputs, void* output, Window window,
                                   Reduction reduction, Regions regions) {
   check(window, inputs, reduction.element_size);
@@ -240,33 +227,25 @@ Collective* Group::reduce_scatter(const Pieces& inputs, void* output, Window win
     const std::byte* all = inputs.size() == 1 ? inputs.front().data() : collective.staged.data();
 
     if (is_whole(window)) {
-      return post(collective, "fi_reduce_scatter", [&](fi_addr_t group, void* context) {
-        return fi_reduce_scatter(ep_, all, window.section_size / reduction.element_size, nullptr,
-                                 output, nullptr, group, reduction.datatype, reduction.op, 0,
-                                 context);
-      });
+      return post(collective, FI_REDUCE_SCATTER, all, output,
+                  window.section_size / reduction.element_size, reduction);
     }
-    for (std::size_t rank = 0; rank < addresses_.size(); ++rank) {
-      const Share share = share_of(rank, window);
-      if (share.size == 0) continue;
-      post(collective, "fi_reduce", [&](fi_addr_t group, void* context) {
-        return fi_reduce(ep_, all + share.offset, share.size / reduction.element_size, nullptr,
-                         rank == rank_ ? output : nullptr, nullptr, group, addresses_[rank],
-                         reduction.datatype, reduction.op, 0, context);
-      });
+    for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
+      const auto [offset, size] = share_of(rank, window);
+      if (size == 0) continue;
+      post(collective, FI_REDUCE, all + offset, rank == rank_ ? output : nullptr,
+           size / reduction.element_size, reduction, rank);
     }
   });
 }
 
 std::optional<std::size_t> Group::test(Collective& collective) {
   const std::scoped_lock lock(member_->mutex);
-  require(handle_ != nullptr, kShutDown);
+  require(group_.handle != nullptr, kShutDown);
   while (!collective.is_done()) {
-    if (!client::deliver_completion(*member_->client.cq)) return std::nullopt;
+    if (!poll()) return std::nullopt;
   }
-  if (collective.used > 0 && collective.last_step().error() != 0) {
-    throw failure_of(collective.last_step());
-  }
+  if (collective.used > 0) collective.last_step().throw_if_failed();
   scatter_pieces(collective.staged, collective.destinations);
   --in_flight_;
   collectives_->give_back(collective);

@@ -12,7 +12,6 @@
 #include "base/non_movable.hpp"
 #include "base/pool.hpp"
 #include "client/client.hpp"
-#include "client/completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 
@@ -98,25 +97,25 @@ class Group : NonMovable {
     std::size_t size;
   };
 
-  void join();
-  void put_in_order();
+  void join(std::span<const client::Name> names);
+  std::vector<client::Name> sort_by_rank(std::span<const client::Name> names);
+  bool poll() const { return client::deliver_completion(*member_->client.cq) > 0; }
   void shut_down() noexcept;
   void check(Window window, const Pieces& pieces, std::size_t element_size) const;
   bool is_whole(Window window) const;
   static Share share_of(std::size_t rank, Window window);
   template <class Steps>
   Collective* start(std::size_t size, Regions regions, Steps steps);
-  template <class Call>
-  void post(Collective& collective, const char* name, Call call);
+  void post(Collective& collective, fi_collective_op which, const void* input, void* output,
+            std::size_t count, Reduction reduction, std::size_t root = 0);
 
   std::shared_ptr<Member> member_;
   fid_ep* ep_;
   std::size_t rank_;
-  std::vector<fi_addr_t> addresses_;
   std::unique_ptr<Pool<Collective>> collectives_ = std::make_unique<Pool<Collective>>();
   std::size_t in_flight_ = 0;
   std::uint64_t last_key_ = 0;
-  client::Open<fid_mc> handle_;  // Null once it has shut down.
+  client::Group group_;  // Its handle is null after shut_down().
   bool is_stuck_ = false;
 };
 

@@ -23,7 +23,7 @@ TEST_CASE("a listener that collides with another tries again, unless that one ha
   next_listen_collides = true;
   const Socket listener = Socket::listen("127.0.0.1:0");
   CHECK_FALSE(next_listen_collides);
-  const std::string address = "127.0.0.1:" + listener.local_port();
+  const std::string address = "127.0.0.1:" + listener.local_name().second;
   CHECK(Socket::connect(address, client::Clock::now()));
   CHECK_THROWS_WITH(Socket::listen(address),
                     "rank 0 cannot listen on " + address + ": Address already in use");

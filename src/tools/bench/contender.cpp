@@ -34,33 +34,28 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
                .caps = caps_for(provider, options),
                .progress = options.overlaps && provider == "sharp" ? FI_PROGRESS_AUTO
                                                                    : FI_PROGRESS_MANUAL}) {
-  for (const client::Name& name : rendezvous.share(client_.name())) client_.insert(name);
-  if (options.is_ping_pong()) return;
-  // A range, because the built-in collectives of 1.17 cannot start from an empty set.
-  fi_av_set_attr everybody{};
-  everybody.end_addr = options.ranks - 1;
-  everybody.stride = 1;
-  set_ = client_.make_set(everybody);
+  names_ = client_.exchange_names(rendezvous);
   join_began_ = Clock::now();
-  join(*set_);
+  if (!options.is_ping_pong()) join(0);
 }
 
-template <class Poll>
-void Contender::poll_until(const char* name, Poll poll) const {
-  // The clock is read rarely, to keep it out of the timing.
-  std::optional<Clock::time_point> since;
-  for (std::size_t polls = 1; !poll(); ++polls) {
-    if (polls % 4096 != 0) continue;
-    if (!since) since = Clock::now();
-    if (Clock::now() - *since > timeout_) {
-      throw std::runtime_error(
-          fmt::format("{} on {} has not completed after {} s", name, provider_, timeout_.count()));
-    }
-  }
+void Contender::time_out(const char* name) const {
+  throw std::runtime_error(
+      fmt::format("{} on {} has not completed after {} s", name, provider_, timeout_.count()));
 }
 
-void Contender::join_another(std::span<const fi_addr_t> members) {
-  join(*client_.make_set(members));
+void Contender::fail(const char* name, std::string_view reason) const {
+  throw std::runtime_error(fmt::format("{} on {} failed: {}", name, provider_, reason));
+}
+
+void Contender::join(std::ptrdiff_t rotation) try {
+  std::ranges::rotate(names_, names_.begin() + rotation);
+  std::optional<client::Group> group = client_.join(names_, timeout_, [&] { make_progress(); });
+  if (!group) time_out("the join");
+  address_ = groups_.emplace_back(std::move(*group)).address();
+  groups_.back().members = std::vector<fi_addr_t>();  // Not part of the provider's cost of a group.
+} catch (const client::Error& error) {
+  fail("the join", error.what());
 }
 
 std::size_t Contender::join_rounds() const {
@@ -70,94 +65,58 @@ std::size_t Contender::join_rounds() const {
   return rounds;
 }
 
-void Contender::join(fid_av_set& set) {
-  fi_addr_t parent = FI_ADDR_NOTAVAIL;
-  check(fi_av_set_addr(&set, &parent), "fi_av_set_addr");
-  fid_mc* group = nullptr;
-  check(fi_join_collective(client_.ep.get(), parent, &set, 0, &group, &context_),
-        "fi_join_collective");
-  groups_.emplace_back(group);
-
-  fid_eq* eq = client_.eq.get();
-  poll_until("the join", [&] {
-    make_progress();
-    std::uint32_t event = 0;
-    fi_eq_entry entry{};
-    const ssize_t result = fi_eq_read(eq, &event, &entry, sizeof entry, 0);
-    if (fi_eq_err_entry error{}; result == -FI_EAVAIL && fi_eq_readerr(eq, &error, 0) > 0) {
-      throw std::runtime_error(
-          fmt::format("the join on {} failed: {}", provider_,
-                      fi_eq_strerror(eq, error.prov_errno, error.err_data, nullptr, 0)));
-    }
-    return result != -FI_EAGAIN && check(result, "fi_eq_read") > 0 && event == FI_JOIN_COMPLETE;
-  });
-  address_ = fi_mc_addr(group);
+void Contender::post(const char* name, client::Completion& completion, auto call) {
+  completion.reset();
+  const auto start = [&] { return call(client_.ep.get(), completion.context()); };
+  if (!client::post(name, start, [&] { make_progress(); }, deadline())) time_out(name);
 }
 
-template <class Call>
-void Contender::post(const char* name, Call call) {
-  poll_until(name, [&] {
-    const ssize_t result = call();
-    if (result == -FI_EAGAIN) make_progress();
-    return result != -FI_EAGAIN && check(result, name) == 0;
-  });
-}
-
-void Contender::await(const char* name) {
-  fid_cq* cq = client_.cq.get();
-  poll_until(name, [&] {
-    fi_cq_entry entry;
-    const ssize_t result = fi_cq_read(cq, &entry, 1);
-    if (result == -FI_EAGAIN || result > 0) return result > 0;
-    if (fi_cq_err_entry error{}; result == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) > 0) {
-      throw std::runtime_error(
-          fmt::format("{} on {} failed: {}", name, provider_,
-                      fi_cq_strerror(cq, error.prov_errno, error.err_data, nullptr, 0)));
-    }
-    return check(result, "fi_cq_read") > 0;
-  });
+void Contender::await(const char* name, const client::Completion& completion) {
+  const auto poll = [cq = client_.cq.get()] {
+    if (const ssize_t result = client::deliver_completion(*cq); result < 0)
+      check(result, "fi_cq_read");
+  };
+  if (!client::wait(completion, poll, deadline())) time_out(name);
+  if (completion.error() != 0) fail(name, completion.reason());
 }
 
 void Contender::barrier() {
-  post("fi_barrier", [&] { return fi_barrier(client_.ep.get(), address_, &context_); });
-  await("fi_barrier");
+  post("fi_barrier", done_,
+       [&](fid_ep* ep, void* context) { return fi_barrier(ep, address_, context); });
+  await("fi_barrier", done_);
 }
 
 void Contender::allreduce(const Workload& workload, std::span<const std::byte> input,
                           std::span<std::byte> result, Clock::duration pause) {
   const std::size_t count = workload.elements(input.size());
-  post("fi_allreduce", [&] {
-    return fi_allreduce(client_.ep.get(), input.data(), count, descriptor_, result.data(),
-                        descriptor_, address_, workload.datatype(), workload.op(), 0, &context_);
+  post("fi_allreduce", done_, [&](fid_ep* ep, void* context) {
+    return fi_allreduce(ep, input.data(), count, descriptor_, result.data(), descriptor_, address_,
+                        workload.datatype(), workload.op(), 0, context);
   });
   if (pause > Clock::duration::zero()) {
     const Clock::time_point start = Clock::now();
     std::this_thread::sleep_for(pause);
     slept_ = Clock::now() - start;
   }
-  await("fi_allreduce");
+  await("fi_allreduce", done_);
 }
 
 void Contender::exercise(tools::Exercise& exercise) {
-  post("the collective", [&] { return exercise.post(client_.ep.get(), address_, 0, &context_); });
-  await("the collective");
+  post("the collective", done_,
+       [&](fid_ep* ep, void* context) { return exercise.post(ep, address_, 0, context); });
+  await("the collective", done_);
 }
 
 void Contender::round_trip(std::span<const std::byte> input, std::span<std::byte> result) {
-  fid_ep* ep = client_.ep.get();
-  post("fi_trecv", [&] {
-    return fi_trecv(ep, result.data(), result.size(), nullptr, FI_ADDR_UNSPEC, 1, 0,
-                    &receive_context_);
+  post("fi_trecv", received_, [&](fid_ep* ep, void* context) {
+    return fi_trecv(ep, result.data(), result.size(), nullptr, FI_ADDR_UNSPEC, 1, 0, context);
   });
-  if (rank_ == 1) await("fi_trecv");
-  post("fi_tsend",
-       [&] { return fi_tsend(ep, input.data(), input.size(), nullptr, 1 - rank_, 1, &context_); });
-  await("fi_tsend");
-  if (rank_ == 0) await("fi_trecv");
-}
-
-void Contender::make_progress() const {
-  fi_cq_read(client_.cq.get(), nullptr, 0);
+  if (rank_ == 1) await("fi_trecv", received_);
+  post("fi_tsend", done_, [&](fid_ep* ep, void* context) {
+    return fi_tsend(ep, input.data(), input.size(), nullptr, 1 - rank_, 1, context);
+  });
+  await("fi_tsend", done_);
+  if (rank_ == 0) await("fi_trecv", received_);
 }
 
 std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes) const {
@@ -168,12 +127,8 @@ std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes)
 }
 
 void Contender::register_memory(std::span<std::byte> memory) {
-  fid_mr* region = nullptr;
-  check(fi_mr_reg(client_.domain.get(), memory.data(), memory.size(), FI_COLLECTIVE, 0, 0, 0,
-                  &region, nullptr),
-        "fi_mr_reg");
-  region_.reset(region);
-  descriptor_ = fi_mr_desc(region);
+  region_ = client_.register_memory(memory, FI_COLLECTIVE, 0);
+  descriptor_ = fi_mr_desc(region_.get());
 }
 
 sharp_traffic Contender::traffic(const char* lane) const {

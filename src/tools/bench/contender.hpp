@@ -35,16 +35,18 @@ class Contender {
                  std::span<std::byte> result, Clock::duration pause = {});
   // How long the last pause really took.
   Clock::duration slept() const { return slept_; }
-  // With rank 0 for a root.
+  // The root is rank 0.
   void exercise(tools::Exercise& exercise);
   // One tagged message from rank 0 to rank 1, and one back.
   void round_trip(std::span<const std::byte> input, std::span<std::byte> result);
-  void make_progress() const;
+  void make_progress() const { fi_cq_read(client_.cq.get(), nullptr, 0); }
+
+  // Joins a new group of all the ranks, in the previous order rotated by so many places.
+  void join(std::ptrdiff_t rotation);
 
   // For sharp only.
-  void join_another(std::span<const fi_addr_t> members);
   std::size_t join_rounds() const;
-  // The first.
+  // When the first join began.
   Clock::time_point join_began() const { return join_began_; }
   const char* nth_algorithm(fi_collective_op collective, std::size_t index) const {
     return client_.extension()->algorithm(collective, index);
@@ -56,27 +58,27 @@ class Contender {
   void register_memory(std::span<std::byte> memory);
 
  private:
-  template <class Call>
-  void post(const char* name, Call call);
-  void await(const char* name);
-  template <class Poll>
-  void poll_until(const char* name, Poll poll) const;
-  void join(fid_av_set& set);
+  // The clock is read rarely, to keep it out of the timing.
+  client::Deadline deadline() const { return client::Deadline(timeout_, 4096); }
+  void post(const char* name, client::Completion& completion, auto call);
+  void await(const char* name, const client::Completion& completion);
+  [[noreturn]] void time_out(const char* name) const;
+  [[noreturn]] void fail(const char* name, std::string_view reason) const;
   sharp_traffic traffic(const char* lane) const;
 
   std::string provider_;
   std::size_t rank_;
-  std::chrono::duration<double> timeout_;
+  client::Seconds timeout_;
+  client::Completion done_;  // Of the current collective or send.
+  client::Completion received_;
   client::Client client_;
   client::Open<fid_mr> region_;
   void* descriptor_ = nullptr;
-  client::Open<fid_av_set> set_;
-  std::vector<client::Open<fid_mc>> groups_;  // The calls go to the last.
+  std::vector<client::Name> names_;
+  std::vector<client::Group> groups_;  // Collectives run on the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::time_point join_began_;
   Clock::duration slept_{};
-  fi_context2 context_{};
-  fi_context2 receive_context_{};
 };
 
 }  // namespace sharp::bench

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "client/client.hpp"
+
 namespace sharp::tools {
 namespace {
 
@@ -81,34 +83,9 @@ ssize_t Exercise::post(fid_ep* ep, fi_addr_t group, fi_addr_t root, void* contex
   if (terms_.placement == Placement::same_pointer && buf != nullptr && result != nullptr) {
     buf = result = std::min(buf, result);
   }
-  const std::size_t count = terms_.count;
-  constexpr fi_datatype kType = FI_UINT32;
-  switch (terms_.collective) {
-    case FI_BARRIER:
-      return flags == 0 ? fi_barrier(ep, group, context) : fi_barrier2(ep, group, flags, context);
-    case FI_BROADCAST:
-      return fi_broadcast(ep, result, count, nullptr, group, root, kType, flags, context);
-    case FI_ALLTOALL:
-      return fi_alltoall(ep, buf, count, nullptr, result, nullptr, group, kType, flags, context);
-    case FI_ALLREDUCE:
-      return fi_allreduce(ep, buf, count, nullptr, result, nullptr, group, kType, FI_SUM, flags,
-                          context);
-    case FI_ALLGATHER:
-      return fi_allgather(ep, buf, count, nullptr, result, nullptr, group, kType, flags, context);
-    case FI_REDUCE_SCATTER:
-      return fi_reduce_scatter(ep, buf, count, nullptr, result, nullptr, group, kType, FI_SUM,
-                               flags, context);
-    case FI_REDUCE:
-      return fi_reduce(ep, buf, count, nullptr, result, nullptr, group, root, kType, FI_SUM, flags,
-                       context);
-    case FI_SCATTER:
-      return fi_scatter(ep, buf, count, nullptr, result, nullptr, group, root, kType, flags,
-                        context);
-    case FI_GATHER:
-      return fi_gather(ep, buf, count, nullptr, result, nullptr, group, root, kType, flags,
-                       context);
-  }
-  return -FI_EINVAL;
+  return client::start_collective(
+      ep, {group, terms_.collective, FI_UINT32, FI_SUM, root, buf, result, terms_.count, context},
+      flags);
 }
 
 std::optional<std::string> Exercise::find_error() const {

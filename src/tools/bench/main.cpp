@@ -15,7 +15,7 @@ namespace sharp::bench {
 namespace {
 
 void benchmark(const Options& options, const Socket& listener) {
-  Rendezvous rendezvous(options.meeting(), listener);
+  Rendezvous rendezvous(options.rendezvous_options(), listener);
   if (options.collective == "resources") {
     const Resources resources = measure_resources(options, rendezvous);
     if (options.rank == 0) print_resources(options, resources);
@@ -64,7 +64,7 @@ int run(Options options) {
   }
 
   const Socket listener = Socket::listen("127.0.0.1:0");
-  options.rendezvous = "127.0.0.1:" + listener.local_port();
+  options.rendezvous = "127.0.0.1:" + listener.local_name().second;
   return launch(options.ranks, options.bind, [&](std::size_t rank) {
     options.rank = rank;
     return run_rank(options, listener);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
-#include <numeric>
 #include <stdexcept>
 #include <thread>
 
@@ -94,8 +93,7 @@ Row Measurement::measure(std::size_t bytes) {
   const Counts after = ours_.counts();
   for (const auto count : {&Counts::transfers, &Counts::sent_bytes, &Counts::copied_bytes,
                            &Counts::registrations, &Counts::connections}) {
-    const auto mine = static_cast<double>(after.*count - before.*count);
-    row.counts.*count = static_cast<std::uint64_t>(std::ranges::max(rendezvous_->share(mine)));
+    row.counts.*count = rendezvous_->max(after.*count - before.*count);
   }
   if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
   if (options_->overlaps) row.overlap = measure_overlap(bytes, our_calls);
@@ -114,14 +112,13 @@ Overlap Measurement::measure_overlap(std::size_t bytes, std::size_t calls) {
           time_allreduce(ours_, bytes, correct, std::chrono::duration_cast<Clock::duration>(alone));
       exposed -= ours_.slept();
     }
-    shares.push_back(
-        std::ranges::min(rendezvous_->share(1 - exposed / alone / static_cast<double>(calls))));
+    shares.push_back(rendezvous_->min(1 - exposed / alone / static_cast<double>(calls)));
   }
 
   const std::clock_t start = std::clock();
   std::this_thread::sleep_for(std::chrono::seconds(1));
   const double idle = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-  return {median(shares), std::ranges::max(rendezvous_->share(idle))};
+  return {median(shares), rendezvous_->max(idle)};
 }
 
 // Warms up, too.
@@ -131,7 +128,7 @@ std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes
   for (std::size_t calls = 1;; calls *= 4) {
     const Clock::time_point start = Clock::now();
     run_batch(contender, bytes, calls);
-    const double share = std::ranges::max(rendezvous_->share((Clock::now() - start) / kBatchTime));
+    const double share = rendezvous_->max((Clock::now() - start) / kBatchTime);
     if (share > 0.25) {
       return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(calls) / share));
     }
@@ -161,12 +158,8 @@ Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t byte
     }
   }
 
-  const std::vector<double> means =
-      rendezvous_->share(Microseconds(total).count() / static_cast<double>(calls));
-  const double mean =
-      std::accumulate(means.begin(), means.end(), 0.0) / static_cast<double>(means.size());
-  return {mean,
-          &contender == &ours_ || std::ranges::min(rendezvous_->share(correct ? 1.0 : 0.0)) > 0};
+  return {rendezvous_->mean(Microseconds(total).count() / static_cast<double>(calls)),
+          &contender == &ours_ || rendezvous_->min(correct ? 1 : 0) > 0};
 }
 
 // As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input

@@ -128,13 +128,13 @@ tools::Exercise Options::make_exercise(fi_collective_op which, std::size_t count
   return {{which, ranks, count, 0, in_place ? same_pointer : apart}, rank};
 }
 
-client::Meeting Options::meeting() const {
-  const std::string terms = fmt::format(
+client::RendezvousOptions Options::rendezvous_options() const {
+  const std::string shared = fmt::format(
       "{} -n {} --sizes {} --type {} --op {} --batches {} --iterations {} --against '{}' "
       "--against-max-size {}{}",
       collective, ranks, fmt::join(sizes, ","), type, op, batches, iterations, against,
       against_max_size, overlaps ? " --overlap" : "");
-  return {rendezvous, rank, ranks, timeout, terms};
+  return {rendezvous, rank, ranks, timeout, shared};
 }
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {

@@ -43,7 +43,7 @@ struct Options {
   fi_collective_op operation() const;
   // This rank's part, with rank 0 for a root, and in place if that was asked for.
   tools::Exercise make_exercise(fi_collective_op which, std::size_t count) const;
-  client::Meeting meeting() const;
+  client::RendezvousOptions rendezvous_options() const;
 };
 
 // The options, or the exit status once help or a complaint has been printed.

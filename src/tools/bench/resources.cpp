@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <stdexcept>
 
 #include "contender.hpp"
@@ -39,10 +38,6 @@ void run_every_collective(Contender& contender, const Options& options, std::siz
 }  // namespace
 
 Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
-  const auto most = [&](auto mine) {
-    return static_cast<decltype(mine)>(
-        std::ranges::max(rendezvous.share(static_cast<double>(mine))));
-  };
   client::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
   const std::size_t before = tools::memory_in_use();
   Contender contender("sharp", options, rendezvous);
@@ -50,21 +45,17 @@ Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
   Resources resources{contender.join_rounds(), 0, 0, {}, 0};
   for (const std::size_t bytes : options.sizes) {
     run_every_collective(contender, options, bytes);
-    resources.memory.push_back(most(tools::memory_in_use() - before));
+    resources.memory.push_back(rendezvous.max(tools::memory_in_use() - before));
   }
 
   constexpr std::size_t kGroups = 16;
-  std::vector<fi_addr_t> members(options.ranks);
-  std::iota(members.begin(), members.end(), 0);
   const std::size_t heap = tools::heap_allocated();
   const Clock::time_point start = Clock::now();
-  for (std::size_t group = 0; group < kGroups; ++group) {
-    std::ranges::rotate(members, members.begin() + 1);
-    contender.join_another(members);
-  }
+  for (std::size_t group = 0; group < kGroups; ++group) contender.join(1);
   const std::chrono::duration<double, std::micro> time = Clock::now() - start;
-  resources.memory_per_group = most((std::max(tools::heap_allocated(), heap) - heap) / kGroups);
-  resources.later_join_us = most(time.count() / kGroups);
+  resources.memory_per_group =
+      rendezvous.max((std::max(tools::heap_allocated(), heap) - heap) / kGroups);
+  resources.later_join_us = rendezvous.max(time.count() / kGroups);
   resources.later_join_rounds = contender.join_rounds();
   return resources;
 }
@@ -83,17 +74,12 @@ Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
   Contender contender("sharp", options, rendezvous);
   for (tools::Exercise& allreduce : allreduces) contender.exercise(allreduce);
   const std::chrono::duration<double, std::micro> time = Clock::now() - contender.join_began();
-  const double slowest = std::ranges::max(rendezvous.share(time.count()));
+  const double slowest = rendezvous.max(time.count());
   for (const tools::Exercise& allreduce : allreduces) require_right_result(allreduce, FI_ALLREDUCE);
 
-  const auto share = [&](std::size_t bytes) {
-    return rendezvous.share(static_cast<double>(bytes));
-  };
-  const std::vector<double> memories = share(tools::memory_in_use() - memory);
-  const double mean =
-      std::reduce(memories.begin(), memories.end()) / static_cast<double>(options.ranks);
-  const double mapped = std::ranges::max(share(tools::address_space_in_use() - address_space));
-  return {slowest, static_cast<std::size_t>(mean), static_cast<std::size_t>(mapped)};
+  const double mean = rendezvous.mean(static_cast<double>(tools::memory_in_use() - memory));
+  return {slowest, static_cast<std::size_t>(mean),
+          rendezvous.max(tools::address_space_in_use() - address_space)};
 }
 
 }  // namespace sharp::bench

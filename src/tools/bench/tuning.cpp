@@ -112,7 +112,7 @@ class Tuner {
     for (std::size_t call = 0; call < calls; ++call) contender.exercise(exercise);
     const std::chrono::duration<double> time = Clock::now() - start;
     if (!options_->in_place) require_right_result(exercise);
-    return std::ranges::max(rendezvous_->share(time.count() / static_cast<double>(calls)));
+    return rendezvous_->max(time.count() / static_cast<double>(calls));
   }
 
   const Options* options_;
