@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/collective.hpp"
 #include "harness.hpp"
 #include "tools/bench/exercise.hpp"
 
@@ -22,7 +23,7 @@ struct Posted {
       : exercise(terms, static_cast<std::size_t>(std::ranges::find(members, self.rank()) -
                                                  members.begin())) {
     exercise.fill(static_cast<std::uint32_t>(round));
-    self.post(tools::kCollectiveNames.at(terms.collective), [&] {
+    self.post(kCollectiveNames.at(terms.collective), [&] {
       return exercise.post(self.ep.get(), group, self.addresses[members[terms.root]], &call, flags);
     });
   }

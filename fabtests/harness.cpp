@@ -161,7 +161,7 @@ int Rank::await(const Call& call) const {
   return call.error;
 }
 
-void Rank::post(const char* name, const std::function<ssize_t()>& call) const {
+void Rank::post(std::string_view name, const std::function<ssize_t()>& call) const {
   expect(client::post(
              name, call, [&] { progress_and_yield(); }, client::Deadline(kWaitLimit)),
          "an operation never ended");

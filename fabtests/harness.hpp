@@ -64,7 +64,7 @@ class Rank : public client::Client {
   // Returns the call's error.
   int await(const Call& call) const;
   // Repeats a call while it returns -FI_EAGAIN.
-  void post(const char* name, const std::function<ssize_t()>& call) const;
+  void post(std::string_view name, const std::function<ssize_t()>& call) const;
   // Waits for all ranks, without using the provider.
   void barrier() const { job_->rendezvous->barrier(); }
 

@@ -10,64 +10,53 @@
 namespace sharp::mpi {
 namespace {
 
-struct Setting {
-  std::string_view variable;
-  const char* accepts;
-  bool (*parse)(std::string_view value, Settings& into);
-};
-
-bool parse_collectives(std::string_view value, Settings& into) {
-  into.collectives.reset();
+bool parse_collectives(std::string_view value, std::bitset<kKinds>& into) {
+  into.reset();
   for (const std::string& item : split(value, ',')) {
-    if (item == "all") into.collectives.set();
+    if (item == "all") into.set();
     if (item.empty() || item == "none" || item == "all") continue;
     const std::optional<Collective> named = find_collective(item);
     if (!named) return false;
     const auto* kind = std::ranges::find(kKindNames, named, find_collective);
-    into.collectives.set(static_cast<std::size_t>(kind - kKindNames.begin()));
+    into.set(static_cast<std::size_t>(kind - kKindNames.begin()));
   }
   return true;
 }
 
-constexpr auto kSettings = std::to_array<Setting>({
-    {"SHARP_MPI_STRICT", kBooleanSyntax,
-     [](std::string_view value, Settings& into) { return parse_boolean(value, into.strict); }},
-    {"SHARP_MPI_REPORT", kBooleanSyntax,
-     [](std::string_view value, Settings& into) { return parse_boolean(value, into.report); }},
-    {"SHARP_MPI_COLLECTIVES",
-     "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, allgather, "
-     "gather, scatter and alltoall",
-     parse_collectives},
-    {"SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 1000",
-     [](std::string_view value, Settings& into) {
-       return parse_number<std::uint64_t>(value, 0, INT64_MAX, into.join_after);
-     }},
-    {"SHARP_MPI_DEVICE_MEMORY", "auto, yes or no",
-     [](std::string_view value, Settings& into) {
-       return to_lower(value) == "auto" || parse_boolean(value, into.device_memory.emplace());
-     }},
-});
+bool parse_auto_or_boolean(std::string_view value, std::optional<bool>& into) {
+  return to_lower(value) == "auto" || parse_boolean(value, into.emplace());
+}
 
-void apply_setting(std::string_view variable, std::string_view value, Settings& into) {
-  const auto* setting = std::ranges::find(kSettings, variable, &Setting::variable);
-  if (setting == kSettings.end()) {
-    std::array<std::string_view, kSettings.size()> known;
-    std::ranges::transform(kSettings, known.begin(), &Setting::variable);
-    into.unknown = describe_unknown(variable, known);
-  } else if (!value.empty() && !setting->parse(value, into) && into.mistake.empty()) {
-    into.mistake = describe_invalid(variable, value, setting->accepts);
-  }
+bool parse_calls(std::string_view value, std::uint64_t& into) {
+  return parse_number<std::uint64_t>(value, 0, INT64_MAX, into);
 }
 
 }  // namespace
 
 Settings Settings::read() {
   Settings settings;
-  for (const auto& [variable, value] : read_environment("SHARP_MPI_")) {
-    apply_setting(variable, trim(value), settings);
-  }
+  Environment unread = read_environment("SHARP_MPI_");
+  std::vector<std::string_view> known;
+  const auto take = [&](const char* variable, const char* syntax, auto parse, auto& into) {
+    known.emplace_back(variable);
+    const auto entry = unread.extract(variable);
+    const std::string_view value = entry ? trim(entry.mapped()) : "";
+    if (value.empty() || parse(value, into) || !settings.mistake.empty()) return;
+    settings.mistake = describe_invalid(variable, value, syntax);
+  };
+  take("SHARP_MPI_COLLECTIVES",
+       "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, "
+       "allgather, gather, scatter and alltoall",
+       parse_collectives, settings.collectives);
+  take("SHARP_MPI_DEVICE_MEMORY", "auto, yes or no", parse_auto_or_boolean, settings.device_memory);
+  take("SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 1000", parse_calls,
+       settings.join_after);
+  take("SHARP_MPI_REPORT", kBooleanSyntax, parse_boolean, settings.report);
+  take("SHARP_MPI_STRICT", kBooleanSyntax, parse_boolean, settings.strict);
+  if (!unread.empty()) settings.unknown = describe_unknown(unread.rbegin()->first, known);
 
-  // The calls before a join would have MPI's order of reduction. The provider judges a bad value.
+  // Calls before a join would be reduced in MPI's order, so reproducible results need a join at
+  // the first call. An invalid value is left for the provider to report.
   const char* value = std::getenv("FI_SHARP_REPRODUCIBLE");  // NOLINT(*-mt-unsafe)
   bool reproducible = false;
   if (value != nullptr && parse_boolean(value, reproducible) && reproducible) {

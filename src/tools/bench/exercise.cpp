@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <stdexcept>
 
+#include "base/collective.hpp"
 #include "client/client.hpp"
 
 namespace sharp::tools {
@@ -13,26 +15,15 @@ constexpr std::size_t kMargin = 16;
 constexpr std::uint32_t kGuard = 0x5a5a5a5a;
 constexpr std::uint32_t kRankWeight = 0x9e3779b1;
 
-// In units of `count`.
-std::pair<std::size_t, std::size_t> lengths(const Exercise::Terms& terms, bool is_root) {
-  const std::size_t at_root = is_root ? 1 : 0;
-  switch (terms.collective) {
-    case FI_BARRIER: return {0, 0};
-    case FI_BROADCAST: return {at_root, 1};
-    case FI_REDUCE: return {1, at_root};
-    case FI_GATHER: return {1, at_root * terms.size};
-    case FI_SCATTER: return {at_root * terms.size, 1};
-    case FI_ALLGATHER: return {1, terms.size};
-    case FI_REDUCE_SCATTER: return {terms.size, 1};
-    case FI_ALLTOALL: return {terms.size, terms.size};
-    default: return {1, 1};
-  }
-}
-
 }  // namespace
 
 Exercise::Exercise(const Terms& terms, std::size_t rank) : terms_(terms), rank_(rank) {
-  const auto [inputs, results] = lengths(terms, rank == terms.root);
+  // In units of `count`.
+  const auto [inputs, results] =
+      terms.collective == FI_BARRIER
+          ? Sections{0, 0}
+          : sections_of(static_cast<Collective>(terms.collective), static_cast<Rank>(terms.size),
+                        rank == terms.root);
   const bool is_apart = terms.placement == Placement::apart && terms.collective != FI_BROADCAST;
   const std::size_t words = is_apart ? (inputs + results) * terms.count + kMargin
                                      : std::max(inputs, results) * terms.count;
@@ -106,6 +97,13 @@ std::optional<std::string> Exercise::find_error() const {
     }
   }
   return std::nullopt;
+}
+
+void Exercise::require_right_result() const {
+  if (const std::optional<std::string> error = find_error()) {
+    throw std::runtime_error(
+        fmt::format("WRONG RESULT of {}: {}", kCollectiveNames[terms_.collective], *error));
+  }
 }
 
 }  // namespace sharp::tools

@@ -2,7 +2,6 @@
 
 #include <rdma/fi_collective.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,17 +10,6 @@
 #include <vector>
 
 namespace sharp::tools {
-
-// By fi_collective_op.
-inline constexpr std::array<const char*, 9> kCollectiveNames{
-    "barrier",        "broadcast", "alltoall", "allreduce", "allgather",
-    "reduce_scatter", "reduce",    "scatter",  "gather"};
-
-// Whether one of its buffers holds `count` elements for each rank.
-constexpr bool has_sections(fi_collective_op collective) {
-  return collective != FI_BARRIER && collective != FI_BROADCAST && collective != FI_ALLREDUCE &&
-         collective != FI_REDUCE;
-}
 
 // One rank's part in a collective of 32-bit integers, with inputs from which it knows its result.
 // Reductions are sums. A buffer that the rank has no use for is null.
@@ -49,6 +37,8 @@ class Exercise {
   ssize_t post(fid_ep* ep, fi_addr_t group, fi_addr_t root, void* context, std::uint64_t flags = 0);
   // Once it has completed: what is wrong with the result, the input or the words beside them.
   std::optional<std::string> find_error() const;
+  // Throws std::runtime_error if find_error() finds one.
+  void require_right_result() const;
 
  private:
   using Words = std::span<std::uint32_t>;

@@ -71,14 +71,12 @@ Row Measurement::measure(std::size_t bytes) {
   std::vector<double> our_times;
   std::vector<double> their_times;
   std::vector<double> ratios;
-  bool they_are_correct = true;
+  their_wrong_results_ = 0;
   for (std::size_t batch = 0; batch < options_->batches; ++batch) {
-    our_times.push_back(run_batch(ours_, bytes, our_calls).latency_us);
+    our_times.push_back(run_batch(ours_, bytes, our_calls));
     if (!compare) continue;
-    const Batch theirs = run_batch(*theirs_, bytes, their_calls);
-    their_times.push_back(theirs.latency_us);
-    ratios.push_back(theirs.latency_us / our_times.back());
-    they_are_correct &= theirs.correct;
+    their_times.push_back(run_batch(*theirs_, bytes, their_calls));
+    ratios.push_back(their_times.back() / our_times.back());
   }
 
   Row row;
@@ -95,7 +93,9 @@ Row Measurement::measure(std::size_t bytes) {
                            &Counts::registrations, &Counts::connections}) {
     row.counts.*count = rendezvous_->max(after.*count - before.*count);
   }
-  if (compare) row.against = {median(their_times), median(ratios), they_are_correct};
+  if (compare)
+    row.against = {median(their_times), median(ratios),
+                   rendezvous_->max(their_wrong_results_) == 0};
   if (options_->overlaps) row.overlap = measure_overlap(bytes, our_calls);
   return row;
 }
@@ -104,12 +104,10 @@ Row Measurement::measure(std::size_t bytes) {
 Overlap Measurement::measure_overlap(std::size_t bytes, std::size_t calls) {
   std::vector<double> shares;
   for (std::size_t batch = 0; batch < options_->batches; ++batch) {
-    const Microseconds alone(run_batch(ours_, bytes, calls).latency_us);
+    const Microseconds alone(run_batch(ours_, bytes, calls));
     Microseconds exposed{};
-    bool correct = true;
     for (std::size_t call = 0; call < calls; ++call) {
-      exposed +=
-          time_allreduce(ours_, bytes, correct, std::chrono::duration_cast<Clock::duration>(alone));
+      exposed += time_allreduce(ours_, bytes, std::chrono::duration_cast<Clock::duration>(alone));
       exposed -= ours_.slept();
     }
     shares.push_back(rendezvous_->min(1 - exposed / alone / static_cast<double>(calls)));
@@ -135,36 +133,33 @@ std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes
   }
 }
 
-Measurement::Batch Measurement::run_batch(Contender& contender, std::size_t bytes,
-                                          std::size_t calls) {
+double Measurement::run_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
   Clock::duration total{};
-  bool correct = true;
   if (options_->collective == "barrier") {
     contender.barrier();
     const Clock::time_point start = Clock::now();
     for (std::size_t call = 0; call < calls; ++call) contender.barrier();
     total = Clock::now() - start;
   } else if (options_->is_ping_pong()) {
-    total = time_ping_pong(contender, bytes, calls, correct);
+    total = time_ping_pong(contender, bytes, calls);
   } else if (options_->operation() == FI_ALLREDUCE) {
     for (std::size_t call = 0; call < calls; ++call) {
-      total += time_allreduce(contender, bytes, correct);
+      total += time_allreduce(contender, bytes);
     }
   } else {
     tools::Exercise exercise =
         options_->make_exercise(options_->operation(), workload_.elements(bytes));
     for (std::size_t call = 0; call < calls; ++call) {
-      total += time_exercise(contender, exercise, correct);
+      total += time_exercise(contender, exercise);
     }
   }
 
-  return {rendezvous_->mean(Microseconds(total).count() / static_cast<double>(calls)),
-          &contender == &ours_ || rendezvous_->min(correct ? 1 : 0) > 0};
+  return rendezvous_->mean(Microseconds(total).count() / static_cast<double>(calls));
 }
 
 // As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input
 // and checking the result out of the figure, and one reading of the clock in it.
-Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes, bool& correct,
+Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t bytes,
                                             Clock::duration pause) {
   const std::size_t call = ++calls_made_;
   workload_.fill(input_.first(bytes), call);
@@ -174,39 +169,38 @@ Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t by
   const Clock::duration time = Clock::now() - start;
 
   if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
-    judge(contender, fmt::format("at element {} of a {}-byte allreduce", *wrong, bytes), correct);
+    report_wrong(contender, fmt::format("at element {} of a {}-byte allreduce", *wrong, bytes));
   }
   return time;
 }
 
-Clock::duration Measurement::time_exercise(Contender& contender, tools::Exercise& exercise,
-                                           bool& correct) {
+Clock::duration Measurement::time_exercise(Contender& contender, tools::Exercise& exercise) {
   exercise.fill(static_cast<std::uint32_t>(++calls_made_));
   contender.barrier();
   const Clock::time_point start = Clock::now();
   contender.exercise(exercise);
   const Clock::duration time = Clock::now() - start;
   if (const std::optional<std::string> error = exercise.find_error()) {
-    judge(contender, fmt::format("of {}: {}", options_->collective, *error), correct);
+    report_wrong(contender, fmt::format("of {}: {}", options_->collective, *error));
   }
   return time;
 }
 
 // Half of each round trip. Both ranks send the same bytes, and the batch's last are checked.
 Clock::duration Measurement::time_ping_pong(Contender& contender, std::size_t bytes,
-                                            std::size_t calls, bool& correct) {
+                                            std::size_t calls) {
   const std::vector<std::byte> sent(bytes, static_cast<std::byte>(++calls_made_));
   contender.round_trip(sent, result_.first(bytes));
   const Clock::time_point start = Clock::now();
   for (std::size_t call = 0; call < calls; ++call) contender.round_trip(sent, result_.first(bytes));
   const Clock::duration time = Clock::now() - start;
-  if (!std::ranges::equal(sent, result_.first(bytes))) judge(contender, "of a message", correct);
+  if (!std::ranges::equal(sent, result_.first(bytes))) report_wrong(contender, "of a message");
   return time / 2;
 }
 
-void Measurement::judge(const Contender& contender, const std::string& error, bool& correct) const {
+void Measurement::report_wrong(const Contender& contender, const std::string& error) {
   if (&contender == &ours_) throw std::runtime_error("WRONG RESULT " + error);
-  correct = false;
+  ++their_wrong_results_;
 }
 
 }  // namespace sharp::bench

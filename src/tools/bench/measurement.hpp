@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/non_movable.hpp"
 #include "client/rendezvous.hpp"
 #include "contender.hpp"
 #include "options.hpp"
@@ -38,30 +39,23 @@ struct Row {
 };
 
 // One rank's part of the benchmark. All ranks make the same calls, and get the same figures.
-class Measurement {
+class Measurement : NonMovable {
  public:
   Measurement(const Options& options, Rendezvous& rendezvous);
-  Measurement(const Measurement&) = delete;
-  Measurement& operator=(const Measurement&) = delete;
   ~Measurement() { rendezvous_->while_waiting({}); }
 
   // Throws if sharp gives a wrong result.
   Row measure(std::size_t bytes);
 
  private:
-  struct Batch {
-    double latency_us;
-    bool correct;
-  };
-
   std::size_t calls_per_batch(Contender& contender, std::size_t bytes);
-  Batch run_batch(Contender& contender, std::size_t bytes, std::size_t calls);
-  Clock::duration time_allreduce(Contender& contender, std::size_t bytes, bool& correct,
+  // Returns the mean time of a call over all ranks, in microseconds.
+  double run_batch(Contender& contender, std::size_t bytes, std::size_t calls);
+  Clock::duration time_allreduce(Contender& contender, std::size_t bytes,
                                  Clock::duration pause = {});
-  Clock::duration time_exercise(Contender& contender, tools::Exercise& exercise, bool& correct);
-  Clock::duration time_ping_pong(Contender& contender, std::size_t bytes, std::size_t calls,
-                                 bool& correct);
-  void judge(const Contender& contender, const std::string& error, bool& correct) const;
+  Clock::duration time_exercise(Contender& contender, tools::Exercise& exercise);
+  Clock::duration time_ping_pong(Contender& contender, std::size_t bytes, std::size_t calls);
+  void report_wrong(const Contender& contender, const std::string& error);
   Overlap measure_overlap(std::size_t bytes, std::size_t calls);
 
   const Options* options_;
@@ -73,6 +67,7 @@ class Measurement {
   Contender ours_;
   std::unique_ptr<Contender> theirs_;
   std::size_t calls_made_ = 0;
+  std::size_t their_wrong_results_ = 0;  // On this rank, in the timed calls of the current size.
 };
 
 }  // namespace sharp::bench

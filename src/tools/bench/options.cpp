@@ -63,7 +63,7 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 }
 
 std::vector<std::string> operation_names() {
-  std::vector<std::string> names(tools::kCollectiveNames.begin(), tools::kCollectiveNames.end());
+  std::vector<std::string> names(kCollectiveNames.begin(), kCollectiveNames.end());
   names.insert(names.end(), {"pingpong", "resources", "startup", "tune"});
   return names;
 }
@@ -119,8 +119,13 @@ void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
 }  // namespace
 
 fi_collective_op Options::operation() const {
-  return static_cast<fi_collective_op>(std::ranges::find(tools::kCollectiveNames, collective) -
-                                       tools::kCollectiveNames.begin());
+  return static_cast<fi_collective_op>(find_collective(collective).value());
+}
+
+std::size_t Options::sections(fi_collective_op which) const {
+  const Sections at_root =
+      sections_of(static_cast<Collective>(which), static_cast<Rank>(ranks), true);
+  return std::max(at_root.input, at_root.output);
 }
 
 tools::Exercise Options::make_exercise(fi_collective_op which, std::size_t count) const {
@@ -156,20 +161,14 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       });
   const auto* ranks =
       app.add_option("-n,--ranks", o.ranks, "Number of ranks")->check(count)->capture_default_str();
-  auto* sizes = app.add_option("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")
-                    ->delimiter(',')
-                    ->transform(as_size)
-                    ->check(sane_size);
-  app.add_option("--min-size", min_size, "First size of a doubling sweep")
-      ->transform(as_size)
-      ->check(sane_size)
+  const auto add_size = [&](const char* flag, auto& into, const char* help) {
+    return app.add_option(flag, into, help)->transform(as_size)->check(sane_size);
+  };
+  auto* sizes = add_size("-s,--sizes", o.sizes, "Sizes to time, such as 8,4k,1m")->delimiter(',');
+  add_size("--min-size", min_size, "First size of a doubling sweep")
       ->excludes(sizes)
       ->capture_default_str();
-  app.add_option("--max-size", max_size, "Its last size")
-      ->transform(as_size)
-      ->check(sane_size)
-      ->excludes(sizes)
-      ->capture_default_str();
+  add_size("--max-size", max_size, "Its last size")->excludes(sizes)->capture_default_str();
   app.add_option("--type", o.type, "Element type")
       ->check(CLI::IsMember(type_names()))
       ->capture_default_str();

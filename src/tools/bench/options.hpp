@@ -39,14 +39,16 @@ struct Options {
   std::size_t against_max_size = SIZE_MAX;
 
   bool is_ping_pong() const { return collective == "pingpong"; }
-  // Not for pingpong, resources or tune.
+  // Valid only if `collective` names one of the nine.
   fi_collective_op operation() const;
-  // This rank's part, with rank 0 for a root, and in place if that was asked for.
+  // This rank's part of the collective. The root is rank 0.
   tools::Exercise make_exercise(fi_collective_op which, std::size_t count) const;
+  // How many times `count` elements the larger buffer of that collective holds.
+  std::size_t sections(fi_collective_op which) const;
   client::RendezvousOptions rendezvous_options() const;
 };
 
-// The options, or the exit status once help or a complaint has been printed.
+// The options, or the exit status once help or an error has been printed.
 std::variant<Options, int> parse_options(int argc, const char* const* argv);
 
 }  // namespace sharp::bench

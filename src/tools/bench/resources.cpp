@@ -1,36 +1,27 @@
 #include "resources.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <stdexcept>
 
+#include "base/collective.hpp"
 #include "contender.hpp"
 #include "tools/bench/footprint.hpp"
 
 namespace sharp::bench {
 namespace {
 
-void require_right_result(const tools::Exercise& exercise, fi_collective_op collective) {
-  if (const std::optional<std::string> error = exercise.find_error()) {
-    throw std::runtime_error(
-        fmt::format("WRONG RESULT of {}: {}", tools::kCollectiveNames[collective], *error));
-  }
-}
-
 // `bytes` is that of the larger buffer. Calls in a row let some ranks run ahead of the others.
 void run_every_collective(Contender& contender, const Options& options, std::size_t bytes) {
   constexpr std::uint32_t kCalls = 3;
-  for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
+  for (std::size_t which = 0; which < kCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
-    const std::size_t sections = tools::has_sections(collective) ? options.ranks : 1;
     tools::Exercise exercise = options.make_exercise(
-        collective, std::max<std::size_t>(bytes / sizeof(std::uint32_t) / sections, 1));
+        collective,
+        std::max<std::size_t>(bytes / sizeof(std::uint32_t) / options.sections(collective), 1));
     for (std::uint32_t call = 0; call < kCalls; ++call) {
       exercise.fill(call);
       contender.exercise(exercise);
     }
-    require_right_result(exercise, collective);
+    exercise.require_right_result();
   }
   contender.barrier();
 }
@@ -75,7 +66,7 @@ Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
   for (tools::Exercise& allreduce : allreduces) contender.exercise(allreduce);
   const std::chrono::duration<double, std::micro> time = Clock::now() - contender.join_began();
   const double slowest = rendezvous.max(time.count());
-  for (const tools::Exercise& allreduce : allreduces) require_right_result(allreduce, FI_ALLREDUCE);
+  for (const tools::Exercise& allreduce : allreduces) allreduce.require_right_result();
 
   const double mean = rendezvous.mean(static_cast<double>(tools::memory_in_use() - memory));
   return {slowest, static_cast<std::size_t>(mean),

@@ -6,8 +6,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <deque>
-#include <stdexcept>
 
+#include "base/collective.hpp"
+#include "base/non_movable.hpp"
 #include "contender.hpp"
 
 namespace sharp::bench {
@@ -30,13 +31,7 @@ void force(const std::string& rules) {
   ::setenv("FI_SHARP_ALGO", rules.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
-void require_right_result(const tools::Exercise& exercise) {
-  if (const std::optional<std::string> error = exercise.find_error()) {
-    throw std::runtime_error("WRONG RESULT: " + *error);
-  }
-}
-
-class Tuner {
+class Tuner : NonMovable {
  public:
   // The first contender follows the model. The nth after it has each collective's nth algorithm.
   Tuner(const Options& options, Rendezvous& rendezvous)
@@ -49,17 +44,15 @@ class Tuner {
       force(fmt::format("{}", fmt::join(rules, ",")));
       Contender& added = contenders_.emplace_back("sharp", options, rendezvous);
       rules.clear();
-      for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
+      for (std::size_t which = 0; which < kCollectives; ++which) {
         const char* name =
             added.nth_algorithm(static_cast<fi_collective_op>(which), contenders_.size() - 1);
         if (name != nullptr) {
-          rules.push_back(fmt::format("{}:{}", tools::kCollectiveNames[which], name));
+          rules.push_back(fmt::format("{}:{}", kCollectiveNames[which], name));
         }
       }
     } while (!rules.empty());
   }
-  Tuner(const Tuner&) = delete;
-  Tuner& operator=(const Tuner&) = delete;
   ~Tuner() { rendezvous_->while_waiting({}); }
 
   // Empty if the model's choice stands.
@@ -94,7 +87,7 @@ class Tuner {
     const auto best = std::ranges::max_element(gains, {}, sure_gain);
     const std::string& fastest = names[static_cast<std::size_t>(best - gains.begin())];
     if (options_->rank == 0 && !options_->json) {
-      fmt::print("# {:<15}{:>10}  {:<18}{:<18}{:.2f}\n", tools::kCollectiveNames[collective], bytes,
+      fmt::print("# {:<15}{:>10}  {:<18}{:<18}{:.2f}\n", kCollectiveNames[collective], bytes,
                  chosen, fastest, sure_gain(*best));
     }
     return sure_gain(*best) >= kLeastGain ? fastest : "";
@@ -106,12 +99,12 @@ class Tuner {
     exercise.fill(++rounds_);
     contender.exercise(exercise);
     // In place, each call overwrites the input of the next, so only the first has a known result.
-    if (options_->in_place) require_right_result(exercise);
+    if (options_->in_place) exercise.require_right_result();
     contender.barrier();
     const Clock::time_point start = Clock::now();
     for (std::size_t call = 0; call < calls; ++call) contender.exercise(exercise);
     const std::chrono::duration<double> time = Clock::now() - start;
-    if (!options_->in_place) require_right_result(exercise);
+    if (!options_->in_place) exercise.require_right_result();
     return rendezvous_->max(time.count() / static_cast<double>(calls));
   }
 
@@ -150,13 +143,13 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
                "Gain");
   }
   std::vector<Rule> rules;
-  for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
+  for (std::size_t which = 0; which < kCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
     std::vector<std::size_t> sizes =
         collective == FI_BARRIER ? std::vector<std::size_t>{0} : options.sizes;
     std::ranges::sort(sizes);
     std::erase_if(sizes, [&](std::size_t size) {
-      return tools::has_sections(collective) && size > kLargestBuffer / options.ranks;
+      return options.sections(collective) > 1 && size > kLargestBuffer / options.ranks;
     });
     tune_collective(tuner, collective, sizes, rules);
   }
@@ -164,9 +157,9 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
   std::vector<std::string> items;
   items.reserve(rules.size());
   for (const Rule& rule : rules) {
-    items.push_back(fmt::format(
-        "{}:{}-{}:{}", tools::kCollectiveNames[rule.collective], rule.min_bytes,
-        rule.max_bytes == SIZE_MAX ? "" : std::to_string(rule.max_bytes), rule.algorithm));
+    items.push_back(fmt::format("{}:{}-{}:{}", kCollectiveNames[rule.collective], rule.min_bytes,
+                                rule.max_bytes == SIZE_MAX ? "" : std::to_string(rule.max_bytes),
+                                rule.algorithm));
   }
   return fmt::format("{}", fmt::join(items, ","));
 }

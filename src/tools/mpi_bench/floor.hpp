@@ -8,16 +8,16 @@
 #include <cstdint>
 #include <span>
 
+#include "base/non_movable.hpp"
+
 namespace sharp::mpi_bench {
 
 // What the machine allows: an allreduce of two ranks whose buffers are shared already. A short one
 // swaps a cache line. In a long one, each adds a half of the inputs into both results.
-class Floor {
+class Floor : NonMovable {
  public:
   // Collective. Throws unless MPI_COMM_WORLD is two ranks of one host.
   explicit Floor(std::size_t count);
-  Floor(const Floor&) = delete;
-  Floor& operator=(const Floor&) = delete;
   ~Floor() { MPI_Win_free(&window_); }
 
   std::span<float> input() const { return {own_.input, count_}; }

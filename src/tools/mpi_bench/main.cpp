@@ -25,51 +25,36 @@
 namespace sharp::mpi_bench {
 namespace {
 
-// The calls of one side.
-struct Side {
-  decltype(&MPI_Barrier) barrier;
-  decltype(&MPI_Bcast) bcast;
-  decltype(&MPI_Allreduce) allreduce;
-  decltype(&MPI_Reduce) reduce;
-  decltype(&MPI_Reduce_scatter_block) reduce_scatter_block;
-  decltype(&MPI_Allgather) allgather;
-  decltype(&MPI_Gather) gather;
-  decltype(&MPI_Scatter) scatter;
-  decltype(&MPI_Alltoall) alltoall;
-  decltype(&MPI_Alloc_mem) alloc_mem;
-  decltype(&MPI_Free_mem) free_mem;
-};
-constexpr Side kSharp{
-    MPI_Barrier,   MPI_Bcast,  MPI_Allreduce, MPI_Reduce,   MPI_Reduce_scatter_block,
-    MPI_Allgather, MPI_Gather, MPI_Scatter,   MPI_Alltoall, MPI_Alloc_mem,
-    MPI_Free_mem};
-constexpr Side kOwn{
-    PMPI_Barrier,   PMPI_Bcast,  PMPI_Allreduce, PMPI_Reduce,   PMPI_Reduce_scatter_block,
-    PMPI_Allgather, PMPI_Gather, PMPI_Scatter,   PMPI_Alltoall, PMPI_Alloc_mem,
-    PMPI_Free_mem};
+// sharp is called through the MPI_ functions, and the library's own code through the PMPI_ ones.
+enum class Side : std::uint8_t { sharp, mpi };
+constexpr std::array kSides{Side::sharp, Side::mpi};
+#define SHARP_CALL(side, name) ((side) == Side::sharp ? MPI_##name : PMPI_##name)
 
 struct Case {
   std::string_view name;
   bool sends_to_each;
-  void (*call)(const Side& side, float* in, float* out, int count);
+  void (*call)(Side side, float* in, float* out, int count);
 };
 
-#define SHARP_CASE(name, sends_to_each, ...)                                                     \
-  Case {                                                                                         \
-    #name, sends_to_each,                                                                        \
-        [](const Side& side, [[maybe_unused]] float* in, [[maybe_unused]] float* out,            \
-           [[maybe_unused]] int count) { side.name(__VA_ARGS__ __VA_OPT__(, ) MPI_COMM_WORLD); } \
+#define SHARP_CASE(name, function, sends_to_each, ...)                           \
+  Case {                                                                         \
+    name, sends_to_each,                                                         \
+        [](Side side, [[maybe_unused]] float* in, [[maybe_unused]] float* out,   \
+           [[maybe_unused]] int count) {                                         \
+          SHARP_CALL(side, function)(__VA_ARGS__ __VA_OPT__(, ) MPI_COMM_WORLD); \
+        }                                                                        \
   }
 constexpr std::array kCases{
-    SHARP_CASE(barrier, false),
-    SHARP_CASE(bcast, false, in, count, MPI_FLOAT, 0),
-    SHARP_CASE(allreduce, false, in, out, count, MPI_FLOAT, MPI_SUM),
-    SHARP_CASE(reduce, false, in, out, count, MPI_FLOAT, MPI_SUM, 0),
-    SHARP_CASE(reduce_scatter_block, true, in, out, count, MPI_FLOAT, MPI_SUM),
-    SHARP_CASE(allgather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
-    SHARP_CASE(gather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
-    SHARP_CASE(scatter, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
-    SHARP_CASE(alltoall, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
+    SHARP_CASE("barrier", Barrier, false),
+    SHARP_CASE("bcast", Bcast, false, in, count, MPI_FLOAT, 0),
+    SHARP_CASE("allreduce", Allreduce, false, in, out, count, MPI_FLOAT, MPI_SUM),
+    SHARP_CASE("reduce", Reduce, false, in, out, count, MPI_FLOAT, MPI_SUM, 0),
+    SHARP_CASE("reduce_scatter_block", Reduce_scatter_block, true, in, out, count, MPI_FLOAT,
+               MPI_SUM),
+    SHARP_CASE("allgather", Allgather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
+    SHARP_CASE("gather", Gather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
+    SHARP_CASE("scatter", Scatter, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
+    SHARP_CASE("alltoall", Alltoall, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
 };
 
 std::vector<std::string_view> list_cases(const Options& options) {
@@ -91,14 +76,15 @@ std::vector<std::string_view> list_cases(const Options& options) {
 
 // One side's buffers.
 struct Buffers {
-  Buffers(const Side& side, bool allocates, std::size_t inputs, std::size_t outputs) {
+  Buffers(Side side, bool allocates, std::size_t inputs, std::size_t outputs) {
     for (auto [span, count] : {std::pair(&in, inputs), std::pair(&out, outputs)}) {
       const std::size_t size = std::max<std::size_t>(count, 1) * sizeof(float);
       void* memory = nullptr;
       if (allocates) {
-        side.alloc_mem(static_cast<MPI_Aint>(size), MPI_INFO_NULL, static_cast<void*>(&memory));
+        SHARP_CALL(side, Alloc_mem)(static_cast<MPI_Aint>(size), MPI_INFO_NULL,
+                                    static_cast<void*>(&memory));
       }
-      owners.push_back(allocates ? std::shared_ptr<void>(memory, side.free_mem)
+      owners.push_back(allocates ? std::shared_ptr<void>(memory, SHARP_CALL(side, Free_mem))
                                  : std::shared_ptr<void>(operator new(size),
                                                          [](void* p) { operator delete(p); }));
       *span = {static_cast<float*>(owners.back().get()), count};
@@ -165,11 +151,11 @@ class Bench {
     const auto ranks = static_cast<std::size_t>(size_);
     std::vector<Buffers> buffers;
     std::vector<Contestant> contestants;
-    for (const Side* side : {&kSharp, &kOwn}) {
+    for (const Side side : kSides) {
       const Buffers& own = buffers.emplace_back(
-          *side, options_.allocates, each.sends_to_each ? count * ranks : count, count * ranks);
+          side, options_.allocates, each.sends_to_each ? count * ranks : count, count * ranks);
       contestants.push_back({[call = each.call, side, in = own.in.data(), out = own.out.data(),
-                              count] { call(*side, in, out, static_cast<int>(count)); },
+                              count] { call(side, in, out, static_cast<int>(count)); },
                              own.in});
     }
     std::optional<Floor> floor;
@@ -197,12 +183,13 @@ class Bench {
 
   void time_allocation(std::size_t bytes) {
     std::vector<Contestant> contestants;
-    for (const Side* side : {&kSharp, &kOwn}) {
+    for (const Side side : kSides) {
       contestants.push_back({[=] {
         void* memory = nullptr;
-        side->alloc_mem(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL, static_cast<void*>(&memory));
+        SHARP_CALL(side, Alloc_mem)(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL,
+                                    static_cast<void*>(&memory));
         std::memset(memory, 1, bytes);
-        side->free_mem(memory);
+        SHARP_CALL(side, Free_mem)(memory);
       }});
     }
     compare("alloc-mem", bytes, contestants);
@@ -210,13 +197,14 @@ class Bench {
 
   void time_communicators(int calls) {
     std::vector<Contestant> contestants;
-    for (const Side* side : {&kSharp, &kOwn}) {
+    for (const Side side : kSides) {
       contestants.push_back({[=] {
         MPI_Comm comm{};
         MPI_Comm_dup(MPI_COMM_WORLD, &comm);
         const double one = 1;
         double sum = 0;
-        for (int i = 0; i < calls; ++i) side->allreduce(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
+        for (int i = 0; i < calls; ++i)
+          SHARP_CALL(side, Allreduce)(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
         MPI_Comm_free(&comm);
       }});
     }

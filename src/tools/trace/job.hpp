@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/non_movable.hpp"
 #include "clocks.hpp"
 #include "runs.hpp"
 
@@ -36,7 +37,7 @@ struct Period {
 //
 // An endpoint's rank in the job is its launcher's number for the process if there is one, and
 // otherwise its rank in the largest group.
-class Job {
+class Job : NonMovable {
  public:
   static constexpr std::size_t kLatestRun = 0;
   static constexpr std::size_t kAllRuns = SIZE_MAX;
@@ -46,9 +47,6 @@ class Job {
   // `path` is a folder or one file, and `run` counts from 1. Throws std::runtime_error if there is
   // nothing to read.
   explicit Job(const std::filesystem::path& path, std::size_t run = kLatestRun);
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() = default;
 
   // All that is wrong with the data, or missing from it, in sentences.
   const std::vector<std::string>& notes() const { return notes_; }

@@ -2,11 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
-#include <charconv>
 #include <fstream>
 #include <iostream>
 #include <system_error>
 
+#include "base/parse.hpp"
 #include "commands.hpp"
 
 namespace sharp::trace {
@@ -23,9 +23,8 @@ struct Options {
 // 0 for what is neither "all" nor a positive number.
 std::size_t run_named(const std::string& text) {
   std::size_t number = 0;
-  const char* end = text.data() + text.size();
   if (text == "all") return Job::kAllRuns;
-  return std::from_chars(text.data(), end, number).ptr == end ? number : 0;
+  return parse_number<std::size_t>(text, 1, SIZE_MAX, number) ? number : 0;
 }
 
 CLI::App* add_command(CLI::App& app, Options& options, const char* name, const char* description) {

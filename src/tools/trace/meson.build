@@ -21,17 +21,17 @@ reader_sources = files(
   'write_summary.cpp',
 )
 
-# Only the numbers of the collectives come from libfabric, so traces can be read where it is absent.
-reader_dependencies = [libfabric.partial_dependency(compile_args: true, includes: true), fmt, json, libdw]
+# It does not use libfabric, so traces can be read where that is absent.
+reader_dependencies = [fmt, json, libdw]
 reader_dep = declare_dependency(
   link_with: static_library(
     'sharp-reader',
     reader_sources,
     cpp_args: strict_warnings,
-    include_directories: public_includes,
+    include_directories: core_includes,
     dependencies: reader_dependencies,
     override_options: tool_options,
   ),
-  include_directories: public_includes,
+  include_directories: core_includes,
   dependencies: reader_dependencies,
 )

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "base/descriptor.hpp"
 #include "words.hpp"
 
 namespace sharp::trace {
@@ -25,15 +26,12 @@ class File {
   // Not blocking, in case it is a pipe.
   explicit File(const std::filesystem::path& path)
       : fd_(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
-    if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "it cannot be opened");
+    if (!fd_) throw std::system_error(errno, std::generic_category(), "it cannot be opened");
   }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File() { ::close(fd_); }
 
   std::uint64_t size() const {
     struct stat status{};
-    if (::fstat(fd_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (::fstat(fd_.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
       throw std::runtime_error("it is not a plain file");
     }
     return static_cast<std::uint64_t>(status.st_size);
@@ -41,7 +39,7 @@ class File {
 
   // Returns the bytes read, which are fewer at the end of the file.
   std::size_t read(void* to, std::size_t size, std::uint64_t offset) const {
-    const ssize_t count = ::pread(fd_, to, size, static_cast<off_t>(offset));
+    const ssize_t count = ::pread(fd_.get(), to, size, static_cast<off_t>(offset));
     if (count < 0) throw std::system_error(errno, std::generic_category(), "it cannot be read");
     return static_cast<std::size_t>(count);
   }
@@ -49,11 +47,11 @@ class File {
   bool is_locked() const {
     struct flock lock{};
     lock.l_type = F_RDLCK;
-    return ::fcntl(fd_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return ::fcntl(fd_.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
   }
 
  private:
-  int fd_;
+  Descriptor fd_;
 };
 
 void check(const sharp_trace_header& header, std::size_t bytes_read) {

@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "base/non_movable.hpp"
+
 namespace sharp::trace {
 
 // Resolves the stacks in a trace, from the files that they name. A file that has gone or has been
 // rebuilt gives its name and an offset.
-class Symbols {
+class Symbols : NonMovable {
  public:
   Symbols();
-  Symbols(const Symbols&) = delete;
-  Symbols& operator=(const Symbols&) = delete;
   ~Symbols();
 
   // Innermost first, each like "solve at solver.c:12". Inlined calls have frames of their own.

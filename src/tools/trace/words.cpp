@@ -1,7 +1,6 @@
 #include "words.hpp"
 
 #include <fmt/core.h>
-#include <rdma/fi_collective.h>
 
 #include <algorithm>
 #include <array>
@@ -11,14 +10,9 @@
 namespace sharp::trace {
 namespace {
 
-using Names = std::span<const char* const>;
-
 constexpr std::array kLanes{"self", "shm", "verbs", "ucx", "peer"};
 constexpr std::array kTiers{"short", "bcopy", "zcopy"};
 constexpr std::array kKinds{"active message", "put", "get", "tagged", "atomic"};
-constexpr std::array kCollectives{"barrier",   "broadcast", "alltoall",
-                                  "allreduce", "allgather", "reduce_scatter",
-                                  "reduce",    "scatter",   "gather"};
 constexpr std::array kDataTypes{"int8",          "uint8",
                                 "int16",         "uint16",
                                 "int32",         "uint32",
@@ -32,12 +26,12 @@ constexpr std::array kDataTypes{"int8",          "uint8",
 constexpr std::array kOps{"min",  "max", "sum",  "prod", "lor",
                           "land", "bor", "band", "lxor", "bxor"};
 
-std::string name_in(Names names, std::uint8_t value, std::string_view what) {
-  return value < names.size() ? names[value] : fmt::format("{} {}", what, value);
+std::string name_in(const auto& names, std::uint8_t value, std::string_view what) {
+  return value < names.size() ? std::string(names[value]) : fmt::format("{} {}", what, value);
 }
 
 // With three significant digits, in the largest unit that is not too large.
-std::string scaled(std::uint64_t amount, double step, Names units) {
+std::string scaled(std::uint64_t amount, double step, std::span<const char* const> units) {
   auto value = static_cast<double>(amount);
   std::size_t unit = 0;
   for (; value >= step && unit + 1 < units.size(); ++unit) value /= step;
@@ -60,7 +54,7 @@ std::string kind_name(std::uint8_t kind) {
 }
 
 std::string collective_name(std::uint8_t collective) {
-  return name_in(kCollectives, collective, "collective");
+  return name_in(kCollectiveNames, collective, "collective");
 }
 
 const char* direction_name(std::uint8_t direction) {
@@ -69,11 +63,11 @@ const char* direction_name(std::uint8_t direction) {
 
 std::string describe_call(const sharp_trace_collective& call) {
   std::string text = collective_name(call.collective);
-  if (call.collective != FI_BARRIER) {
+  const auto collective = static_cast<Collective>(call.collective);
+  if (collective != Collective::barrier) {
     text += fmt::format(" of {} {}", call.count, name_in(kDataTypes, call.datatype, "of type"));
   }
-  if (call.collective == FI_ALLREDUCE || call.collective == FI_REDUCE ||
-      call.collective == FI_REDUCE_SCATTER) {
+  if (reduces(collective)) {
     text += " with " + name_in(kOps, call.op, "op");
   }
   if (call.root != SHARP_TRACE_NO_RANK) text += fmt::format(", root {}", call.root);

@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/collective.hpp"
+
 // How the numbers of a trace are put to people.
 namespace sharp::trace {
-
-using Rank = std::uint32_t;
 
 // A value that this release does not know gives something like "lane 7".
 std::string lane_name(std::uint8_t lane);

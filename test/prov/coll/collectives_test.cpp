@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "base/collective.hpp"
 #include "support/catch.hpp"
 #include "support/refusal.hpp"
 #include "support/world.hpp"
@@ -70,7 +71,7 @@ TEST_CASE("every algorithm of every collective is right on each lane", "[collect
   for (const auto& [collective, algorithm] : algorithms()) {
     if (team[0].algorithm_for(collective, 4) != algorithm) continue;
     for (const std::size_t count : {0U, 1U, 3001U, 200003U}) {
-      CAPTURE(lane, tools::kCollectiveNames.at(collective), algorithm, count);
+      CAPTURE(lane, kCollectiveNames.at(collective), algorithm, count);
       const std::uint64_t before =
           world[2].traffic(lane.c_str()).sends + world[2].traffic(lane.c_str()).receives;
       batch.post({collective, 3, count, count % 3, count > 5000 ? same_pointer : apart});
@@ -94,7 +95,7 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
     Batch batch(world, team);
     for (const auto& [collective, algorithm] : algorithms()) {
       if (team[0].algorithm_for(collective, 4) != algorithm) continue;
-      CAPTURE(tools::kCollectiveNames.at(collective), algorithm, hosts);
+      CAPTURE(kCollectiveNames.at(collective), algorithm, hosts);
       ++tried;
       for (const auto placement : {apart, same_pointer, own_section}) {
         for (std::size_t root = 0; root < hosts.size(); ++root) {
