@@ -23,7 +23,7 @@
       #symbol);                                                                                  \
   int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word))
 
-// One that returns `result`, in which `pass_on` calls the definition that it hides.
+// Defines a function that returns `result`. In that, `pass_on` calls the hidden definition.
 #define SHARP_WRAPPER(prefix, name, arity, successor, result)                             \
   SHARP_EXPORT(prefix##name, arity) {                                                     \
     static const Successors successors(#name);                                            \
@@ -70,7 +70,7 @@ SHARP_WRAPPER(MPI_, Free_mem, 1, call_next,
 
 SHARP_COLLECTIVE(Barrier, 1, barrier, int)
 SHARP_COLLECTIVES_WITH_DATA(, int)
-// Not for Open MPI, which has none before release 6. Programs that look for them would find these.
+// Open MPI lacks these before release 6. Defining them would mislead programs that probe for them.
 #ifndef OPEN_MPI
 SHARP_COLLECTIVES_WITH_DATA(_c, MPI_Count)
 #endif

@@ -3,8 +3,8 @@
 #include <array>
 #include <type_traits>
 
-#include "mpi/arrival.hpp"
 #include "mpi/forwarding.hpp"
+#include "mpi/lifetimes.hpp"
 #include "mpi/offer.hpp"
 #include "mpi/repeat.hpp"
 

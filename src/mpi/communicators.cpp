@@ -19,8 +19,8 @@ Communicator examine(MPI_Comm comm) {
   check(mpi.Comm_test_inter(comm, &is_inter));
   check(mpi.Comm_rank(comm, &fresh.rank));
   check(mpi.Comm_size(comm, &fresh.size));
-  if (fresh.size == 1) fresh.standing = Outcome::one_rank;
-  if (is_inter != 0) fresh.standing = Outcome::intercommunicator;
+  if (fresh.size == 1) fresh.state = Outcome::one_rank;
+  if (is_inter != 0) fresh.state = Outcome::intercommunicator;
   return fresh;
 }
 
@@ -45,7 +45,7 @@ Communicators::Freeing* Communicators::Freeing::of(MPI_Comm comm) {
   return freeing;
 }
 
-// MPI_Comm_disconnect may call MPI_Comm_free, and the outer Freeing then serves.
+// MPI_Comm_disconnect may call MPI_Comm_free. The inner Freeing then does nothing.
 Communicators::Freeing::Freeing(Communicators& all, MPI_Comm comm) : all_(&all), comm_(comm) {
   if (all.is_null(comm) || of(comm) != nullptr) return;
   entry_ = all.read_attribute(comm);

@@ -26,24 +26,25 @@ struct Recent {
   MPI_Count moved_size = 0;
 };
 
-// What the interposer knows of a communicator. Its standing and use are the same on every member,
-// and MPI's rules let one thread at a time make collective calls on it.
+// What the interposer knows of a communicator. `state` and `use` are the same on every member. It
+// needs no lock, since MPI lets one thread at a time make collective calls on a communicator.
 struct Communicator {
   MpiProgress progress() const { return {handle, rank == 0 ? 1 : 0}; }
 
   MPI_Comm handle{};
   int rank = 0;
   int size = 0;
-  Outcome standing = Outcome::not_joined_yet;  // `taken` once it has a group.
-  bool is_introduced = false;                  // Whether its members have compared settings.
+  Outcome state = Outcome::not_joined_yet;  // `taken` once it has a group.
+  bool is_set_up = false;                   // Whether its members have compared settings.
   bool may_have_device_memory = false;
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
   Recent recent{};
   Group group{};
-  std::optional<Failure> refusal{};  // What every call gets, in strict mode, without a group.
+  std::optional<Failure>
+      strict_error{};  // In strict mode, the error of every call if no join works.
 };
 
-// One that has not been used yet. Throws Reported.
+// Returns the state of a communicator that has not been used yet. Throws Reported.
 Communicator examine(MPI_Comm comm);
 
 // Keeps each Communicator in an attribute, so that it goes when MPI frees the handle, and a
@@ -56,17 +57,17 @@ class Communicators : NonMovable {
   struct Entry;
 
  public:
-  // Surrounds a call that frees a communicator. The callbacks that it runs may call collectives,
-  // which other members may call before they free it. So its state is kept to the end, whenever MPI
-  // deletes the attribute.
+  // Lives for the duration of a call that frees a communicator. The delete callbacks may call
+  // collectives on it, which other members may call before they free it. So the state is kept until
+  // the call returns, whenever MPI deletes the attribute.
   class Freeing : NonMovable {
    public:
     // Throws Reported for a handle that is not valid.
     Freeing(Communicators& all, MPI_Comm comm);
     ~Freeing();
 
-    // The communicator lives on.
-    void note_failure() { has_failed_ = true; }
+    // The call has failed, so the communicator still exists.
+    void mark_failed() { has_failed_ = true; }
 
    private:
     friend Communicators;
@@ -82,16 +83,17 @@ class Communicators : NonMovable {
 
   bool is_null(MPI_Comm comm) const { return comm == MPI_Comm{} || comm == no_comm_; }
 
-  // These throw Reported for a handle that is not valid. The first gives null for one that the
-  // second has not been given.
+  // Both throw Reported for an invalid handle. find_known() returns null for a communicator that
+  // find() has not seen yet.
   Communicator* find_known(MPI_Comm comm) {
     return comm == world_.handle ? &world_ : find_other(comm);
   }
   Communicator& find(MPI_Comm comm);
 
-  // Before the endpoint closes.
+  // Must be called before the endpoint closes.
   void close_groups();
-  // Before MPI ends, if it may start again. It frees what is left without deleting attributes.
+  // Must be called before MPI ends, since MPI may start again and reuse the handles. MPI frees the
+  // remaining communicators without deleting their attributes.
   void forget_all();
 
  private:
@@ -109,15 +111,16 @@ class Communicators : NonMovable {
   Entry* find_orphan(MPI_Comm comm);
   void recycle(Entry& entry) noexcept;
 
-  Communicator world_{.standing = Outcome::invalid};  // Its handle is null until it is asked for.
-  Communicator self_{.size = 1, .standing = Outcome::one_rank};
+  Communicator world_{.state = Outcome::invalid};  // Its handle is null until it is asked for.
+  Communicator self_{.size = 1, .state = Outcome::one_rank};
   MPI_Comm no_comm_ = MPI_COMM_NULL;
   std::atomic<int> keyval_ = MPI_KEYVAL_INVALID;
   std::mutex mutex_;
   Pool<Entry> entries_;
-  // Those whose attribute has been deleted outside a Freeing, as MPICH does once a freed
-  // communicator's requests have ended. Callbacks may follow, and nothing shows when they are over.
-  // So the communicator is given a name, which tells it from the next one with its handle.
+  // Entries whose attribute was deleted outside a Freeing, as MPICH does once a freed
+  // communicator's requests have ended. More callbacks may follow, and nothing shows when they are
+  // over. So the communicator is given a name, to tell it from the next one that gets the same
+  // handle.
   std::unordered_map<MPI_Comm, Entry*> orphans_;
 };
 

@@ -40,14 +40,14 @@ void* Endpoint::allocate(std::size_t size) const {
 }
 
 Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi) {
-  const auto progress_mpi = [&] {
+  const auto poll_mpi = [&] {
     if (mpi.after_idle_poll() == MPI_SUCCESS) return;
     throw std::runtime_error("the communicator is revoked, or has lost a member");
   };
   // A key must stand for one list of members, and `key` is unique only on the first of them.
   const std::string unique_key = std::to_string(key).append(
       reinterpret_cast<const char*>(names.front().data()), names.front().size());
-  if (auto group = client_.join(names, kJoinLimit, progress_mpi, unique_key)) {
+  if (auto group = client_.join(names, kJoinLimit, poll_mpi, unique_key)) {
     return {std::move(*group)};
   }
   throw std::runtime_error(fmt::format(

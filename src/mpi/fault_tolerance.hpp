@@ -18,7 +18,7 @@ class FaultTolerance {
     int flag = 0;
     return is_on() && is_revoked_(comm, &flag) == MPI_SUCCESS && flag != 0;
   }
-  // One of the two classes, or MPI_SUCCESS.
+  // Returns kProcessFailed, kRevoked or MPI_SUCCESS.
   int find_fault(MPI_Comm comm) const {
     if (is_revoked(comm)) return kRevoked;
     MPI_Group failed{};
@@ -53,7 +53,8 @@ inline const FaultTolerance& fault_tolerance() {
   return found;
 }
 
-// Gives it to the error handler as the bare class, which is what such programs compare codes with.
+// Passes the fault to the error handler as a bare error class, since ULFM programs compare error
+// codes with the classes directly.
 [[noreturn]] inline void raise_fault(MPI_Comm comm, int fault) {
   library().Comm_call_errhandler(comm, fault);
   throw Reported{fault};

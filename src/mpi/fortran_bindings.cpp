@@ -1,4 +1,4 @@
-// The Fortran procedures that would otherwise pass the C functions by: all of Open MPI's, and those
+// The Fortran procedures that would otherwise bypass the C functions: all of Open MPI's, and those
 // of MPICH's mpi_f08 that take no buffer.
 //
 // A procedure of mpi_f08 has the same arguments as the older one, since a handle is an integer in a
@@ -13,13 +13,13 @@
 namespace sharp::mpi {
 namespace {
 
-// Every argument comes by reference. These give what C has in its place.
+// Fortran passes every argument by reference. These convert one to its value in C.
 Word c_int(const MPI_Fint* value) {
   return to_word(*value);
 }
 
 #ifdef OPEN_MPI
-// Open MPI spells it as the Fortran compiler of its build does.
+// The symbol is mangled by whichever Fortran compiler Open MPI was built with.
 void* find_sentinel(const std::string& name, const char* in_capitals) {
   for (const std::string& symbol : {name + "_", name + "__", name, std::string(in_capitals)}) {
     if (void* sentinel = find_symbol(symbol.c_str())) return sentinel;

@@ -11,8 +11,8 @@
 // Passing an intercepted call on: to another PMPI tool, or to MPI.
 namespace sharp::mpi {
 
-// An argument as it lies in its register. The bindings take all arguments so, and can therefore
-// pass them whole to an MPI library of another ABI, whose handles may be wider.
+// An argument as the whole register that holds it. The bindings take all arguments as Words, so
+// they can pass them intact to an MPI library of another ABI, whose handles may be wider.
 using Word = std::uintptr_t;
 
 template <class T>
@@ -46,7 +46,7 @@ class Successors {
   int call_next(Words... words) const {
     return call(next_, words...);
   }
-  // Past any tool.
+  // Bypasses any tool.
   template <class... Words>
   int call_mpi(Words... words) const {
     return call(mpi_, words...);
@@ -65,9 +65,9 @@ class Successors {
   bool has_tool_;
 };
 
-// Surrounds the passing of a collective to a tool. The tool records it, and calls the PMPI_ form,
-// where the interposer claims it back. So the tool sees every call, and the provider still runs it.
-// All other calls of a PMPI_ form go straight to MPI.
+// Lives while a collective is passed to a tool. The tool records it and calls the PMPI_ form, where
+// the interposer claims it back. So the tool sees every call, and the provider still runs it. All
+// other calls of a PMPI_ form go straight to MPI.
 class ToolCall : NonMovable {
  public:
   explicit ToolCall(Kind kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}

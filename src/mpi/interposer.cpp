@@ -9,14 +9,13 @@
 #include "mpi/device_memory.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/forwarding.hpp"
-#include "mpi/roll_call.hpp"
 
 namespace sharp::mpi {
 namespace {
 
 bool may_have_threads() {
 #ifdef OPEN_MPI
-  // It grants a session a higher level than MPI_Init has given.
+  // Open MPI may grant a session a higher thread level than MPI_Init has given.
   if (find_function("PMPI_Session_init") != nullptr) return true;
 #endif
   int level = MPI_THREAD_MULTIPLE;
@@ -43,32 +42,33 @@ void Interposer::start_world() {
   };
   check(mpi.Comm_set_attr(mpi.self, make_keyval(on_finalize, this), nullptr));
 
-  // A tool's MPI_Init may have called collectives, and so have settled it already.
-  if (world_->standing == Outcome::not_joined_yet) {
-    call_roll_in_init(*world_);
+  // A tool's MPI_Init may have called collectives, and so have joined already.
+  if (world_->state == Outcome::not_joined_yet) {
+    barrier_in_init(*world_);
     join(*world_);
   }
   if (world_->rank == 0 && !settings_.unknown.empty()) say(settings_.unknown);
-  if (world_->refusal) throw Failure(*world_->refusal);
+  if (world_->strict_error) throw Failure(*world_->strict_error);
 }
 
-void Interposer::introduce(Communicator& communicator) {
+void Interposer::set_up(Communicator& communicator) {
   if (world_ == nullptr) {
-    call_roll_at_collective(communicator);
-    meet(communicator);
-  } else if (world_->standing == Outcome::provider_off) {
-    communicator.standing = Outcome::provider_off;
-    communicator.refusal = world_->refusal;
+    barrier_at_first_collective(communicator);
+    exchange_info(communicator);
+  } else if (world_->state == Outcome::provider_off) {
+    communicator.state = Outcome::provider_off;
+    communicator.strict_error = world_->strict_error;
   }
-  communicator.is_introduced = true;
+  communicator.is_set_up = true;
 }
 
-void Interposer::note_use(Communicator& communicator, std::size_t bytes) {
-  constexpr std::size_t kBytesPerCall = 4 * KiB;  // On which as much is saved as on one call.
+void Interposer::count_use(Communicator& communicator, std::size_t bytes) {
+  constexpr std::size_t kBytesPerCall =
+      4 * KiB;  // Offloading this many bytes saves as much as a call.
   communicator.use += 1 + bytes / kBytesPerCall;
   if (communicator.use <= settings_.join_after) return;
   if (world_ != nullptr && spans_jobs(communicator)) {
-    communicator.standing = Outcome::other_job;
+    communicator.state = Outcome::other_job;
   } else {
     join(communicator);
   }
@@ -77,78 +77,79 @@ void Interposer::note_use(Communicator& communicator, std::size_t bytes) {
 void Interposer::open_endpoint() {
   const std::uint32_t of_tools = collectives_of_tools();
   may_cache_calls_ = of_tools == 0 && !fault_tolerance().is_on();
-  card_ = {.settings = settings_.digest(),
-           .collectives_of_tools = of_tools,
-           .is_strict = settings_.strict,
-           .wants_report = settings_.report,
-           // Before libfabric, which may load a driver for itself.
-           .may_have_device_memory = settings_.device_memory.value_or(has_gpu_driver())};
+  own_info_ = {.settings = settings_.digest(),
+               .collectives_of_tools = of_tools,
+               .is_strict = settings_.strict,
+               .wants_report = settings_.report,
+               // Checked before libfabric starts, since that may load a GPU driver itself.
+               .may_have_device_memory = settings_.device_memory.value_or(has_gpu_driver())};
   if (world_ == nullptr && settings_.report) {
     static_cast<void>(std::atexit([] { immortal<Interposer>().report_alone(); }));
   }
   try {
-    if (!settings_.mistake.empty()) throw std::runtime_error(settings_.mistake);
+    if (!settings_.invalid.empty()) throw std::runtime_error(settings_.invalid);
     endpoint_ = std::make_unique<Endpoint>(world_ == nullptr || may_have_threads());
     const client::Name name = endpoint_->name();
-    if (name.size() > card_.name.size()) throw std::runtime_error("its address is too long");
-    copy_bytes(card_.name.data(), name);
-    card_.name_size = static_cast<std::uint32_t>(name.size());
+    if (name.size() > own_info_.name.size()) throw std::runtime_error("its address is too long");
+    copy_bytes(own_info_.name.data(), name);
+    own_info_.name_size = static_cast<std::uint32_t>(name.size());
   } catch (const std::exception& error) {
-    card_.has_failed = true;
+    own_info_.has_failed = true;
     failure_ = error.what();
   }
 }
 
-Meeting Interposer::meet(Communicator& communicator) {
+Wireup Interposer::exchange_info(Communicator& communicator) {
   std::call_once(opened_, [&] { open_endpoint(); });
-  Card own = card_;
+  WireupInfo own = own_info_;
   own.key = ++joins_;
-  Meeting meeting(communicator, own, failure_);
-  communicator.may_have_device_memory = meeting.any(&Card::may_have_device_memory);
-  if (meeting.any(&Card::wants_report)) reports_ = true;
-  if (!meeting.obstacle.empty()) give_up(communicator, meeting, meeting.obstacle);
-  return meeting;
+  Wireup wireup(communicator, own, failure_);
+  communicator.may_have_device_memory = wireup.any(&WireupInfo::may_have_device_memory);
+  if (wireup.any(&WireupInfo::wants_report)) reports_ = true;
+  if (!wireup.error.empty()) fall_back(communicator, wireup, wireup.error);
+  return wireup;
 }
 
 // The key keeps apart the joins of two threads whose communicators have the same members.
 void Interposer::join(Communicator& communicator) {
-  const Meeting meeting = meet(communicator);
-  if (!meeting.obstacle.empty()) return;
+  const Wireup wireup = exchange_info(communicator);
+  if (!wireup.error.empty()) return;
   std::string failure;
   try {
     std::vector<client::Name> names;
-    for (const Card& card : meeting.cards) names.push_back(card.endpoint_name());
-    communicator.group = endpoint_->join(names, meeting.cards.front().key, communicator.progress());
+    for (const WireupInfo& info : wireup.members) names.push_back(info.endpoint_name());
+    communicator.group =
+        endpoint_->join(names, wireup.members.front().key, communicator.progress());
   } catch (const std::exception& error) {
     failure = error.what();
   }
-  communicator.standing = Outcome::provider_off;  // If MPI fails the vote.
-  const std::string verdict = vote(communicator, failure, *endpoint_);
-  communicator.standing = Outcome::taken;
-  if (!verdict.empty()) give_up(communicator, meeting, verdict);
+  communicator.state = Outcome::provider_off;  // In case the vote throws.
+  const std::string first_failure = vote(communicator, failure, *endpoint_);
+  communicator.state = Outcome::taken;
+  if (!first_failure.empty()) fall_back(communicator, wireup, first_failure);
 }
 
-void Interposer::give_up(Communicator& communicator, const Meeting& meeting,
-                         const std::string& why) {
-  communicator.standing = Outcome::provider_off;
+void Interposer::fall_back(Communicator& communicator, const Wireup& wireup,
+                           const std::string& why) {
+  communicator.state = Outcome::provider_off;
   communicator.group = {};
-  if (meeting.any(&Card::is_strict)) {
-    communicator.refusal.emplace(MPI_ERR_OTHER, why);
+  if (wireup.any(&WireupInfo::is_strict)) {
+    communicator.strict_error.emplace(MPI_ERR_OTHER, why);
   } else if (communicator.rank == 0 && !has_warned_.exchange(true)) {
     say(fmt::format("using MPI's own collectives, since {}", why));
   }
 }
 
-// The sum is also a barrier, after which no rank needs anything from this endpoint.
+// The allreduce of the counts is also a barrier, after which no rank needs this endpoint.
 void Interposer::finish_world() {
   has_finished_ = true;
   const Library& mpi = library();
   // Members may have died, and MPI_COMM_WORLD may be revoked.
   MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
   const Communicator alive = examine(comm);
-  Tally::Counts all{};
-  const int code =
-      mpi.Allreduce(&tally_.counts(), &all, kKinds * Tally::kOutcomes, MPI_UINT64_T, MPI_SUM, comm);
+  CallCounter::Counts all{};
+  const int code = mpi.Allreduce(&counter_.counts(), &all, kKinds * CallCounter::kOutcomes,
+                                 MPI_UINT64_T, MPI_SUM, comm);
   if (comm != mpi.world) mpi.Comm_free(&comm);
   if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
     say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));
@@ -169,7 +170,7 @@ int Interposer::end_mpi(const std::function<int()>& finalize) {
 void Interposer::report_alone() const noexcept {
   if (world_ != nullptr) return;
   try {
-    say(describe(tally_.counts(), fmt::format("process {}", ::getpid())));
+    say(describe(counter_.counts(), fmt::format("process {}", ::getpid())));
   } catch (const std::exception& error) {
     say(error.what());
   }

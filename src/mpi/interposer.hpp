@@ -9,22 +9,22 @@
 #include "base/non_movable.hpp"
 #include "mpi/communicators.hpp"
 #include "mpi/endpoint.hpp"
-#include "mpi/meeting.hpp"
+#include "mpi/outcome.hpp"
 #include "mpi/reductions.hpp"
 #include "mpi/settings.hpp"
-#include "mpi/tally.hpp"
+#include "mpi/wireup.hpp"
 
 namespace sharp::mpi {
 
 // The interposer's state in one process, and the decision of which communicators get a group. It is
 // made once MPI has started, and never destroyed.
 //
-// MPI_COMM_WORLD joins in MPI_Init, which settles for the whole job whether the provider works.
-// Other communicators join once they have been used enough to pay for it. A program that has only
-// sessions settles it for each communicator, at its first collective.
+// MPI_COMM_WORLD joins in MPI_Init, which decides for the whole job whether the provider works.
+// Other communicators join once they have been used enough to repay the cost. In a program that has
+// only sessions, each communicator decides at its first collective.
 class Interposer : NonMovable {
  public:
-  // Null until some call has gone to the provider, which spares the short path all other checks.
+  // Null until a call has run on the provider, so the fast path needs no other check of start-up.
   static Interposer* serving() { return serving_.load(std::memory_order_acquire); }
   void start_serving() { serving_.store(this, std::memory_order_release); }
 
@@ -34,27 +34,26 @@ class Interposer : NonMovable {
   // Whether MPI_Finalize has gone too far for MPI's objects to be asked about.
   bool has_finished() const { return has_finished_; }
 
-  // Surrounds the call that ends the last session, and gives its result.
+  // Wraps the call that ends the last session, and returns its result.
   int end_mpi(const std::function<int()>& finalize);
 
-  // A cached call would pass a PMPI tool by, and not notice that its communicator is revoked.
+  // A cached call would bypass a PMPI tool, and would not notice a revoked communicator.
   bool may_cache_calls() const { return may_cache_calls_; }
 
   Communicators& communicators() { return communicators_; }
   // Collective, the first time that it is given a communicator.
-  void introduce_if_new(Communicator& communicator) {
-    if (communicator.standing == Outcome::not_joined_yet && !communicator.is_introduced)
-        [[unlikely]] {
-      introduce(communicator);
+  void set_up_if_new(Communicator& communicator) {
+    if (communicator.state == Outcome::not_joined_yet && !communicator.is_set_up) [[unlikely]] {
+      set_up(communicator);
     }
   }
 
   // Counts a valid call on a communicator that is `not_joined_yet`, and joins if it is time.
   // Collective, and `bytes` must be the same on all members.
-  void note_use(Communicator& communicator, std::size_t bytes);
+  void count_use(Communicator& communicator, std::size_t bytes);
 
   void count(Kind kind, Outcome outcome) {
-    if (reports_.load(std::memory_order_relaxed)) tally_.add(kind, outcome);
+    if (reports_.load(std::memory_order_relaxed)) counter_.add(kind, outcome);
   }
 
   const Settings& settings() const { return settings_; }
@@ -62,17 +61,16 @@ class Interposer : NonMovable {
   Endpoint& endpoint() { return *endpoint_; }
   // Null unless MPI_COMM_WORLD is on the provider.
   Endpoint* world_endpoint() const {
-    return world_ != nullptr && !has_finished_ && world_->standing == Outcome::taken
-               ? endpoint_.get()
-               : nullptr;
+    return world_ != nullptr && !has_finished_ && world_->state == Outcome::taken ? endpoint_.get()
+                                                                                  : nullptr;
   }
 
  private:
-  void introduce(Communicator& communicator);
+  void set_up(Communicator& communicator);
   void open_endpoint();
-  Meeting meet(Communicator& communicator);
+  Wireup exchange_info(Communicator& communicator);
   void join(Communicator& communicator);
-  void give_up(Communicator& communicator, const Meeting& meeting, const std::string& why);
+  void fall_back(Communicator& communicator, const Wireup& wireup, const std::string& why);
   void finish_world();
   // At exit, for a program that has only sessions and so no MPI_Finalize.
   void report_alone() const noexcept;
@@ -81,14 +79,14 @@ class Interposer : NonMovable {
 
   Settings settings_ = Settings::read();
   Reductions reductions_;
-  Tally tally_;
+  CallCounter counter_;
   std::atomic<bool> reports_ = settings_.report;
   std::atomic<bool> has_warned_ = false;
 
   std::once_flag opened_;
   std::unique_ptr<Endpoint> endpoint_;
   bool may_cache_calls_ = false;
-  Card card_;
+  WireupInfo own_info_;
   std::string failure_;  // Why there is no endpoint.
   std::atomic<std::uint64_t> joins_ = 0;
 

@@ -1,7 +1,7 @@
 // The few functions of libfabric that are not inline, for the interposer's own use.
 //
 // Linking libfabric would load the system's copy ahead of any that MPI brings and needs, and into
-// every process that inherits LD_PRELOAD. These load it at first use, when MPI has had its pick.
+// every process that inherits LD_PRELOAD. These load it at first use, after MPI has loaded its own.
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -24,7 +24,8 @@ void* open_libfabric() {
   return handle;
 }
 
-// The newest version of each. Those take the older structures too, which they allocate themselves.
+// dlsym finds the newest version of each function. That is safe with older headers, since libfabric
+// allocates the structures itself.
 void* in_libfabric(const char* name) {
   static void* const handle = open_libfabric();
   return ::dlsym(handle, name);

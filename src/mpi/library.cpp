@@ -16,7 +16,7 @@ namespace {
 
 void* open_private_mpi() noexcept {
   std::vector<std::string> loaded;
-  const auto note = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
+  const auto add_name = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
     try {
       static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
       return 0;
@@ -24,7 +24,7 @@ void* open_private_mpi() noexcept {
       return 1;  // Ends the list there.
     }
   };
-  ::dl_iterate_phdr(note, &loaded);
+  ::dl_iterate_phdr(add_name, &loaded);
   for (const std::string& name : loaded) {
     void* handle = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (handle == nullptr) continue;
@@ -40,8 +40,8 @@ void* find_in_private_mpi(const char* name) {
   return handle != nullptr ? ::dlsym(handle, name) : nullptr;
 }
 
-// A failed group fails each later call in the same words.
-bool is_news(const std::string& text) {
+// A failed group fails every later call with the same text, which should be printed only once.
+bool is_new_message(const std::string& text) {
   static std::atomic<std::size_t> latest = 0;
   const std::size_t digest = std::hash<std::string>()(text.substr(text.find(':') + 1));
   return latest.exchange(digest) != digest;
@@ -49,7 +49,7 @@ bool is_news(const std::string& text) {
 
 }  // namespace
 
-// The program comes first, since it may hold the copy of a variable that everybody uses.
+// The program is searched first, since a copy relocation may have moved the variable into it.
 void* find_symbol(const char* name) noexcept {
   void* symbol = ::dlsym(RTLD_DEFAULT, name);
   return symbol != nullptr ? symbol : find_in_private_mpi(name);
@@ -65,14 +65,14 @@ void say(std::string_view text) {
       std::fprintf(stderr, "sharp: %.*s\n", static_cast<int>(text.size()), text.data()));
 }
 
-// A code of that class for which MPI_Error_string gives the text, or else the class itself.
+// Returns a code of that class for which MPI_Error_string gives the text, or else the class itself.
 int Library::make_code(int error_class, const std::string& text) const {
   constexpr int kMostCodes = 100;  // MPI never frees them, and has few.
   static std::atomic<int> codes = 0;
   int code = 0;
   std::array<char, MPI_MAX_ERROR_STRING> given{};
   int length = 0;
-  // MPICH 4.0 takes the text, and gives another.
+  // MPICH 4.0 accepts the text but returns another, so the text is read back.
   const bool works = codes++ < kMostCodes && Add_error_code(error_class, &code) == MPI_SUCCESS &&
                      Add_error_string(code, text.c_str()) == MPI_SUCCESS &&
                      Error_string(code, given.data(), &length) == MPI_SUCCESS &&
@@ -93,7 +93,7 @@ int Library::report(MPI_Comm comm, const Failure& failure) const {
   const int code = make_code(failure.error_class, text.substr(0, MPI_MAX_ERROR_STRING - 1));
   // Open MPI 4.1's mpirun often loses the message of a fatal handler.
   const bool is_lost = code == failure.error_class || text.size() >= MPI_MAX_ERROR_STRING;
-  if ((is_lost && is_news(failure.what())) || are_errors_fatal(comm)) say(failure.what());
+  if ((is_lost && is_new_message(failure.what())) || are_errors_fatal(comm)) say(failure.what());
   Comm_call_errhandler(comm, code);
   return code;
 }

@@ -21,8 +21,8 @@ void* find_function(const char* name) noexcept;
 
 }  // namespace sharp::mpi
 
-// Open MPI's constants are addresses of its variables. Each use is now a search, so a collective
-// must not make one.
+// Open MPI's constants are addresses of its variables. With this definition each use is a dlsym, so
+// the path of a collective must not use one.
 #ifdef OPEN_MPI
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, global) static_cast<type>(::sharp::mpi::find_symbol(#global))
@@ -30,7 +30,7 @@ void* find_function(const char* name) noexcept;
 
 namespace sharp::mpi {
 
-// What the communicator's error handler is to be told.
+// An error that has yet to be passed to the communicator's error handler.
 struct Failure : std::runtime_error {
   Failure(int kind, const std::string& text) : std::runtime_error(text), error_class(kind) {}
 

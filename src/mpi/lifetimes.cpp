@@ -1,13 +1,77 @@
 #include "mpi/lifetimes.hpp"
 
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
 #include <mutex>
+#include <tuple>
 
 #include "base/immortal.hpp"
-#include "mpi/arrival.hpp"
+#include "base/launcher.hpp"
+#include "base/parse.hpp"
+#include "client/watcher_fifo.hpp"
 #include "mpi/interposer.hpp"
 
 namespace sharp::mpi {
 namespace {
+
+// Whether an MPI of the wrong ABI is an error.
+bool is_strict() noexcept try { return Settings::read().strict; } catch (const std::exception&) {
+  return false;
+}
+
+struct Abi {
+  const char* name;
+  const char* symbol;  // Defined by every library of this ABI, and by none of the other.
+};
+constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world"};
+constexpr Abi kMpich{"mpich", "MPIR_Dup_fn"};
+#ifdef OPEN_MPI
+constexpr Abi kOurs = kOpenMpi;
+constexpr Abi kOther = kMpich;
+#else
+constexpr Abi kOurs = kMpich;
+constexpr Abi kOther = kOpenMpi;
+#endif
+
+// The MPI standard fixes the file name of a library with the standard ABI. Such a library may wrap
+// Open MPI or MPICH, so their symbols do not show which ABI the program uses.
+bool has_standard_abi() {
+  Dl_info library{};
+  return ::dladdr(find_function("PMPI_Comm_rank"), &library) != 0 &&
+         std::string_view(library.dli_fname).find("libmpi_abi.") != std::string_view::npos;
+}
+
+bool has_abi(const Abi& abi) {
+  return find_symbol(abi.symbol) != nullptr && !has_standard_abi();
+}
+
+void warn_of_wrong_abi() {
+  const std::string why =
+      fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
+                  has_abi(kOther) ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
+                                  : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH");
+  const Launch launch = find_launch(read_environment(""));
+  if (is_strict()) {
+    say(why);  // On every rank, since the first to fail ends the job.
+  } else if (launch.size == 0 || launch.rank == 0) {
+    say("using MPI's own collectives, since " + why);
+  }
+}
+
+// Tells sharp-run's watcher, if there is one, that MPI is starting through the interposer. The
+// FIFO is opened for reading too, so that a watcher that has gone raises no SIGPIPE.
+void tell_watcher() noexcept {
+  const char* path = std::getenv(client::kWatcherVariable);  // NOLINT(*-mt-unsafe)
+  if (path == nullptr) return;
+  const Descriptor fifo(::open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  if (struct stat file{}; fifo && ::fstat(fifo.get(), &file) == 0 && S_ISFIFO(file.st_mode)) {
+    std::ignore = ::write(fifo.get(), "", 1);
+  }
+}
 
 template <class Body>
 int reporting_to_world(Body body) noexcept {
@@ -18,14 +82,14 @@ int reporting_to_world(Body body) noexcept {
   }
 }
 
-int start_unfit_library(const PassOn& pass_on) {
+int start_with_wrong_abi(const PassOn& pass_on) {
   return is_strict() ? MPI_ERR_OTHER : pass_on();
 }
 
 // Threads may begin and end sessions at once.
 struct Sessions {
   std::recursive_mutex mutex;
-  int open = 0;  // Or being opened.
+  int open = 0;  // Includes those that are being opened.
 };
 
 bool has_live_world() {
@@ -38,9 +102,19 @@ bool has_live_world() {
 
 }  // namespace
 
+bool check_library() noexcept {
+  if (has_abi(kOurs)) return true;
+  try {
+    warn_of_wrong_abi();
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
+  return false;
+}
+
 int initialize(const PassOn& pass_on) noexcept {
   tell_watcher();
-  if (!is_right_library()) return start_unfit_library(pass_on);
+  if (!is_right_library()) return start_with_wrong_abi(pass_on);
   return reporting_to_world([&] {
     check(pass_on());
     immortal<Interposer>().start_world();
@@ -50,7 +124,7 @@ int initialize(const PassOn& pass_on) noexcept {
 
 int begin_session(const PassOn& pass_on) noexcept {
   tell_watcher();
-  if (!is_right_library()) return start_unfit_library(pass_on);
+  if (!is_right_library()) return start_with_wrong_abi(pass_on);
   auto& sessions = immortal<Sessions>();
   const auto add = [&](int count) {
     const std::scoped_lock lock(sessions.mutex);
@@ -82,7 +156,7 @@ int free_communicator(const MPI_Comm* comm, const PassOn& pass_on) noexcept {
   return reporting_to_world([&] {
     Communicators::Freeing freeing(immortal<Interposer>().communicators(), *comm);
     const int code = pass_on();
-    if (code != MPI_SUCCESS) freeing.note_failure();
+    if (code != MPI_SUCCESS) freeing.mark_failed();
     return code;
   });
 }

@@ -4,16 +4,16 @@
 #include <unordered_set>
 
 #include "base/immortal.hpp"
-#include "mpi/arrival.hpp"
 #include "mpi/interposer.hpp"
+#include "mpi/lifetimes.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-// A shorter message is copied wherever it lies.
+// Shorter messages are always copied, so shared memory would gain nothing.
 constexpr MPI_Aint kShortestShared = 16384;
 
-// It outlasts the endpoint, as its buffers do.
+// This outlives the endpoint, because the buffers do.
 struct SharedBuffers {
   std::mutex mutex;
   std::unordered_set<void*> addresses;
@@ -22,7 +22,8 @@ struct SharedBuffers {
 
 }  // namespace
 
-// Hints ask for what only MPI knows how to give. After any failure, MPI may still have memory.
+// A call with info hints goes to MPI, which alone understands them. So does one that fails here,
+// since MPI may still have memory.
 bool allocate_shared(MPI_Aint size, MPI_Info info, void* address) noexcept {
   if (size < kShortestShared || address == nullptr || !is_right_library() ||
       info != library().no_info) {

@@ -57,9 +57,9 @@ class Attempt {
 
   Outcome make() {
     if (const Outcome reading = read_arguments(); reading != Outcome::taken) return reading;
-    if (communicator_.standing == Outcome::not_joined_yet) [[unlikely]] {
-      interposer_.note_use(communicator_, part_size());
-      if (communicator_.standing != Outcome::taken) return communicator_.standing;
+    if (communicator_.state == Outcome::not_joined_yet) [[unlikely]] {
+      interposer_.count_use(communicator_, part_size());
+      if (communicator_.state != Outcome::taken) return communicator_.state;
     }
     if (fault_tolerance().is_revoked(call_.comm)) raise_fault(call_.comm, FaultTolerance::kRevoked);
     if (!form_.reduces) examine_layouts();
@@ -264,8 +264,8 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
   if (interposer.communicators().is_null(call.comm)) return Outcome::invalid;
   Communicator& communicator =
       known != nullptr ? *known : interposer.communicators().find(call.comm);
-  interposer.introduce_if_new(communicator);
-  Outcome outcome = communicator.standing;
+  interposer.set_up_if_new(communicator);
+  Outcome outcome = communicator.state;
   if (outcome == Outcome::taken || outcome == Outcome::not_joined_yet) {
     if (!interposer.settings().collectives[index(call.kind)]) return Outcome::not_selected;
     if (outcome == Outcome::not_joined_yet && is_short_on_all_ranks(call) &&
@@ -275,7 +275,7 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
     }
     outcome = attempt(call, communicator, interposer);
   }
-  if (communicator.refusal) throw Failure(*communicator.refusal);
+  if (communicator.strict_error) throw Failure(*communicator.strict_error);
   return outcome;
 }
 

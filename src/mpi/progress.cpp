@@ -7,7 +7,7 @@
 
 namespace sharp::mpi {
 
-[[gnu::noinline]] int MpiProgress::give_mpi_a_turn() {
+[[gnu::noinline]] int MpiProgress::progress_mpi() {
   // Some of Open MPI's transports make no progress in a probe, or only now and then.
   static const auto opal_progress = reinterpret_cast<int (*)()>(find_function("opal_progress"));
   if (opal_progress != nullptr) {
@@ -25,7 +25,7 @@ int MpiProgress::await_fault(bool has_lost_member) {
   constexpr std::chrono::seconds kLongestWait{5};
   if (!fault_tolerance().is_on()) return MPI_SUCCESS;
   int fault = MPI_SUCCESS;
-  client::poll_until([&] { return fault != MPI_SUCCESS; }, [&] { fault = give_mpi_a_turn(); },
+  client::poll_until([&] { return fault != MPI_SUCCESS; }, [&] { fault = progress_mpi(); },
                      client::Deadline(kLongestWait));
   return fault == MPI_SUCCESS && has_lost_member ? FaultTolerance::kProcessFailed : fault;
 }

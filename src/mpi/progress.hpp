@@ -14,19 +14,19 @@ class MpiProgress {
   MPI_Comm comm() const { return comm_; }
 
   // Returns the class of the error with which MPI would now end a collective, or MPI_SUCCESS.
-  int after_idle_poll() { return ++polls_ % kPollsPerTurn == 0 ? give_mpi_a_turn() : MPI_SUCCESS; }
+  int after_idle_poll() { return ++polls_ % kPollsPerProgress == 0 ? progress_mpi() : MPI_SUCCESS; }
 
-  // For a collective that the provider has ended because a member has gone, or has given it up.
-  // Waits a little for MPI to find out why, and returns the same.
+  // Call this when the provider has ended a collective because a member died or canceled it. It
+  // waits a little for MPI to learn the cause, and returns an error class as above.
   int await_fault(bool has_lost_member);
 
  private:
-  // More than the provider spins before it yields. MPI may yield too, and would otherwise keep the
-  // provider from learning that its core is crowded.
-  static constexpr unsigned kPollsPerTurn = 512;
-  static constexpr int kHighestTag = 32767;  // That every MPI allows.
+  // This exceeds the number of polls after which the provider yields. MPI's progress may yield too,
+  // and if it ran more often, the provider would not detect that its core is oversubscribed.
+  static constexpr unsigned kPollsPerProgress = 512;
+  static constexpr int kHighestTag = 32767;  // The highest that every MPI allows.
 
-  int give_mpi_a_turn();
+  int progress_mpi();
 
   MPI_Comm comm_;
   int source_;

@@ -32,7 +32,7 @@ Reductions::Reductions()
   add(Family::c_logical, {MPI_C_BOOL, MPI_CXX_BOOL});
   add(Family::fortran_logical, {MPI_LOGICAL});
   add(Family::byte, {MPI_BYTE});
-  // Those that the library or its header lacks.
+  // A datatype that the library or its header lacks is null, and must not be translated.
   families_.erase(MPI_Datatype{});
   families_.erase(library().no_type);
 }

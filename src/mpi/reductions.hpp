@@ -23,10 +23,11 @@ class Reductions {
  public:
   Reductions();
 
-  // `taken`, or why there is no translation. MPI has all ranks give the same datatype and op.
+  // Returns `taken`, or why there is no translation. MPI requires all ranks to give the same
+  // datatype and op, so all get the same answer.
   Outcome find(MPI_Datatype datatype, MPI_Op op, Reduction& found) const;
 
-  // If so, it is predefined and has no gaps.
+  // A datatype that is known here is predefined and has no gaps.
   bool knows(MPI_Datatype datatype) const { return families_.contains(datatype); }
 
  private:

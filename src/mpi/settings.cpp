@@ -41,8 +41,8 @@ Settings Settings::read() {
     known.emplace_back(variable);
     const auto entry = unread.extract(variable);
     const std::string_view value = entry ? trim(entry.mapped()) : "";
-    if (value.empty() || parse(value, into) || !settings.mistake.empty()) return;
-    settings.mistake = describe_invalid(variable, value, syntax);
+    if (value.empty() || parse(value, into) || !settings.invalid.empty()) return;
+    settings.invalid = describe_invalid(variable, value, syntax);
   };
   take("SHARP_MPI_COLLECTIVES",
        "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, "

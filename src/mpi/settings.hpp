@@ -14,19 +14,19 @@ struct Settings {
   // Reads the environment, and never throws for what it finds there.
   static Settings read();
 
-  // Of those that decide which calls are taken, and so must be the same on every rank. The others
-  // hold for all ranks if one asks for them.
+  // A digest of the settings that decide which calls are offloaded, and so must be the same on
+  // every rank. Each of the others applies to all ranks if any rank sets it.
   std::uint64_t digest() const;
 
   bool strict = false;
   bool report = false;
   std::bitset<kKinds> collectives = std::bitset<kKinds>().set();
-  // By then, what the calls would have saved is about what a join costs.
+  // After this many calls, offloading them would have saved about the cost of a join.
   std::uint64_t join_after = 1000;
   std::optional<bool> device_memory;  // Empty to detect it.
 
-  std::string mistake;  // About the first bad value.
-  std::string unknown;  // About a name that is no setting.
+  std::string invalid;  // The message about the first invalid value.
+  std::string unknown;  // The message about a variable that is not a setting.
 };
 
 }  // namespace sharp::mpi

@@ -1,4 +1,4 @@
-#include "mpi/tally.hpp"
+#include "mpi/outcome.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 namespace sharp::mpi {
 namespace {
 
-constexpr std::array<const char*, Tally::kOutcomes> kReasons{
+constexpr std::array<const char*, CallCounter::kOutcomes> kReasons{
     "",
     "communicator used too little to join (SHARP_MPI_JOIN_AFTER)",
     "communicator of one rank",
@@ -26,7 +26,7 @@ constexpr std::array<const char*, Tally::kOutcomes> kReasons{
 
 }  // namespace
 
-std::string describe(const Tally::Counts& counts, const std::string& whose) {
+std::string describe(const CallCounter::Counts& counts, const std::string& whose) {
   const auto row = [](auto call, auto taken, auto handed_back, const std::string& why) {
     return fmt::format("\n  {:<21}{:>12}{:>13}{}{}", call, taken, handed_back,
                        why.empty() ? "" : "  ", why);
