@@ -51,7 +51,7 @@ struct Handle {
   std::uint32_t listener = 0;
   Address address{};
   // The connecting side keeps its Sender here, from one call of a non-blocking connect to the next.
-  void* attempt = nullptr;
+  void* pending = nullptr;
 };
 
 static_assert(sizeof(Handle) <= kHandleSize);

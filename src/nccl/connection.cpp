@@ -13,36 +13,34 @@ using client::Clock;
 using namespace std::chrono_literals;
 
 Connection::Connection(std::shared_ptr<Endpoint> endpoint, const Address& remote,
-                       std::uint32_t remote_party)
-    : endpoint_(std::move(endpoint)),
-      remote_(endpoint_->resolve(remote)),
-      remote_party_(remote_party) {
-  party_ = endpoint_->add(*this);
+                       std::uint32_t remote_id)
+    : endpoint_(std::move(endpoint)), remote_(endpoint_->resolve(remote)), remote_id_(remote_id) {
+  id_ = endpoint_->add(*this);
 }
 
-void Connection::say(Note::Kind kind, std::uint32_t limit) {
-  unsaid_ = {kind, remote_party_, party_, limit, endpoint_->address()};
+void Connection::queue_control(ControlMessage::Kind kind, std::uint32_t limit) {
+  queued_ = {kind, remote_id_, id_, limit, endpoint_->address()};
 }
 
-void Connection::send_note() {
-  auto& [transfers, note, text] = *contexts_;
-  if (is_in_flight(note)) return;
-  if (note.connection != nullptr) note.completion.throw_if_failed();
-  if (!unsaid_) return;
-  text = *unsaid_;
-  note.connection = nullptr;
-  note.completion.reset();
+void Connection::send_control() {
+  auto& [transfers, control, text] = *contexts_;
+  if (is_in_flight(control)) return;
+  if (control.connection != nullptr) control.completion.throw_if_failed();
+  if (!queued_) return;
+  text = *queued_;
+  control.connection = nullptr;
+  control.completion.reset();
   const ssize_t result =
-      fi_send(endpoint_->get(), &text, sizeof text, nullptr, remote_, note.completion.context());
+      fi_send(endpoint_->get(), &text, sizeof text, nullptr, remote_, control.completion.context());
   if (result == -FI_EAGAIN) return;
   client::check(result, "fi_send");
-  note.connection = this;
-  unsaid_.reset();
+  control.connection = this;
+  queued_.reset();
 }
 
 void Connection::poll() {
   endpoint_->poll();
-  send_note();
+  send_control();
 }
 
 template <class Call>
@@ -89,7 +87,8 @@ std::uint32_t Connection::count_canceled() {
 }
 
 // A send cannot be canceled, nor can a receive whose message has begun. Both end soon if the other
-// side is running, and a receiver waits the longer since more depends on its endpoint.
+// side is running. A receiver waits longer before it halts its endpoint, since all receivers on the
+// device share that.
 template <class Which>
 void Connection::end_transfers(std::unique_lock<std::mutex>& lock, Which which) noexcept {
   const auto for_each_in_flight = [&](auto visit) {
@@ -123,10 +122,10 @@ void Connection::release(const void* region) noexcept {
   end_transfers(lock, [&](const Transfer& transfer) { return transfer.region == region; });
 }
 
-void Connection::leave(std::unique_lock<std::mutex>& lock) noexcept {
+void Connection::detach(std::unique_lock<std::mutex>& lock) noexcept {
   end_transfers(lock, [](const Transfer&) { return true; });
-  endpoint_->remove(party_);
-  if (is_in_flight(contexts_->note) &&
+  endpoint_->remove(id_);
+  if (is_in_flight(contexts_->control) &&
       guarded([&] { endpoint_->keep(contexts_); }) != Result::success) {
     endpoint_->halt();
   }
@@ -144,123 +143,123 @@ Sender::Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const H
       endpoints_(&endpoints),
       address_(handle.address),
       warning_time_(Clock::now() + 1min) {
-  say(Note::Kind::hello, 0);
+  queue_control(ControlMessage::Kind::connect, 0);
 }
 
 Sender::~Sender() {
   std::unique_lock lock(endpoint_->mutex());
-  leave(lock);
-  if (is_welcome_ && !endpoint_->has_halted()) {
-    // If it is lost, the other side only keeps a Drain.
-    const Note goodbye{Note::Kind::goodbye, remote_party_, party_, posted_};
-    guarded([&] { fi_inject(endpoint_->get(), &goodbye, sizeof goodbye, remote_); });
+  detach(lock);
+  if (is_accepted_ && !endpoint_->has_halted()) {
+    // If this is lost, the only cost is that the other side keeps a Drain.
+    const ControlMessage message{ControlMessage::Kind::disconnect, remote_id_, id_, posted_};
+    guarded([&] { fi_inject(endpoint_->get(), &message, sizeof message, remote_); });
   }
   lock.unlock();
   endpoints_->disconnect(*endpoint_, address_);
 }
 
-void Sender::on_note(const Note& note) {
-  if (note.kind == Note::Kind::welcome && !is_welcome_) {
-    is_welcome_ = true;
-    remote_party_ = note.from;
-  } else if (note.kind != Note::Kind::grant) {
+void Sender::on_control(const ControlMessage& control) {
+  if (control.kind == ControlMessage::Kind::accept && !is_accepted_) {
+    is_accepted_ = true;
+    remote_id_ = control.from;
+  } else if (control.kind != ControlMessage::Kind::credit_grant) {
     return;
   }
-  limit_ = note.limit;
-  has_asked_ = false;
+  limit_ = control.limit;
+  has_requested_credit_ = false;
 }
 
 bool Sender::is_connected() {
   const std::scoped_lock lock(endpoint_->mutex());
   poll();
-  if (!is_welcome_ && warning_time_ && Clock::now() > *warning_time_) {
+  if (!is_accepted_ && warning_time_ && Clock::now() > *warning_time_) {
     warning_time_.reset();
     log(LogLevel::warn,
         "a listener has not answered for a minute; if its rank is running, check FI_SHARP_IFACE");
   }
-  return is_welcome_;
+  return is_accepted_;
 }
 
 Transfer* Sender::send(Bytes data, const void* region) {
   const std::scoped_lock lock(endpoint_->mutex());
   if (posted_ == limit_) {
-    if (!std::exchange(has_asked_, true)) say(Note::Kind::ask, limit_);
+    if (!std::exchange(has_requested_credit_, true))
+      queue_control(ControlMessage::Kind::credit_request, limit_);
     poll();
     if (posted_ == limit_) return nullptr;
   }
   fid_ep* ep = endpoint_->get();
-  return post(remote_party_, data.size(), region, "fi_tsend",
-              [&](std::uint64_t tag, void* context) {
-                return fi_tsend(ep, data.data(), data.size(), nullptr, remote_, tag, context);
-              });
+  return post(remote_id_, data.size(), region, "fi_tsend", [&](std::uint64_t tag, void* context) {
+    return fi_tsend(ep, data.data(), data.size(), nullptr, remote_, tag, context);
+  });
 }
 
-Receiver::Receiver(std::shared_ptr<Endpoint> endpoint, const Note& hello)
-    : Connection(std::move(endpoint), hello.address, hello.from) {
-  say(Note::Kind::welcome, limit_);
+Receiver::Receiver(std::shared_ptr<Endpoint> endpoint, const ControlMessage& request)
+    : Connection(std::move(endpoint), request.address, request.from) {
+  queue_control(ControlMessage::Kind::accept, limit_);
 }
 
 Receiver::~Receiver() {
   std::unique_lock lock(endpoint_->mutex());
-  leave(lock);
-  guarded([&] { endpoint_->drain(party_, posted_ - count_canceled(), sent_); });
+  detach(lock);
+  guarded([&] { endpoint_->drain(id_, posted_ - count_canceled(), sent_); });
 }
 
 bool Receiver::is_connected() {
   poll();
-  return has_said_all();
+  return has_sent_control();
 }
 
-void Receiver::on_note(const Note& note) {
-  if (note.kind == Note::Kind::goodbye) sent_ = note.limit;
-  if (note.kind != Note::Kind::ask) return;
-  is_asked_ = true;
-  grant_if_asked();
+void Receiver::on_control(const ControlMessage& control) {
+  if (control.kind == ControlMessage::Kind::disconnect) sent_ = control.limit;
+  if (control.kind != ControlMessage::Kind::credit_request) return;
+  is_credit_requested_ = true;
+  grant_if_requested();
 }
 
-// Not for less than half a window, which would have the sender wait for every message.
-void Receiver::grant_if_asked() {
-  if (!is_asked_ || posted_ + kWindow - limit_ < kWindow / 2) return;
-  is_asked_ = false;
+// A grant is at least half a window. Smaller ones would make the sender wait for every message.
+void Receiver::grant_if_requested() {
+  if (!is_credit_requested_ || posted_ + kWindow - limit_ < kWindow / 2) return;
+  is_credit_requested_ = false;
   limit_ = posted_ + kWindow;
-  say(Note::Kind::grant, limit_);
+  queue_control(ControlMessage::Kind::credit_grant, limit_);
 }
 
 Transfer* Receiver::receive(MutableBytes buffer, const void* region) {
   const std::scoped_lock lock(endpoint_->mutex());
   fid_ep* ep = endpoint_->get();
   Transfer* transfer =
-      post(party_, buffer.size(), region, "fi_trecv", [&](std::uint64_t tag, void* context) {
+      post(id_, buffer.size(), region, "fi_trecv", [&](std::uint64_t tag, void* context) {
         return fi_trecv(ep, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, tag, 0, context);
       });
-  grant_if_asked();
+  grant_if_requested();
   return transfer;
 }
 
 Listener::Listener(std::shared_ptr<Endpoint> endpoint) : endpoint_(std::move(endpoint)) {
   const std::scoped_lock lock(endpoint_->mutex());
-  party_ = endpoint_->add(*this);
+  id_ = endpoint_->add(*this);
 }
 
 Listener::~Listener() {
   const std::scoped_lock lock(endpoint_->mutex());
-  endpoint_->remove(party_);
+  endpoint_->remove(id_);
 }
 
-void Listener::on_note(const Note& note) {
-  if (note.kind == Note::Kind::hello) hellos_.push_back(note);
+void Listener::on_control(const ControlMessage& control) {
+  if (control.kind == ControlMessage::Kind::connect) requests_.push_back(control);
 }
 
 std::unique_ptr<Receiver> Listener::accept() {
   const std::scoped_lock lock(endpoint_->mutex());
-  if (!welcoming_) {
+  if (!accepting_) {
     endpoint_->poll();
-    if (hellos_.empty()) return nullptr;
-    const Note hello = hellos_.front();
-    hellos_.pop_front();
-    welcoming_ = std::make_unique<Receiver>(endpoint_, hello);
+    if (requests_.empty()) return nullptr;
+    const ControlMessage request = requests_.front();
+    requests_.pop_front();
+    accepting_ = std::make_unique<Receiver>(endpoint_, request);
   }
-  return welcoming_->is_connected() ? std::move(welcoming_) : nullptr;
+  return accepting_->is_connected() ? std::move(accepting_) : nullptr;
 }
 
 }  // namespace sharp::nccl

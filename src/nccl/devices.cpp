@@ -32,7 +32,7 @@ std::vector<Device> find_devices() {
   std::vector<Device> found;
   for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
     const std::string name = entry->domain_attr->name;
-    // NCCL would take these for ways to other hosts.
+    // NCCL would try to reach other hosts through these.
     const bool is_local = name == "lo" || name.starts_with("docker") || name.starts_with("virbr");
     if (is_local || std::ranges::count(found, name, &Device::name) > 0) continue;
     found.push_back(describe(name, *entry));

@@ -8,7 +8,7 @@
 
 namespace sharp::nccl {
 
-// A domain of the provider, as NCCL sees it. The net and CollNet halves list the same ones.
+// A domain of the provider, as NCCL sees it. The net and CollNet plugins list the same ones.
 struct Device {
   // For an endpoint on it, which one thread at a time may use.
   client::ClientOptions options(std::uint64_t caps) const;

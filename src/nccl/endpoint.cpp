@@ -7,7 +7,7 @@ namespace sharp::nccl {
 Endpoint::Endpoint(const Device& device)
     : client_(std::make_unique<client::Client>(device.options(FI_MSG | FI_TAGGED))),
       address_(Address::of(*client_)) {
-  for (Slot& slot : inbox_) post(slot);
+  for (Slot& slot : control_slots_) post(slot);
 }
 
 Endpoint::~Endpoint() {
@@ -28,15 +28,15 @@ fi_addr_t Endpoint::resolve(const Address& remote) {
   return client_->resolve(remote.name());
 }
 
-std::uint32_t Endpoint::add(Party& party) {
-  parties_.emplace(++last_party_, &party);
-  return last_party_;
+std::uint32_t Endpoint::add(ControlHandler& handler) {
+  handlers_.emplace(++last_id_, &handler);
+  return last_id_;
 }
 
 void Endpoint::post(Slot& slot) const {
-  slot.arrival.reset();
-  const ssize_t result =
-      fi_recv(get(), &slot.note, sizeof slot.note, nullptr, FI_ADDR_UNSPEC, slot.arrival.context());
+  slot.completion.reset();
+  const ssize_t result = fi_recv(get(), &slot.control, sizeof slot.control, nullptr, FI_ADDR_UNSPEC,
+                                 slot.completion.context());
   slot.is_posted = result != -FI_EAGAIN && client::check(result, "fi_recv") == 0;
 }
 
@@ -45,18 +45,18 @@ void Endpoint::poll() {
   while (client::deliver_completion(*client_->cq) > 0) {
   }
   drains_.remove_if(
-      [&](Drain& drain) { return drain.advance(get()) && parties_.erase(drain.receiver()) > 0; });
+      [&](Drain& drain) { return drain.advance(get()) && handlers_.erase(drain.receiver()) > 0; });
   for (;;) {
-    Slot& slot = inbox_[next_slot_];
+    Slot& slot = control_slots_[next_slot_];
     if (!slot.is_posted) post(slot);
-    if (!slot.arrival.is_done()) return;
-    const Note note = slot.note;
-    const bool is_whole = slot.arrival.size() == sizeof note;
-    next_slot_ = (next_slot_ + 1) % inbox_.size();
+    if (!slot.completion.is_done()) return;
+    const ControlMessage control = slot.control;
+    const bool is_whole = slot.completion.size() == sizeof control;
+    next_slot_ = (next_slot_ + 1) % control_slots_.size();
     post(slot);
-    // Its party may have closed.
-    const auto party = parties_.find(note.to);
-    if (is_whole && party != parties_.end()) party->second->on_note(note);
+    // The handler may have closed.
+    const auto handler = handlers_.find(control.to);
+    if (is_whole && handler != handlers_.end()) handler->second->on_control(control);
   }
 }
 

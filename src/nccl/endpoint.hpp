@@ -13,14 +13,14 @@
 #include "base/non_movable.hpp"
 #include "client/client.hpp"
 #include "nccl/address.hpp"
+#include "nccl/control.hpp"
 #include "nccl/devices.hpp"
 #include "nccl/drain.hpp"
-#include "nccl/note.hpp"
 
 namespace sharp::nccl {
 
-// An endpoint of the net half, which many connections share. Hold its mutex for every call, and
-// for all that its parties do.
+// An endpoint of the net plugin, shared by many connections. The caller must hold its mutex for
+// every call on it or on its handlers.
 class Endpoint : NonMovable {
  public:
   explicit Endpoint(const Device& device);
@@ -32,19 +32,19 @@ class Endpoint : NonMovable {
   fid_ep* get() const;
   fi_addr_t resolve(const Address& remote);
 
-  // Gives the number to which notes for the party are sent.
-  std::uint32_t add(Party& party);
-  void remove(std::uint32_t party) { parties_.erase(party); }
+  // Returns the ID to which control messages for the handler are addressed.
+  std::uint32_t add(ControlHandler& handler);
+  void remove(std::uint32_t id) { handlers_.erase(id); }
 
-  // For a receiver that has been removed.
+  // Discards what still arrives for a receiver that has been removed.
   void drain(std::uint32_t receiver, std::uint32_t received, std::optional<std::uint32_t> sent) {
-    parties_[receiver] = &drains_.emplace_back(receiver, received, sent);
+    handlers_[receiver] = &drains_.emplace_back(receiver, received, sent);
   }
 
-  // Ends the operations that have finished, and delivers notes. Throws Failure once it has halted.
+  // Delivers completions and control messages. Throws Failure once it has halted.
   void poll();
 
-  // Keeps the context of a note that is still on its way when its connection closes.
+  // Keeps the context of a control message that is still in flight when its connection closes.
   void keep(std::shared_ptr<void> contexts) { kept_.push_back(std::move(contexts)); }
   // Stops all progress for good, so that no buffer or context is touched again. It is then never
   // closed, which ofi_rxm would not survive in the middle of a message.
@@ -53,22 +53,22 @@ class Endpoint : NonMovable {
 
  private:
   struct Slot {
-    client::Completion arrival;
-    Note note;
+    client::Completion completion;
+    ControlMessage control;
     bool is_posted = false;
   };
 
   void post(Slot& slot) const;
 
   std::mutex mutex_;
-  std::array<Slot, 16> inbox_;  // Before the client, which writes to it until it closes.
+  std::array<Slot, 16> control_slots_;  // Must outlive the client.
   std::size_t next_slot_ = 0;
   std::list<Drain> drains_;
   std::vector<std::shared_ptr<void>> kept_;
   std::unique_ptr<client::Client> client_;
   Address address_;
-  std::unordered_map<std::uint32_t, Party*> parties_;
-  std::uint32_t last_party_ = 0;
+  std::unordered_map<std::uint32_t, ControlHandler*> handlers_;
+  std::uint32_t last_id_ = 0;
   std::atomic<bool> has_halted_ = false;
 };
 

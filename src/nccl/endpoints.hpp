@@ -10,7 +10,8 @@
 
 namespace sharp::nccl {
 
-// The endpoints of the net half. Each device has one that listens and receives, and some that send.
+// The endpoints of the net plugin. Each device has one that listens and receives, and some that
+// send.
 //
 // Connections to one remote address each get an endpoint of their own, and so a socket or queue
 // pair of their own: NCCL opens several in order to use more of the network, and one that waits for
@@ -19,12 +20,12 @@ class Endpoints {
  public:
   std::shared_ptr<Endpoint> for_listening(const Device& device);
 
-  // One that is not connected to that address, or else a new one. It counts as connected to it
-  // until disconnect().
+  // Returns an endpoint that has no connection to that address, opening one if needed. It counts as
+  // connected to the address until disconnect().
   std::shared_ptr<Endpoint> connect(const Device& device, const Address& remote);
   void disconnect(const Endpoint& endpoint, const Address& remote) noexcept;
 
-  // Each closes with its last connection.
+  // Each endpoint then closes with its last connection.
   void clear();
 
  private:

@@ -16,8 +16,8 @@ struct Failure : std::runtime_error {
   Result result;
 };
 
-inline void require(bool holds, const char* complaint) {
-  if (!holds) throw Failure(Result::invalid_argument, complaint);
+inline void require(bool holds, const char* message) {
+  if (!holds) throw Failure(Result::invalid_argument, message);
 }
 
 inline Result result_of(const std::exception& error) {
@@ -41,7 +41,7 @@ inline void log(LogLevel level, const char* text,
   }
 }
 
-// Surrounds each call from NCCL.
+// Wraps each call from NCCL, and turns an exception into a warning and a result.
 template <class Call>
 Result guarded(Call call) noexcept {
   try {

@@ -15,8 +15,8 @@
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 
-// The CollNet half. Each listener has an endpoint of its own, which its group takes over, so joins
-// and collectives of different communicators cannot meet.
+// The CollNet plugin. Each listener has an endpoint of its own, which its group takes over, so the
+// joins and collectives of different communicators cannot be confused.
 namespace sharp::nccl {
 
 struct Reduction {
@@ -38,13 +38,13 @@ struct Window {
 
 using Pieces = std::vector<MutableBytes>;  // The window's bytes, in order.
 
-using Regions = std::array<const void*, 2>;  // Those of a call's two buffers.
+using Regions = std::array<const void*, 2>;  // The registrations of a call's two buffers.
 
 // The endpoint that a listener opens, and shares with its group.
 struct Member {
   explicit Member(const Device& device) : client(device.options(FI_COLLECTIVE)) {}
 
-  // For the set-up. They outlive the client, in case that fails with its collective in flight.
+  // Used by sort_by_rank(). They outlive the client, in case it fails with the allgather in flight.
   std::vector<std::uint64_t> ranks;
   client::Completion ranks_gathered;
 
@@ -56,7 +56,7 @@ struct Member {
 class Group;
 
 struct Collective {
-  // Steps complete in order, and all after a failed one fail too. So the last speaks for them all.
+  // Steps complete in order, and all after a failed one fail too, so only the last is checked.
   const client::Completion& last_step() const { return steps[used - 1]; }
   bool is_done() const { return used == 0 || last_step().is_done(); }
 
@@ -78,7 +78,8 @@ class Group : NonMovable {
   ~Group();
 
   void* register_memory(MutableBytes memory);
-  // NCCL frees the memory next, even when it aborts. A collective that uses it ends the group.
+  // NCCL frees the memory next, even when it aborts, so this shuts the group down if a collective
+  // is still using it.
   void deregister_memory(void* region);
 
   Collective* allreduce(const void* input, void* output, std::size_t count, Reduction reduction,
@@ -87,7 +88,7 @@ class Group : NonMovable {
   Collective* reduce_scatter(const Pieces& inputs, void* output, Window window, Reduction reduction,
                              Regions regions);
 
-  // Its size, once it has finished. The collective is then no more. Throws Failure.
+  // Returns the collective's size once it has completed, and then frees it. Throws.
   std::optional<std::size_t> test(Collective& collective);
 
  private:

@@ -12,7 +12,7 @@
 namespace sharp::nccl {
 namespace {
 
-// The most that `test` can report in an int, as a power of two.
+// The largest power of two that `test` can report in an int.
 constexpr std::size_t kLongest = std::size_t{1} << 30;
 
 // From version 11, each of NCCL's communicators has a context, and finalizes it.
@@ -68,13 +68,13 @@ void require_host_memory(int kind) {
   require(kind == kHostPointer, "only host memory can be registered");
 }
 
-// A negative int becomes too long.
+// A negative int converts to a huge size, and is refused too.
 std::size_t checked_size(auto size) {
   require(static_cast<std::size_t>(size) <= INT_MAX, "a transfer is longer than 2 GiB");
   return static_cast<std::size_t>(size);
 }
 
-void answer(std::optional<std::size_t> outcome, int* done, int* size) {
+void report_test(std::optional<std::size_t> outcome, int* done, int* size) {
   *done = outcome ? 1 : 0;
   if (outcome && size != nullptr) *size = static_cast<int>(*outcome);
 }
@@ -100,16 +100,16 @@ Result connect(int device, void* place, void** sender) {
   *sender = nullptr;
   return guarded([&] {
     Handle handle = Handle::read(place);
-    std::unique_ptr<Sender> attempt(static_cast<Sender*>(std::exchange(handle.attempt, nullptr)));
+    std::unique_ptr<Sender> pending(static_cast<Sender*>(std::exchange(handle.pending, nullptr)));
     handle.write(place);
-    if (!attempt) {
-      attempt = Sender::connect(immortal<Shared>().endpoints, device_at(device), handle);
+    if (!pending) {
+      pending = Sender::connect(immortal<Shared>().endpoints, device_at(device), handle);
     }
-    const bool is_connected = attempt->is_connected();
+    const bool is_connected = pending->is_connected();
     if (is_connected) {
-      *sender = static_cast<Connection*>(attempt.release());
+      *sender = static_cast<Connection*>(pending.release());
     } else {
-      handle.attempt = attempt.release();
+      handle.pending = pending.release();
     }
     handle.write(place);
   });
@@ -127,7 +127,7 @@ Side& side_of(void* connection) {
   return static_cast<Side&>(*static_cast<Connection*>(connection));
 }
 
-// The inner provider registers what it needs to, so a region is only a number of its own.
+// The inner provider registers memory itself, so a region here is only a unique number.
 Result register_memory(void* /*comm*/, void* /*data*/, std::size_t /*size*/, int kind,
                        void** region) {
   static constinit std::atomic<std::uintptr_t> last = 0;
@@ -163,7 +163,7 @@ Result receive(void* receiver, int count, void** data, const auto* sizes, void**
 Result test(void* request, int* done, int* size) {
   *done = 0;
   auto& transfer = *static_cast<Transfer*>(request);
-  return guarded([&] { answer(transfer.connection->test(transfer), done, size); });
+  return guarded([&] { report_test(transfer.connection->test(transfer), done, size); });
 }
 
 // The request comes last in every version. From 10, a profiler's handle comes before it.
@@ -282,7 +282,7 @@ Result start(void* group, void** request, auto call) {
 Result test(void* request, int* done, int* size) {
   *done = 0;
   auto& collective = *static_cast<Collective*>(request);
-  return guarded([&] { answer(collective.group->test(collective), done, size); });
+  return guarded([&] { report_test(collective.group->test(collective), done, size); });
 }
 
 template <int Version>
