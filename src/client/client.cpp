@@ -1,20 +1,62 @@
 #include "client/client.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/providers/fi_prov.h>
 #include <strings.h>
 
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
-#include "client/own_provider.hpp"
+#include "client/find_provider.hpp"
 
 namespace sharp::client {
 namespace {
 
 constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
+
+const fi_provider& load_own_provider() {
+  const std::string path = find_own_provider();
+  if (path.empty()) {
+    throw std::runtime_error(
+        "libsharp-fi.so is not where it was installed; set FI_PROVIDER_PATH to its folder");
+  }
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? ::dlsym(library, "fi_prov_ini") : nullptr;
+  if (entry == nullptr) throw std::runtime_error(::dlerror());  // NOLINT(*-mt-unsafe)
+  const fi_provider* provider = reinterpret_cast<fi_provider* (*)()>(entry)();
+  if (provider == nullptr) throw std::runtime_error(path + " could not start");
+  return *provider;
+}
+
+const fi_provider& own_provider() {
+  static const fi_provider& provider = load_own_provider();
+  return provider;
+}
+
+// A plugin cannot rely on FI_PROVIDER and FI_PROVIDER_PATH: its host process may have set them for
+// its own purposes, and libfabric reads them only once. So if libfabric does not offer sharp, this
+// calls the provider that was built or installed with the plugin, and throws if it cannot be
+// loaded.
+int get_sharp_info(const char* node, std::uint64_t flags, const fi_info& hints, fi_info** info) {
+  if (fi_getinfo(kApiVersion, node, nullptr, flags, &hints, info) == 0) return 0;
+  const int result = own_provider().getinfo(kApiVersion, node, nullptr, flags, &hints, info);
+  for (fi_info* entry = result == 0 ? *info : nullptr; entry != nullptr; entry = entry->next) {
+    entry->fabric_attr->api_version = kApiVersion;
+  }
+  return result;
+}
+
+// libfabric fills in an entry's provider name, so an entry without one came from own_provider().
+int open_fabric(fi_fabric_attr& attr, fid_fabric** fabric) {
+  if (attr.prov_name != nullptr) return fi_fabric(&attr, fabric, nullptr);
+  const int result = own_provider().fabric(&attr, fabric, nullptr);
+  if (result == 0) (*fabric)->api_version = attr.api_version;
+  return result;
+}
 
 // The shm provider would take a host's address for the name of every endpoint.
 bool runs_on_shm(const ClientOptions& options) {
@@ -35,7 +77,7 @@ int get_info(const ClientOptions& options, fi_info** info) {
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
   const char* node = options.node.empty() || runs_on_shm(options) ? nullptr : options.node.c_str();
   const std::uint64_t flags = node != nullptr ? FI_SOURCE : 0;
-  return options.is_guest ? get_sharp_info(kApiVersion, node, flags, *hints, info)
+  return options.is_guest ? get_sharp_info(node, flags, *hints, info)
                           : fi_getinfo(kApiVersion, node, nullptr, flags, hints.get(), info);
 }
 

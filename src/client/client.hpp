@@ -81,7 +81,7 @@ struct ClientOptions {
   std::string fabric{};
   std::string domain{};
   std::function<void(Client&)> before_enable{};
-  bool is_guest = false;  // In a plugin: finds sharp as own_provider.hpp describes.
+  bool is_guest = false;  // For a plugin: loads sharp itself if libfabric does not offer it.
 };
 
 bool is_offered(const ClientOptions& options);

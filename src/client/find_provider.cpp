@@ -22,13 +22,14 @@ std::filesystem::path find_own_folder() {
       .parent_path();
 }
 
-// A library may have been loaded by a relative path, from a folder that the program then leaves.
+// This is resolved at load time, since a library may have been loaded by a relative path, and the
+// program may then change its working directory.
 const std::filesystem::path& own_folder() {
   static const std::filesystem::path folder = find_own_folder();
   return folder;
 }
 
-[[gnu::constructor]] void note_own_folder() {
+[[gnu::constructor]] void record_own_folder() {
   own_folder();
 }
 

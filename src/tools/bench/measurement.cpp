@@ -13,7 +13,7 @@ namespace {
 
 using Microseconds = std::chrono::duration<double, std::micro>;
 
-// Short, so that both batches of a pair meet the machine in the same state.
+// Short, so that both batches of a pair find the machine in the same state.
 constexpr Microseconds kBatchTime = std::chrono::milliseconds(20);
 constexpr std::size_t kPage = 4096;
 
@@ -119,7 +119,7 @@ Overlap Measurement::measure_overlap(std::size_t bytes, std::size_t calls) {
   return {median(shares), rendezvous_->max(idle)};
 }
 
-// Warms up, too.
+// It also warms up the contender.
 std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes) {
   run_batch(contender, bytes, 2);
   if (options_->iterations > 0) return options_->iterations;

@@ -22,7 +22,7 @@ struct Comparison {
 };
 
 struct Overlap {
-  double share;     // Of the call's time, that which a caller who sleeps for as long is spared.
+  double share;     // The fraction of a call that overlaps with a sleep of the same length.
   double idle_cpu;  // The share of a core that the busiest rank uses with nothing to do.
 };
 

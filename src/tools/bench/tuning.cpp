@@ -14,7 +14,7 @@
 namespace sharp::bench {
 namespace {
 
-// Less than this is as likely to be noise.
+// A smaller gain is as likely to be noise.
 constexpr double kLeastGain = 1.1;
 constexpr std::chrono::duration<double> kTuningBatch = std::chrono::milliseconds(2);
 constexpr std::size_t kLargestBuffer = std::size_t{256} << 20;
@@ -81,7 +81,7 @@ class Tuner : NonMovable {
       for (std::size_t i = 0; i < names.size(); ++i) gains[i].push_back(times[usual] / times[i]);
     }
 
-    // By the lower quartile, so that one must win nearly every batch.
+    // The lower quartile of the gains is compared, so an algorithm must win nearly every batch.
     for (std::vector<double>& own : gains) std::ranges::sort(own);
     const auto sure_gain = [](const std::vector<double>& own) { return own[own.size() / 4]; };
     const auto best = std::ranges::max_element(gains, {}, sure_gain);

@@ -12,8 +12,8 @@
 
 namespace sharp::mpi_bench {
 
-// What the machine allows: an allreduce of two ranks whose buffers are shared already. A short one
-// swaps a cache line. In a long one, each adds a half of the inputs into both results.
+// A lower bound for this machine: an allreduce of two ranks whose buffers are already shared. A
+// short one swaps a cache line. In a long one, each rank adds half of the inputs into both results.
 class Floor : NonMovable {
  public:
   // Collective. Throws unless MPI_COMM_WORLD is two ranks of one host.

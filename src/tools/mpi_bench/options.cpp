@@ -46,8 +46,8 @@ Options read_options(int argc, char** argv) {
   opterr = 0;
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   const auto next = [&] { return ::getopt_long(argc, argv, "s:h", kOptions.data(), nullptr); };
-  for (int letter = 0; (letter = next()) >= 0;) {
-    switch (letter) {
+  for (int flag = 0; (flag = next()) >= 0;) {
+    switch (flag) {
       case 's': options.sizes = read_sizes(optarg); break;
       case 'b':
         if (parse_number(optarg, 1, 10000, options.batches)) break;

@@ -40,9 +40,9 @@ Runs an MPI program with its collectives on sharp.
   --help       print this
 )";
 
-// With the exit status that a shell would give.
-struct Refusal : std::runtime_error {
-  Refusal(int code, const std::string& text) : std::runtime_error(text), status(code) {}
+// An error, with the exit status that a shell would give for it.
+struct ExitError : std::runtime_error {
+  ExitError(int code, const std::string& text) : std::runtime_error(text), status(code) {}
 
   int status;
 };
@@ -64,10 +64,10 @@ std::string find_program(const std::string& name) {
     const std::string path = (folder.empty() ? "." : folder) + "/" + name;
     if (::access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path)) return path;
   }
-  throw Refusal(kNotFound, fmt::format("{}: no such program on the PATH", name));
+  throw ExitError(kNotFound, fmt::format("{}: no such program on the PATH", name));
 }
 
-// What ldd would print. The dynamic linker runs nothing of the program's for that.
+// Returns what ldd would print. The dynamic linker runs none of the program's code for that.
 std::string list_libraries(const std::string& program) {
   Dl_info linker{};
   std::array<int, 2> ends{};
@@ -107,10 +107,10 @@ std::string detect_abi(const std::string& program) {
   if (!variable("OMPI_COMM_WORLD_RANK").empty()) return "openmpi";
   // An interposer that does not fit says so itself, and passes the calls on.
   if (!variable("MPI_LOCALRANKID").empty() || has_other_mpi) return "mpich";
-  throw Refusal(kBadUsage,
-                fmt::format("{} does not link Open MPI or MPICH, and the launcher of neither has "
-                            "started it; give --abi openmpi or --abi mpich",
-                            program));
+  throw ExitError(kBadUsage,
+                  fmt::format("{} does not link Open MPI or MPICH, and the launcher of neither has "
+                              "started it; give --abi openmpi or --abi mpich",
+                              program));
 }
 
 void prepend(const char* name, const std::string& item) {
@@ -122,11 +122,12 @@ void preload(const std::string& abi) {
   const std::string file = fmt::format("libsharp-mpi-{}.so", abi);
   const std::string path = client::find_beside(file, {SHARP_LIB_FROM_BIN, "../mpi"});
   if (path.empty()) {
-    throw Refusal(kCannotRun,
-                  fmt::format("{} is not installed; build sharp with -D{}=enabled", file, abi));
+    throw ExitError(kCannotRun,
+                    fmt::format("{} is not installed; build sharp with -D{}=enabled", file, abi));
   }
   if (path.find_first_of(" :") != std::string::npos) {
-    throw Refusal(kCannotRun, fmt::format("LD_PRELOAD cannot take the space or colon in {}", path));
+    throw ExitError(kCannotRun,
+                    fmt::format("LD_PRELOAD cannot take the space or colon in {}", path));
   }
   // First, so that it sees MPI_Init. It passes calls on to the PMPI tools that follow it.
   prepend("LD_PRELOAD", path);
@@ -152,36 +153,36 @@ int run(int argc, char** argv) {
                                             {"help", no_argument, nullptr, 'h'},
                                             {}}};
   std::string abi;
-  for (int letter = 0; (letter = ::getopt_long(argc, argv, "+h", kOptions.data(), nullptr)) >= 0;) {
-    switch (letter) {
+  for (int flag = 0; (flag = ::getopt_long(argc, argv, "+h", kOptions.data(), nullptr)) >= 0;) {
+    switch (flag) {
       case 'r': ::setenv("SHARP_MPI_REPORT", "1", 1); break;
       case 's': ::setenv("SHARP_MPI_STRICT", "1", 1); break;
       case 't':
-        if (*optarg == '\0' || *optarg == '-') throw Refusal(kBadUsage, "--trace takes a folder");
+        if (*optarg == '\0' || *optarg == '-') throw ExitError(kBadUsage, "--trace takes a folder");
         ::setenv("FI_SHARP_TRACE", std::filesystem::absolute(optarg).c_str(), 1);
         break;
       case 'a':
         abi = optarg;
         if (abi == "openmpi" || abi == "mpich") break;
-        throw Refusal(kBadUsage, "--abi takes openmpi, or mpich for MPICH and Intel MPI");
+        throw ExitError(kBadUsage, "--abi takes openmpi, or mpich for MPICH and Intel MPI");
       case 'v': fmt::print("sharp-run {}.{}\n", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR); return 0;
       case 'h': fmt::print("{}", kUsage); return 0;
-      default: throw Refusal(kBadUsage, "--help lists the options");
+      default: throw ExitError(kBadUsage, "--help lists the options");
     }
   }
-  if (optind == argc) throw Refusal(kBadUsage, fmt::format("no program to run\n\n{}", kUsage));
+  if (optind == argc) throw ExitError(kBadUsage, fmt::format("no program to run\n\n{}", kUsage));
 
   const std::string program = find_program(argv[optind]);
   if (::access(program.c_str(), X_OK) == 0) {
     preload(abi.empty() ? detect_abi(program) : abi);
-    // For MPI's own traffic. The interposer finds the provider without it.
+    // This is for an MPI that sends its own traffic over sharp. The interposer does not need it.
     if (variable("FI_PROVIDER").find("sharp") != std::string::npos) client::add_provider_to_path();
     if (wants_watcher()) start_watcher(argv[optind]);
     ::execvp(program.c_str(), argv + optind);
   }
   const int error = errno;
-  throw Refusal(error == ENOENT ? kNotFound : kCannotRun,
-                fmt::format("{}: {}", program, std::generic_category().message(error)));
+  throw ExitError(error == ENOENT ? kNotFound : kCannotRun,
+                  fmt::format("{}: {}", program, std::generic_category().message(error)));
 }
 
 }  // namespace
@@ -193,7 +194,7 @@ int main(int argc, char** argv) {
     return sharp::tools::run(argc, argv);
   } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "sharp-run: %s\n", error.what()));
-    const auto* refusal = dynamic_cast<const sharp::tools::Refusal*>(&error);
-    return refusal != nullptr ? refusal->status : 1;
+    const auto* exit_error = dynamic_cast<const sharp::tools::ExitError*>(&error);
+    return exit_error != nullptr ? exit_error->status : 1;
   }
 }

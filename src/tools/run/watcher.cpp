@@ -21,18 +21,19 @@
 namespace sharp::tools {
 namespace {
 
-[[noreturn]] void watch(const char* program, const std::string& fifo, int news, int process) {
-  // The launcher waits for the ends of the rank's other pipes and sockets.
+[[noreturn]] void watch(const char* program, const std::string& fifo, int fifo_fd, int process) {
+  // The launcher waits until the rank's pipes and sockets are closed, so this must not hold them.
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     const int fd = std::stoi(entry.path().filename());
-    if (fd != STDERR_FILENO && fd != news && fd != process && !entry.is_directory()) ::close(fd);
+    if (fd != STDERR_FILENO && fd != fifo_fd && fd != process && !entry.is_directory()) ::close(fd);
   }
-  // Signals for the whole job end the program, and then this, which has a file to remove.
+  // A signal to the whole job must not kill this process, which has a FIFO to remove. It exits when
+  // the program does.
   sigset_t all;
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
 
-  std::array<pollfd, 2> events{{{news, POLLIN, 0}, {process, POLLIN, 0}}};
+  std::array<pollfd, 2> events{{{fifo_fd, POLLIN, 0}, {process, POLLIN, 0}}};
   if (::poll(events.data(), events.size(), -1) > 0 && events[0].revents == 0) {
     fmt::print(
         stderr,
@@ -53,12 +54,12 @@ void start_watcher(const char* program) {
       fmt::format("sharp-run-{}-{:x}", ::getpid(), std::random_device()()));
   const Descriptor process(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0)));
   if (!process || ::mkfifo(fifo.c_str(), S_IRUSR | S_IWUSR) != 0) return;
-  const Descriptor news(::open(fifo.c_str(), O_RDWR | O_CLOEXEC));
+  const Descriptor fifo_fd(::open(fifo.c_str(), O_RDWR | O_CLOEXEC));
 
-  const pid_t child = news ? ::fork() : -1;
+  const pid_t child = fifo_fd ? ::fork() : -1;
   if (child == 0) {
     try {
-      if (::fork() == 0) watch(program, fifo, news.get(), process.get());
+      if (::fork() == 0) watch(program, fifo, fifo_fd.get(), process.get());
     } catch (const std::exception&) {
       ::unlink(fifo.c_str());
     }

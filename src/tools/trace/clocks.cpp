@@ -1,9 +1,9 @@
-#include "clocks.hpp"
-
 #include <algorithm>
 #include <map>
 #include <queue>
 #include <tuple>
+
+#include "runs.hpp"
 
 namespace sharp::trace {
 namespace {

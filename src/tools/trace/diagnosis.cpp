@@ -11,9 +11,10 @@
 namespace sharp::trace {
 namespace {
 
-// A process that waits shows that it is alive every few milliseconds, if it gets a core.
+// A waiting process records a poll every few milliseconds, if it gets a core. One that has not done
+// so for this long counts as stopped.
 constexpr std::uint64_t kSilence = 100'000'000;
-// Beyond so many, the ranks to blame are listed together like the rest.
+// If more ranks than this are to blame, they are listed together like the rest.
 constexpr std::size_t kMostSingledOut = 16;
 
 std::string group_name(std::uint64_t identity) {
@@ -24,21 +25,21 @@ bool is_dead(const Process& process) {
   return !process.is_alive() && !process.has_left();
 }
 
-// Gathers what is said of each rank, and says it once for all of which the same is true.
+// Collects a statement about each rank, and merges those that are the same.
 class Statements {
  public:
-  void add(Part part, Rank rank, std::string text, std::string detail = {},
+  void add(Role role, Rank rank, std::string text, std::string detail = {},
            std::vector<std::string> stack = {}) {
-    entries_[{part, std::move(text)}].push_back({rank, std::move(detail), std::move(stack)});
+    entries_[{role, std::move(text)}].push_back({rank, std::move(detail), std::move(stack)});
   }
 
   std::vector<Statement> finish() {
     std::vector<Statement> statements;
     for (auto& [key, entries] : entries_) {
-      const auto& [part, text] = key;
-      if (part < Part::waiting && entries.size() <= kMostSingledOut) {
+      const auto& [role, text] = key;
+      if (role < Role::waiting && entries.size() <= kMostSingledOut) {
         for (Entry& entry : entries) {
-          statements.push_back({part,
+          statements.push_back({role,
                                 {entry.rank},
                                 fmt::format("rank {} {}.{}", entry.rank, text, entry.detail),
                                 std::move(entry.stack)});
@@ -48,8 +49,8 @@ class Statements {
       std::set<Rank> ranks;
       for (const Entry& entry : entries) ranks.insert(entry.rank);
       statements.push_back(
-          {part, ranks,
-           fmt::format("{}{} {}.", format_ranks(ranks), part < Part::waiting ? "" : ":", text),
+          {role, ranks,
+           fmt::format("{}{} {}.", format_ranks(ranks), role < Role::waiting ? "" : ":", text),
            std::move(entries.front().stack)});
     }
     return statements;
@@ -62,25 +63,25 @@ class Statements {
     std::vector<std::string> stack;
   };
 
-  std::map<std::pair<Part, std::string>, std::vector<Entry>> entries_;
+  std::map<std::pair<Role, std::string>, std::vector<Entry>> entries_;
 };
 
 class Examiner {
  public:
   explicit Examiner(Job& job)
       : job_(&job), evidence_(job), has_survivors_(!std::ranges::all_of(job.processes(), is_dead)) {
-    for (const Sighting& sighting : evidence_.open) {
-      open_by_process_.emplace(sighting.origin.process, &sighting);
+    for (const Observation& observation : evidence_.open) {
+      open_by_process_.emplace(observation.origin.process, &observation);
     }
   }
 
   std::vector<Finding> examine() {
     std::vector<Finding> findings;
     for (const auto& [members, calls] : evidence_.joins) examine_join(calls, findings);
-    for (const auto& [identity, trouble] : evidence_.troubles) {
+    for (const auto& [identity, stuck] : evidence_.unfinished) {
       const auto group = job_->groups().find(identity);
-      if (group == job_->groups().end() || trouble.calls.empty()) continue;
-      findings.push_back(examine_collective(identity, group->second, trouble));
+      if (group == job_->groups().end() || stuck.calls.empty()) continue;
+      findings.push_back(examine_collective(identity, group->second, stuck));
     }
     const bool is_explained = !findings.empty();
     const auto add = [&](const char* subject, const char* headline, Statements statements) {
@@ -93,7 +94,7 @@ class Examiner {
     add("point_to_point",
         "Point-to-point operations are outstanding. A receive may be so by design.", outstanding());
     if (!is_explained) {
-      add("processes", "No join or collective is stuck or has failed.", the_dead());
+      add("processes", "No join or collective is stuck or has failed.", dead_ranks());
     }
     return findings;
   }
@@ -103,8 +104,8 @@ class Examiner {
     return evidence_.latest - process.job_time(process.last_seen());
   }
 
-  // Who a member is, and what has become of it.
-  std::string fate_of(const Origin& origin, Rank rank) const {
+  // Says which process a member is, and whether it is running, has exited or has died.
+  std::string describe_process(const Origin& origin, Rank rank) const {
     const Process& process = *origin.process;
     const std::string who =
         origin.endpoint->rank == rank
@@ -126,8 +127,9 @@ class Examiner {
                        who, ago);
   }
 
-  // What else it is waiting in, as when two groups are entered in different orders.
-  std::string engagement_of(const Process& process) const {
+  // Says which other call the process is waiting in, as when ranks enter two groups in different
+  // orders.
+  std::string describe_other_call(const Process& process) const {
     for (auto [next, end] = open_by_process_.equal_range(&process); next != end; ++next) {
       const Record& record = next->second->record;
       if (record.type == SHARP_TRACE_JOIN) {
@@ -141,44 +143,46 @@ class Examiner {
     return {};
   }
 
-  void add_absentee(Statements& statements, Rank rank, const Origin* origin,
-                    const std::string& history = {}, std::vector<std::string> stack = {}) const {
+  void add_absent_rank(Statements& statements, Rank rank, const Origin* origin,
+                       const std::string& history = {}, std::vector<std::string> stack = {}) const {
     if (origin == nullptr) {
-      statements.add(Part::no_trace, rank, "left no trace, and may never have entered it");
+      statements.add(Role::no_trace, rank, "left no trace, and may never have entered it");
     } else if (is_dead(*origin->process) && has_survivors_) {
-      statements.add(Part::died, rank, "died, and never entered it",
-                     fate_of(*origin, rank) + history, std::move(stack));
+      statements.add(Role::died, rank, "died, and never entered it",
+                     describe_process(*origin, rank) + history, std::move(stack));
     } else {
-      statements.add(Part::never_entered, rank, "never entered it",
-                     fate_of(*origin, rank) + engagement_of(*origin->process) + history,
-                     std::move(stack));
+      statements.add(
+          Role::never_entered, rank, "never entered it",
+          describe_process(*origin, rank) + describe_other_call(*origin->process) + history,
+          std::move(stack));
     }
   }
 
   // `awaited` is like "rank 2".
-  void add_entrant(Statements& statements, Rank rank, const Sighting& call,
-                   const std::string& awaited, std::vector<std::string> stack = {}) const {
+  void add_entered_rank(Statements& statements, Rank rank, const Observation& call,
+                        const std::string& awaited, std::vector<std::string> stack = {}) const {
     const Process& process = *call.origin.process;
     if (call.record.status == SHARP_UCS_OK) {
-      statements.add(Part::finished, rank, "finished it");
+      statements.add(Role::finished, rank, "finished it");
     } else if (!is_open(call.record)) {
       const std::string waiting = awaited.empty() ? "" : ", waiting for " + awaited;
       statements.add(
-          Part::failed, rank,
+          Role::failed, rank,
           fmt::format("ended with {}{}", sharp_trace_status_name(call.record.status), waiting), {},
           std::move(stack));
     } else if (is_dead(process) && has_survivors_) {
-      statements.add(Part::died, rank, "died in it", fate_of(call.origin, rank), std::move(stack));
+      statements.add(Role::died, rank, "died in it", describe_process(call.origin, rank),
+                     std::move(stack));
     } else if (silence_of(process) >= kSilence || process.has_left()) {
-      statements.add(Part::stopped, rank, "entered it, and then stopped",
-                     fate_of(call.origin, rank), std::move(stack));
+      statements.add(Role::stopped, rank, "entered it, and then stopped",
+                     describe_process(call.origin, rank), std::move(stack));
     } else {
-      statements.add(Part::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited,
+      statements.add(Role::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited,
                      {}, std::move(stack));
     }
   }
 
-  std::string awaited_by(const Sighting& call) const {
+  std::string awaited_by(const Observation& call) const {
     const sharp_trace_collective& collective = call.record.as.collective;
     std::map<std::string, std::set<Rank>> senders;  // By lane.
     std::set<Rank> receivers;
@@ -204,19 +208,19 @@ class Examiner {
     return fmt::format("{}", fmt::join(parts, ", and "));
   }
 
-  std::vector<std::string> stack_of(const Sighting& call) {
+  std::vector<std::string> stack_of(const Observation& call) {
     return symbols_.frames(call.origin.endpoint->text(call.record.as.collective.stack));
   }
 
-  // A process that lives is in an open call until now, even if it has stopped polling.
-  std::uint64_t time_in(const Sighting& call) const {
+  // A live process is still in an open call now, even if it has stopped polling.
+  std::uint64_t time_in(const Observation& call) const {
     const Process& process = *call.origin.process;
     const bool is_still_in = is_open(call.record) && process.is_alive();
     return process.time_spent_in(call.record) + (is_still_in ? silence_of(process) : 0);
   }
 
   // Like "was still waiting after 3 s".
-  std::string outcome_of(const std::map<Rank, Sighting>& calls) const {
+  std::string outcome_of(const std::map<Rank, Observation>& calls) const {
     std::uint64_t longest = 0;
     bool is_stuck = false;
     bool has_failed = false;
@@ -233,7 +237,7 @@ class Examiner {
   }
 
   // The arguments that most members gave. Empty if two sets of them tie.
-  static std::string usual_arguments(const std::map<Rank, Sighting>& calls) {
+  static std::string usual_arguments(const std::map<Rank, Observation>& calls) {
     std::map<std::string, std::size_t> votes;
     for (const auto& [rank, call] : calls) ++votes[describe_call(call.record.as.collective)];
     const auto most =
@@ -244,42 +248,43 @@ class Examiner {
   }
 
   Finding examine_collective(std::uint64_t identity, const Group& group,
-                             const Evidence::Trouble& trouble) {
-    const std::string usual = usual_arguments(trouble.calls);
+                             const Evidence::Unfinished& stuck) {
+    const std::string usual = usual_arguments(stuck.calls);
     Statements statements;
     for (Rank rank = 0; rank < group.size; ++rank) {
       const auto member = group.members.find(rank);
       const auto latest = evidence_.latest_calls.find({identity, rank});
-      if (const auto call = trouble.calls.find(rank); call != trouble.calls.end()) {
+      if (const auto call = stuck.calls.find(rank); call != stuck.calls.end()) {
         const std::string arguments = describe_call(call->second.record.as.collective);
         if (arguments == usual) {
-          add_entrant(statements, rank, call->second, awaited_by(call->second),
-                      stack_of(call->second));
+          add_entered_rank(statements, rank, call->second, awaited_by(call->second),
+                           stack_of(call->second));
         } else {
-          statements.add(Part::other_arguments, rank,
+          statements.add(Role::other_arguments, rank,
                          "called it with different arguments: " + arguments, {},
                          stack_of(call->second));
         }
       } else if (latest == evidence_.latest_calls.end()) {
-        add_absentee(statements, rank, member == group.members.end() ? nullptr : &member->second);
+        add_absent_rank(statements, rank,
+                        member == group.members.end() ? nullptr : &member->second);
       } else if (const auto& last = latest->second.record.as.collective;
-                 last.sequence >= trouble.sequence) {
-        statements.add(Part::finished, rank, "went on, and the record of it has been dropped");
+                 last.sequence >= stuck.sequence) {
+        statements.add(Role::finished, rank, "went on, and the record of it has been dropped");
       } else {
-        add_absentee(statements, rank, &latest->second.origin,
-                     fmt::format(" Its last call in this group was collective {} ({}).",
-                                 last.sequence, describe_call(last)),
-                     stack_of(latest->second));
+        add_absent_rank(statements, rank, &latest->second.origin,
+                        fmt::format(" Its last call in this group was collective {} ({}).",
+                                    last.sequence, describe_call(last)),
+                        stack_of(latest->second));
       }
     }
     return {"collective",
-            fmt::format("Collective {} of {} ({}{}) {}.", trouble.sequence, group_name(identity),
+            fmt::format("Collective {} of {} ({}{}) {}.", stuck.sequence, group_name(identity),
                         counted(group.size, "member"), usual.empty() ? "" : "; " + usual,
-                        outcome_of(trouble.calls)),
+                        outcome_of(stuck.calls)),
             statements.finish()};
   }
 
-  void examine_join(std::map<Rank, Sighting> calls, std::vector<Finding>& findings) const {
+  void examine_join(std::map<Rank, Observation> calls, std::vector<Finding>& findings) const {
     std::uint64_t began = UINT64_MAX;
     Rank size = 0;
     for (const auto& [rank, call] : calls) {
@@ -294,17 +299,19 @@ class Examiner {
     for (Rank rank = 0; rank < size; ++rank) {
       const auto found = calls.find(rank);
       if (found == calls.end()) {
-        // Nothing but the job's order says who it is.
-        add_absentee(statements, rank, size == job_->size() ? job_->find_rank(rank) : nullptr);
+        // The member left no record, so it can be identified only if the group is the whole job.
+        add_absent_rank(statements, rank, size == job_->size() ? job_->find_rank(rank) : nullptr);
         continue;
       }
       const auto& [record, origin] = found->second;
       if (record.status == SHARP_UCS_OK && origin.process->job_time(record.end) < began) {
-        add_absentee(statements, rank, &origin);  // That was an earlier join of the same members.
+        add_absent_rank(statements, rank,
+                        &origin);  // That was an earlier join of the same members.
         continue;
       }
       const Rank awaited = record.as.group.awaited;
-      add_entrant(statements, rank, found->second, awaited < size ? format_ranks({awaited}) : "");
+      add_entered_rank(statements, rank, found->second,
+                       awaited < size ? format_ranks({awaited}) : "");
       if (reason.empty()) reason = one_line(origin.endpoint->text(record.text));
     }
     findings.push_back({"join",
@@ -339,14 +346,14 @@ class Examiner {
                                    : describe(record.as.point_to_point);
       const std::string why = one_line(origin.endpoint->text(record.text));
       statements.add(
-          Part::failed, origin.endpoint->rank,
+          Role::failed, origin.endpoint->rank,
           fmt::format("{} ended with {}{}{}", what, sharp_trace_status_name(record.status),
                       why.empty() ? "" : ": ", why));
     }
     return statements;
   }
 
-  // The latest of each rank's, since the buffers that stay posted are the oldest.
+  // Reports each rank's latest operation, since the oldest are usually receives that stay posted.
   Statements outstanding() const {
     std::map<Rank, std::pair<const Record*, std::size_t>> by_rank;
     for (const auto& [record, origin] : evidence_.open) {
@@ -357,19 +364,19 @@ class Examiner {
     Statements statements;
     for (const auto& [rank, found] : by_rank) {
       const auto& [latest, count] = found;
-      statements.add(Part::waiting, rank,
+      statements.add(Role::waiting, rank,
                      describe(latest->as.point_to_point) +
                          (count > 1 ? fmt::format(", and {} earlier", count - 1) : ""));
     }
     return statements;
   }
 
-  Statements the_dead() const {
+  Statements dead_ranks() const {
     Statements statements;
     for (Rank rank = 0; rank < job_->size(); ++rank) {
       const Origin* origin = job_->find_rank(rank);
       if (origin != nullptr && is_dead(*origin->process)) {
-        statements.add(Part::died, rank, "died", fate_of(*origin, rank));
+        statements.add(Role::died, rank, "died", describe_process(*origin, rank));
       }
     }
     return statements;
@@ -378,16 +385,16 @@ class Examiner {
   const Job* job_;
   Evidence evidence_;
   bool has_survivors_;  // If not, the whole job may have been killed, and a death proves nothing.
-  std::multimap<const Process*, const Sighting*> open_by_process_;
+  std::multimap<const Process*, const Observation*> open_by_process_;
   Symbols symbols_;
 };
 
 }  // namespace
 
-const char* name(Part part) {
+const char* name(Role role) {
   constexpr std::array kNames{"never_entered", "died",    "stopped", "different_arguments",
                               "no_trace",      "waiting", "failed",  "finished"};
-  return kNames[static_cast<std::size_t>(part)];
+  return kNames[static_cast<std::size_t>(role)];
 }
 
 std::vector<Finding> diagnose(Job& job) {

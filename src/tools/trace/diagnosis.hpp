@@ -8,8 +8,8 @@
 
 namespace sharp::trace {
 
-// What some ranks have to do with a finding. Those to blame come first.
-enum class Part {
+// A rank's role in a finding. The roles that are to blame come first.
+enum class Role {
   never_entered,
   died,
   stopped,
@@ -20,10 +20,10 @@ enum class Part {
   finished
 };
 
-const char* name(Part part);
+const char* name(Role role);
 
 struct Statement {
-  Part part;
+  Role role;
   std::set<Rank> ranks;  // In the group, if the finding is about one.
   std::string text;
   std::vector<std::string> stack{};

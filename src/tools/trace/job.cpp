@@ -7,8 +7,6 @@
 #include <queue>
 #include <stdexcept>
 
-#include "ranks.hpp"
-
 namespace sharp::trace {
 namespace {
 
@@ -53,7 +51,8 @@ struct Cursor {
     do {
       if (!process->source.read(position, most, chunk, reported_already)) return false;
     } while (chunk.empty());
-    // The ends of a chunk are likelier to be long-lived records, which a ring leaves behind.
+    // The middle record dates the chunk. Those at its ends are more often long-lived ones, which
+    // the ring buffer has kept from earlier.
     time = process->job_time(chunk[chunk.size() / 2].begin);
     return true;
   }
@@ -127,10 +126,10 @@ void Job::index() {
 }
 
 void Job::note_damage(const Process& process) {
-  const auto note = [&](std::uint64_t records, std::string_view state, std::string_view fate) {
+  const auto note = [&](std::uint64_t records, std::string_view state, std::string_view result) {
     if (records == 0) return;
     notes_.push_back(fmt::format("{} {}: {} {}", process.source.name(), state,
-                                 counted(records, "record"), fate));
+                                 counted(records, "record"), result));
   };
   note(process.source.missing(), "is truncated", "cut off, written or not");
   note(process.skipped.corrupt, "is corrupt in places", "left out");
@@ -220,7 +219,7 @@ void Job::for_each_record(const Visit& visit) const {
     Cursor& cursor = *queue.top();
     queue.pop();
     for (const Record& record : cursor.chunk) {
-      // One that has opened since the first reading has no rank.
+      // An endpoint that has opened since the first reading has no rank, and is skipped.
       const auto endpoint = cursor.process->endpoints.find(record.endpoint);
       if (endpoint != cursor.process->endpoints.end()) {
         visit(record, {cursor.process, &endpoint->second});
@@ -230,8 +229,8 @@ void Job::for_each_record(const Visit& visit) const {
   }
 }
 
-void Job::look_again() {
-  for (Process& process : processes_) process.source.look_again();
+void Job::refresh() {
+  for (Process& process : processes_) process.source.refresh();
 }
 
 }  // namespace sharp::trace

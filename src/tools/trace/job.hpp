@@ -9,12 +9,11 @@
 #include <vector>
 
 #include "base/non_movable.hpp"
-#include "clocks.hpp"
 #include "runs.hpp"
 
 namespace sharp::trace {
 
-// Whose a record is.
+// The process and endpoint that wrote a record.
 struct Origin {
   const Process* process;
   const Endpoint* endpoint;
@@ -60,16 +59,17 @@ class Job : NonMovable {
   // From the first collective or point-to-point operation to the last.
   Period working_period() const;
 
-  // Null for what has left no file.
+  // Null if the rank has left no file.
   const Origin* find_rank(Rank rank) const;
-  // These give SHARP_TRACE_NO_RANK for that.
+  // These return SHARP_TRACE_NO_RANK for a process that has left no file.
   Rank rank_of_name(std::uint64_t name) const;
   Rank rank_of_member(std::uint64_t group, Rank member) const;
 
-  // Reads every record again. Those of one file come in its order, and the files keep abreast.
+  // Reads every record again. Each file's records come in order, and the files are merged roughly
+  // by time.
   void for_each_record(const Visit& visit) const;
-  // For a job that may have moved on.
-  void look_again();
+  // Reads the headers again, since a live job may have advanced.
+  void refresh();
 
  private:
   std::vector<Process> read_files(const std::filesystem::path& path);

@@ -16,7 +16,7 @@ constexpr double kLeft = 52;  // Room for an axis.
 // Pale to dark, evenly in lightness, so that it survives colour blindness and printing.
 constexpr std::array kRamp{"#f3f6fa", "#d9e6f3", "#b5d0e9", "#8ab5db",
                            "#5e97ca", "#3b78b4", "#225a98", "#0f3d73"};
-constexpr const char* kTrouble = "#d1495b";
+constexpr const char* kAlertColour = "#d1495b";
 
 constexpr double real(auto number) {
   return static_cast<double>(number);
@@ -66,7 +66,7 @@ void mark_ranks(const RankAxis& axis, double bin_length, auto mark) {
   }
 }
 
-// Anything above nothing shows.
+// Rounds up, so that any share above zero is visible.
 std::size_t level_of(double share) {
   return static_cast<std::size_t>(std::ceil(std::clamp(share, 0.0, 1.0) * real(kRamp.size() - 1)));
 }
@@ -154,7 +154,7 @@ std::string TrafficMatrix::draw() const {
 ActivityMap::ActivityMap(const Job& job)
     : axis_(job.size(), kMostRankBins),
       period_(job.working_period()),
-      troubled_(axis_.bins() * kMoments) {}
+      is_unfinished_(axis_.bins() * kMoments) {}
 
 void ActivityMap::add(const Record& record, const Origin& origin) {
   if (record.type != SHARP_TRACE_COLLECTIVE || period_.length() == 0) return;
@@ -170,7 +170,7 @@ void ActivityMap::add(const Record& record, const Origin& origin) {
   for (auto moment = static_cast<std::size_t>(from); moment < kMoments && real(moment) <= to;
        ++moment) {
     busy[moment] += std::min(to, real(moment + 1)) - std::max(from, real(moment));
-    if (record.status != SHARP_UCS_OK) troubled_[row + moment] = true;
+    if (record.status != SHARP_UCS_OK) is_unfinished_[row + moment] = true;
   }
 }
 
@@ -201,7 +201,7 @@ std::string ActivityMap::draw() const {
   for (std::size_t bin = 0; bin < axis_.bins(); ++bin) {
     const Moments busy = least_busy(bin);
     const auto colour_at = [&](std::size_t moment) {
-      return troubled_[bin * kMoments + moment] ? kTrouble : kRamp[level_of(busy[moment])];
+      return is_unfinished_[bin * kMoments + moment] ? kAlertColour : kRamp[level_of(busy[moment])];
     };
     for (std::size_t first = 0, next = 1; first < kMoments; first = next++) {
       while (next < kMoments && colour_at(next) == colour_at(first)) ++next;
@@ -217,7 +217,7 @@ std::string ActivityMap::draw() const {
               tick == 0 ? "0" : format_duration(period_.length() / kTicks * tick));
   }
   svg.legend(kLeft + 60, bottom + 38, "briefly", "all the time");
-  svg.box(kLeft + 300, bottom + 38, 18, 12, kTrouble);
+  svg.box(kLeft + 300, bottom + 38, 18, 12, kAlertColour);
   svg.label(kLeft + 324, bottom + 44, "start", "in one that failed or never ended");
   return svg.finish();
 }

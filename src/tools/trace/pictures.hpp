@@ -62,7 +62,7 @@ class ActivityMap {
   RankAxis axis_;
   Period period_;
   std::map<Rank, Moments> busy_;
-  std::vector<bool> troubled_;  // By bin and moment.
+  std::vector<bool> is_unfinished_;  // By bin and moment.
 };
 
 std::string draw_sizes(const SizeCounts& counts);

@@ -12,14 +12,14 @@ std::string field(const auto& characters) {
   return one_line({characters, ::strnlen(characters, sizeof characters)});
 }
 
-// What no record has supplied stays null, which is shown as a question mark.
+// Bytes that no record has supplied stay null, and are shown as question marks.
 void add_part(std::string& text, const sharp_trace_text& part) {
   const std::size_t size = std::min<std::size_t>(sizeof part.part, part.length - part.offset);
   text.resize(std::max(text.size(), part.offset + size));
   text.replace(part.offset, size, part.part, size);
 }
 
-void note_membership(Endpoint& endpoint, const sharp_trace_group& group) {
+void add_membership(Endpoint& endpoint, const sharp_trace_group& group) {
   if (!endpoint.largest || group.size > endpoint.largest->size) endpoint.largest = group;
   if (group.group != 0) endpoint.groups.try_emplace(group.group, group);
 }
@@ -57,7 +57,7 @@ void Process::take(const Record& record, Endpoint& endpoint) {
       break;
     case SHARP_TRACE_JOIN:
     case SHARP_TRACE_GROUP:
-      note_membership(endpoint, record.as.group);
+      add_membership(endpoint, record.as.group);
       has_communicated = true;
       break;
     case SHARP_TRACE_CLOCK:
@@ -66,7 +66,7 @@ void Process::take(const Record& record, Endpoint& endpoint) {
     case SHARP_TRACE_COLLECTIVE:
       // The group's own record may have been overwritten since it closed.
       if (const auto& call = record.as.collective; !endpoint.groups.contains(call.group)) {
-        note_membership(endpoint, {call.group, 0, call.rank, call.size, 0, 0, 0});
+        add_membership(endpoint, {call.group, 0, call.rank, call.size, 0, 0, 0});
       }
       [[fallthrough]];
     case SHARP_TRACE_POINT_TO_POINT:

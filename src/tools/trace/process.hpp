@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "format.hpp"
 #include "source.hpp"
-#include "words.hpp"
 
 namespace sharp::trace {
 
@@ -35,7 +35,7 @@ struct Process {
   bool has_left() const { return header().exited != 0 || (has_communicated && !has_open_endpoint); }
   // By its own clock.
   std::uint64_t last_seen() const;
-  // What never ended reaches to the last sign of life.
+  // An operation that never ended counts until the process was last seen.
   std::uint64_t time_spent_in(const Record& record) const;
   // Such as "pid 7 on node1".
   std::string label() const;

@@ -1,12 +1,12 @@
-#include "ranks.hpp"
-
 #include <algorithm>
 #include <set>
+
+#include "runs.hpp"
 
 namespace sharp::trace {
 namespace {
 
-// Processes that one rank has forked inherit its number, and then the numbers are of no use.
+// A forked process inherits its parent's rank, so the launcher's ranks are used only if all differ.
 Rank take_from_launcher(Run& run) {
   std::set<Rank> seen;
   Rank size = 0;
@@ -62,13 +62,13 @@ Rank assign_ranks(Run& run) {
   std::set<Rank> taken;
   Rank size = take_from_largest_group(run, taken);
 
-  // One process that never joined, and one rank that nobody has, are the same.
-  const auto strangers = std::ranges::count_if(run, [](const Process& process) {
+  // If just one process never joined and just one rank is missing, that process is that rank.
+  const auto unranked = std::ranges::count_if(run, [](const Process& process) {
     return first_rank_in(process) == SHARP_TRACE_NO_RANK && !process.endpoints.empty();
   });
   Rank vacancy = 0;
   while (taken.contains(vacancy)) ++vacancy;
-  const bool fills_vacancy = strangers == 1 && taken.size() + 1 == size;
+  const bool fills_vacancy = unranked == 1 && taken.size() + 1 == size;
 
   for (Process& process : run) {
     if (process.endpoints.empty()) continue;

@@ -7,7 +7,7 @@
 namespace sharp::trace {
 namespace {
 
-// Disjoint sets of indices, each known by its least.
+// Disjoint sets of indices, each represented by its smallest.
 class Partition {
  public:
   explicit Partition(std::size_t size) : parents_(size) {
@@ -58,9 +58,9 @@ void unite_by_lifetime(const Run& all, Partition& runs) {
   }
 }
 
-// One that was killed before it communicated has left no sign of how long it lived. It is taken to
-// belong with the nearest in time of those that did communicate.
-void adopt_the_silent(const Run& all, Partition& runs) {
+// A process that was killed before it communicated has left no sign of how long it lived. It joins
+// the run of the process that started nearest in time and did communicate.
+void unite_by_start_time(const Run& all, Partition& runs) {
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (all[i].has_communicated || all[i].header().exited != 0) continue;
     std::size_t nearest = i;
@@ -85,7 +85,7 @@ std::vector<Run> split_into_runs(std::vector<Process> processes) {
   Partition partition(processes.size());
   unite_by_group(processes, partition);
   unite_by_lifetime(processes, partition);
-  adopt_the_silent(processes, partition);
+  unite_by_start_time(processes, partition);
 
   std::vector<Run> runs(processes.size());
   for (std::size_t i = 0; i < processes.size(); ++i) {

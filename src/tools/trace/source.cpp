@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "base/descriptor.hpp"
-#include "words.hpp"
+#include "format.hpp"
 
 namespace sharp::trace {
 namespace {
@@ -82,17 +82,18 @@ bool is_member(std::uint32_t rank, std::uint32_t size) {
 }  // namespace
 
 Source::Source(std::filesystem::path path) : path_(std::move(path)) {
-  look_again();
+  refresh();
 }
 
-void Source::look_again() {
+void Source::refresh() {
   const File file(path_);
   is_locked_ = file.is_locked();
   static_cast<void>(file.size());  // Refuses a pipe or a device before anything is read.
   sharp_trace_header header{};
   check(header, file.read(&header, sizeof header, 0));
   header_ = header;
-  // After the header, since a writer lengthens the file before it says so.
+  // The size is read after the header, since a writer extends the file before it updates the
+  // header.
   const std::uint64_t size = std::max<std::uint64_t>(file.size(), header_.header_size);
   length_ = (size - header_.header_size) / header_.record_size;
 
@@ -142,7 +143,8 @@ bool Source::read(std::uint64_t& position, std::size_t most, std::vector<Record>
   return true;
 }
 
-// A second's grace, since the writer's quick clock only follows the one that dated the file.
+// A time may be up to a second before the file's start, since the writer's fast clock only
+// approximates the one that dated the file.
 bool Source::is_plausible(std::uint64_t time) const {
   return time != 0 && time + 1'000'000'000 - header_.started < kLongestRun;
 }

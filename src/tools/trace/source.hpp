@@ -23,7 +23,7 @@ inline std::uint64_t duration(const Record& record) {
   return record.end > record.begin ? record.end - record.begin : 0;
 }
 
-// And not RMA or an atomic.
+// Whether it is a message, as opposed to RMA or an atomic.
 inline bool is_message(const sharp_trace_point_to_point& operation) {
   return operation.kind == SHARP_KIND_ACTIVE_MESSAGE || operation.kind == SHARP_KIND_TAGGED;
 }
@@ -50,7 +50,7 @@ class Source {
   // As of the last look.
   bool is_being_written() const { return is_locked_; }
   // Reads again what a live writer changes.
-  void look_again();
+  void refresh();
 
   // Gives the sound records among the next `most`, and moves `position`, which counts from the
   // oldest. False at the end.

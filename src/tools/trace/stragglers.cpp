@@ -6,7 +6,7 @@
 namespace sharp::trace {
 namespace {
 
-// As many records as the files can be out of step by, and more.
+// This exceeds the number of records by which the merged files can be out of order.
 constexpr std::size_t kMostPending = 1 << 17;
 
 }  // namespace
@@ -32,7 +32,7 @@ void Stragglers::add(const Record& collective, const Origin& origin) {
       is_first ? std::numeric_limits<double>::lowest() : std::max(arrivals.end_of_others, end);
 
   if (++arrivals.calls == group->second.members.size()) {
-    settle(arrivals);
+    assign_blame(arrivals);
     pending_.erase(entry);
   } else if (is_first) {
     ages_.push_back(key);
@@ -43,8 +43,9 @@ void Stragglers::add(const Record& collective, const Origin& origin) {
   }
 }
 
-// If all the others had finished before it came, as at the leaf of a broadcast, nobody waited.
-void Stragglers::settle(const Arrivals& arrivals) {
+// Nobody waited if all the others had finished before the last rank called, as can happen when that
+// is a leaf of a broadcast.
+void Stragglers::assign_blame(const Arrivals& arrivals) {
   if (arrivals.end_of_others < arrivals.last_begin) return;
   const double others =
       (arrivals.sum_of_begins - arrivals.last_begin) / static_cast<double>(arrivals.calls - 1);

@@ -42,7 +42,7 @@ class Stragglers {
     Rank last = 0;
   };
 
-  void settle(const Arrivals& arrivals);
+  void assign_blame(const Arrivals& arrivals);
 
   const Job* job_;
   std::unordered_map<Key, Arrivals, Hash> pending_;

@@ -23,14 +23,6 @@ void count_event(Summary::Events& events, const Record& record) {
   }
 }
 
-void count_flow(Summary::RankRow& rank, const Record& record, std::uint8_t direction,
-                std::uint64_t bytes) {
-  if (record.status != SHARP_UCS_OK) return;
-  Flow& flow = direction == SHARP_DIRECTION_SEND ? rank.sent : rank.received;
-  ++flow.transfers;
-  flow.bytes += bytes;
-}
-
 void count_collective(Summary& summary, const Record& record, const Endpoint& endpoint,
                       Symbols& symbols) {
   const sharp_trace_collective& call = record.as.collective;
@@ -70,9 +62,7 @@ void Calls::add(const Record& collective) {
 
 void Transfers::add(const Record& record, std::uint8_t direction, std::uint64_t bytes) {
   if (record.status == SHARP_UCS_OK) {
-    Flow& flow = direction == SHARP_DIRECTION_SEND ? sent : received;
-    ++flow.transfers;
-    flow.bytes += bytes;
+    (direction == SHARP_DIRECTION_SEND ? sent : received).add(bytes);
     latency.add(duration(record));
     if (direction == SHARP_DIRECTION_SEND) ++sizes_sent[size_class(bytes)];
   } else if (is_open(record) || record.status == SHARP_UCS_ERR_CANCELED) {
@@ -87,14 +77,16 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
   Symbols symbols;
   job.for_each_record([&](const Record& record, const Origin& origin) {
     ++records;
+    const auto count_transfer = [&](Transfers& total, const auto& transfer) {
+      total.add(record, transfer.direction, transfer.bytes);
+      RankRow& rank = ranks[origin.endpoint->rank];
+      if (record.status != SHARP_UCS_OK) return;
+      (transfer.direction == SHARP_DIRECTION_SEND ? rank.sent : rank.received).add(transfer.bytes);
+    };
     if (record.type == SHARP_TRACE_TRANSFER) {
-      const sharp_trace_transfer& transfer = record.as.transfer;
-      lanes[transfer.lane].add(record, transfer.direction, transfer.bytes);
-      count_flow(ranks[origin.endpoint->rank], record, transfer.direction, transfer.bytes);
+      count_transfer(lanes[record.as.transfer.lane], record.as.transfer);
     } else if (record.type == SHARP_TRACE_POINT_TO_POINT) {
-      const sharp_trace_point_to_point& transfer = record.as.point_to_point;
-      point_to_point.add(record, transfer.direction, transfer.bytes);
-      count_flow(ranks[origin.endpoint->rank], record, transfer.direction, transfer.bytes);
+      count_transfer(point_to_point, record.as.point_to_point);
     } else if (record.type == SHARP_TRACE_COLLECTIVE) {
       count_collective(*this, record, *origin.endpoint, symbols);
       stragglers.add(record, origin);

@@ -32,6 +32,8 @@ struct Calls {
 };
 
 struct Flow {
+  void add(std::uint64_t size) { *this = {transfers + 1, bytes + size}; }
+
   std::uint64_t transfers = 0;
   std::uint64_t bytes = 0;
 };

@@ -11,7 +11,7 @@
 #include <sstream>
 #include <utility>
 
-#include "words.hpp"
+#include "format.hpp"
 
 namespace sharp::trace {
 namespace {

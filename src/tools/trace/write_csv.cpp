@@ -10,7 +10,7 @@ namespace {
 
 void add_field(std::string& line, std::string_view text) {
   line += ',';
-  // A spreadsheet would take it for a formula.
+  // A spreadsheet would take text that starts with one of these for a formula.
   const bool needs_guard = text.find_first_of("=+-@") == text.find_first_not_of(" \n") &&
                            text.find_first_of("=+-@") != std::string_view::npos;
   if (!needs_guard && text.find_first_of(",\";\n") == std::string_view::npos) {

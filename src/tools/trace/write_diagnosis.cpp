@@ -35,9 +35,9 @@ void write_diagnosis_json(Job& job, std::ostream& out) {
   Json findings = Json::array();
   for (const Finding& finding : diagnose(job)) {
     Json statements = Json::array();
-    for (const auto& [part, ranks, text, stack] : finding.statements) {
+    for (const auto& [role, ranks, text, stack] : finding.statements) {
       statements.push_back(
-          {{"part", name(part)}, {"ranks", ranks}, {"text", text}, {"stack", stack}});
+          {{"part", name(role)}, {"ranks", ranks}, {"text", text}, {"stack", stack}});
     }
     findings.push_back(
         {{"subject", finding.subject}, {"headline", finding.headline}, {"statements", statements}});

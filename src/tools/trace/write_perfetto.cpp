@@ -14,7 +14,7 @@
 namespace sharp::trace {
 namespace {
 
-enum Shelf : std::uint8_t {
+enum Category : std::uint8_t {
   collectives,
   sends,
   receives,
@@ -23,11 +23,11 @@ enum Shelf : std::uint8_t {
   memory,
   objects
 };
-constexpr std::array kShelfNames{"collectives", "sends",         "receives", "point to point",
-                                 "connections", "registrations", "objects"};
-constexpr std::size_t kMostTracks = 1000;  // To a shelf.
+constexpr std::array kCategoryNames{"collectives", "sends",         "receives", "point to point",
+                                    "connections", "registrations", "objects"};
+constexpr std::size_t kMostTracks = 1000;  // In one category.
 
-Shelf shelf_of(const Record& record) {
+Category category_of(const Record& record) {
   switch (record.type) {
     case SHARP_TRACE_JOIN:
     case SHARP_TRACE_COLLECTIVE: return collectives;
@@ -84,7 +84,7 @@ class Timeline {
     const std::uint64_t begin = std::max(process.job_time(record.begin), zero_) - zero_;
     // An arrow needs a slice with some length.
     const std::uint64_t length = std::max<std::uint64_t>(process.time_spent_in(record), 2);
-    const std::string track = find_track(origin, shelf_of(record), begin, begin + length);
+    const std::string track = find_track(origin, category_of(record), begin, begin + length);
 
     std::string details = fmt::format(R"("status":"{}")", sharp_trace_status_name(record.status));
     row->for_each_detail(
@@ -119,12 +119,12 @@ class Timeline {
           << fmt::format(fields, std::forward<Args>(args)...) << '}';
   }
 
-  // Slices on one track may not overlap in part, so each shelf has as many tracks as it needs.
-  // Numbers start at 1, and threads' differ between processes, as a kernel's would.
-  std::string find_track(const Origin& origin, Shelf shelf, std::uint64_t begin,
+  // Slices on one track may not partly overlap, so each category has as many tracks as it needs.
+  // IDs start at 1, and thread IDs are unique across processes, as they are in a kernel.
+  std::string find_track(const Origin& origin, Category category, std::uint64_t begin,
                          std::uint64_t end) {
     const Rank rank = origin.endpoint->rank;
-    const auto [shelves, is_new] = tracks_.try_emplace(rank);
+    const auto [categories, is_new] = tracks_.try_emplace(rank);
     if (is_new) {
       emit(R"("ph":"M","name":"process_name","pid":{},"args":{{"name":{}}})", rank + 1,
            quoted(fmt::format("rank {} ({})", rank, origin.process->label())));
@@ -132,7 +132,7 @@ class Timeline {
            rank);
     }
 
-    std::vector<Track>& tracks = shelves->second[shelf];
+    std::vector<Track>& tracks = categories->second[category];
     auto track =
         std::ranges::find_if(tracks, [&](const Track& each) { return each.busy_until < begin; });
     if (track == tracks.end() && tracks.size() == kMostTracks) {
@@ -140,9 +140,9 @@ class Timeline {
     } else if (track == tracks.end()) {
       track = tracks.insert(track, {++last_thread_, 0});
       emit(R"("ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}})", rank + 1,
-           track->thread, kShelfNames[shelf]);
+           track->thread, kCategoryNames[category]);
       emit(R"("ph":"M","name":"thread_sort_index","pid":{},"tid":{},"args":{{"sort_index":{}}})",
-           rank + 1, track->thread, shelf * kMostTracks + tracks.size());
+           rank + 1, track->thread, category * kMostTracks + tracks.size());
     }
     track->busy_until = std::max(track->busy_until, end);
     return fmt::format(R"("pid":{},"tid":{})", rank + 1, track->thread);
@@ -158,7 +158,7 @@ class Timeline {
   std::uint64_t zero_;
   bool is_first_ = true;
   std::uint64_t last_thread_ = std::uint64_t{2} * kMaxRanks;
-  std::map<Rank, std::array<std::vector<Track>, kShelfNames.size()>> tracks_;
+  std::map<Rank, std::array<std::vector<Track>, kCategoryNames.size()>> tracks_;
   Symbols symbols_;
 };
 

@@ -35,12 +35,12 @@ expect 1 'WRONG RESULT at element 249 of a 1000-byte' \
   env LD_PRELOAD="$corrupter" ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0" "$bench" allreduce -s 1000
 
 # Three ranks on two hosts, each started in another way.
-meet=(allreduce -s "8,1m" --rendezvous "127.0.0.1:$((20000 + $$ % 10000))" --timeout 30 "${quick[@]}")
-FI_SHARP_HOST_ID=a OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 "$bench" "${meet[@]}" &
+one_job=(allreduce -s "8,1m" --rendezvous "127.0.0.1:$((20000 + $$ % 10000))" --timeout 30 "${quick[@]}")
+FI_SHARP_HOST_ID=a OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3 "$bench" "${one_job[@]}" &
 first=$!
-FI_SHARP_HOST_ID=b SLURM_PROCID=2 SLURM_NTASKS=3 "$bench" "${meet[@]}" &
+FI_SHARP_HOST_ID=b SLURM_PROCID=2 SLURM_NTASKS=3 "$bench" "${one_job[@]}" &
 second=$!
-expect_json '.results[1].lane == "shm+peer"' env FI_SHARP_HOST_ID=a "$bench" "${meet[@]}" --rank 0 -n 3
+expect_json '.results[1].lane == "shm+peer"' env FI_SHARP_HOST_ID=a "$bench" "${one_job[@]}" --rank 0 -n 3
 wait "$first"
 wait "$second"
 

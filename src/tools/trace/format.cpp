@@ -1,4 +1,4 @@
-#include "words.hpp"
+#include "format.hpp"
 
 #include <fmt/core.h>
 

@@ -9,7 +9,7 @@
 
 #include "base/collective.hpp"
 
-// How the numbers of a trace are put to people.
+// Formats the values in a trace for people to read.
 namespace sharp::trace {
 
 // A value that this release does not know gives something like "lane 7".
