@@ -121,7 +121,7 @@ Rank::~Rank() {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next barrier fails too.
     }
   }
-  job_->rendezvous->while_waiting({});
+  job_->rendezvous->while_waiting();
 }
 
 void Rank::progress() const {

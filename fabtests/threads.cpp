@@ -20,7 +20,7 @@ void automatically(client::ClientOptions& options) {
 // Rank 0 posts, and makes no call until all the others have finished, for which they need it.
 template <class Post>
 void finishes_without_calls(const Job& job, const Rank& self, const Call& call, Post post) {
-  job.rendezvous->while_waiting({});
+  job.rendezvous->while_waiting();
   std::this_thread::sleep_for(20ms);  // So that the provider's thread has gone to sleep.
   post();
   if (job.rank() != 0) expect(self.await(call) == 0, "the operation succeeds");

@@ -13,12 +13,12 @@ namespace sharp::client {
 Rendezvous::Rendezvous(const RendezvousOptions& options, const Socket& listener)
     : rank_(options.rank),
       ranks_(options.ranks),
-      timeout_(std::chrono::duration_cast<Clock::duration>(Seconds(options.timeout))),
+      timeout_(options.timeout),
       sockets_(rank_ == 0 ? ranks_ : 1) {
   if (rank_ == 0) {
     admit(listener);
   } else {
-    sockets_[0] = Socket::connect(options.address, deadline());
+    sockets_[0] = Socket::connect(options.address, timeout_);
     sockets_[0].send(bytes_of(rank_));
     if (rank_ == RendezvousOptions::kAnyRank)
       rank_ = from_blob<std::size_t>(receive(sockets_[0], 0));
@@ -37,9 +37,9 @@ Rendezvous::Rendezvous(const RendezvousOptions& options, const Socket& listener)
 }
 
 void Rendezvous::admit(const Socket& listener) {
-  const Clock::time_point until = deadline();
+  Deadline deadline(timeout_);
   for (std::size_t present = 1; present < ranks_; ++present) {
-    if (!listener.wait(until, {})) {
+    if (!listener.wait(deadline, idle_)) {
       const auto missing = std::find_if(sockets_.begin() + 1, sockets_.end(), std::logical_not());
       throw std::runtime_error(
           fmt::format("rank {} has not come to the rendezvous", missing - sockets_.begin()));
@@ -59,7 +59,7 @@ void Rendezvous::admit(const Socket& listener) {
 }
 
 Blob Rendezvous::receive(const Socket& from, std::size_t rank) const {
-  if (!from.wait(deadline(), idle_)) {
+  if (Deadline deadline(timeout_); !from.wait(deadline, idle_)) {
     throw std::runtime_error(fmt::format("rank {} does not answer", rank));
   }
   return from.receive();

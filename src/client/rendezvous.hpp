@@ -34,19 +34,19 @@ class Rendezvous final : public Bootstrap {
   const std::string& loopback_address() const { return loopback_address_; }
 
   // Sets a function to call while waiting, since another rank may need this one to make progress.
-  void while_waiting(std::function<void()> idle) { idle_ = std::move(idle); }
+  // With no argument, it removes the function.
+  void while_waiting(std::function<void()> idle = [] {}) { idle_ = std::move(idle); }
 
  private:
   void admit(const Socket& listener);
   Blob receive(const Socket& from, std::size_t rank) const;
-  Clock::time_point deadline() const { return Clock::now() + timeout_; }
 
   std::size_t rank_;
   std::size_t ranks_;
-  Clock::duration timeout_;
+  Seconds timeout_;
   std::vector<Socket> sockets_;  // By rank: all on rank 0, and the first only on the others.
   std::string loopback_address_;
-  std::function<void()> idle_;
+  std::function<void()> idle_ = [] {};
 };
 
 }  // namespace sharp::client

@@ -73,7 +73,8 @@ Socket Socket::listen(const std::string& address) {
   }
 }
 
-Socket Socket::connect(const std::string& address, Clock::time_point deadline) {
+Socket Socket::connect(const std::string& address, Seconds timeout) {
+  const auto deadline = Clock::now() + timeout;
   const Addresses at = resolve(address);
   while (true) {
     Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -97,12 +98,9 @@ std::pair<std::string, std::string> Socket::local_name() const {
   return {host.data(), port.data()};
 }
 
-bool Socket::wait(Clock::time_point deadline, const std::function<void()>& idle) const {
-  for (pollfd event{fd_.get(), POLLIN, 0}; ::poll(&event, 1, 1) <= 0;) {
-    if (Clock::now() > deadline) return false;
-    if (idle) idle();
-  }
-  return true;
+bool Socket::wait(Deadline& deadline, const std::function<void()>& idle) const {
+  pollfd event{fd_.get(), POLLIN, 0};
+  return poll_until([&] { return ::poll(&event, 1, 1) > 0; }, idle, deadline);
 }
 
 Socket Socket::accept() const {

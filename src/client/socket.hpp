@@ -15,8 +15,8 @@ class Socket {
  public:
   // `address` is HOST:PORT, with an IPv6 host in brackets.
   static Socket listen(const std::string& address);
-  // Tries until the deadline, since the listener may start later.
-  static Socket connect(const std::string& address, Clock::time_point deadline);
+  // Tries until the time runs out, since the listener may start later.
+  static Socket connect(const std::string& address, Seconds timeout);
 
   Socket() = default;
 
@@ -25,7 +25,7 @@ class Socket {
   std::pair<std::string, std::string> local_name() const;
 
   // Whether there is something to accept or receive by the deadline. Calls `idle` meanwhile.
-  bool wait(Clock::time_point deadline, const std::function<void()>& idle) const;
+  bool wait(Deadline& deadline, const std::function<void()>& idle) const;
   Socket accept() const;
   void send(Bytes message) const;
   Blob receive() const;

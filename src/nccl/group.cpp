@@ -23,6 +23,15 @@ constexpr std::chrono::minutes kSetUpLimit{2};
                 "the ranks did not reach each other in 2 minutes; check FI_SHARP_IFACE");
 }
 
+// The offset and size of the part of a window that lies in a rank's section.
+std::pair<std::size_t, std::size_t> share_of(std::size_t rank, Window window) {
+  const auto place = [&](std::size_t section) {
+    return std::clamp(section * window.section_size, window.offset, window.offset + window.size) -
+           window.offset;
+  };
+  return {place(rank), place(rank + 1) - place(rank)};
+}
+
 void gather_pieces(const Pieces& pieces, std::vector<std::byte>& into) {
   into.clear();
   for (const MutableBytes piece : pieces) into.insert(into.end(), piece.begin(), piece.end());
@@ -154,14 +163,6 @@ bool Group::is_whole(Window window) const {
   return window.size == window.section_size * group_.members.size();
 }
 
-Group::Share Group::share_of(std::size_t rank, Window window) {
-  const auto place = [&](std::size_t section) {
-    return std::clamp(section * window.section_size, window.offset, window.offset + window.size) -
-           window.offset;
-  };
-  return {place(rank), place(rank + 1) - place(rank)};
-}
-
 template <class Steps>
 Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
   const std::scoped_lock lock(member_->mutex);
@@ -206,10 +207,10 @@ Collective* Group::allgather(const void* input, Pieces outputs, Window window, R
     if (outputs.size() != 1) collective.staged.resize(window.size);
     std::byte* all = outputs.size() == 1 ? outputs.front().data() : collective.staged.data();
     if (outputs.size() != 1) collective.destinations = std::move(outputs);
-    const Share own = share_of(rank_, window);
-    if (own.size > 0) std::memmove(all + own.offset, input, own.size);
+    const auto [own_offset, own_size] = share_of(rank_, window);
+    if (own_size > 0) std::memmove(all + own_offset, input, own_size);
 
-    if (is_whole(window)) return post(collective, FI_ALLGATHER, all, all, own.size, kAsBytes);
+    if (is_whole(window)) return post(collective, FI_ALLGATHER, all, all, own_size, kAsBytes);
     for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
       const auto [offset, size] = share_of(rank, window);
       if (size == 0) continue;

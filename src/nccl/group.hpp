@@ -92,19 +92,12 @@ class Group : NonMovable {
   std::optional<std::size_t> test(Collective& collective);
 
  private:
-  // Where a rank's section lies in a window.
-  struct Share {
-    std::size_t offset;
-    std::size_t size;
-  };
-
   void join(std::span<const client::Name> names);
   std::vector<client::Name> sort_by_rank(std::span<const client::Name> names);
   bool poll() const { return client::deliver_completion(*member_->client.cq) > 0; }
   void shut_down() noexcept;
   void check(Window window, const Pieces& pieces, std::size_t element_size) const;
   bool is_whole(Window window) const;
-  static Share share_of(std::size_t rank, Window window);
   template <class Steps>
   Collective* start(std::size_t size, Regions regions, Steps steps);
   void post(Collective& collective, fi_collective_op which, const void* input, void* output,

@@ -24,7 +24,7 @@ TEST_CASE("a listener that collides with another tries again, unless that one ha
   const Socket listener = Socket::listen("127.0.0.1:0");
   CHECK_FALSE(next_listen_collides);
   const std::string address = "127.0.0.1:" + listener.local_name().second;
-  CHECK(Socket::connect(address, client::Clock::now()));
+  CHECK(Socket::connect(address, client::Seconds(0)));
   CHECK_THROWS_WITH(Socket::listen(address),
                     "rank 0 cannot listen on " + address + ": Address already in use");
 }

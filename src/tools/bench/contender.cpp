@@ -59,10 +59,7 @@ void Contender::join(std::ptrdiff_t rotation) try {
 }
 
 std::size_t Contender::join_rounds() const {
-  std::size_t rounds = 0;
-  check(client_.extension()->join_rounds(client_.ep.get(), address_, &rounds),
-        "sharp_ops_ep.join_rounds");
-  return rounds;
+  return query<std::size_t>("join_rounds", &sharp_ops_ep::join_rounds, address_);
 }
 
 void Contender::post(const char* name, client::Completion& completion, auto call) {
@@ -86,8 +83,8 @@ void Contender::barrier() {
   await("fi_barrier", done_);
 }
 
-void Contender::allreduce(const Workload& workload, std::span<const std::byte> input,
-                          std::span<std::byte> result, Clock::duration pause) {
+Clock::duration Contender::allreduce(const Workload& workload, std::span<const std::byte> input,
+                                     std::span<std::byte> result, Clock::duration pause) {
   const std::size_t count = workload.elements(input.size());
   post("fi_allreduce", done_, [&](fid_ep* ep, void* context) {
     return fi_allreduce(ep, input.data(), count, descriptor_, result.data(), descriptor_, address_,
@@ -96,9 +93,10 @@ void Contender::allreduce(const Workload& workload, std::span<const std::byte> i
   if (pause > Clock::duration::zero()) {
     const Clock::time_point start = Clock::now();
     std::this_thread::sleep_for(pause);
-    slept_ = Clock::now() - start;
+    pause = Clock::now() - start;
   }
   await("fi_allreduce", done_);
+  return pause;
 }
 
 void Contender::exercise(tools::Exercise& exercise) {
@@ -120,10 +118,8 @@ void Contender::round_trip(std::span<const std::byte> input, std::span<std::byte
 }
 
 std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes) const {
-  sharp_choice choice{};
-  check(client_.extension()->choice(client_.ep.get(), address_, collective, bytes, &choice),
-        "sharp_ops_ep.choice");
-  return choice.algorithm;
+  return query<sharp_choice>("choice", &sharp_ops_ep::choice, address_, collective, bytes)
+      .algorithm;
 }
 
 void Contender::register_memory(std::span<std::byte> memory) {
@@ -131,19 +127,11 @@ void Contender::register_memory(std::span<std::byte> memory) {
   descriptor_ = fi_mr_desc(region_.get());
 }
 
-sharp_traffic Contender::traffic(const char* lane) const {
-  sharp_traffic traffic{};
-  check(client_.extension()->traffic(client_.ep.get(), lane, &traffic), "sharp_ops_ep.traffic");
-  return traffic;
-}
-
 Counts Contender::counts() const {
-  sharp_lane_state verbs{};
-  check(client_.extension()->lane_state(client_.ep.get(), "verbs", &verbs),
-        "sharp_ops_ep.lane_state");
+  const auto verbs = query<sharp_lane_state>("lane_state", &sharp_ops_ep::lane_state, "verbs");
   Counts counts{0, 0, verbs.copied_bytes, verbs.registrations, verbs.connections};
   for (const char* lane : kLanes) {
-    const sharp_traffic carried = traffic(lane);
+    const auto carried = query<sharp_traffic>("traffic", &sharp_ops_ep::traffic, lane);
     counts.transfers += carried.sends + carried.receives;
     counts.sent_bytes += carried.sent_bytes;
   }
@@ -153,7 +141,8 @@ Counts Contender::counts() const {
 std::string Contender::lanes_used() const {
   std::vector<const char*> used;
   for (const char* lane : kLanes) {
-    if (traffic(lane).sends + traffic(lane).receives > 0) used.push_back(lane);
+    const auto carried = query<sharp_traffic>("traffic", &sharp_ops_ep::traffic, lane);
+    if (carried.sends + carried.receives > 0) used.push_back(lane);
   }
   return fmt::format("{}", fmt::join(used, "+"));
 }

@@ -30,11 +30,9 @@ class Contender {
   Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous);
 
   void barrier();
-  // It sleeps for `pause` between posting and polling.
-  void allreduce(const Workload& workload, std::span<const std::byte> input,
-                 std::span<std::byte> result, Clock::duration pause = {});
-  // How long the last pause really took.
-  Clock::duration slept() const { return slept_; }
+  // Sleeps for `pause` between posting and polling, and returns how long the sleep really took.
+  Clock::duration allreduce(const Workload& workload, std::span<const std::byte> input,
+                            std::span<std::byte> result, Clock::duration pause = {});
   // The root is rank 0.
   void exercise(tools::Exercise& exercise);
   // One tagged message from rank 0 to rank 1, and one back.
@@ -64,7 +62,14 @@ class Contender {
   void await(const char* name, const client::Completion& completion);
   [[noreturn]] void time_out(const char* name) const;
   [[noreturn]] void fail(const char* name, std::string_view reason) const;
-  sharp_traffic traffic(const char* lane) const;
+  // Calls a function of sharp's extension, and returns what it writes to its last argument.
+  template <class Result>
+  Result query(const std::string& name, auto function, auto... arguments) const {
+    Result result{};
+    client::check((client_.extension()->*function)(client_.ep.get(), arguments..., &result),
+                  "sharp_ops_ep." + name);
+    return result;
+  }
 
   std::string provider_;
   std::size_t rank_;
@@ -78,7 +83,6 @@ class Contender {
   std::vector<client::Group> groups_;  // Collectives run on the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::time_point join_began_;
-  Clock::duration slept_{};
 };
 
 }  // namespace sharp::bench

@@ -14,23 +14,7 @@
 namespace sharp::bench {
 namespace {
 
-void benchmark(const Options& options, const Socket& listener) {
-  Rendezvous rendezvous(options.rendezvous_options(), listener);
-  if (options.collective == "resources") {
-    const Resources resources = measure_resources(options, rendezvous);
-    if (options.rank == 0) print_resources(options, resources);
-    return;
-  }
-  if (options.collective == "startup") {
-    const Startup startup = measure_startup(options, rendezvous);
-    if (options.rank == 0) print_startup(options, startup);
-    return;
-  }
-  if (options.collective == "tune") {
-    const std::string rules = tune(options, rendezvous);
-    if (options.rank == 0) print_tuning(options, rules);
-    return;
-  }
+void time_sizes(const Options& options, Rendezvous& rendezvous) {
   Measurement measurement(options, rendezvous);
   const bool prints_table = options.rank == 0 && !options.json;
 
@@ -46,7 +30,16 @@ void benchmark(const Options& options, const Socket& listener) {
 
 int run_rank(const Options& options, const Socket& listener) {
   try {
-    benchmark(options, listener);
+    Rendezvous rendezvous(options.rendezvous_options(), listener);
+    if (options.collective == "resources") {
+      print_resources(options, measure_resources(options, rendezvous));
+    } else if (options.collective == "startup") {
+      print_startup(options, measure_startup(options, rendezvous));
+    } else if (options.collective == "tune") {
+      print_tuning(options, tune(options, rendezvous));
+    } else {
+      time_sizes(options, rendezvous);
+    }
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "sharp-bench: rank {}: {}\n", options.rank, error.what());

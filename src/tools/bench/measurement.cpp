@@ -108,7 +108,6 @@ Overlap Measurement::measure_overlap(std::size_t bytes, std::size_t calls) {
     Microseconds exposed{};
     for (std::size_t call = 0; call < calls; ++call) {
       exposed += time_allreduce(ours_, bytes, std::chrono::duration_cast<Clock::duration>(alone));
-      exposed -= ours_.slept();
     }
     shares.push_back(rendezvous_->min(1 - exposed / alone / static_cast<double>(calls)));
   }
@@ -165,8 +164,9 @@ Clock::duration Measurement::time_allreduce(Contender& contender, std::size_t by
   workload_.fill(input_.first(bytes), call);
   contender.barrier();
   const Clock::time_point start = Clock::now();
-  contender.allreduce(workload_, input_.first(bytes), result_.first(bytes), pause);
-  const Clock::duration time = Clock::now() - start;
+  const Clock::duration slept =
+      contender.allreduce(workload_, input_.first(bytes), result_.first(bytes), pause);
+  const Clock::duration time = Clock::now() - start - slept;
 
   if (const std::optional<std::size_t> wrong = workload_.find_error(result_.first(bytes), call)) {
     report_wrong(contender, fmt::format("at element {} of a {}-byte allreduce", *wrong, bytes));

@@ -42,7 +42,7 @@ struct Row {
 class Measurement : NonMovable {
  public:
   Measurement(const Options& options, Rendezvous& rendezvous);
-  ~Measurement() { rendezvous_->while_waiting({}); }
+  ~Measurement() { rendezvous_->while_waiting(); }
 
   // Throws if sharp gives a wrong result.
   Row measure(std::size_t bytes);

@@ -69,12 +69,10 @@ std::vector<std::string> operation_names() {
 }
 
 void check_combination(Options& options, bool has_type_or_op) {
-  if (options.collective == "allreduce" || options.collective == "barrier") {
-    if (options.overlaps && options.collective == "barrier") {
-      throw CLI::ValidationError("--overlap", "is for allreduce only");
-    }
-    return;
+  if (options.overlaps && options.collective == "barrier") {
+    throw CLI::ValidationError("--overlap", "is for allreduce only");
   }
+  if (options.collective == "allreduce" || options.collective == "barrier") return;
   if (has_type_or_op || options.registers || options.overlaps) {
     throw CLI::ValidationError("--type, --op, --register and --overlap are for allreduce only");
   }

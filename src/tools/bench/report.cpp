@@ -8,6 +8,12 @@
 namespace sharp::bench {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
+void print_either(const Options& options, const Json& json, const std::string& text) {
+  if (options.rank == 0) fmt::print("{}", options.json ? json.dump(2) + '\n' : text);
+}
+
 std::string libfabric_version() {
   const std::uint32_t version = fi_version();
   return fmt::format("{}.{}", FI_MAJOR(version), FI_MINOR(version));
@@ -58,7 +64,6 @@ void print_table_foot(const Options& options) {
 }
 
 void print_json(const Options& options, std::span<const Row> rows) {
-  using Json = nlohmann::ordered_json;
   Json report{{"collective", options.collective},
               {"ranks", options.ranks},
               {"libfabric", libfabric_version()}};
@@ -95,52 +100,43 @@ void print_json(const Options& options, std::span<const Row> rows) {
 }
 
 void print_startup(const Options& options, const Startup& startup) {
-  if (options.json) {
-    const nlohmann::ordered_json report{
-        {"ranks", options.ranks},         {"libfabric", libfabric_version()},
-        {"sizes", options.sizes},         {"time_us", startup.time_us},
-        {"memory_bytes", startup.memory}, {"address_space_bytes", startup.address_space}};
-    fmt::print("{}\n", report.dump(2));
-    return;
-  }
-  fmt::print("# sharp on {} ranks, libfabric {}: a join, and an allreduce of each size\n",
-             options.ranks, libfabric_version());
-  fmt::print("Time: {:.0f} us\nMemory for each rank: {} KiB\nAddress space, at most: {} KiB\n",
-             startup.time_us, startup.memory / 1024, startup.address_space / 1024);
+  const Json json{{"ranks", options.ranks},         {"libfabric", libfabric_version()},
+                  {"sizes", options.sizes},         {"time_us", startup.time_us},
+                  {"memory_bytes", startup.memory}, {"address_space_bytes", startup.address_space}};
+  print_either(
+      options, json,
+      fmt::format("# sharp on {} ranks, libfabric {}: a join, and an allreduce of each size\n"
+                  "Time: {:.0f} us\nMemory for each rank: {} KiB\nAddress space, at most: {} KiB\n",
+                  options.ranks, libfabric_version(), startup.time_us, startup.memory / 1024,
+                  startup.address_space / 1024));
 }
 
 void print_resources(const Options& options, const Resources& resources) {
-  if (options.json) {
-    const nlohmann::ordered_json report{{"ranks", options.ranks},
-                                        {"libfabric", libfabric_version()},
-                                        {"first_join_rounds", resources.first_join_rounds},
-                                        {"later_join_rounds", resources.later_join_rounds},
-                                        {"later_join_us", resources.later_join_us},
-                                        {"sizes", options.sizes},
-                                        {"memory_bytes", resources.memory},
-                                        {"memory_bytes_per_group", resources.memory_per_group}};
-    fmt::print("{}\n", report.dump(2));
-    return;
-  }
-  fmt::print("# sharp on {} ranks, libfabric {}: the most that any rank needs\n", options.ranks,
-             libfabric_version());
-  fmt::print("First join: {} rounds\nLater joins: {} rounds, {:.0f} us and {} bytes each\n",
-             resources.first_join_rounds, resources.later_join_rounds, resources.later_join_us,
-             resources.memory_per_group);
+  const Json json{{"ranks", options.ranks},
+                  {"libfabric", libfabric_version()},
+                  {"first_join_rounds", resources.first_join_rounds},
+                  {"later_join_rounds", resources.later_join_rounds},
+                  {"later_join_us", resources.later_join_us},
+                  {"sizes", options.sizes},
+                  {"memory_bytes", resources.memory},
+                  {"memory_bytes_per_group", resources.memory_per_group}};
+  std::string text = fmt::format(
+      "# sharp on {} ranks, libfabric {}: the most that any rank needs\n"
+      "First join: {} rounds\nLater joins: {} rounds, {:.0f} us and {} bytes each\n",
+      options.ranks, libfabric_version(), resources.first_join_rounds, resources.later_join_rounds,
+      resources.later_join_us, resources.memory_per_group);
   for (std::size_t i = 0; i < options.sizes.size(); ++i) {
-    fmt::print("Memory, with the inner provider's, after every collective of {} bytes: {} KiB\n",
-               options.sizes[i], resources.memory[i] / 1024);
+    text += fmt::format(
+        "Memory, with the inner provider's, after every collective of {} bytes: {} KiB\n",
+        options.sizes[i], resources.memory[i] / 1024);
   }
+  print_either(options, json, text);
 }
 
 void print_tuning(const Options& options, const std::string& rules) {
-  if (options.json) {
-    const nlohmann::ordered_json report{{"ranks", options.ranks}, {"FI_SHARP_ALGO", rules}};
-    fmt::print("{}\n", report.dump(2));
-  } else {
-    fmt::print("{}FI_SHARP_ALGO={}\n",
-               rules.empty() ? "# Nothing clearly beats the model's choices.\n" : "", rules);
-  }
+  const std::string remark = rules.empty() ? "# Nothing clearly beats the model's choices.\n" : "";
+  print_either(options, {{"ranks", options.ranks}, {"FI_SHARP_ALGO", rules}},
+               fmt::format("{}FI_SHARP_ALGO={}\n", remark, rules));
 }
 
 }  // namespace sharp::bench

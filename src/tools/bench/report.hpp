@@ -15,7 +15,7 @@ void print_table_foot(const Options& options);
 
 void print_json(const Options& options, std::span<const Row> rows);
 
-// As text or as JSON.
+// These print text or JSON, on rank 0 only.
 void print_startup(const Options& options, const Startup& startup);
 void print_resources(const Options& options, const Resources& resources);
 void print_tuning(const Options& options, const std::string& rules);

@@ -53,7 +53,7 @@ class Tuner : NonMovable {
       }
     } while (!rules.empty());
   }
-  ~Tuner() { rendezvous_->while_waiting({}); }
+  ~Tuner() { rendezvous_->while_waiting(); }
 
   // Empty if the model's choice stands.
   std::string find_better(fi_collective_op collective, std::size_t bytes) {

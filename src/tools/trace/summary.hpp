@@ -32,7 +32,10 @@ struct Calls {
 };
 
 struct Flow {
-  void add(std::uint64_t size) { *this = {transfers + 1, bytes + size}; }
+  void add(std::uint64_t size) {
+    ++transfers;
+    bytes += size;
+  }
 
   std::uint64_t transfers = 0;
   std::uint64_t bytes = 0;
