@@ -36,7 +36,7 @@ class Bootstrap {
     std::ranges::transform(allgather(bytes_of(own)), all.begin(), from_blob<T>);
     return all;
   }
-  void barrier() { allgather({}); }
+  void barrier() { allgather_value(0); }
   auto max(auto own) { return std::ranges::max(allgather_value(own)); }
   auto min(auto own) { return std::ranges::min(allgather_value(own)); }
   double mean(double own) {

@@ -40,8 +40,7 @@ struct Communicator {
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
   Recent recent{};
   Group group{};
-  std::optional<Failure>
-      strict_error{};  // In strict mode, the error of every call if no join works.
+  std::optional<Failure> strict_error{};  // What every call gets, in strict mode, without a group.
 };
 
 // Returns the state of a communicator that has not been used yet. Throws Reported.

@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "base/immortal.hpp"
-#include "mpi/device_memory.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/forwarding.hpp"
+#include "mpi/memory.hpp"
 
 namespace sharp::mpi {
 namespace {

@@ -22,7 +22,6 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     'sharp-mpi-' + abi,
     'c_bindings.cpp',
     'communicators.cpp',
-    'device_memory.cpp',
     'endpoint.cpp',
     'fortran_bindings.cpp',
     'forwarding.cpp',

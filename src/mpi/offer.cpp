@@ -7,9 +7,9 @@
 #include <new>
 
 #include "base/immortal.hpp"
-#include "mpi/device_memory.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/interposer.hpp"
+#include "mpi/memory.hpp"
 
 namespace sharp::mpi {
 namespace {

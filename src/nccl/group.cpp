@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "base/collective.hpp"
-
 namespace sharp::nccl {
 namespace {
 
@@ -179,24 +177,24 @@ Collective* Group::start(std::size_t size, Regions regions, Steps steps) {
   return &collective;
 }
 
-void Group::post(Collective& collective, fi_collective_op which, const void* input, void* output,
-                 std::size_t count, Reduction reduction, std::size_t root) {
+void Group::post(Collective& collective, const char* name, fi_collective_op which,
+                 const void* input, void* output, std::size_t count, Reduction reduction,
+                 std::size_t root) {
   if (collective.used == collective.steps.size()) collective.steps.emplace_back();
   client::Completion& step = collective.steps[collective.used];
   step.reset();
   const sharp_call call{
       group_.address(), which, reduction.datatype, reduction.op, group_.members[root], input,
       output,           count, step.context()};
-  client::post(
-      kCollectiveNames[which], [&] { return client::start_collective(ep_, call); }, [&] { poll(); },
-      client::NoDeadline());
+  const auto start_call = [&] { return client::start_collective(ep_, call); };
+  client::post(name, start_call, [&] { poll(); }, client::NoDeadline());
   ++collective.used;
 }
 
 Collective* Group::allreduce(const void* input, void* output, std::size_t count,
                              Reduction reduction, Regions regions) {
   return start(count * reduction.element_size, regions, [&](Collective& collective) {
-    post(collective, FI_ALLREDUCE, input, output, count, reduction);
+    post(collective, "fi_allreduce", FI_ALLREDUCE, input, output, count, reduction);
   });
 }
 
@@ -210,11 +208,13 @@ Collective* Group::allgather(const void* input, Pieces outputs, Window window, R
     const auto [own_offset, own_size] = share_of(rank_, window);
     if (own_size > 0) std::memmove(all + own_offset, input, own_size);
 
-    if (is_whole(window)) return post(collective, FI_ALLGATHER, all, all, own_size, kAsBytes);
+    if (is_whole(window))
+      return post(collective, "fi_allgather", FI_ALLGATHER, all, all, own_size, kAsBytes);
     for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
       const auto [offset, size] = share_of(rank, window);
       if (size == 0) continue;
-      post(collective, FI_BROADCAST, all + offset, all + offset, size, kAsBytes, rank);
+      post(collective, "fi_broadcast", FI_BROADCAST, all + offset, all + offset, size, kAsBytes,
+           rank);
     }
   });
 }
@@ -228,13 +228,13 @@ Collective* Group::reduce_scatter(const Pieces& inputs, void* output, Window win
     const std::byte* all = inputs.size() == 1 ? inputs.front().data() : collective.staged.data();
 
     if (is_whole(window)) {
-      return post(collective, FI_REDUCE_SCATTER, all, output,
+      return post(collective, "fi_reduce_scatter", FI_REDUCE_SCATTER, all, output,
                   window.section_size / reduction.element_size, reduction);
     }
     for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
       const auto [offset, size] = share_of(rank, window);
       if (size == 0) continue;
-      post(collective, FI_REDUCE, all + offset, rank == rank_ ? output : nullptr,
+      post(collective, "fi_reduce", FI_REDUCE, all + offset, rank == rank_ ? output : nullptr,
            size / reduction.element_size, reduction, rank);
     }
   });

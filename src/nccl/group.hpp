@@ -100,8 +100,8 @@ class Group : NonMovable {
   bool is_whole(Window window) const;
   template <class Steps>
   Collective* start(std::size_t size, Regions regions, Steps steps);
-  void post(Collective& collective, fi_collective_op which, const void* input, void* output,
-            std::size_t count, Reduction reduction, std::size_t root = 0);
+  void post(Collective& collective, const char* name, fi_collective_op which, const void* input,
+            void* output, std::size_t count, Reduction reduction, std::size_t root = 0);
 
   std::shared_ptr<Member> member_;
   fid_ep* ep_;

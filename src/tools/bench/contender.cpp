@@ -52,8 +52,9 @@ void Contender::join(std::ptrdiff_t rotation) try {
   std::ranges::rotate(names_, names_.begin() + rotation);
   std::optional<client::Group> group = client_.join(names_, timeout_, [&] { make_progress(); });
   if (!group) time_out("the join");
-  address_ = groups_.emplace_back(std::move(*group)).address();
-  groups_.back().members = std::vector<fi_addr_t>();  // Not part of the provider's cost of a group.
+  address_ = group->address();
+  set_ = std::move(group->set);
+  groups_.push_back(std::move(group->handle));
 } catch (const client::Error& error) {
   fail("the join", error.what());
 }

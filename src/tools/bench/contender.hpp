@@ -39,7 +39,8 @@ class Contender {
   void round_trip(std::span<const std::byte> input, std::span<std::byte> result);
   void make_progress() const { fi_cq_read(client_.cq.get(), nullptr, 0); }
 
-  // Joins a new group of all the ranks, in the previous order rotated by so many places.
+  // Joins a new group of all the ranks, in the previous order rotated by so many places. Only
+  // sharp may join more than once.
   void join(std::ptrdiff_t rotation);
 
   // For sharp only.
@@ -80,7 +81,8 @@ class Contender {
   client::Open<fid_mr> region_;
   void* descriptor_ = nullptr;
   std::vector<client::Name> names_;
-  std::vector<client::Group> groups_;  // Collectives run on the last.
+  client::Open<fid_av_set> set_;
+  std::vector<client::Open<fid_mc>> groups_;  // Collectives run on the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::time_point join_began_;
 };

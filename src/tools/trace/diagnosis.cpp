@@ -305,8 +305,7 @@ class Examiner {
       }
       const auto& [record, origin] = found->second;
       if (record.status == SHARP_UCS_OK && origin.process->job_time(record.end) < began) {
-        add_absent_rank(statements, rank,
-                        &origin);  // That was an earlier join of the same members.
+        add_absent_rank(statements, rank, &origin);  // That was an earlier join of these members.
         continue;
       }
       const Rank awaited = record.as.group.awaited;
