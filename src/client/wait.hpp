@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <optional>
 
 #include "client/completion.hpp"
 
@@ -21,15 +20,15 @@ class Deadline {
   bool has_passed() {
     if (++polls_ < polls_per_reading_) return false;
     polls_ = 0;
-    if (!start_) start_ = Clock::now();
-    return Clock::now() - *start_ > limit_;
+    if (start_ == Clock::time_point()) start_ = Clock::now();
+    return Clock::now() - start_ > limit_;
   }
 
  private:
   Seconds limit_;
   std::size_t polls_per_reading_;
   std::size_t polls_ = 0;
-  std::optional<Clock::time_point> start_;
+  Clock::time_point start_;
 };
 
 struct NoDeadline {

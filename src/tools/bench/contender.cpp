@@ -63,13 +63,14 @@ std::size_t Contender::join_rounds() const {
   return query<std::size_t>("join_rounds", &sharp_ops_ep::join_rounds, address_);
 }
 
-void Contender::post(const char* name, client::Completion& completion, auto call) {
+// These two are timed, and the tools are built with little inlining.
+[[gnu::flatten]] void Contender::post(const char* name, client::Completion& completion, auto call) {
   completion.reset();
   const auto start = [&] { return call(client_.ep.get(), completion.context()); };
   if (!client::post(name, start, [&] { make_progress(); }, deadline())) time_out(name);
 }
 
-void Contender::await(const char* name, const client::Completion& completion) {
+[[gnu::flatten]] void Contender::await(const char* name, const client::Completion& completion) {
   const auto poll = [cq = client_.cq.get()] {
     if (const ssize_t result = client::deliver_completion(*cq); result < 0)
       check(result, "fi_cq_read");

@@ -61,8 +61,8 @@ class Contender {
   client::Deadline deadline() const { return client::Deadline(timeout_, 4096); }
   void post(const char* name, client::Completion& completion, auto call);
   void await(const char* name, const client::Completion& completion);
-  [[noreturn]] void time_out(const char* name) const;
-  [[noreturn]] void fail(const char* name, std::string_view reason) const;
+  [[noreturn, gnu::noinline]] void time_out(const char* name) const;
+  [[noreturn, gnu::noinline]] void fail(const char* name, std::string_view reason) const;
   // Calls a function of sharp's extension, and returns what it writes to its last argument.
   template <class Result>
   Result query(const std::string& name, auto function, auto... arguments) const {
