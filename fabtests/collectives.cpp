@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/collective.hpp"
 #include "harness.hpp"
 #include "tools/bench/exercise.hpp"
 
@@ -22,7 +23,7 @@ struct Posted {
       : exercise(terms, static_cast<std::size_t>(std::ranges::find(members, self.rank()) -
                                                  members.begin())) {
     exercise.fill(static_cast<std::uint32_t>(round));
-    self.post(tools::kCollectiveNames.at(terms.collective), [&] {
+    self.post(kCollectiveNames.at(terms.collective), [&] {
       return exercise.post(self.ep.get(), group, self.addresses[members[terms.root]], &call, flags);
     });
   }
@@ -72,12 +73,12 @@ void gives_its_result(const Job& job) {
 void barrier_waits_for_the_last(const Job& job) {
   const Rank self(job, kCaps);
   const Group group = self.join();
-  if (job.rank() == 1) self.meet();
+  if (job.rank() == 1) self.barrier();
   const Posted barrier(self, group.address(), everybody(job), {FI_BARRIER, job.ranks(), 0});
   if (job.rank() != 1) {
     for (int poll = 0; poll < 2000; ++poll) self.progress();
     expect(barrier.call.completions == 0, "no barrier ends before all have called it");
-    self.meet();
+    self.barrier();
   }
   barrier.finish(self);
 }
@@ -125,7 +126,7 @@ void closed_groups_are_forgotten(const Job& job) {
     std::ranges::rotate(members, members.begin() + 1);
     const Group group = self.join(members);
     Posted(self, group.address(), members, {FI_ALLGATHER, job.ranks(), 5}, round).finish(self);
-    self.meet();
+    self.barrier();
   }
 }
 
@@ -149,7 +150,7 @@ void disagreement_is_an_error(const Job& job) {
   const Posted call(self, group.address(), everybody(job),
                     {FI_ALLREDUCE, job.ranks(), job.rank() == 1 ? 5U : 4U});
   expect(self.await(call.call) == FI_EINVAL, "members that give different counts get FI_EINVAL");
-  self.meet();
+  self.barrier();
 }
 
 void blocking_read_wakes(const Job& job) {
@@ -162,10 +163,10 @@ void blocking_read_wakes(const Job& job) {
     const Posted call(self, group.address(), everybody(job),
                       {FI_ALLREDUCE, job.ranks(), job.size / 4}, round);
     fi_cq_tagged_entry entry{};
-    const auto start = tools::Clock::now();
+    const auto start = client::Clock::now();
     expect(fi_cq_sread(self.cq.get(), &entry, 1, nullptr, 50000) == 1 &&
                entry.op_context == &call.call &&
-               tools::Clock::now() - start < std::chrono::seconds(50),
+               client::Clock::now() - start < std::chrono::seconds(50),
            "fi_cq_sread returns a collective's completion before its time is up");
     expect(!call.exercise.find_error(), "the result is right");
   }

@@ -17,7 +17,8 @@
 // What the conformance programs share. They use libfabric's public API only, on any provider.
 namespace sharp::fabtests {
 
-using tools::check;
+using client::check;
+using client::Group;
 
 // Fails the case.
 void expect(bool holds, const std::string& rule,
@@ -38,24 +39,19 @@ struct Call : fi_context2 {
 };
 
 struct Job {
-  tools::ClientOptions options;  // As the command line has them.
+  client::ClientOptions options;  // As the command line has them.
   std::size_t iterations;
   std::size_t size;  // Of the largest transfer, in bytes.
-  tools::Rendezvous* rendezvous;
+  client::Rendezvous* rendezvous;
 
   std::size_t rank() const { return rendezvous->rank(); }
-  std::size_t ranks() const { return rendezvous->ranks(); }
-};
-
-struct Group {
-  tools::Open<fid_mc> handle;
-  fi_addr_t address() const { return fi_mc_addr(handle.get()); }
+  std::size_t ranks() const { return rendezvous->size(); }
 };
 
 // One rank's endpoint, with every rank in its AV. Waits throw after a minute.
-class Rank : public tools::Client {
+class Rank : public client::Client {
  public:
-  using Adjust = std::function<void(tools::ClientOptions&)>;
+  using Adjust = std::function<void(client::ClientOptions&)>;
 
   Rank(const Job& job, std::uint64_t caps, const Adjust& adjust = {});
   Rank(const Rank&) = delete;
@@ -68,11 +64,11 @@ class Rank : public tools::Client {
   // Returns the call's error.
   int await(const Call& call) const;
   // Repeats a call while it returns -FI_EAGAIN.
-  void post(const char* name, const std::function<ssize_t()>& call) const;
-  // Waits for all ranks, apart from the provider.
-  void meet() const { job_->rendezvous->share(0.0); }
+  void post(std::string_view name, const std::function<ssize_t()>& call) const;
+  // Waits for all ranks, without using the provider.
+  void barrier() const { job_->rendezvous->barrier(); }
 
-  // Of these ranks in this order, or of all.
+  // Joins a group of these ranks in this order, or of all ranks if none are given.
   Group join(std::span<const std::size_t> members = {}) const;
 
   std::size_t rank() const { return job_->rank(); }
@@ -85,8 +81,10 @@ class Rank : public tools::Client {
   mutable std::vector<fi_cq_tagged_entry> strays;
 
  private:
+  void progress_and_yield() const;
+
   const Job* job_;
-  mutable std::vector<tools::Open<fid_av_set>> sets_;  // Some providers' groups go on using them.
+  std::vector<client::Name> names_;  // By rank.
 };
 
 struct Case {

@@ -13,18 +13,18 @@ namespace {
 using namespace std::chrono_literals;
 using tools::Exercise;
 
-void automatically(tools::ClientOptions& options) {
+void automatically(client::ClientOptions& options) {
   options.progress = FI_PROGRESS_AUTO;
 }
 
 // Rank 0 posts, and makes no call until all the others have finished, for which they need it.
 template <class Post>
 void finishes_without_calls(const Job& job, const Rank& self, const Call& call, Post post) {
-  job.rendezvous->while_waiting({});
+  job.rendezvous->while_waiting();
   std::this_thread::sleep_for(20ms);  // So that the provider's thread has gone to sleep.
   post();
   if (job.rank() != 0) expect(self.await(call) == 0, "the operation succeeds");
-  self.meet();
+  self.barrier();
   expect(self.await(call) == 0, "the operation succeeds");
 }
 
@@ -65,7 +65,7 @@ void transfers_progress(const Job& job) {
 // Each thread has a group of its own, and all read the one CQ.
 template <fi_progress Progress>
 void threads_drive_groups(const Job& job) {
-  const Rank self(job, FI_COLLECTIVE, [](tools::ClientOptions& options) {
+  const Rank self(job, FI_COLLECTIVE, [](client::ClientOptions& options) {
     options.threading = FI_THREAD_SAFE;
     options.progress = Progress;
   });
@@ -89,7 +89,7 @@ void threads_drive_groups(const Job& job) {
     }));
   }
   for (std::future<void>& thread : threads) thread.get();
-  self.meet();
+  self.barrier();
 }
 
 constexpr auto kCases = std::to_array<Case>({

@@ -1,13 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
-#include <string_view>
-#include <vector>
 
 #include "client/client.hpp"
-#include "client/completion.hpp"
 #include "mpi/habits.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
@@ -15,9 +11,7 @@
 
 namespace sharp::mpi {
 
-struct Group {
-  tools::Open<fid_mc> handle;
-  std::vector<fi_addr_t> members;    // By rank.
+struct Group : client::Group {
   std::unique_ptr<Habits> habits{};  // Once it has any.
 };
 
@@ -27,15 +21,15 @@ class Endpoint {
   // Throws std::runtime_error.
   explicit Endpoint(bool has_threads);
 
-  tools::Name name() const { return client_.name(); }
+  client::Name name() const { return client_.name(); }
 
-  // All members must be about to call it, so that one that takes long can count as unreachable.
+  // All members must call it at about the same time, since a slow one is reported as unreachable.
   // Throws std::runtime_error.
-  Group join(std::span<const std::string_view> names, std::uint64_t key, MpiProgress mpi);
+  Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
 
   // Throws Failure or Reported.
   [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
-    tools::Completion completion;
+    client::Completion completion;
     call.context = completion.context();
     const int result = extension_->run(client_.ep.get(), &call);
     call.context = nullptr;
@@ -46,14 +40,13 @@ class Endpoint {
   void* allocate(std::size_t size) const;
   void free(void* memory) const { extension_->free(client_.ep.get(), memory); }
 
-  void poll() const { tools::deliver_completion(*client_.cq); }
+  void poll() const { client::deliver_completion(*client_.cq); }
 
  private:
-  void await(Kind kind, int posted, tools::Completion& completion, MpiProgress mpi) const;
+  void await(Kind kind, int posted, client::Completion& completion, MpiProgress mpi) const;
 
-  tools::Client client_;
+  client::Client client_;
   const sharp_ops_ep* extension_;
-  std::mutex mutex_;  // For the AV and the EQ.
 };
 
 }  // namespace sharp::mpi

@@ -1,19 +1,25 @@
 #include "mpi/memory.hpp"
 
+#include <dlfcn.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 #include <mutex>
 #include <unordered_set>
 
 #include "base/immortal.hpp"
-#include "mpi/arrival.hpp"
 #include "mpi/interposer.hpp"
+#include "mpi/lifetimes.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-// A shorter message is copied wherever it lies.
+// Shorter messages are always copied, so shared memory would gain nothing.
 constexpr MPI_Aint kShortestShared = 16384;
 
-// It outlasts the endpoint, as its buffers do.
+// This outlives the endpoint, because the buffers do.
 struct SharedBuffers {
   std::mutex mutex;
   std::unordered_set<void*> addresses;
@@ -22,7 +28,8 @@ struct SharedBuffers {
 
 }  // namespace
 
-// Hints ask for what only MPI knows how to give. After any failure, MPI may still have memory.
+// A call with info hints goes to MPI, which alone understands them. So does one that fails here,
+// since MPI may still have memory.
 bool allocate_shared(MPI_Aint size, MPI_Info info, void* address) noexcept {
   if (size < kShortestShared || address == nullptr || !is_right_library() ||
       info != library().no_info) {
@@ -54,6 +61,22 @@ bool free_shared(void* memory) noexcept {
   if (const std::scoped_lock lock(shared.mutex); shared.addresses.erase(memory) == 0) return false;
   if (Endpoint* endpoint = shared.owner->world_endpoint()) endpoint->free(memory);
   return true;
+}
+
+bool has_gpu_driver() {
+  constexpr std::array kDrivers{"libcuda.so.1", "libhsa-runtime64.so.1", "libze_loader.so.1"};
+  return std::ranges::any_of(kDrivers, [](const char* driver) {
+    return ::dlopen(driver, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  });
+}
+
+// Drivers reserve the addresses of device memory without access, or map the device there. The
+// kernel refuses to copy from either.
+bool is_host_memory(const void* address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};  // NOLINT(*-const-cast): it is only read.
+  return ::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) == 1;
 }
 
 }  // namespace sharp::mpi

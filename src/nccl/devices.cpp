@@ -28,11 +28,11 @@ Device describe(const std::string& name, const fi_info& entry) {
 }
 
 std::vector<Device> find_devices() {
-  const auto list = tools::find_entries(Device().options(FI_MSG | FI_TAGGED));
+  const auto list = client::find_entries(Device().options(FI_MSG | FI_TAGGED));
   std::vector<Device> found;
   for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
     const std::string name = entry->domain_attr->name;
-    // NCCL would take these for ways to other hosts.
+    // NCCL would try to reach other hosts through these.
     const bool is_local = name == "lo" || name.starts_with("docker") || name.starts_with("virbr");
     if (is_local || std::ranges::count(found, name, &Device::name) > 0) continue;
     found.push_back(describe(name, *entry));
@@ -46,7 +46,7 @@ std::vector<Device> find_devices() {
 
 }  // namespace
 
-tools::ClientOptions Device::options(std::uint64_t caps) const {
+client::ClientOptions Device::options(std::uint64_t caps) const {
   return {.caps = caps, .cq_format = FI_CQ_FORMAT_MSG, .domain = name, .is_guest = true};
 }
 

@@ -5,9 +5,9 @@
 namespace sharp::nccl {
 
 Endpoint::Endpoint(const Device& device)
-    : client_(std::make_unique<tools::Client>(device.options(FI_MSG | FI_TAGGED))),
+    : client_(std::make_unique<client::Client>(device.options(FI_MSG | FI_TAGGED))),
       address_(Address::of(*client_)) {
-  for (Slot& slot : inbox_) post(slot);
+  for (Slot& slot : control_slots_) post(slot);
 }
 
 Endpoint::~Endpoint() {
@@ -25,38 +25,38 @@ fid_ep* Endpoint::get() const {
 
 fi_addr_t Endpoint::resolve(const Address& remote) {
   require(remote.size == address_.size, "the other side has another kind of address");
-  return client_->resolve(remote.view());
+  return client_->resolve(remote.name());
 }
 
-std::uint32_t Endpoint::add(Party& party) {
-  parties_.emplace(++last_party_, &party);
-  return last_party_;
+std::uint32_t Endpoint::add(ControlHandler& handler) {
+  handlers_.emplace(++last_id_, &handler);
+  return last_id_;
 }
 
 void Endpoint::post(Slot& slot) const {
-  slot.arrival.reset();
-  const ssize_t result =
-      fi_recv(get(), &slot.note, sizeof slot.note, nullptr, FI_ADDR_UNSPEC, slot.arrival.context());
-  slot.is_posted = result != -FI_EAGAIN && tools::check(result, "fi_recv") == 0;
+  slot.completion.reset();
+  const ssize_t result = fi_recv(get(), &slot.control, sizeof slot.control, nullptr, FI_ADDR_UNSPEC,
+                                 slot.completion.context());
+  slot.is_posted = result != -FI_EAGAIN && client::check(result, "fi_recv") == 0;
 }
 
 void Endpoint::poll() {
   get();
-  while (tools::deliver_completion(*client_->cq)) {
+  while (client::deliver_completion(*client_->cq) > 0) {
   }
   drains_.remove_if(
-      [&](Drain& drain) { return drain.advance(get()) && parties_.erase(drain.receiver()) > 0; });
+      [&](Drain& drain) { return drain.advance(get()) && handlers_.erase(drain.receiver()) > 0; });
   for (;;) {
-    Slot& slot = inbox_[next_slot_];
+    Slot& slot = control_slots_[next_slot_];
     if (!slot.is_posted) post(slot);
-    if (!slot.arrival.is_done()) return;
-    const Note note = slot.note;
-    const bool is_whole = slot.arrival.size() == sizeof note;
-    next_slot_ = (next_slot_ + 1) % inbox_.size();
+    if (!slot.completion.is_done()) return;
+    const ControlMessage control = slot.control;
+    const bool is_whole = slot.completion.size() == sizeof control;
+    next_slot_ = (next_slot_ + 1) % control_slots_.size();
     post(slot);
-    // Its party may have closed.
-    const auto party = parties_.find(note.to);
-    if (is_whole && party != parties_.end()) party->second->on_note(note);
+    // The handler may have closed.
+    const auto handler = handlers_.find(control.to);
+    if (is_whole && handler != handlers_.end()) handler->second->on_control(control);
   }
 }
 

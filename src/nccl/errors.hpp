@@ -16,17 +16,16 @@ struct Failure : std::runtime_error {
   Result result;
 };
 
-inline void require(bool holds, const char* complaint) {
-  if (!holds) throw Failure(Result::invalid_argument, complaint);
+inline void require(bool holds, const char* message) {
+  if (!holds) throw Failure(Result::invalid_argument, message);
 }
 
-// Of an operation that has ended with an error.
-inline Failure failure_of(const tools::Completion& completion) {
-  const int error = completion.error();
-  if (error == FI_EINVAL || error == FI_ETRUNC) {
-    return {Result::invalid_argument, completion.reason()};
-  }
-  return {error == FI_ENOMEM ? Result::system_error : Result::remote_error, completion.reason()};
+inline Result result_of(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return failure->result;
+  const auto* failed = dynamic_cast<const client::Error*>(&error);
+  if (failed == nullptr || failed->code == FI_ENOMEM) return Result::system_error;
+  const bool is_invalid = failed->code == FI_EINVAL || failed->code == FI_ETRUNC;
+  return is_invalid ? Result::invalid_argument : Result::remote_error;
 }
 
 inline std::atomic<Logger>& logger() {
@@ -42,7 +41,7 @@ inline void log(LogLevel level, const char* text,
   }
 }
 
-// Surrounds each call from NCCL.
+// Wraps each call from NCCL, and turns an exception into a warning and a result.
 template <class Call>
 Result guarded(Call call) noexcept {
   try {
@@ -50,8 +49,7 @@ Result guarded(Call call) noexcept {
     return Result::success;
   } catch (const std::exception& error) {
     log(LogLevel::warn, error.what());
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return failure != nullptr ? failure->result : Result::system_error;
+    return result_of(error);
   }
 }
 

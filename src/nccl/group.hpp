@@ -12,12 +12,11 @@
 #include "base/non_movable.hpp"
 #include "base/pool.hpp"
 #include "client/client.hpp"
-#include "client/completion.hpp"
 #include "nccl/address.hpp"
 #include "nccl/devices.hpp"
 
-// The CollNet half. Each listener has an endpoint of its own, which its group takes over, so joins
-// and collectives of different communicators cannot meet.
+// The CollNet plugin. Each listener has an endpoint of its own, which its group takes over, so the
+// joins and collectives of different communicators cannot be confused.
 namespace sharp::nccl {
 
 struct Reduction {
@@ -39,17 +38,17 @@ struct Window {
 
 using Pieces = std::vector<MutableBytes>;  // The window's bytes, in order.
 
-using Regions = std::array<const void*, 2>;  // Those of a call's two buffers.
+using Regions = std::array<const void*, 2>;  // The registrations of a call's two buffers.
 
 // The endpoint that a listener opens, and shares with its group.
 struct Member {
   explicit Member(const Device& device) : client(device.options(FI_COLLECTIVE)) {}
 
-  // For the set-up. They outlive the client, in case that fails with its collective in flight.
+  // Used by sort_by_rank(). They outlive the client, in case it fails with the allgather in flight.
   std::vector<std::uint64_t> ranks;
-  tools::Completion ranks_gathered;
+  client::Completion ranks_gathered;
 
-  tools::Client client;
+  client::Client client;
   std::mutex mutex;
   std::shared_ptr<Member> self;  // Set to keep it from ever closing.
 };
@@ -57,12 +56,12 @@ struct Member {
 class Group;
 
 struct Collective {
-  // Steps complete in order, and all after a failed one fail too. So the last speaks for them all.
-  const tools::Completion& last_step() const { return steps[used - 1]; }
+  // Steps complete in order, and all after a failed one fail too, so only the last is checked.
+  const client::Completion& last_step() const { return steps[used - 1]; }
   bool is_done() const { return used == 0 || last_step().is_done(); }
 
   Group* group = nullptr;
-  std::deque<tools::Completion> steps;  // Those before `used` have been posted.
+  std::deque<client::Completion> steps;  // Those before `used` have been posted.
   std::size_t used = 0;
   std::size_t size = 0;
   Regions regions{};
@@ -79,7 +78,8 @@ class Group : NonMovable {
   ~Group();
 
   void* register_memory(MutableBytes memory);
-  // NCCL frees the memory next, even when it aborts. A collective that uses it ends the group.
+  // NCCL frees the memory next, even when it aborts, so this shuts the group down if a collective
+  // is still using it.
   void deregister_memory(void* region);
 
   Collective* allreduce(const void* input, void* output, std::size_t count, Reduction reduction,
@@ -88,35 +88,28 @@ class Group : NonMovable {
   Collective* reduce_scatter(const Pieces& inputs, void* output, Window window, Reduction reduction,
                              Regions regions);
 
-  // Its size, once it has finished. The collective is then no more. Throws Failure.
+  // Returns the collective's size once it has completed, and then frees it. Throws.
   std::optional<std::size_t> test(Collective& collective);
 
  private:
-  // Where a rank's section lies in a window.
-  struct Share {
-    std::size_t offset;
-    std::size_t size;
-  };
-
-  void join();
-  void put_in_order();
+  void join(std::span<const client::Name> names);
+  std::vector<client::Name> sort_by_rank(std::span<const client::Name> names);
+  bool poll() const { return client::deliver_completion(*member_->client.cq) > 0; }
   void shut_down() noexcept;
   void check(Window window, const Pieces& pieces, std::size_t element_size) const;
   bool is_whole(Window window) const;
-  static Share share_of(std::size_t rank, Window window);
   template <class Steps>
   Collective* start(std::size_t size, Regions regions, Steps steps);
-  template <class Call>
-  void post(Collective& collective, const char* name, Call call);
+  void post(Collective& collective, const char* name, fi_collective_op which, const void* input,
+            void* output, std::size_t count, Reduction reduction, std::size_t root = 0);
 
   std::shared_ptr<Member> member_;
   fid_ep* ep_;
   std::size_t rank_;
-  std::vector<fi_addr_t> addresses_;
   std::unique_ptr<Pool<Collective>> collectives_ = std::make_unique<Pool<Collective>>();
   std::size_t in_flight_ = 0;
   std::uint64_t last_key_ = 0;
-  tools::Open<fid_mc> handle_;  // Null once it has shut down.
+  client::Group group_;  // Its handle is null after shut_down().
   bool is_stuck_ = false;
 };
 

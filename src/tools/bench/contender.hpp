@@ -30,21 +30,22 @@ class Contender {
   Contender(const std::string& provider, const Options& options, Rendezvous& rendezvous);
 
   void barrier();
-  // It sleeps for `pause` between posting and polling.
-  void allreduce(const Workload& workload, std::span<const std::byte> input,
-                 std::span<std::byte> result, Clock::duration pause = {});
-  // How long the last pause really took.
-  Clock::duration slept() const { return slept_; }
-  // With rank 0 for a root.
+  // Sleeps for `pause` between posting and polling, and returns how long the sleep really took.
+  Clock::duration allreduce(const Workload& workload, std::span<const std::byte> input,
+                            std::span<std::byte> result, Clock::duration pause = {});
+  // The root is rank 0.
   void exercise(tools::Exercise& exercise);
   // One tagged message from rank 0 to rank 1, and one back.
   void round_trip(std::span<const std::byte> input, std::span<std::byte> result);
-  void make_progress() const;
+  void make_progress() const { fi_cq_read(client_.cq.get(), nullptr, 0); }
+
+  // Joins a new group of all the ranks, in the previous order rotated by so many places. Only
+  // sharp may join more than once.
+  void join(std::ptrdiff_t rotation);
 
   // For sharp only.
-  void join_another(std::span<const fi_addr_t> members);
   std::size_t join_rounds() const;
-  // The first.
+  // When the first join began.
   Clock::time_point join_began() const { return join_began_; }
   const char* nth_algorithm(fi_collective_op collective, std::size_t index) const {
     return client_.extension()->algorithm(collective, index);
@@ -56,27 +57,34 @@ class Contender {
   void register_memory(std::span<std::byte> memory);
 
  private:
-  template <class Call>
-  void post(const char* name, Call call);
-  void await(const char* name);
-  template <class Poll>
-  void poll_until(const char* name, Poll poll) const;
-  void join(fid_av_set& set);
-  sharp_traffic traffic(const char* lane) const;
+  // The clock is read rarely, to keep it out of the timing.
+  client::Deadline deadline() const { return client::Deadline(timeout_, 4096); }
+  void post(const char* name, client::Completion& completion, auto call);
+  void await(const char* name, const client::Completion& completion);
+  [[noreturn, gnu::noinline]] void time_out(const char* name) const;
+  [[noreturn, gnu::noinline]] void fail(const char* name, std::string_view reason) const;
+  // Calls a function of sharp's extension, and returns what it writes to its last argument.
+  template <class Result>
+  Result query(const std::string& name, auto function, auto... arguments) const {
+    Result result{};
+    client::check((client_.extension()->*function)(client_.ep.get(), arguments..., &result),
+                  "sharp_ops_ep." + name);
+    return result;
+  }
 
   std::string provider_;
   std::size_t rank_;
-  std::chrono::duration<double> timeout_;
-  tools::Client client_;
-  tools::Open<fid_mr> region_;
+  client::Seconds timeout_;
+  client::Completion done_;  // Of the current collective or send.
+  client::Completion received_;
+  client::Client client_;
+  client::Open<fid_mr> region_;
   void* descriptor_ = nullptr;
-  tools::Open<fid_av_set> set_;
-  std::vector<tools::Open<fid_mc>> groups_;  // The calls go to the last.
+  std::vector<client::Name> names_;
+  client::Open<fid_av_set> set_;
+  std::vector<client::Open<fid_mc>> groups_;  // Collectives run on the last.
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
   Clock::time_point join_began_;
-  Clock::duration slept_{};
-  fi_context2 context_{};
-  fi_context2 receive_context_{};
 };
 
 }  // namespace sharp::bench

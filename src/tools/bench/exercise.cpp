@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <stdexcept>
+
+#include "base/collective.hpp"
+#include "client/client.hpp"
 
 namespace sharp::tools {
 namespace {
@@ -11,26 +15,15 @@ constexpr std::size_t kMargin = 16;
 constexpr std::uint32_t kGuard = 0x5a5a5a5a;
 constexpr std::uint32_t kRankWeight = 0x9e3779b1;
 
-// In units of `count`.
-std::pair<std::size_t, std::size_t> lengths(const Exercise::Terms& terms, bool is_root) {
-  const std::size_t at_root = is_root ? 1 : 0;
-  switch (terms.collective) {
-    case FI_BARRIER: return {0, 0};
-    case FI_BROADCAST: return {at_root, 1};
-    case FI_REDUCE: return {1, at_root};
-    case FI_GATHER: return {1, at_root * terms.size};
-    case FI_SCATTER: return {at_root * terms.size, 1};
-    case FI_ALLGATHER: return {1, terms.size};
-    case FI_REDUCE_SCATTER: return {terms.size, 1};
-    case FI_ALLTOALL: return {terms.size, terms.size};
-    default: return {1, 1};
-  }
-}
-
 }  // namespace
 
 Exercise::Exercise(const Terms& terms, std::size_t rank) : terms_(terms), rank_(rank) {
-  const auto [inputs, results] = lengths(terms, rank == terms.root);
+  // In units of `count`.
+  const auto [inputs, results] =
+      terms.collective == FI_BARRIER
+          ? Sections{0, 0}
+          : sections_of(static_cast<Collective>(terms.collective), static_cast<Rank>(terms.size),
+                        rank == terms.root);
   const bool is_apart = terms.placement == Placement::apart && terms.collective != FI_BROADCAST;
   const std::size_t words = is_apart ? (inputs + results) * terms.count + kMargin
                                      : std::max(inputs, results) * terms.count;
@@ -81,34 +74,9 @@ ssize_t Exercise::post(fid_ep* ep, fi_addr_t group, fi_addr_t root, void* contex
   if (terms_.placement == Placement::same_pointer && buf != nullptr && result != nullptr) {
     buf = result = std::min(buf, result);
   }
-  const std::size_t count = terms_.count;
-  constexpr fi_datatype kType = FI_UINT32;
-  switch (terms_.collective) {
-    case FI_BARRIER:
-      return flags == 0 ? fi_barrier(ep, group, context) : fi_barrier2(ep, group, flags, context);
-    case FI_BROADCAST:
-      return fi_broadcast(ep, result, count, nullptr, group, root, kType, flags, context);
-    case FI_ALLTOALL:
-      return fi_alltoall(ep, buf, count, nullptr, result, nullptr, group, kType, flags, context);
-    case FI_ALLREDUCE:
-      return fi_allreduce(ep, buf, count, nullptr, result, nullptr, group, kType, FI_SUM, flags,
-                          context);
-    case FI_ALLGATHER:
-      return fi_allgather(ep, buf, count, nullptr, result, nullptr, group, kType, flags, context);
-    case FI_REDUCE_SCATTER:
-      return fi_reduce_scatter(ep, buf, count, nullptr, result, nullptr, group, kType, FI_SUM,
-                               flags, context);
-    case FI_REDUCE:
-      return fi_reduce(ep, buf, count, nullptr, result, nullptr, group, root, kType, FI_SUM, flags,
-                       context);
-    case FI_SCATTER:
-      return fi_scatter(ep, buf, count, nullptr, result, nullptr, group, root, kType, flags,
-                        context);
-    case FI_GATHER:
-      return fi_gather(ep, buf, count, nullptr, result, nullptr, group, root, kType, flags,
-                       context);
-  }
-  return -FI_EINVAL;
+  return client::start_collective(
+      ep, {group, terms_.collective, FI_UINT32, FI_SUM, root, buf, result, terms_.count, context},
+      flags);
 }
 
 std::optional<std::string> Exercise::find_error() const {
@@ -129,6 +97,13 @@ std::optional<std::string> Exercise::find_error() const {
     }
   }
   return std::nullopt;
+}
+
+void Exercise::require_right_result() const {
+  if (const std::optional<std::string> error = find_error()) {
+    throw std::runtime_error(
+        fmt::format("WRONG RESULT of {}: {}", kCollectiveNames[terms_.collective], *error));
+  }
 }
 
 }  // namespace sharp::tools

@@ -1,37 +1,27 @@
 #include "resources.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <numeric>
-#include <stdexcept>
 
+#include "base/collective.hpp"
 #include "contender.hpp"
 #include "tools/bench/footprint.hpp"
 
 namespace sharp::bench {
 namespace {
 
-void require_right_result(const tools::Exercise& exercise, fi_collective_op collective) {
-  if (const std::optional<std::string> error = exercise.find_error()) {
-    throw std::runtime_error(
-        fmt::format("WRONG RESULT of {}: {}", tools::kCollectiveNames[collective], *error));
-  }
-}
-
 // `bytes` is that of the larger buffer. Calls in a row let some ranks run ahead of the others.
 void run_every_collective(Contender& contender, const Options& options, std::size_t bytes) {
   constexpr std::uint32_t kCalls = 3;
-  for (std::size_t which = 0; which < tools::kCollectiveNames.size(); ++which) {
+  for (std::size_t which = 0; which < kCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
-    const std::size_t sections = tools::has_sections(collective) ? options.ranks : 1;
     tools::Exercise exercise = options.make_exercise(
-        collective, std::max<std::size_t>(bytes / sizeof(std::uint32_t) / sections, 1));
+        collective,
+        std::max<std::size_t>(bytes / sizeof(std::uint32_t) / options.sections(collective), 1));
     for (std::uint32_t call = 0; call < kCalls; ++call) {
       exercise.fill(call);
       contender.exercise(exercise);
     }
-    require_right_result(exercise, collective);
+    exercise.require_right_result();
   }
   contender.barrier();
 }
@@ -39,32 +29,24 @@ void run_every_collective(Contender& contender, const Options& options, std::siz
 }  // namespace
 
 Resources measure_resources(const Options& options, Rendezvous& rendezvous) {
-  const auto most = [&](auto mine) {
-    return static_cast<decltype(mine)>(
-        std::ranges::max(rendezvous.share(static_cast<double>(mine))));
-  };
-  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  client::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
   const std::size_t before = tools::memory_in_use();
   Contender contender("sharp", options, rendezvous);
 
   Resources resources{contender.join_rounds(), 0, 0, {}, 0};
   for (const std::size_t bytes : options.sizes) {
     run_every_collective(contender, options, bytes);
-    resources.memory.push_back(most(tools::memory_in_use() - before));
+    resources.memory.push_back(rendezvous.max(tools::memory_in_use() - before));
   }
 
   constexpr std::size_t kGroups = 16;
-  std::vector<fi_addr_t> members(options.ranks);
-  std::iota(members.begin(), members.end(), 0);
   const std::size_t heap = tools::heap_allocated();
   const Clock::time_point start = Clock::now();
-  for (std::size_t group = 0; group < kGroups; ++group) {
-    std::ranges::rotate(members, members.begin() + 1);
-    contender.join_another(members);
-  }
+  for (std::size_t group = 0; group < kGroups; ++group) contender.join(1);
   const std::chrono::duration<double, std::micro> time = Clock::now() - start;
-  resources.memory_per_group = most((std::max(tools::heap_allocated(), heap) - heap) / kGroups);
-  resources.later_join_us = most(time.count() / kGroups);
+  resources.memory_per_group =
+      rendezvous.max((std::max(tools::heap_allocated(), heap) - heap) / kGroups);
+  resources.later_join_us = rendezvous.max(time.count() / kGroups);
   resources.later_join_rounds = contender.join_rounds();
   return resources;
 }
@@ -76,24 +58,19 @@ Startup measure_startup(const Options& options, Rendezvous& rendezvous) {
     allreduces.push_back(options.make_exercise(FI_ALLREDUCE, bytes / sizeof(std::uint32_t)));
     allreduces.back().fill(0);
   }
-  tools::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
+  client::find_entries({.node = rendezvous.loopback_address()});  // Loads the libraries.
   const std::size_t memory = tools::memory_in_use();
   const std::size_t address_space = tools::address_space_in_use();
 
   Contender contender("sharp", options, rendezvous);
   for (tools::Exercise& allreduce : allreduces) contender.exercise(allreduce);
   const std::chrono::duration<double, std::micro> time = Clock::now() - contender.join_began();
-  const double slowest = std::ranges::max(rendezvous.share(time.count()));
-  for (const tools::Exercise& allreduce : allreduces) require_right_result(allreduce, FI_ALLREDUCE);
+  const double slowest = rendezvous.max(time.count());
+  for (const tools::Exercise& allreduce : allreduces) allreduce.require_right_result();
 
-  const auto share = [&](std::size_t bytes) {
-    return rendezvous.share(static_cast<double>(bytes));
-  };
-  const std::vector<double> memories = share(tools::memory_in_use() - memory);
-  const double mean =
-      std::reduce(memories.begin(), memories.end()) / static_cast<double>(options.ranks);
-  const double mapped = std::ranges::max(share(tools::address_space_in_use() - address_space));
-  return {slowest, static_cast<std::size_t>(mean), static_cast<std::size_t>(mapped)};
+  const double mean = rendezvous.mean(static_cast<double>(tools::memory_in_use() - memory));
+  return {slowest, static_cast<std::size_t>(mean),
+          rendezvous.max(tools::address_space_in_use() - address_space)};
 }
 
 }  // namespace sharp::bench

@@ -32,6 +32,11 @@ struct Calls {
 };
 
 struct Flow {
+  void add(std::uint64_t size) {
+    ++transfers;
+    bytes += size;
+  }
+
   std::uint64_t transfers = 0;
   std::uint64_t bytes = 0;
 };

@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
-// How the numbers of a trace are put to people.
-namespace sharp::trace {
+#include "base/collective.hpp"
 
-using Rank = std::uint32_t;
+// Formats the values in a trace for people to read.
+namespace sharp::trace {
 
 // A value that this release does not know gives something like "lane 7".
 std::string lane_name(std::uint8_t lane);
