@@ -5,10 +5,9 @@
 
 #include "mpi/forwarding.hpp"
 #include "mpi/lifetimes.hpp"
-#include "mpi/offer.hpp"
-#include "mpi/repeat.hpp"
+#include "mpi/offload.hpp"
 
-// The nine collectives, with MPI's own arguments. Each is offered to the provider, and otherwise
+// The nine collectives, with MPI's own arguments. Each is offloaded if it can be, and otherwise
 // goes to MPI unchanged. Count is int, or MPI_Count for the calls of MPI 4 that end in _c.
 namespace sharp::mpi {
 
@@ -55,7 +54,7 @@ template <Kind Which, class Count, class... Words>
     if (!passing.was_claimed()) count_call_of_tool(Which);
     return code;
   }
-  const std::optional<int> code = offer(read_call<Which, Count>(words...), known);
+  const std::optional<int> code = try_offload(read_call<Which, Count>(words...), known);
   return code ? *code : successors.call_next(words...);
 }
 
@@ -63,7 +62,7 @@ template <Kind Which, class Count, class... Words>
 template <Kind Which, class Count, class... Words>
 [[gnu::always_inline]] inline int call_collective(Words... words) {
   Communicator* known = nullptr;
-  const std::optional<int> code = repeat(read_call<Which, Count>(words...), known);
+  const std::optional<int> code = try_cached(read_call<Which, Count>(words...), known);
   return code ? *code : call_afresh<Which, Count>(known, words...);
 }
 
@@ -71,7 +70,7 @@ template <Kind Which, class Count, class... Words>
 template <Kind Which, class Count, class... Words>
 int call_profiled(Words... words) {
   const std::optional<int> code = ToolCall::claim(Which) && is_right_library()
-                                      ? offer(read_call<Which, Count>(words...), nullptr)
+                                      ? try_offload(read_call<Which, Count>(words...), nullptr)
                                       : std::nullopt;
   return code ? *code : successors_of<Which, Count>().call_mpi(words...);
 }

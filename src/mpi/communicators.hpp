@@ -11,20 +11,8 @@
 #include "mpi/endpoint.hpp"
 #include "mpi/library.hpp"
 #include "mpi/outcome.hpp"
-#include "mpi/reductions.hpp"
 
 namespace sharp::mpi {
-
-// The predefined datatypes of a communicator's latest calls, which the next is likely to repeat.
-// Asking MPI about one takes a good part of a short collective's time. Nothing is ever remembered
-// of a datatype or an op that the program can free.
-struct Recent {
-  MPI_Datatype reduced{};
-  MPI_Op op{};
-  Reduction reduction{};
-  MPI_Datatype moved{};  // It has no gaps.
-  MPI_Count moved_size = 0;
-};
 
 // What the interposer knows of a communicator. `state` and `use` are the same on every member. It
 // needs no lock, since MPI lets one thread at a time make collective calls on a communicator.
@@ -38,7 +26,6 @@ struct Communicator {
   bool is_set_up = false;                   // Whether its members have compared settings.
   bool may_have_device_memory = false;
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
-  Recent recent{};
   Group group{};
   std::optional<Failure> strict_error{};  // What every call gets, in strict mode, without a group.
 };

@@ -14,12 +14,11 @@ namespace {
 // A firewall or the wrong interface drops a connection silently, so a join needs a time limit.
 constexpr std::chrono::seconds kJoinLimit{30};
 
-int class_of(int error) {
-  switch (error) {
-    case FI_EINVAL: return MPI_ERR_ARG;
-    case FI_ENOMEM: return MPI_ERR_NO_MEM;
-    default: return MPI_ERR_OTHER;
-  }
+Failure failure_of(Kind kind, int error, std::string_view reason) {
+  const int error_class = error == FI_EINVAL   ? MPI_ERR_ARG
+                          : error == FI_ENOMEM ? MPI_ERR_NO_MEM
+                                               : MPI_ERR_OTHER;
+  return {error_class, fmt::format("MPI_{}: {}", kKindNames[index(kind)], reason)};
 }
 
 }  // namespace
@@ -54,6 +53,14 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
       "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
 }
 
+Prepared Endpoint::prepare(Kind kind, const sharp_call& call, bool is_in_place) const {
+  sharp_prepared* made = nullptr;
+  const int result =
+      extension_->prepare(client_.ep.get(), &call, is_in_place ? SHARP_IN_PLACE : 0, &made);
+  if (result != 0) throw failure_of(kind, -result, fi_strerror(-result));
+  return {made, {extension_, client_.ep.get()}};
+}
+
 [[gnu::noinline]] void Endpoint::await(Kind kind, int posted, client::Completion& completion,
                                        MpiProgress mpi) const {
   if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
@@ -73,8 +80,7 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
     fault = mpi.await_fault(error == FI_EHOSTUNREACH);
   }
   if (fault != MPI_SUCCESS) raise_fault(mpi.comm(), fault);
-  throw Failure(class_of(error),
-                fmt::format("MPI_{}: {}", kKindNames[index(kind)], completion.reason()));
+  throw failure_of(kind, error, completion.reason());
 }
 
 }  // namespace sharp::mpi

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 
 #include "client/client.hpp"
-#include "mpi/habits.hpp"
+#include "mpi/cached_call.hpp"
 #include "mpi/kind.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
@@ -12,7 +13,8 @@
 namespace sharp::mpi {
 
 struct Group : client::Group {
-  std::unique_ptr<Habits> habits{};  // Once it has any.
+  // The latest call of each kind that could be cached, once there is any.
+  std::unique_ptr<std::array<CachedCall, kKinds>> cached{};
 };
 
 // The process's one endpoint, which all communicators share. No lock is held while MPI is called.
@@ -27,13 +29,17 @@ class Endpoint {
   // Throws std::runtime_error.
   Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
 
-  // Throws Failure or Reported.
-  [[gnu::always_inline]] void run(Kind kind, sharp_call& call, MpiProgress mpi) {
+  // These throw Failure or Reported. The second returns false, and does nothing, if the buffers
+  // overlap and the call is not in place.
+  Prepared prepare(Kind kind, const sharp_call& call, bool is_in_place) const;
+  [[gnu::always_inline]] bool run(Kind kind, const sharp_prepared& prepared, const void* input,
+                                  void* output, MpiProgress mpi) {
     client::Completion completion;
-    call.context = completion.context();
-    const int result = extension_->run(client_.ep.get(), &call);
-    call.context = nullptr;
+    const int result =
+        extension_->post(client_.ep.get(), &prepared, input, output, completion.context());
+    if (result == -FI_EADDRINUSE) return false;
     if (result != 0) await(kind, result, completion, mpi);
+    return true;
   }
 
   // Null if the provider has none to give.

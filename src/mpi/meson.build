@@ -30,7 +30,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     'library.cpp',
     'lifetimes.cpp',
     'memory.cpp',
-    'offer.cpp',
+    'offload.cpp',
     'operand.cpp',
     'outcome.cpp',
     'progress.cpp',

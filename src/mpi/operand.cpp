@@ -108,12 +108,6 @@ const void* Operand::lowest_address() const {
   return is_packed_ ? buffer_.address : start_of(buffer_);
 }
 
-bool Operand::overlaps(const Operand& other) const {
-  const auto mine = reinterpret_cast<std::uintptr_t>(data_);
-  const auto others = reinterpret_cast<std::uintptr_t>(other.data_);
-  return *this && other && mine < others + other.size() && others < mine + size();
-}
-
 void Operand::stage() {
   copy_ = allocate_storage(size());
   data_ = copy_.get();

@@ -35,7 +35,6 @@ class Operand {
   void examine();
   bool is_packed() const { return is_packed_; }
   const void* lowest_address() const;
-  bool overlaps(const Operand& other) const;
 
   // Points data() at memory of its own, which pack fills and unpack empties. They take 2 GiB at
   // most, unless the data is packed already.

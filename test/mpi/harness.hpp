@@ -59,7 +59,7 @@ void disagreement();
 void disagreement_on_world();
 
 void shared_buffers();
-void habits();
+void cached_calls();
 void instructions();
 
 void short_lived_communicators();

@@ -17,10 +17,10 @@ done
 expect 0 'sharp: MPI_Allreduce: .* on rank . of 3 failed' cat err
 expect 0 '^  Scatter +[1-9][0-9]+ +0$' cat err
 
-taken 2 "$tests" threads habits shared-buffers
+taken 2 "$tests" threads cached-calls shared-buffers
 expect 0 zcopy "$SHARP_TRACE" export --format csv --run all trace
 # Short collectives take another path when nothing is traced.
-job 2 "$SHARP_RUN" --report "$tests" habits layout-twins disagreement
+job 2 "$SHARP_RUN" --report "$tests" cached-calls layout-twins disagreement
 expect 0 '^  Allreduce +[1-9][0-9]{3} ' cat err
 if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
   taken 2 --report "$tests" sessions

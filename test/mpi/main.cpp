@@ -57,7 +57,7 @@ void run(std::span<char*> names) {
       {"disagreement", disagreement},
       {"disagreement-on-world", disagreement_on_world},
       {"first-call-joins", first_call_joins},
-      {"habits", habits},
+      {"cached-calls", cached_calls},
       {"handed-back", handed_back},
       {"huge-buffers", huge_buffers},
       {"instructions", instructions},

@@ -79,7 +79,7 @@ void shared_buffers() {
 }
 
 // Runs of the same call, each differing from the last in one argument.
-void habits() {
+void cached_calls() {
   const int rank = rank_in(MPI_COMM_WORLD);
   const int ranks = size_of(MPI_COMM_WORLD);
   for (int call = 0; call < 2000; ++call) {

@@ -19,7 +19,7 @@ class QueueLane final : public Lane {
 
   // Its row in lane_types(), for as long as this lives. `Row` is the number that the row gets.
   template <std::size_t Row>
-  struct Type : NonMovable {
+  struct Type : sharp::NonMovable {
     explicit Type(const char* name) {
       lane_types().push_back({name,
                               {.inter_host = true, .in_order = true, .needs_progress = true},

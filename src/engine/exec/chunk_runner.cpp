@@ -170,17 +170,21 @@ bool ChunkRunner::send(const Step& step) {
   const std::span<const Rank> peers = plan().peers_of(step);
   const SendHint first = peers.size() == 1 ? SendHint::single_reader : SendHint::fresh;
 
-  for (std::optional<LaneKind> has_copy; peers_served_ < peers.size(); ++peers_served_) {
+  for (const Link* has_copy = nullptr; peers_served_ < peers.size(); ++peers_served_) {
     const Rank to = peers[peers_served_];
+    const Link* previous = std::exchange(has_copy, nullptr);
     if (P == Path::general && data.size() >= ZeroCopy::kShortest && send_in_place(step, to, data)) {
-      has_copy.reset();
-    } else if (P == Path::fast || channel_->is_eager(to, data.size())) {
-      const LaneKind lane = channel_->routes.link(to, data.size()).kind();
-      const SendHint hint = std::exchange(has_copy, lane) == lane ? SendHint::same_as_last : first;
-      if (!channel_->send(to, P == Path::fast ? 0 : flow_, data, hint, sends_)) return false;
-    } else {
+      continue;
+    }
+    if (P == Path::general && !channel_->is_eager(to, data.size())) {
       if (!rendezvous_.put(*channel_, to, flow_, data, sends_)) return false;
-      has_copy.reset();
+      continue;
+    }
+    has_copy = &channel_->routes.link(to, data.size());
+    const bool repeats = previous != nullptr && previous->kind() == has_copy->kind();
+    if (!channel_->send(to, P == Path::fast ? 0 : flow_, data,
+                        repeats ? SendHint::same_as_last : first, sends_)) {
+      return false;
     }
   }
   peers_served_ = 0;

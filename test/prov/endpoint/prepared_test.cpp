@@ -38,7 +38,7 @@ struct PreparedPair {
 
 TEST_CASE_METHOD(PreparedPair, "a prepared collective is posted many times, on other buffers",
                  "[extension]") {
-  REQUIRE(FI_CHECK_OP(&ops, sharp_ops_ep, release));
+  REQUIRE(FI_CHECK_OP(world[0].extension(), sharp_ops_ep, release));
   const std::size_t count = GENERATE(2UL, 100003UL);
   const bool in_place = GENERATE(false, true);
   sharp_prepared* prepared =

@@ -1,4 +1,4 @@
-#include "mpi/offer.hpp"
+#include "mpi/offload.hpp"
 
 #include <fmt/core.h>
 
@@ -8,61 +8,36 @@
 
 #include "base/immortal.hpp"
 #include "mpi/fault_tolerance.hpp"
-#include "mpi/interposer.hpp"
 #include "mpi/memory.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-enum class Parts : std::uint8_t { none, one, all };  // `all` is one for each rank.
-
-// What the two buffers of a collective hold, at its root and elsewhere.
-struct Form {
-  Parts root_sends;
-  Parts root_receives;
-  Parts others_send;
-  Parts others_receive;
-  bool reduces = false;
-
-  bool has_root() const { return root_sends != others_send || root_receives != others_receive; }
-};
-
-constexpr std::array<Form, kKinds> kForms = [] {
-  using enum Parts;
-  return std::array<Form, kKinds>{{
-      {none, none, none, none},     // barrier
-      {one, none, none, one},       // bcast
-      {one, one, one, one, true},   // allreduce
-      {one, one, one, none, true},  // reduce
-      {all, one, all, one, true},   // reduce_scatter_block
-      {one, all, one, all},         // allgather
-      {one, all, one, none},        // gather
-      {all, one, none, one},        // scatter
-      {all, all, all, all},         // alltoall
-  }};
-}();
-
-constexpr std::array<fi_collective_op, kKinds> kCollectiveOps{
-    FI_BARRIER,   FI_BROADCAST, FI_ALLREDUCE, FI_REDUCE,  FI_REDUCE_SCATTER,
-    FI_ALLGATHER, FI_GATHER,    FI_SCATTER,   FI_ALLTOALL};
+constexpr Collective collective_of(Kind kind) {
+  using enum Collective;
+  return std::array{barrier,   broadcast, allreduce, reduce,  reduce_scatter,
+                    allgather, gather,    scatter,   alltoall}[index(kind)];
+}
 
 // One rank's share of one call.
-class Attempt {
+class Offload {
  public:
-  Attempt(const Call& call, Communicator& communicator, Interposer& interposer)
+  Offload(const Call& call, Communicator& communicator, Interposer& interposer)
       : call_(call),
-        form_(kForms[index(call.kind)]),
+        collective_(collective_of(call.kind)),
         communicator_(communicator),
-        interposer_(interposer) {}
+        interposer_(interposer),
+        last_(communicator.group.cached ? &(*communicator.group.cached)[index(call.kind)]
+                                        : nullptr) {}
 
-  Outcome make() {
+  Outcome try_to_run() {
     if (const Outcome reading = read_arguments(); reading != Outcome::taken) return reading;
     if (communicator_.state == Outcome::not_joined_yet) [[unlikely]] {
       interposer_.count_use(communicator_, part_size());
       if (communicator_.state != Outcome::taken) return communicator_.state;
     }
     if (fault_tolerance().is_revoked(call_.comm)) raise_fault(call_.comm, FaultTolerance::kRevoked);
-    if (!form_.reduces) examine_layouts();
+    if (!reduces(collective_)) examine_layouts();
     if (const Outcome agreed = agree(); agreed != Outcome::taken) return agreed;
     run();
     return Outcome::taken;
@@ -80,18 +55,20 @@ class Attempt {
     return input_ && output_ && input_.section_size() != output_.section_size();
   }
 
-  // What MPI would refuse is left for it to refuse.
+  // A call that is not valid goes back to MPI, which reports it in its own way.
   Outcome read_arguments() {
     if (call_.kind == Kind::barrier) return Outcome::taken;
     if (call_.root < 0 || call_.root >= communicator_.size) return Outcome::invalid;
-    if (form_.reduces) {
+    if (reduces(collective_)) {
       if (const Outcome found = find_reduction(); found != Outcome::taken) return found;
     }
-    const bool is_root = !form_.has_root() || call_.root == communicator_.rank;
-    const Parts sends = is_root ? form_.root_sends : form_.others_send;
-    const Parts receives = is_root ? form_.root_receives : form_.others_receive;
+    const bool is_root = call_.root == communicator_.rank;
+    sections_ = sections_of(collective_, ranks(), is_root);
+    if (call_.kind == Kind::bcast && is_root)
+      sections_.output = 0;  // It must not be unpacked into.
+    const auto [sends, receives] = sections_;
     const bool scatters = call_.kind == Kind::scatter;
-    is_in_place_ = sends != Parts::none && receives != Parts::none &&
+    is_in_place_ = sends > 0 && receives > 0 &&
                    (scatters ? call_.receive : call_.send).address == MPI_IN_PLACE;
 
     bool is_valid = false;
@@ -102,58 +79,51 @@ class Attempt {
     } else {
       is_valid = read(call_.receive, std::max(sends, receives), output_);
     }
-    if (!is_valid || (!form_.has_root() && sizes_differ())) return Outcome::invalid;
+    if (!is_valid || (!has_root(collective_) && sizes_differ())) return Outcome::invalid;
     return part_size() > 0 ? Outcome::taken : Outcome::empty;
   }
 
   Outcome find_reduction() {
-    Recent& recent = communicator_.recent;
     if (call_.send.type == MPI_Datatype{}) return Outcome::invalid;
-    if (call_.send.type != recent.reduced || call_.op != recent.op) [[unlikely]] {
-      const Outcome found = interposer_.reductions().find(call_.send.type, call_.op, reduction_);
-      if (found != Outcome::taken) return found;
-      recent.reduced = call_.send.type;
-      recent.op = call_.op;
-      recent.reduction = reduction_;
+    if (last_ == nullptr || call_.send.type != last_->call.send.type ||
+        call_.op != last_->call.op) {
+      return interposer_.reductions().find(call_.send.type, call_.op, reduction_);
     }
-    reduction_ = recent.reduction;
+    reduction_ = last_->reduction;
     return Outcome::taken;
   }
 
   // Negative if it is no datatype.
   MPI_Count find_size(MPI_Datatype type) {
-    Recent& recent = communicator_.recent;
-    if (type == MPI_Datatype{}) return -1;
-    if (type == recent.moved) return recent.moved_size;
-    if (type == library().no_type) return -1;
+    if (type == MPI_Datatype{} || type == library().no_type) return -1;
+    if (type == moved_) return moved_size_;
     MPI_Count size = 0;
     check(library().Type_size_x(type, &size));
-    if (interposer_.reductions().knows(type)) {
-      recent.moved = type;
-      recent.moved_size = size;
-    } else {
+    if (!interposer_.reductions().knows(type)) {
       may_have_gaps_ = true;
+      return size;
     }
-    return size;
+    moved_ = type;
+    return moved_size_ = size;
   }
 
-  bool read(const Buffer& buffer, Parts parts, Operand& into) {
-    if (parts == Parts::none) return true;
+  bool read(const Buffer& buffer, Rank sections, Operand& into) {
+    if (sections == 0) return true;
     if (buffer.count < 0 || buffer.address == MPI_IN_PLACE) return false;
-    const MPI_Count element_size =
-        form_.reduces ? static_cast<MPI_Count>(reduction_.element_size) : find_size(buffer.type);
+    const MPI_Count element_size = reduces(collective_)
+                                       ? static_cast<MPI_Count>(reduction_.element_size)
+                                       : find_size(buffer.type);
     MPI_Count size = 0;
     if (element_size < 0 || __builtin_mul_overflow(buffer.count, element_size, &size) ||
         __builtin_mul_overflow(size, communicator_.size, &size)) {
       return false;
     }
     if (buffer.address == MPI_BOTTOM && size > 0 && start_of(buffer) == nullptr) return false;
-    into =
-        Operand(buffer, parts == Parts::all ? ranks() : 1, static_cast<std::size_t>(element_size));
+    into = Operand(buffer, sections, static_cast<std::size_t>(element_size));
     return true;
   }
 
-  std::size_t ranks() const { return static_cast<std::size_t>(communicator_.size); }
+  Rank ranks() const { return static_cast<Rank>(communicator_.size); }
 
   void examine_layouts() {
     // Not handed back: only the root sees it, and the others are on their way to the provider.
@@ -168,16 +138,18 @@ class Attempt {
     output_.examine();
   }
 
-  // Some obstacles show on one rank only. Where all know that there may be one, they ask.
+  // Only its own rank sees that a buffer is on a device, or too long to pack. If all ranks know
+  // that this is possible, they vote.
   Outcome agree() {
-    const bool has_all = std::max(form_.root_sends, form_.root_receives) == Parts::all;
-    const bool is_huge = !form_.reduces && part_size() * (has_all ? ranks() : 1) > INT_MAX;
+    const Sections largest = sections_of(collective_, ranks(), true);
+    const bool is_huge =
+        !reduces(collective_) && part_size() * std::max(largest.input, largest.output) > INT_MAX;
     const bool asks = is_huge || (communicator_.may_have_device_memory && part_size() > 0);
     if (!asks) [[likely]] {
       return Outcome::taken;
     }
 
-    has_asked_ = true;
+    has_voted_ = true;
     Outcome outcome = Outcome::taken;
     for (const Operand* operand : {&input_, &output_}) {
       if (!*operand) continue;
@@ -186,8 +158,7 @@ class Attempt {
         outcome = Outcome::device_memory;
       }
     }
-    sharp_call vote = translate(Kind::allreduce, &outcome, &outcome, 1, {FI_UINT8, FI_MAX});
-    post(Kind::allreduce, vote);
+    post(*prepare(Kind::allreduce, 1, {FI_UINT8, FI_MAX}, true), &outcome, &outcome);
     return outcome;
   }
 
@@ -197,59 +168,73 @@ class Attempt {
       output_.stage();
       if (is_in_place_) output_.pack(comm);
     }
-    // MPI forbids buffers that overlap, but its libraries put up with some.
-    if (!input_.is_packed() || input_.overlaps(output_)) {
-      input_.stage();
-      input_.pack(comm);
+    if (!input_.is_packed()) stage_input();
+    const bool has_one_buffer = is_in_place_ || call_.kind == Kind::bcast;
+    Prepared prepared =
+        prepare(call_.kind, part_size() / reduction_.element_size, reduction_, has_one_buffer);
+    if (has_one_buffer) {
+      std::byte* buffer = (input_ ? input_ : output_).data();
+      post(*prepared, buffer, buffer);
+    } else if (!post(*prepared, input_.data(), output_.data())) {
+      stage_input();  // MPI forbids buffers that overlap, but its libraries put up with some.
+      post(*prepared, input_.data(), output_.data());
     }
-    std::byte* input = (is_in_place_ && !input_ ? output_ : input_).data();
-    std::byte* output = (is_in_place_ && !output_ ? input_ : output_).data();
-    if (call_.kind == Kind::bcast) input = output = input_ ? input : output;
-    sharp_call translation =
-        translate(call_.kind, input, output, part_size() / reduction_.element_size, reduction_);
-    post(call_.kind, translation);
     if (!output_.is_packed()) output_.unpack(comm);
 
-    if (may_have_gaps_ || has_asked_ || !interposer_.may_cache_calls()) return;
-    std::unique_ptr<Habits>& habits = communicator_.group.habits;
-    if (!habits) habits.reset(new (std::nothrow) Habits());
-    if (habits) habits->learn({call_, is_in_place_, input_.size(), output_.size(), translation});
+    if (may_have_gaps_ || has_voted_ || !interposer_.may_cache_calls()) return;
+    auto& cached = communicator_.group.cached;
+    if (!cached) cached.reset(new (std::nothrow) std::array<CachedCall, kKinds>());
+    if (!cached) return;
+    (*cached)[index(call_.kind)] = {call_,      is_in_place_, sections_,  std::move(prepared),
+                                    reduction_, moved_,       moved_size_};
     interposer_.start_serving();
   }
 
-  sharp_call translate(Kind kind, const void* input, void* output, std::size_t count,
-                       const Reduction& reduction) const {
-    const Group& group = communicator_.group;
-    return {fi_mc_addr(group.handle.get()),
-            kCollectiveOps[index(kind)],
-            reduction.datatype,
-            reduction.op,
-            group.members[static_cast<std::size_t>(call_.root)],
-            input,
-            output,
-            count,
-            nullptr};
+  void stage_input() {
+    input_.stage();
+    input_.pack(communicator_.handle);
   }
 
-  void post(Kind kind, sharp_call& call) {
-    interposer_.endpoint().run(kind, call, communicator_.progress());
+  Prepared prepare(Kind kind, std::size_t count, const Reduction& reduction,
+                   bool is_in_place) const {
+    const Group& group = communicator_.group;
+    const sharp_call call{group.address(),
+                          static_cast<fi_collective_op>(collective_of(kind)),
+                          reduction.datatype,
+                          reduction.op,
+                          group.members[static_cast<std::size_t>(call_.root)],
+                          nullptr,
+                          nullptr,
+                          count,
+                          nullptr};
+    return interposer_.endpoint().prepare(kind, call, is_in_place);
+  }
+
+  bool post(const sharp_prepared& prepared, const void* input, void* output) {
+    return interposer_.endpoint().run(call_.kind, prepared, input, output,
+                                      communicator_.progress());
   }
 
   const Call& call_;
-  const Form& form_;
+  Collective collective_;
   Communicator& communicator_;
   Interposer& interposer_;
+  const CachedCall* last_;  // Null if there is none.
+  Sections sections_{};
   Reduction reduction_;
+  // The latest predefined datatype whose size has been asked for.
+  MPI_Datatype moved_ = last_ != nullptr ? last_->moved : MPI_Datatype{};
+  MPI_Count moved_size_ = last_ != nullptr ? last_->moved_size : 0;
   bool may_have_gaps_ = false;
-  bool has_asked_ = false;    // Whether agree() has had to ask the other ranks.
+  bool has_voted_ = false;    // In agree().
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Operand input_;
   Operand output_;
 };
 
-[[gnu::noinline]] Outcome attempt(const Call& call, Communicator& communicator,
-                                  Interposer& interposer) {
-  return Attempt(call, communicator, interposer).make();
+[[gnu::noinline]] Outcome read_and_run(const Call& call, Communicator& communicator,
+                                       Interposer& interposer) {
+  return Offload(call, communicator, interposer).try_to_run();
 }
 
 // Such a call counts as one towards a join, which spares reading its arguments. Other collectives
@@ -257,7 +242,7 @@ class Attempt {
 bool is_short_on_all_ranks(const Call& call) {
   constexpr MPI_Count kFewElements = 128;
   return call.kind == Kind::barrier ||
-         (kForms[index(call.kind)].reduces && call.send.count < kFewElements);
+         (reduces(collective_of(call.kind)) && call.send.count < kFewElements);
 }
 
 Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interposer) {
@@ -273,7 +258,7 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
       ++communicator.use;
       return outcome;
     }
-    outcome = attempt(call, communicator, interposer);
+    outcome = read_and_run(call, communicator, interposer);
   }
   if (communicator.strict_error) throw Failure(*communicator.strict_error);
   return outcome;
@@ -281,7 +266,7 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
 
 }  // namespace
 
-[[gnu::noinline]] std::optional<int> offer(const Call& call, Communicator* known) noexcept {
+[[gnu::noinline]] std::optional<int> try_offload(const Call& call, Communicator* known) noexcept {
   try {
     auto& interposer = immortal<Interposer>();
     if (interposer.has_finished()) return std::nullopt;
