@@ -104,7 +104,6 @@ core = static_library(
 # and compile them again for every program.
 kernels = static_library(
   'sharp-kernels',
-  'reduce/kernels.cpp',
   'reduce/scalar_kernels.cpp',
   'reduce/vector_kernels.cpp',
   # Checking each of their loads for undefined behaviour takes minutes to compile.

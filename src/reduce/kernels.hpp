@@ -10,8 +10,8 @@
 namespace sharp {
 
 // Computes out[i] = ((in[0][i] op in[1][i]) op in[2][i]) ... for `count` elements and two or more
-// inputs. No buffer needs any alignment, and `out` may be one of the inputs. So may `twin`, which
-// gets a second copy of the result in the same pass unless it is null.
+// inputs. No buffer needs any alignment, and `out` may be one of the inputs. So may `second_out`,
+// which gets a second copy of the result in the same pass unless it is null.
 //
 // The bits of a result depend on the operands and their order alone, never on the instruction set
 // or the element's position:
@@ -22,12 +22,15 @@ namespace sharp {
 //    infinity, or NaN in E4M3, which has none.
 // Floating-point kernels expect the default environment: see DefaultFloatEnvironment.
 using Kernel = void (*)(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
-                        std::byte* twin);
+                        std::byte* second_out);
 
 class KernelTable {
  public:
   // Chooses the best instruction set that Highway reports at this moment.
-  KernelTable();
+  KernelTable() {
+    install_vector_kernels();
+    install_scalar_kernels();
+  }
 
   // Null where the operation has no meaning for the type.
   Kernel find(DataType type, ReduceOp op) const {
@@ -44,6 +47,11 @@ class KernelTable {
   }
 
  private:
+  // Integers and real floats of up to 64 bits.
+  void install_vector_kernels();
+  // The types that vector registers do not hold: 128-bit integers, long double and complex numbers.
+  void install_scalar_kernels();
+
   std::array<std::array<Kernel, kReduceOps>, kDataTypes> kernels_{};
 };
 

@@ -1,11 +1,10 @@
-#include "reduce/scalar_kernels.hpp"
-
 #include <cmath>
 #include <concepts>
 #include <cstring>
 #include <limits>
 
 #include "base/bytes.hpp"
+#include "reduce/kernels.hpp"
 
 namespace sharp {
 namespace {
@@ -73,20 +72,20 @@ void store(std::byte* to, T value) {
 
 template <ReduceOp Op, class T>
 void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
-          std::byte* twin) {
+          std::byte* second_out) {
   for (std::size_t at = 0; at < count * sizeof(T); at += sizeof(T)) {
     T value = load<T>(in[0] + at);
     for (const std::byte* next : in.subspan(1)) value = combine<Op>(value, load<T>(next + at));
     store(out + at, value);
-    if (twin != nullptr) std::memcpy(twin + at, out + at, sizeof(T));
+    if (second_out != nullptr) std::memcpy(second_out + at, out + at, sizeof(T));
   }
 }
 
 // A sum of complex numbers is a sum of twice as many real ones.
 template <DataType Part>
 void sum_parts(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
-               std::byte* twin) {
-  kernels().find(Part, ReduceOp::sum)(out, in, 2 * count, twin);
+               std::byte* second_out) {
+  kernels().find(Part, ReduceOp::sum)(out, in, 2 * count, second_out);
 }
 
 template <class T>
@@ -109,13 +108,13 @@ struct Family {
 
 }  // namespace
 
-void install_scalar_kernels(KernelTable& table) {
-  table.install<Family<Int128>>(DataType::int128);
-  table.install<Family<Uint128>>(DataType::uint128);
-  table.install<Family<long double>>(DataType::long_double);
-  table.install<Family<Complex<float>>>(DataType::complex64);
-  table.install<Family<Complex<double>>>(DataType::complex128);
-  table.install<Family<Complex<long double>>>(DataType::long_double_complex);
+void KernelTable::install_scalar_kernels() {
+  install<Family<Int128>>(DataType::int128);
+  install<Family<Uint128>>(DataType::uint128);
+  install<Family<long double>>(DataType::long_double);
+  install<Family<Complex<float>>>(DataType::complex64);
+  install<Family<Complex<double>>>(DataType::complex128);
+  install<Family<Complex<long double>>>(DataType::long_double_complex);
 }
 
 }  // namespace sharp

@@ -1,4 +1,4 @@
-#include "reduce/vector_kernels.hpp"
+#include "reduce/kernels.hpp"
 
 #include <cstdint>
 #include <type_traits>
@@ -71,7 +71,7 @@ HWY_INLINE V combine([[maybe_unused]] D d, V a, V b) {
 // Folds as many whole vectors as fit between byte offsets `at` and `end`; returns where it stopped.
 template <ReduceOp Op, class Format, class D>
 HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::byte* const> in,
-                                    std::size_t at, std::size_t end, std::byte* twin) {
+                                    std::size_t at, std::size_t end, std::byte* second_out) {
   const std::size_t step = hn::Lanes(d) * Format::kSize;
   const std::byte* first = in[0];
   const std::byte* second = in[1];
@@ -80,7 +80,7 @@ HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::by
     auto value = combine<Op>(d, Format::load(d, first + at), Format::load(d, second + at));
     for (const std::byte* next : rest) value = combine<Op>(d, value, Format::load(d, next + at));
     Format::store(d, value, out + at);
-    if (twin != nullptr) __builtin_memcpy(twin + at, out + at, step);
+    if (second_out != nullptr) __builtin_memcpy(second_out + at, out + at, step);
   }
   return at;
 }
@@ -88,11 +88,12 @@ HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::by
 // The tail runs through the same code with one lane, so it cannot disagree with the body.
 template <ReduceOp Op, class Format>
 void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
-          std::byte* twin) {
+          std::byte* second_out) {
   using Lane = typename Format::Lane;
   const std::size_t end = count * Format::kSize;
-  const std::size_t tail = fold_vectors<Op, Format>(hn::ScalableTag<Lane>(), out, in, 0, end, twin);
-  fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end, twin);
+  const std::size_t tail =
+      fold_vectors<Op, Format>(hn::ScalableTag<Lane>(), out, in, 0, end, second_out);
+  fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end, second_out);
 }
 
 template <class T>
@@ -116,7 +117,7 @@ struct Floats {
   }
 };
 
-void install(KernelTable& table) {
+void install_for_target(KernelTable& table) {
   table.install<Integers<std::int8_t>>(DataType::int8);
   table.install<Integers<std::uint8_t>>(DataType::uint8);
   table.install<Integers<std::int16_t>>(DataType::int16);
@@ -140,10 +141,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sharp {
 
-HWY_EXPORT(install);
+HWY_EXPORT(install_for_target);
 
-void install_vector_kernels(KernelTable& table) {
-  HWY_DYNAMIC_DISPATCH(install)(table);
+void KernelTable::install_vector_kernels() {
+  HWY_DYNAMIC_DISPATCH(install_for_target)(*this);
 }
 
 }  // namespace sharp
