@@ -20,29 +20,39 @@ VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
                      const Surroundings& surroundings)
     : Lane(LaneKind::verbs, kVerbsCosts),
       verbs_(std::move(verbs)),
-      platform_(surroundings.platform),
-      tracer_(surroundings.tracer),
-      address_((platform_->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits),
       control_(surroundings.control_header),
       inbox_(kEagerLimit, Rail::kReceiveSlots),
       registry_(rails_, *surroundings.stable, surroundings.find_log, options.cache_bytes, counters_,
-                *tracer_),
+                *surroundings.tracer),
       exposures_(registry_, counters_),
-      pool_(*platform_, rails_, exposures_, options.max_connections, counters_) {
+      context_{
+          .platform = surroundings.platform,
+          .tracer = surroundings.tracer,
+          .counters = &counters_,
+          .rails = &rails_,
+          .registry = &registry_,
+          .exposures = &exposures_,
+          .pool = &pool_,
+          .control = &control_,
+          .drain = [this](Connection& connection) { drain(connection); },
+          .address = (surroundings.platform->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits},
+      pool_(*surroundings.platform, rails_, exposures_, options.max_connections, counters_) {
   for (Port& port : choose_ports(*verbs_, options)) {
-    platform_->inform(fmt::format("the verbs lane uses {}, GID {}", port.name, port.gid.gid_index));
-    longest_request_ = std::min<std::size_t>(longest_request_, port.attr.max_msg_sz);
+    context_.platform->inform(
+        fmt::format("the verbs lane uses {}, GID {}", port.name, port.gid.gid_index));
+    context_.longest_request =
+        std::min<std::size_t>(context_.longest_request, port.attr.max_msg_sz);
     rails_.emplace_back(*verbs_, std::move(port), options.max_connections);
   }
 
   // Slots for the usual number of short messages in flight. More are registered if needed.
   std::array<Lease, 16> slots;
   for (Lease& slot : slots) slot = registry_.staging(sizeof(Header), Role::source);
-  address_ |= rails_.front().port().attr.link_layer & kLinkLayerBits;
+  context_.address |= rails_.front().port().attr.link_layer & kLinkLayerBits;
 }
 
 Lane::Connect VerbsLane::connect(const Contact& peer) {
-  if (((peer.lane_address ^ address_) & kLinkLayerBits) != 0) {
+  if (((peer.lane_address ^ context_.address) & kLinkLayerBits) != 0) {
     throw Error(Status::unreachable, "InfiniBand cannot reach RoCE");
   }
   return Connect::already_linked;
@@ -74,11 +84,11 @@ bool VerbsLane::poll(MessageSink& sink) {
     throw Error(Status::io_error, "the verbs lane cannot read its completion queue");
   }
   // Advancing one link may add it, or another, to the list.
-  for (std::size_t i = 0; i < watched_.size();) {
-    if (watched_[i]->advance()) {
+  for (std::size_t i = 0; i < context_.scheduled.size();) {
+    if (context_.scheduled[i]->advance()) {
       ++i;
     } else {
-      watched_.erase(watched_.begin() + static_cast<std::ptrdiff_t>(i));
+      context_.scheduled.erase(context_.scheduled.begin() + static_cast<std::ptrdiff_t>(i));
     }
   }
   pool_.serve();
@@ -87,20 +97,16 @@ bool VerbsLane::poll(MessageSink& sink) {
 }
 
 void VerbsLane::cancel(Completion& completion) {
-  if (exposures_.cancel(completion)) last_revocation_ = platform_->now();
+  if (exposures_.cancel(completion)) context_.last_revocation = context_.platform->now();
   // A link adds only itself to the list, and is in it already.
-  for (VerbsLink* link : watched_) link->cancel(completion);
+  for (VerbsLink* link : context_.scheduled) link->cancel(completion);
 }
 
 void VerbsLane::find_recipients(const Completion& completion,
                                 std::vector<const Link*>& links) const {
-  for (const VerbsLink* link : watched_) {
+  for (const VerbsLink* link : context_.scheduled) {
     if (link->has_work_for(completion)) links.push_back(link);
   }
-}
-
-void VerbsLane::watch(VerbsLink& link) {
-  if (std::ranges::count(watched_, &link) == 0) watched_.push_back(&link);
 }
 
 // This waits for the local device only, which takes microseconds. The count of what was received
@@ -139,7 +145,7 @@ bool VerbsLane::read_completions() {
         connection->marker_arrived();
       } else if (link != nullptr) {
         link->on_sent(rail, completion);
-        if (completion.status != IBV_WC_SUCCESS) watch(*link);
+        if (completion.status != IBV_WC_SUCCESS) context_.schedule(*link);
       }
     }
     rails_[rail].replenish();
@@ -166,10 +172,6 @@ void VerbsLane::on_receive(std::size_t rail, const ibv_wc& completion, VerbsLink
     if (payload.size() > kShortLimit) counters_.copied_bytes += payload.size();
     inbox_.push(*from, load<Header>(frame.data()), payload, slot);
   }
-}
-
-void VerbsLane::warn(const std::string& text) {
-  if (std::exchange(last_warning_, text) != text) platform_->warn("verbs lane: " + text);
 }
 
 }  // namespace sharp::verbs

@@ -3,15 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "lane/inbox.hpp"
 #include "lane/lane.hpp"
-#include "lane/lane_control_queue.hpp"
-#include "lane/verbs/connection_pool.hpp"
 #include "lane/verbs/options.hpp"
 #include "lane/verbs/verbs_link.hpp"
 
@@ -33,7 +30,7 @@ class VerbsLane final : public Lane {
   // Throws Error.
   VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options, const Surroundings& surroundings);
 
-  std::uint64_t address() const override { return address_; }
+  std::uint64_t address() const override { return context_.address; }
   Connect connect(const Contact& peer) override;
   Link& link(const Contact& peer) override;
   void on_control(Link& from, Bytes message) override;
@@ -45,41 +42,26 @@ class VerbsLane final : public Lane {
   LaneCounters counters() const override { return counters_; }
   std::string devices() const override;
 
-  // Drops a warning that repeats the previous one.
-  void warn(const std::string& text);
-
  private:
-  friend class VerbsLink;
-
   VerbsLink& link_at(std::uint64_t address, Link& setup) {
-    return links_.try_emplace(address, *this, address, setup).first->second;
+    return links_.try_emplace(address, context_, address, setup).first->second;
   }
-  // Has poll() advance the link for as long as it asks.
-  void watch(VerbsLink& link);
   void drain(Connection& connection);
   bool read_completions();
   void on_receive(std::size_t rail, const ibv_wc& completion, VerbsLink* from);
 
   // Destroyed from the bottom up: queue pairs, then registrations, then the rails that they are on.
   std::unique_ptr<Verbs> verbs_;
-  Platform* platform_;
-  Tracer* tracer_;
   LaneCounters counters_;
   Rails rails_;
-  std::size_t longest_request_ = SIZE_MAX;
-  std::uint64_t address_;
   LaneControlQueue control_;
   Inbox inbox_;
   Registry registry_;
   Exposures exposures_;
-  SendQueue::List spare_work_;
+  LinkContext context_;
   std::unordered_map<std::uint64_t, VerbsLink> links_;
   ConnectionPool pool_;
 
-  std::vector<VerbsLink*> watched_;
-  std::uint64_t uses_ = 0;  // The clock by which connections are least recently used.
-  std::string last_warning_;
-  std::optional<Time> last_revocation_;
   bool cq_has_failed_ = false;
 };
 

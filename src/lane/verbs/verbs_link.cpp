@@ -4,8 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "lane/verbs/verbs_lane.hpp"
-
 namespace sharp::verbs {
 namespace {
 
@@ -19,44 +17,44 @@ constexpr std::size_t kNarrowestStripe = 64 * KiB;
 
 // Runs `body`, which may fail to register memory.
 template <class Body>
-Status status_of(VerbsLane& lane, Body body) {
+Status status_of(LinkContext& context, Body body) {
   try {
     body();
     return Status::ok;
   } catch (const Error& error) {
-    lane.warn(error.what());
+    context.warn(error.what());
     return error.status();
   }
 }
 
 }  // namespace
 
-VerbsLink::VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup)
+VerbsLink::VerbsLink(LinkContext& context, std::uint64_t peer, Link& setup)
     : Link(LaneKind::verbs),
-      lane_(&lane),
+      context_(&context),
       peer_(peer),
       setup_(&setup),
-      queue_(*this, lane.spare_work_) {}
+      queue_(*this, context.spare_work) {}
 
 Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*novelty*/,
                        Completion& completion) {
   if (payload.size() > kEagerLimit) return Status::exceeds_limit;
   if (queue_.size() >= kMaxQueued) return Status::again;
-  return status_of(*lane_, [&] {
-    Lease slot = lane_->registry_.staging(sizeof header + payload.size(), Role::source);
+  return status_of(*context_, [&] {
+    Lease slot = context_->registry->staging(sizeof header + payload.size(), Role::source);
     const MutableBytes frame = slot->pages->bytes().first(sizeof header + payload.size());
     copy_bytes(frame.data(), bytes_of(header));
     copy_bytes(frame.data() + sizeof header, payload);
-    if (payload.size() > kShortLimit) lane_->counters_.copied_bytes += payload.size();
+    if (payload.size() > kShortLimit) context_->counters->copied_bytes += payload.size();
     queue_.add({.memory = std::move(slot), .data = frame, .completion = &completion});
     submit();
   });
 }
 
 Status VerbsLink::expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) {
-  if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
-  return status_of(*lane_, [&] {
-    const Target target = lane_->exposures_.add(*this, buffer, completion);
+  if (buffer.size() > kVerbsCosts.max_transfer) return Status::exceeds_limit;
+  return status_of(*context_, [&] {
+    const Target target = context_->exposures->add(*this, buffer, completion);
     staged_ = target.address != AddressRange::of(buffer).begin;
     cts = std::bit_cast<ClearToSend>(target);
   });
@@ -66,19 +64,19 @@ Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion
   auto target = std::bit_cast<Target>(cts);
   if (target.size != data.size()) return Status::invalid;
   if (queue_.size() >= kMaxQueued) return Status::again;
-  return status_of(*lane_, [&] {
-    Lease memory = lane_->registry_.in_place(data, Role::source);
+  return status_of(*context_, [&] {
+    Lease memory = context_->registry->in_place(data, Role::source);
     staged_ = !memory;
     if (staged_) {
-      memory = lane_->registry_.staging(data.size(), Role::source);
+      memory = context_->registry->staging(data.size(), Role::source);
       copy_bytes(memory->pages->bytes().data(), data);
       data = memory->pages->bytes().first(data.size());
-      lane_->counters_.copied_bytes += data.size();
+      context_->counters->copied_bytes += data.size();
     }
 
-    const std::size_t rails = lane_->rails_.size();
+    const std::size_t rails = context_->rails->size();
     const std::size_t width = std::min(
-        std::max((data.size() + rails - 1) / rails, kNarrowestStripe), lane_->longest_request_);
+        std::max((data.size() + rails - 1) / rails, kNarrowestStripe), context_->longest_request);
     for (std::size_t stripe = target.id; !data.empty(); ++stripe) {
       const Bytes piece = data.first(std::min(width, data.size()));
       queue_.add({IBV_WR_RDMA_WRITE_WITH_IMM, memory, piece, target, stripe, &completion});
@@ -91,7 +89,7 @@ Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion
 
 void VerbsLink::decline(const ClearToSend& cts) {
   queue_.add({.opcode = IBV_WR_SEND_WITH_IMM, .target = std::bit_cast<Target>(cts)});
-  lane_->watch(*this);
+  context_->schedule(*this);
 }
 
 TransferPath VerbsLink::path(const ClearToSend& cts) const {
@@ -107,8 +105,8 @@ void VerbsLink::set_peer_name(std::uint64_t name) {
 }
 
 void VerbsLink::submit() {
-  if (wants_connection()) lane_->pool_.request(*this);
-  if (advance()) lane_->watch(*this);
+  if (wants_connection()) context_->pool->request(*this);
+  if (advance()) context_->schedule(*this);
 }
 
 // Only stopping the queue pair takes a write back from the device. The other transfers that it was
@@ -125,18 +123,18 @@ bool VerbsLink::advance() {
     if (const int error = queue_.post(*connection_, half_); error != 0) {
       trouble_ = system_error("ibv_post_send", error);
     }
-    last_used_ = ++lane_->uses_;
+    last_used_ = ++context_->lru_clock;
   }
-  if (!established_ && lane_->control_.take_failure(*setup_)) {
+  if (!established_ && context_->control->take_failure(*setup_)) {
     trouble_ = Error(Status::unreachable, "the inner provider cannot reach a peer");
   }
   if (trouble_) fail(Error(*trouble_));
   if (queue_.size() == 0 && !peer_offer_) forget_failures();
-  if (give_up_at_ && lane_->platform_->now() > *give_up_at_) {
+  if (give_up_at_ && context_->platform->now() > *give_up_at_) {
     give_up();
-    lane_->control_.give_up_on(*setup_);
+    context_->control->give_up_on(*setup_);
   }
-  if (wants_connection()) lane_->pool_.request(*this);
+  if (wants_connection()) context_->pool->request(*this);
   return queue_.size() > 0;
 }
 
@@ -155,7 +153,7 @@ void VerbsLink::on_sent(std::size_t rail, const ibv_wc& completion) {
   }
   if (!trouble_) {
     trouble_ = Error(Status::unreachable, "a request on {} ended with work completion status {}",
-                     lane_->rails_[rail].port().name, static_cast<int>(completion.status));
+                     (*context_->rails)[rail].port().name, static_cast<int>(completion.status));
   }
 }
 
@@ -166,23 +164,23 @@ void VerbsLink::on_received(std::size_t rail) {
 }
 
 void VerbsLink::touch() {
-  last_used_ = ++lane_->uses_;
+  last_used_ = ++context_->lru_clock;
   still_since_.reset();
   patience_ = kFirstPatience;
 }
 
 void VerbsLink::fail(const Error& cause) {
-  ++lane_->counters_.failures;
+  ++context_->counters->failures;
   if (record_) record_->as.connection.ending = SHARP_ENDING_FAILED;
   record_.fail(cause);
   close_connection();
-  lane_->platform_->inform(fmt::format("a verbs connection has failed: {}", cause.what()));
-  const Time now = lane_->platform_->now();
+  context_->platform->inform(fmt::format("a verbs connection has failed: {}", cause.what()));
+  const Time now = context_->platform->now();
   if (!give_up_at_) give_up_at_ = now + kRecoveryTime;
   // Each write to a buffer that has been revoked breaks the connection, on a path that works.
-  if (lane_->last_revocation_ > now - kRecoveryTime) return;
+  if (context_->last_revocation > now - kRecoveryTime) return;
   if (++failures_ < kMaxFailures) return;
-  lane_->warn(cause.what());
+  context_->warn(cause.what());
   give_up();
 }
 
@@ -210,7 +208,7 @@ bool VerbsLink::is_stalled(Time now) {
 }
 
 std::uint64_t VerbsLink::priority() const {
-  return lane_->address() ^ peer_;
+  return context_->address ^ peer_;
 }
 
 void VerbsLink::take_connection(Connection& connection) {
@@ -218,17 +216,17 @@ void VerbsLink::take_connection(Connection& connection) {
   connection.holder = this;
   ++half_;
   still_since_.reset();
-  Tracer& tracer = *lane_->tracer_;
+  Tracer& tracer = *context_->tracer;
   record_ = tracer.begin(SHARP_TRACE_CONNECTION, tracer.now(), [&](Record& record) {
     record.as.connection = {peer_name_, 0, code(LaneKind::verbs), SHARP_ENDING_CLOSED};
   });
   try {
-    address_ = connection.open(*lane_->platform_);
+    address_ = connection.open(*context_->platform);
     if (peer_offer_) bind();
     tell(Handshake::Kind::offer);
   } catch (const Error& error) {
     fail(error);
-    lane_->watch(*this);
+    context_->schedule(*this);
   }
 }
 
@@ -238,20 +236,20 @@ void VerbsLink::bind() {
   established_ = peer_offer_->bound_to == half_;
   peer_has_work_ = peer_offer_->has_work != 0;
   peer_offer_.reset();
-  ++lane_->counters_.connections;
-  if (record_) record_->as.connection.made = lane_->tracer_->now();
+  ++context_->counters->connections;
+  if (record_) record_->as.connection.made = context_->tracer->now();
 }
 
 void VerbsLink::close_connection(sharp_trace_ending ending) {
   if (record_) record_->as.connection.ending = code(ending);
   record_.end(ending == SHARP_ENDING_FAILED ? Status::unreachable : Status::ok);
   if (connection_ != nullptr) {
-    lane_->drain(*connection_);
+    context_->drain(*connection_);
     queue_.doubt_posted();
     tell(Handshake::Kind::close);
     std::exchange(connection_, nullptr)->holder = nullptr;
     oldest_live_half_ = std::max(oldest_live_half_, bound_to_ + 1);
-    if (queue_.size() > 0 || peer_offer_) lane_->watch(*this);
+    if (queue_.size() > 0 || peer_offer_) context_->schedule(*this);
   }
   bound_to_ = 0;
   established_ = peer_has_work_ = false;
@@ -265,7 +263,7 @@ void VerbsLink::on_handshake(const Handshake& message) {
   } else if (message.kind == Handshake::Kind::close) {
     on_close(message);
   } else if (connection_ != nullptr && message.bound_to == half_) {
-    lane_->warn("a peer cannot set up its end of a connection");
+    context_->warn("a peer cannot set up its end of a connection");
     give_up();
   }
   submit();
@@ -286,7 +284,7 @@ void VerbsLink::on_offer(const Handshake& offer) {
     return;
   }
   peer_offer_ = offer;
-  const bool peer_goes_first = offer.bound_to == 0 && peer_ < lane_->address();
+  const bool peer_goes_first = offer.bound_to == 0 && peer_ < context_->address;
   if (connection_ == nullptr || peer_goes_first) return;
   try {
     bind();
@@ -309,9 +307,9 @@ void VerbsLink::on_close(const Handshake& close) {
 
 void VerbsLink::tell(Handshake::Kind kind) {
   const Handshake message{
-      kind,     queue_.has_waiting() ? 1U : 0U, lane_->address(), half_, bound_to_, address_,
+      kind,     queue_.has_waiting() ? 1U : 0U, context_->address, half_, bound_to_, address_,
       received_};
-  lane_->control_.send(*setup_, bytes_of(message));
+  context_->control->send(*setup_, bytes_of(message));
 }
 
 }  // namespace sharp::verbs

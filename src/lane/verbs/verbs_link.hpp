@@ -7,19 +7,16 @@
 
 #include "base/platform.hpp"
 #include "lane/lane.hpp"
-#include "lane/verbs/connection.hpp"
-#include "lane/verbs/send_queue.hpp"
+#include "lane/verbs/link_context.hpp"
 #include "trace/tracer.hpp"
 
 namespace sharp::verbs {
-
-class VerbsLane;
 
 // All that concerns one peer. It holds a connection of the pool only while it needs one, and runs
 // the protocol of handshake.hpp.
 class VerbsLink final : public Link {
  public:
-  VerbsLink(VerbsLane& lane, std::uint64_t peer, Link& setup);
+  VerbsLink(LinkContext& context, std::uint64_t peer, Link& setup);
 
   Status send(const Header& header, Bytes payload, SendHint hint, Completion& completion) override;
   Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
@@ -72,7 +69,7 @@ class VerbsLink final : public Link {
   void forget_failures();
   void give_up();
 
-  VerbsLane* lane_;
+  LinkContext* context_;
   std::uint64_t peer_;
   Link* setup_;
   SendQueue queue_;
