@@ -7,7 +7,6 @@ if verbs.found()
   optional_lanes += files(
     'lane/verbs/connection.cpp',
     'lane/verbs/connection_pool.cpp',
-    'lane/verbs/device_pages.cpp',
     'lane/verbs/exposures.cpp',
     'lane/verbs/ports.cpp',
     'lane/verbs/rail.cpp',

@@ -96,10 +96,6 @@ TraceFile::TraceFile(Platform& platform, const TraceOptions& options)
   describe_process();
 }
 
-void TraceFile::Unmap::operator()(sharp_trace_header* header) const {
-  ::munmap(header, size);
-}
-
 void TraceFile::create(const std::string& folder) {
   std::error_code error;
   if (std::filesystem::create_directories(folder, error)) ::chmod(folder.c_str(), S_IRWXU);

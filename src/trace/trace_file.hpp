@@ -11,6 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
+#include "base/mapping.hpp"
 #include "base/platform.hpp"
 
 namespace sharp {
@@ -58,11 +59,6 @@ class TraceFile : NonMovable {
   void note_poll(std::uint64_t time) noexcept;
 
  private:
-  struct Unmap {
-    std::size_t size;
-    void operator()(sharp_trace_header* header) const;
-  };
-
   Record* block(std::size_t index) const {
     return reinterpret_cast<Record*>(header_.get() + 1) + index * kBlockRecords;
   }

@@ -46,10 +46,6 @@ Descriptor create_file(const char* name, std::size_t size) {
   return file;
 }
 
-void Unmap::operator()(std::byte* start) const {
-  ::munmap(start, size);
-}
-
 Mapping map_file(const Descriptor& file, std::size_t offset, std::size_t size, int protection) {
   void* start =
       ::mmap(nullptr, size, protection, MAP_SHARED, file.get(), static_cast<off_t>(offset));

@@ -133,7 +133,7 @@ void Heap::release(Extent pages) {
 void Heap::add_hole(Extent pages) {
   const Extent hole = holes_.add(pages);
   const auto arena = arenas_.find(hole.offset);
-  if (arena == arenas_.end() || arena->second.get_deleter().size != hole.size) return;
+  if (arena == arenas_.end() || bytes_in(arena->second).size() != hole.size) return;
   holes_.remove(hole);
   arenas_.erase(arena);
   mapped_ -= hole.size;

@@ -53,7 +53,7 @@ void Exposures::finish(Exposure& exposure, Status status) {
     registry_->revoke(exposure.memory);  // The ticket is out, so its write may still come.
   } else if (exposure.memory->pages) {
     copy_bytes(exposure.buffer.data(),
-               exposure.memory->pages->bytes().first(exposure.buffer.size()));
+               bytes_in(exposure.memory->pages).first(exposure.buffer.size()));
     counters_->copied_bytes += exposure.buffer.size();
   }
   exposure.completion->finish(status);

@@ -20,15 +20,21 @@ int cq_entries(const Port& port, std::size_t max_connections) {
 
 }  // namespace
 
+Mapping allocate_device_pages(std::size_t size) {
+  void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw system_error("cannot allocate buffers for RDMA", errno);
+  ::madvise(pages, size, MADV_DONTFORK);
+  return {static_cast<std::byte*>(pages), Unmap{size}};
+}
+
 Rail::Rail(Verbs& verbs, Port port, std::size_t max_connections)
     : verbs_(&verbs),
       port_(std::move(port)),
       pd_(own(verbs, verbs.alloc_pd(port_.device.get()), "ibv_alloc_pd")),
       cq_(own(verbs, verbs.create_cq(port_.device.get(), cq_entries(port_, max_connections)),
               "ibv_create_cq")),
-      slots_(kReceiveSlots * kSlotSize),
-      slots_mr_(
-          register_memory(slots_.bytes().data(), slots_.bytes().size(), IBV_ACCESS_LOCAL_WRITE)) {
+      slots_(allocate_device_pages(kReceiveSlots * kSlotSize)),
+      slots_mr_(register_memory(slots_.get(), bytes_in(slots_).size(), IBV_ACCESS_LOCAL_WRITE)) {
   ibv_srq_init_attr attr{};
   attr.attr.max_wr = kReceiveSlots;
   attr.attr.max_sge = 1;

@@ -3,10 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/bytes.hpp"
+#include "base/mapping.hpp"
 #include "lane/costs.hpp"
 #include "lane/message.hpp"
-#include "lane/verbs/device_pages.hpp"
 #include "lane/verbs/ports.hpp"
 
 namespace sharp::verbs {
@@ -14,6 +13,10 @@ namespace sharp::verbs {
 inline constexpr std::size_t kEagerLimit = kVerbsCosts.eager_limit;
 inline constexpr std::size_t kSlotSize = sizeof(Header) + kEagerLimit;
 inline constexpr std::uint32_t kSendDepth = 32;  // Requests that one queue pair may have out.
+
+// Whole pages that a child process does not inherit. On kernels before 5.12, a parent that wrote to
+// a pinned page after fork would get a copy of it, and leave the device the original. Throws Error.
+Mapping allocate_device_pages(std::size_t size);
 
 // One port, with what all the connections on it share. Its receive queue is shared too, so memory
 // does not grow with the number of peers. A sender that finds it empty is held back by the device.
@@ -38,7 +41,7 @@ class Rail : NonMovable {
   // A receive's wr_id is its slot's number, with this bit.
   static constexpr std::uint64_t kReceiveBit = std::uint64_t{1} << 63;
   MutableBytes slot(std::uint64_t wr_id) const {
-    return slots_.bytes().subspan((wr_id & ~kReceiveBit) * kSlotSize, kSlotSize);
+    return bytes_in(slots_).subspan((wr_id & ~kReceiveBit) * kSlotSize, kSlotSize);
   }
   void mark_consumed(std::uint64_t wr_id) {
     unposted_ |= std::uint64_t{1} << (wr_id & ~kReceiveBit);
@@ -52,7 +55,7 @@ class Rail : NonMovable {
   Port port_;
   Owned<ibv_pd> pd_;
   Owned<ibv_cq> cq_;
-  DevicePages slots_;
+  Mapping slots_;
   Owned<ibv_mr> slots_mr_;
   Owned<ibv_srq> srq_;
   std::uint64_t unposted_ = UINT64_MAX;  // A bit for each slot.

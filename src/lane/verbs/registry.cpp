@@ -10,7 +10,7 @@
 namespace sharp::verbs {
 namespace {
 
-// A fork can part a process from its pinned pages: see DevicePages.
+// A fork can part a process from its pinned pages: see allocate_device_pages.
 std::uint64_t forks_so_far() {
   static std::atomic<std::uint64_t> forks = 0;
   [[maybe_unused]] static const int installed = ::pthread_atfork(nullptr, [] { ++forks; }, nullptr);
@@ -99,14 +99,14 @@ Lease Registry::staging(std::size_t size, Role role) {
     if (lease.use_count() == 1 && lease->role == role && lease->range.size() == size) return lease;
   }
 
-  DevicePages pages(size);
+  Mapping pages = allocate_device_pages(size);
   Lease lease;
   try {
-    lease = register_range(AddressRange::of(pages.bytes()), role);
+    lease = register_range(AddressRange::of(bytes_in(pages)), role);
   } catch (const Error&) {  // What is pinned and idle may be what stands in the way.
     cache_.clear();
     std::erase_if(staging_, [](const Lease& idle) { return idle.use_count() == 1; });
-    lease = register_range(AddressRange::of(pages.bytes()), role);
+    lease = register_range(AddressRange::of(bytes_in(pages)), role);
   }
   lease->pages = std::move(pages);
   return staging_.emplace_back(std::move(lease));
@@ -122,7 +122,7 @@ void Registry::revoke(const Lease& target) {
 Lease Registry::register_range(AddressRange range, Role role) {
   const int access = role == Role::target ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
   const std::uint64_t began = tracer_->now();
-  auto lease = std::make_shared<Registration>(Registration{range, role, std::nullopt, {}});
+  auto lease = std::make_shared<Registration>(Registration{range, role, nullptr, {}});
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
     lease->mrs[rail] =
         (*rails_)[rail].register_memory(reinterpret_cast<void*>(range.begin), range.size(), access);

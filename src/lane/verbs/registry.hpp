@@ -26,7 +26,7 @@ enum class Role : bool { source, target };
 struct Registration {
   AddressRange range;
   Role role;
-  std::optional<DevicePages> pages;  // If the memory is the lane's own.
+  Mapping pages;  // If the memory is the lane's own.
   std::array<Owned<ibv_mr>, kMaxRails> mrs;
   Span record{};
 };

@@ -42,7 +42,7 @@ Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*novelty*/
   if (queue_.size() >= kMaxQueued) return Status::again;
   return status_of(*context_, [&] {
     Lease slot = context_->registry->staging(sizeof header + payload.size(), Role::source);
-    const MutableBytes frame = slot->pages->bytes().first(sizeof header + payload.size());
+    const MutableBytes frame = bytes_in(slot->pages).first(sizeof header + payload.size());
     copy_bytes(frame.data(), bytes_of(header));
     copy_bytes(frame.data() + sizeof header, payload);
     if (payload.size() > kShortLimit) context_->counters->copied_bytes += payload.size();
@@ -69,8 +69,8 @@ Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion
     staged_ = !memory;
     if (staged_) {
       memory = context_->registry->staging(data.size(), Role::source);
-      copy_bytes(memory->pages->bytes().data(), data);
-      data = memory->pages->bytes().first(data.size());
+      copy_bytes(memory->pages.get(), data);
+      data = bytes_in(memory->pages).first(data.size());
       context_->counters->copied_bytes += data.size();
     }
 
