@@ -1,6 +1,9 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
+
+#include <span>
 
 #include "base/status.hpp"
 
@@ -36,6 +39,32 @@ class SharedLibrary {
 };
 
 }  // namespace sharp
+
+// The program or shared library that is mapped at some address.
+struct LoadedFile {
+  const char* path = nullptr;  // Null if there is none, and empty for the program itself.
+  std::uintptr_t base = 0;
+  std::span<const ElfW(Phdr)> segments{};
+  std::size_t offset = 0;  // Of that address in the file.
+};
+
+inline LoadedFile find_loaded_file(std::uintptr_t address) {
+  LoadedFile found;
+  auto search = [&](const dl_phdr_info& file) {
+    const std::span segments(file.dlpi_phdr, file.dlpi_phnum);
+    for (const auto& segment : segments) {
+      const std::uintptr_t distance = address - (file.dlpi_addr + segment.p_vaddr);
+      if (segment.p_type != PT_LOAD || distance >= segment.p_memsz) continue;
+      found = {file.dlpi_name, file.dlpi_addr, segments, segment.p_offset + distance};
+      return 1;
+    }
+    return 0;
+  };
+  using Search = decltype(search);
+  ::dl_iterate_phdr([](auto* file, auto, void* s) { return (*static_cast<Search*>(s))(*file); },
+                    &search);
+  return found;
+}
 
 // Declares a member that points to `function` in the SharedLibrary member `library`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
