@@ -32,12 +32,6 @@ Object& object_of(Handle* handle) {
   }
 }
 
-// Whether a handle that the application passes as an argument is one of ours.
-template <class Object>
-bool is_a(const fid* handle) {
-  return handle != nullptr && handle->ops == Object::fid_ops();
-}
-
 // Method<&T::f>::call catches exceptions, and holds the lock that T::mutex() gives, if it has one.
 template <auto Pointer>
 struct Method {
@@ -90,22 +84,42 @@ auto* table_instance() {
   return &table;
 }
 
-// The table of an object that can only be closed.
+template <class Object>
+int close_if_unused(fid* handle) {
+  auto& object = object_of<Object>(handle);
+  if constexpr (requires { object.require_unused(); }) object.require_unused();
+  delete &object;
+  return 0;
+}
+
+// Builds an object's fi_ops from whichever of close, bind, control and open_ops its class declares.
+// A class needs its own close only if there is more to do than close_if_unused does.
 template <class Object>
 constexpr fi_ops closable() {
   auto ops = sized_table<fi_ops>();
-  ops.close = Method<&Object::close>::call;
   ops.bind = unsupported;
   ops.control = unsupported;
   ops.ops_open = unsupported;
+  if constexpr (requires { &Object::close; }) {
+    ops.close = Method<&Object::close>::call;
+  } else {
+    ops.close = Function<close_if_unused<Object>>::call;
+  }
+  if constexpr (requires { &Object::bind; }) ops.bind = Method<&Object::bind>::call;
+  if constexpr (requires { &Object::control; }) ops.control = Method<&Object::control>::call;
+  if constexpr (requires { &Object::open_ops; }) ops.ops_open = Function<&Object::open_ops>::call;
   return ops;
 }
 
 template <class Object>
-constexpr fi_ops controllable() {
-  fi_ops ops = closable<Object>();
-  ops.control = Method<&Object::control>::call;
-  return ops;
+fi_ops* fid_ops() {
+  return table_instance<closable<Object>>();
+}
+
+// Whether a handle that the application passes as an argument is one of ours.
+template <class Object>
+bool is_a(const fid* handle) {
+  return handle != nullptr && handle->ops == fid_ops<Object>();
 }
 
 template <class Pointer>

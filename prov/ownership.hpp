@@ -36,11 +36,14 @@ Owned<Handle> open_inner(const char* call, Open open) {
 
 // Base of an object that cannot close while others use it.
 class Shared : NonMovable {
- protected:
-  void require_unused(const char* what, const char* users) const {
+ public:
+  // Both names are for the error message: what the object is, and what may be using it.
+  Shared(const char* kind, const char* user_kinds) : kind_(kind), user_kinds_(user_kinds) {}
+
+  void require_unused() const {
     if (users_ > 0) {
-      refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what,
-             users, users_.load());
+      refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", kind_,
+             user_kinds_, users_.load());
     }
   }
 
@@ -48,6 +51,8 @@ class Shared : NonMovable {
   template <class Object>
   friend class Use;
 
+  const char* kind_;
+  const char* user_kinds_;
   std::atomic<std::size_t> users_ = 0;
 };
 

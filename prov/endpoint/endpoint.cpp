@@ -32,17 +32,6 @@ Object* in_domain(fid* object, const Domain& domain) {
 
 }  // namespace
 
-fi_ops* Endpoint::fid_ops() {
-  static constinit fi_ops table = [] {
-    fi_ops t = closable<Endpoint>();
-    t.bind = Method<&Endpoint::bind>::call;
-    t.control = Method<&Endpoint::control>::call;
-    t.ops_open = Function<open_ops>::call;
-    return t;
-  }();
-  return &table;
-}
-
 Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
     : fid_ep{},
       domain_(domain),
@@ -53,7 +42,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
       transfers_(tracer_, watches_),
       inner_(domain, info, watches_),
       backoff_(platform()) {
-  fid = {FI_CLASS_EP, context, fid_ops()};
+  fid = {FI_CLASS_EP, context, fid_ops<Endpoint>()};
   install_tables(*this);
   if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
   if (info->rx_attr != nullptr) receive().op_flags = info->rx_attr->op_flags;

@@ -28,7 +28,6 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
   Endpoint(Domain& domain, const fi_info* info, void* context);
   ~Endpoint() override;
-  static fi_ops* fid_ops();
   DomainLock& mutex() const { return *lock_; }
 
   int close();

@@ -10,17 +10,11 @@
 
 namespace sharp::prov {
 
-fi_ops* AddressVector::fid_ops() {
-  static constinit fi_ops ops = [] {
-    fi_ops t = closable<AddressVector>();
-    t.bind = Method<&AddressVector::bind>::call;
-    return t;
-  }();
-  return &ops;
-}
-
 AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context)
-    : fid_av{}, domain_(domain), reports_events_((attr.flags & abi::kAvEvents) != 0) {
+    : fid_av{},
+      Shared("AV", "endpoints and AV sets"),
+      domain_(domain),
+      reports_events_((attr.flags & abi::kAvEvents) != 0) {
   if (attr.name != nullptr || (attr.flags & ~(FI_SYMMETRIC | abi::kAvEvents)) != 0) {
     throw Declined(FI_ENOSYS, "fi_av_open: shared address vectors are not supported");
   }
@@ -47,12 +41,12 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
     };
     return t;
   }();
-  fid = {FI_CLASS_AV, context, fid_ops()};
+  fid = {FI_CLASS_AV, context, fid_ops<AddressVector>()};
   ops = &table;
 }
 
 int AddressVector::close() {
-  require_unused("AV", "endpoints and AV sets");
+  require_unused();
   delete this;
   return 0;
 }

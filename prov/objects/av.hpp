@@ -25,7 +25,6 @@ class AddressVector : public fid_av, public Shared {
   using Handle = fid_av;
 
   AddressVector(Domain& domain, const fi_av_attr& attr, void* context);
-  static fi_ops* fid_ops();
   DomainLock& mutex() const { return *domain_->lock(); }
 
   int close();

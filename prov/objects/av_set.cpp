@@ -5,10 +5,6 @@
 
 namespace sharp::prov {
 
-fi_ops* AddressSet::fid_ops() {
-  return table_instance<closable<AddressSet>>();
-}
-
 AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)
     : fid_av_set{}, av_(av), coll_addr_(new_coll_addr(0)) {
   constexpr std::uint64_t kCollectiveSets =
@@ -34,7 +30,7 @@ AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* cont
     t.addr = Method<&AddressSet::get_address>::call;
     return t;
   }();
-  fid = {FI_CLASS_AV_SET, context, fid_ops()};
+  fid = {FI_CLASS_AV_SET, context, fid_ops<AddressSet>()};
   ops = &table;
   av.set_addresses().insert(coll_addr_);
 }

@@ -19,7 +19,6 @@ class AddressSet : public fid_av_set, NonMovable {
   using Handle = fid_av_set;
 
   AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context);
-  static fi_ops* fid_ops();
   DomainLock& mutex() const { return av_->mutex(); }
 
   // A set that the application passes as an argument, which must be one of `av`.

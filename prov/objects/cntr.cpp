@@ -7,12 +7,11 @@
 
 namespace sharp::prov {
 
-fi_ops* Counter::fid_ops() {
-  return table_instance<controllable<Counter>>();
-}
-
 Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
-    : fid_cntr{}, domain_(domain), wait_(attr.wait_obj, "fi_cntr_open") {
+    : fid_cntr{},
+      Shared("counter", "endpoints and memory regions"),
+      domain_(domain),
+      wait_(attr.wait_obj, "fi_cntr_open") {
   if (attr.events != FI_CNTR_EVENTS_COMP) {
     throw Declined(FI_ENOSYS, "fi_cntr_open: only completions can be counted");
   }
@@ -29,13 +28,13 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
     t.wait = Method<&Counter::wait>::call;
     return t;
   }();
-  fid = {FI_CLASS_CNTR, context, fid_ops()};
+  fid = {FI_CLASS_CNTR, context, fid_ops<Counter>()};
   ops = &table;
   wait_.join_set(attr.wait_set, fid);
 }
 
 int Counter::close() {
-  require_unused("counter", "endpoints and memory regions");
+  require_unused();
   wait_.leave_set();
   const std::shared_ptr<DomainLock> mutex = domain_->lock();
   const std::scoped_lock lock(*mutex);

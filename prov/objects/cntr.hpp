@@ -17,7 +17,6 @@ class Counter : public fid_cntr, public Shared {
   using Handle = fid_cntr;
 
   Counter(Domain& domain, const fi_cntr_attr& attr, void* context);
-  static fi_ops* fid_ops();
 
   // These take the domain's lock themselves, so as not to hold it while they yield or sleep.
   int close();

@@ -26,12 +26,9 @@ constexpr std::size_t kInitialEntries = 256;
 
 }  // namespace
 
-fi_ops* CompletionQueue::fid_ops() {
-  return table_instance<controllable<CompletionQueue>>();
-}
-
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context)
     : fid_cq{},
+      Shared("CQ", "endpoints"),
       domain_(domain),
       lock_(domain.lock().get()),
       entry_size_(entry_size(attr.format)),
@@ -52,7 +49,7 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
     t.strerror = [](fid_cq*, auto... args) { return ErrorText::explain(args...); };
     return t;
   }();
-  fid = {FI_CLASS_CQ, context, fid_ops()};
+  fid = {FI_CLASS_CQ, context, fid_ops<CompletionQueue>()};
   ops = &table;
 
   static constinit fi_ops_cq_owner owner_table = [] {
@@ -81,7 +78,7 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
 }
 
 int CompletionQueue::close() {
-  require_unused("CQ", "endpoints");
+  require_unused();
   wait_.leave_set();
   delete this;
   return 0;

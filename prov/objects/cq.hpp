@@ -22,7 +22,6 @@ class CompletionQueue : public fid_cq, public Shared {
   using Handle = fid_cq;
 
   CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context);
-  static fi_ops* fid_ops();
 
   // These take the domain's lock themselves, so as not to hold it while they yield or sleep.
   int close();

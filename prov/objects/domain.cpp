@@ -19,6 +19,7 @@ namespace sharp::prov {
 
 Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     : fid_domain{},
+      Shared("domain", "endpoints, AVs, CQs, counters and memory regions"),
       fabric_(fabric),
       settings_(current_settings()),
       tracer_(platform(), settings_.trace) {
@@ -36,7 +37,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.query_atomic = Method<&Domain::query_atomic>::call;
     return t;
   }();
-  fid = {FI_CLASS_DOMAIN, context, table_instance<closable<Domain>>()};
+  fid = {FI_CLASS_DOMAIN, context, fid_ops<Domain>()};
   ops = &table;
   mr = MemoryRegion::domain_ops();
 
@@ -63,12 +64,6 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   if (is_automatic) {
     progress_thread_ = std::make_unique<ProgressThread>(*lock_, settings_.progress_cores);
   }
-}
-
-int Domain::close() {
-  require_unused("domain", "endpoints, AVs, CQs, counters and memory regions");
-  delete this;
-  return 0;
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** av, void* context) {

@@ -22,7 +22,6 @@ class Domain : public fid_domain, public Shared {
 
   Domain(Fabric& fabric, const fi_info* info, void* context);
 
-  int close();
   int open_av(fi_av_attr* attr, fid_av** av, void* context);
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
   int open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context);

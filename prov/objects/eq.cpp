@@ -10,12 +10,11 @@
 
 namespace sharp::prov {
 
-fi_ops* EventQueue::fid_ops() {
-  return table_instance<controllable<EventQueue>>();
-}
-
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
-    : fid_eq{}, fabric_(fabric), wait_(attr.wait_obj, "fi_eq_open") {
+    : fid_eq{},
+      Shared("EQ", "endpoints and AVs"),
+      fabric_(fabric),
+      wait_(attr.wait_obj, "fi_eq_open") {
   if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
   }
@@ -29,13 +28,13 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
     t.strerror = [](fid_eq*, auto... args) { return ErrorText::explain(args...); };
     return t;
   }();
-  fid = {FI_CLASS_EQ, context, fid_ops()};
+  fid = {FI_CLASS_EQ, context, fid_ops<EventQueue>()};
   ops = &table;
   wait_.join_set(attr.wait_set, fid);
 }
 
 int EventQueue::close() {
-  require_unused("EQ", "endpoints and AVs");
+  require_unused();
   wait_.leave_set();
   delete this;
   return 0;

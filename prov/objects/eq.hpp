@@ -25,7 +25,6 @@ class EventQueue : public fid_eq, public Shared {
   using Handle = fid_eq;
 
   EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context);
-  static fi_ops* fid_ops();
 
   int close();
   int control(int command, void* argument);

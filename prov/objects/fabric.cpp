@@ -11,7 +11,7 @@
 
 namespace sharp::prov {
 
-Fabric::Fabric(void* context) : fid_fabric{} {
+Fabric::Fabric(void* context) : fid_fabric{}, Shared("fabric", "domains and EQs") {
   static constinit fi_ops_fabric table = [] {
     auto t = sized_table<fi_ops_fabric>();
     t.domain = Method<&Fabric::open_domain>::call;
@@ -21,7 +21,7 @@ Fabric::Fabric(void* context) : fid_fabric{} {
     t.trywait = Function<try_wait>::call;
     return t;
   }();
-  fid = {FI_CLASS_FABRIC, context, table_instance<closable<Fabric>>()};
+  fid = {FI_CLASS_FABRIC, context, fid_ops<Fabric>()};
   ops = &table;
 }
 
@@ -31,12 +31,6 @@ int Fabric::open(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
   }
   require_argument(fabric, "fi_fabric", "fabric");
   *fabric = new Fabric(context);
-  return 0;
-}
-
-int Fabric::close() {
-  require_unused("fabric", "domains and EQs");
-  delete this;
   return 0;
 }
 

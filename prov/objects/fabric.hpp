@@ -13,7 +13,6 @@ class Fabric : public fid_fabric, public Shared {
 
   static int open(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
 
-  int close();
   int open_domain(fi_info* info, fid_domain** domain, void* context);
   int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
   int open_wait_set(fi_wait_attr* attr, fid_wait** set);

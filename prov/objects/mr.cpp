@@ -70,12 +70,7 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
                            Bytes(static_cast<const std::byte*>(buffer.iov_base), buffer.iov_len));
   }
 
-  static constinit fi_ops table = [] {
-    fi_ops t = controllable<MemoryRegion>();
-    t.bind = Method<&MemoryRegion::bind>::call;
-    return t;
-  }();
-  fid = {FI_CLASS_MR, attr.context, &table};
+  fid = {FI_CLASS_MR, attr.context, fid_ops<MemoryRegion>()};
   mem_desc = this;
   key = attr.requested_key;
 

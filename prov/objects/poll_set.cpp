@@ -11,13 +11,8 @@ namespace sharp::prov {
 PollSet::PollSet(Domain& domain) : fid_poll{}, domain_(domain) {
   static constinit fi_ops_poll table{sizeof table, Method<&PollSet::poll>::call,
                                      Method<&PollSet::add>::call, Method<&PollSet::remove>::call};
-  fid = {FI_CLASS_POLL, nullptr, table_instance<closable<PollSet>>()};
+  fid = {FI_CLASS_POLL, nullptr, fid_ops<PollSet>()};
   ops = &table;
-}
-
-int PollSet::close() {
-  delete this;
-  return 0;
 }
 
 int PollSet::add(::fid* member, std::uint64_t /*flags*/) {

@@ -16,7 +16,6 @@ class PollSet : public fid_poll, NonMovable {
 
   explicit PollSet(Domain& domain);
 
-  int close();
   int add(::fid* member, std::uint64_t flags);
   int remove(::fid* member, std::uint64_t flags);
   int poll(void** contexts, int count);

@@ -43,14 +43,8 @@ int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
   }();
   require_argument(fabric, "fi_fabric", "fabric");
   *fabric = new PeerFabric();
-  (*fabric)->fid = {FI_CLASS_FABRIC, context, table_instance<closable<PeerFabric>>()};
+  (*fabric)->fid = {FI_CLASS_FABRIC, context, fid_ops<PeerFabric>()};
   (*fabric)->ops = &table;
-  return 0;
-}
-
-int PeerFabric::close() {
-  require_unused("fabric", "domains and EQs");
-  delete this;
   return 0;
 }
 
@@ -71,7 +65,11 @@ int PeerFabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
 }
 
 PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
-    : fid_domain{}, fabric(of), settings(current_settings()), is_under_rxm(owner_is_rxm) {
+    : fid_domain{},
+      Shared("domain", "endpoints, AVs and CQs"),
+      fabric(of),
+      settings(current_settings()),
+      is_under_rxm(owner_is_rxm) {
   static constinit fi_ops_domain table = [] {
     auto t = sized_table<fi_ops_domain>();
     t.av_open = Method<&PeerDomain::open_av>::call;
@@ -88,15 +86,9 @@ PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
   }();
   static constinit fi_ops_mr registration{sizeof registration, unsupported, unsupported,
                                           unsupported};
-  fid = {FI_CLASS_DOMAIN, nullptr, table_instance<closable<PeerDomain>>()};
+  fid = {FI_CLASS_DOMAIN, nullptr, fid_ops<PeerDomain>()};
   ops = &table;
   mr = &registration;
-}
-
-int PeerDomain::close() {
-  require_unused("domain", "endpoints, AVs and CQs");
-  delete this;
-  return 0;
 }
 
 int PeerDomain::query(fi_collective_op coll, fi_collective_attr* attr, std::uint64_t flags) const {
@@ -138,11 +130,8 @@ int PeerDomain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
   return 0;
 }
 
-fi_ops* PeerAv::fid_ops() {
-  return table_instance<closable<PeerAv>>();
-}
-
-PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners) : fid_av{}, domain(of), owner(&owners) {
+PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners)
+    : fid_av{}, Shared("AV", "endpoints and AV sets"), domain(of), owner(&owners) {
   static constinit fi_ops_av table = [] {
     auto t = sized_table<fi_ops_av>();
     t.av_set = Method<&PeerAv::open_set>::call;
@@ -154,14 +143,8 @@ PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners) : fid_av{}, domain(of), owne
     t.straddr = [](fid_av*, const void*, char*, std::size_t*) -> const char* { return nullptr; };
     return t;
   }();
-  fid = {FI_CLASS_AV, nullptr, fid_ops()};
+  fid = {FI_CLASS_AV, nullptr, fid_ops<PeerAv>()};
   ops = &table;
-}
-
-int PeerAv::close() {
-  require_unused("AV", "endpoints and AV sets");
-  delete this;
-  return 0;
 }
 
 // fi_peer(3) names a flag here that no release defines, so none is asked for.
@@ -172,10 +155,6 @@ int PeerAv::open_set(fi_av_set_attr* attr, fid_av_set** set, void* context) {
   auto& owners_set = owners(FI_PEER, context, &fi_peer_av_set_context::av_set, "fi_av_set");
   *set = new PeerAvSet(*this, reinterpret_cast<fid_peer_av_set&>(owners_set), *attr);
   return 0;
-}
-
-fi_ops* PeerAvSet::fid_ops() {
-  return table_instance<closable<PeerAvSet>>();
 }
 
 PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr)
@@ -194,13 +173,8 @@ PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& 
     return t;
   }();
   copy_bytes(key.data(), {reinterpret_cast<const std::byte*>(attr.comm_key), key.size()});
-  fid = {FI_CLASS_AV_SET, nullptr, fid_ops()};
+  fid = {FI_CLASS_AV_SET, nullptr, fid_ops<PeerAvSet>()};
   ops = &table;
-}
-
-int PeerAvSet::close() {
-  delete this;
-  return 0;
 }
 
 std::vector<fi_addr_t> PeerAvSet::members() const {
@@ -218,11 +192,8 @@ std::vector<fi_addr_t> PeerAvSet::members() const {
   return addresses;
 }
 
-fi_ops* PeerCq::fid_ops() {
-  return table_instance<closable<PeerCq>>();
-}
-
-PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners) : fid_cq{}, domain(of), owner(&owners) {
+PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners)
+    : fid_cq{}, Shared("CQ", "endpoints"), domain(of), owner(&owners) {
   static constinit fi_ops_cq table = [] {
     auto t = sized_table<fi_ops_cq>();
     t.read = Method<&PeerCq::read>::call;
@@ -234,14 +205,8 @@ PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners) : fid_cq{}, domain(of), owne
     t.signal = unsupported;
     return t;
   }();
-  fid = {FI_CLASS_CQ, nullptr, fid_ops()};
+  fid = {FI_CLASS_CQ, nullptr, fid_ops<PeerCq>()};
   ops = &table;
-}
-
-int PeerCq::close() {
-  require_unused("CQ", "endpoints");
-  delete this;
-  return 0;
 }
 
 ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
@@ -255,11 +220,8 @@ ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
   return -FI_EAGAIN;
 }
 
-fi_ops* PeerEq::fid_ops() {
-  return table_instance<closable<PeerEq>>();
-}
-
-PeerEq::PeerEq(PeerFabric& of, fid_eq& owners) : fid_eq{}, fabric(of), owner(&owners) {
+PeerEq::PeerEq(PeerFabric& of, fid_eq& owners)
+    : fid_eq{}, Shared("EQ", "endpoints"), fabric(of), owner(&owners) {
   static constinit fi_ops_eq table = [] {
     auto t = sized_table<fi_ops_eq>();
     t.strerror = [](fid_eq*, auto... args) { return ErrorText::explain(args...); };
@@ -269,14 +231,8 @@ PeerEq::PeerEq(PeerFabric& of, fid_eq& owners) : fid_eq{}, fabric(of), owner(&ow
     t.sread = unsupported;
     return t;
   }();
-  fid = {FI_CLASS_EQ, nullptr, fid_ops()};
+  fid = {FI_CLASS_EQ, nullptr, fid_ops<PeerEq>()};
   ops = &table;
-}
-
-int PeerEq::close() {
-  require_unused("EQ", "endpoints");
-  delete this;
-  return 0;
 }
 
 }  // namespace sharp::prov::offload

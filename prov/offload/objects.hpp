@@ -24,7 +24,7 @@ class PeerEndpoint;
 struct PeerFabric : fid_fabric, Shared {
   using Handle = fid_fabric;
 
-  int close();
+  PeerFabric() : fid_fabric{}, Shared("fabric", "domains and EQs") {}
   int open_domain(fi_info* info, fid_domain** domain, std::uint64_t flags, void* context);
   int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
 };
@@ -33,7 +33,6 @@ struct PeerDomain : fid_domain, Shared {
   using Handle = fid_domain;
 
   PeerDomain(PeerFabric& of, bool owner_is_rxm);
-  int close();
   int open_av(fi_av_attr* attr, fid_av** av, void* context);
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
   int open_endpoint(fi_info* info, fid_ep** ep, void* context);
@@ -52,8 +51,6 @@ struct PeerAv : fid_av, Shared {
   using Handle = fid_av;
 
   PeerAv(PeerDomain& of, fid_peer_av& owners);
-  static fi_ops* fid_ops();
-  int close();
   int open_set(fi_av_set_attr* attr, fid_av_set** set, void* context);
 
   Use<PeerDomain> domain;
@@ -64,8 +61,6 @@ struct PeerAvSet : fid_av_set, NonMovable {
   using Handle = fid_av_set;
 
   PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr);
-  static fi_ops* fid_ops();
-  int close();
   // As they are now.
   std::vector<fi_addr_t> members() const;
 
@@ -78,8 +73,6 @@ struct PeerCq : fid_cq, Shared {
   using Handle = fid_cq;
 
   PeerCq(PeerDomain& of, fid_peer_cq& owners);
-  static fi_ops* fid_ops();
-  int close();
   // Only makes progress. The completions go to the owner.
   ssize_t read(void* buffer, std::size_t count);
 
@@ -92,8 +85,6 @@ struct PeerEq : fid_eq, Shared {
   using Handle = fid_eq;
 
   PeerEq(PeerFabric& of, fid_eq& owners);
-  static fi_ops* fid_ops();
-  int close();
 
   Use<PeerFabric> fabric;
   fid_eq* owner;

@@ -32,18 +32,12 @@ PeerEndpoint::PeerEndpoint(PeerDomain& domain, const fi_info& info,
     info_->addr_format = owner.addr_format;
   }
 
-  static constinit fi_ops general = [] {
-    fi_ops t = closable<PeerEndpoint>();
-    t.bind = Method<&PeerEndpoint::bind>::call;
-    t.control = Method<&PeerEndpoint::control>::call;
-    return t;
-  }();
   static constinit fi_ops_cm connections = [] {
     fi_ops_cm t = blank_connection_table();
     t.join = Method<&PeerEndpoint::join>::call;
     return t;
   }();
-  fid = {FI_CLASS_EP, nullptr, &general};
+  fid = {FI_CLASS_EP, nullptr, fid_ops<PeerEndpoint>()};
   cm = &connections;
   install_tables<PeerEndpoint>(*this, transfers);
 }

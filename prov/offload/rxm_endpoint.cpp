@@ -33,7 +33,7 @@ RxmEndpoint::RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers
       owner_info_(duplicate(transfers.info)),
       guard_(std::make_shared<Guard>()) {
   guard_->endpoint = this;
-  fid = {FI_CLASS_EP, nullptr, table_instance<closable<RxmEndpoint>>()};
+  fid = {FI_CLASS_EP, nullptr, fid_ops<RxmEndpoint>()};
   cm = table_instance<blank_connection_table>();
   progress.fill([](EndpointShell* self) { static_cast<RxmEndpoint*>(self)->advance(); });
   install_tables<RxmEndpoint>(*this, transfers);
@@ -43,11 +43,6 @@ RxmEndpoint::~RxmEndpoint() {
   const std::scoped_lock lock(guard_->mutex);
   guard_->endpoint = nullptr;
   if (own_) own_->ep.reset();  // First, so that it tells the other members of unfinished work.
-}
-
-int RxmEndpoint::close() {
-  delete this;
-  return 0;
 }
 
 // rxm never says that it is enabled, so this waits for the first collective.

@@ -28,7 +28,6 @@ class RxmEndpoint : public rxm::EndpointShell, NonMovable {
   RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers);
   ~RxmEndpoint();
 
-  int close();
   ssize_t submit(const CollectiveCall& call);
   ssize_t cancel(void* /*context*/) { return -FI_ENOSYS; }  // NOLINT(*-to-static): rxm never asks.
   // These two may be called under rxm's locks, so they take none.

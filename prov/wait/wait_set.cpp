@@ -11,24 +11,17 @@
 
 namespace sharp::prov {
 
-fi_ops* WaitSet::fid_ops() {
-  return table_instance<controllable<WaitSet>>();
-}
-
 WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
-    : fid_wait{}, fabric_(fabric), own_(FI_WAIT_FD, "fi_wait_open") {
+    : fid_wait{},
+      Shared("wait set", "CQs, counters and EQs"),
+      fabric_(fabric),
+      own_(FI_WAIT_FD, "fi_wait_open") {
   if (attr.wait_obj != FI_WAIT_FD && attr.wait_obj != FI_WAIT_UNSPEC) {
     throw Declined(FI_ENOSYS, "fi_wait_open: the wait object must be FI_WAIT_UNSPEC or FI_WAIT_FD");
   }
   static constinit fi_ops_wait table{sizeof table, Method<&WaitSet::wait>::call};
-  fid = {FI_CLASS_WAIT, nullptr, fid_ops()};
+  fid = {FI_CLASS_WAIT, nullptr, fid_ops<WaitSet>()};
   ops = &table;
-}
-
-int WaitSet::close() {
-  require_unused("wait set", "CQs, counters and EQs");
-  delete this;
-  return 0;
 }
 
 void WaitSet::add(::fid& member, const WaitFd& fd) {

@@ -16,9 +16,7 @@ class WaitSet : public fid_wait, public Shared {
   using Handle = fid_wait;
 
   WaitSet(Fabric& fabric, const fi_wait_attr& attr);
-  static fi_ops* fid_ops();
 
-  int close();
   int control(int command, void* argument) const { return own_.control(command, argument); }
   int wait(int timeout);
   int try_wait();
