@@ -26,11 +26,12 @@ template <class Handle>
 using Owned = std::unique_ptr<Handle, CloseFid>;
 using InfoPtr = std::unique_ptr<fi_info, FreeInfo>;
 
-// `open` takes the Handle** to fill in.
-template <class Handle, class Open>
-Owned<Handle> open_inner(const char* call, Open open) {
+// Calls `open(args..., &handle, nullptr)`: libfabric's opening calls end with the handle to fill in
+// and a context. Throws Refusal, naming `call`, if that fails.
+template <class Handle, class Open, class... Args>
+Owned<Handle> open_inner(const char* call, Open open, Args... args) {
   Handle* handle = nullptr;
-  check_inner(open(&handle), call);
+  check_inner(open(args..., &handle, nullptr), call);
   return Owned<Handle>(handle);
 }
 

@@ -37,9 +37,7 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watch
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
   const InnerProvider::Scope scope(provider_);
-  endpoint_ = open_inner<fid_ep>("fi_endpoint", [&](auto out) {
-    return fi_endpoint(&domain.inner(), &inner_info, out, nullptr);
-  });
+  endpoint_ = open_inner<fid_ep>("fi_endpoint", fi_endpoint, &domain.inner(), &inner_info);
 }
 
 void InnerEndpoint::bind(fid_cntr& counter, std::uint64_t flags) {
@@ -59,8 +57,7 @@ void InnerEndpoint::open_cq(bool will_be_slept_on) {
     return;
   }
   attr.wait_obj = FI_WAIT_NONE;
-  cq_ = open_inner<fid_cq>(
-      "fi_cq_open", [&](auto out) { return fi_cq_open(&domain_->inner(), &attr, out, nullptr); });
+  cq_ = open_inner<fid_cq>("fi_cq_open", fi_cq_open, &domain_->inner(), &attr);
 }
 
 bool InnerEndpoint::try_wait() {

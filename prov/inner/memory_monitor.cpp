@@ -103,8 +103,7 @@ Owned<fid_domain> open_domain_keeping_hooks(fid_fabric& fabric, fi_info& info,
   if (!wants_cache && provider.starts_with("verbs")) {
     without_cache.emplace(MemoryMonitor::is_unwanted());
   }
-  return open_inner<fid_domain>("fi_domain",
-                                [&](auto out) { return fi_domain(&fabric, &info, out, nullptr); });
+  return open_inner<fid_domain>("fi_domain", fi_domain, &fabric, &info);
 }
 
 }  // namespace sharp::prov

@@ -49,8 +49,7 @@ int enable_with_smaller_cq(fid_ep& endpoint, const std::string& device) {
   const std::vector<InfoPtr> entries = InnerProvider("verbs").query({}, *hints);
   if (entries.empty()) return -FI_ENODATA;
   fi_info& info = *entries.front();
-  const auto fabric = open_inner<fid_fabric>(
-      "fi_fabric", [&](auto out) { return fi_fabric(info.fabric_attr, out, nullptr); });
+  const auto fabric = open_inner<fid_fabric>("fi_fabric", fi_fabric, info.fabric_attr);
   const auto domain = open_domain_keeping_hooks(*fabric, info, "verbs", false);
 
   static std::mutex mutex;

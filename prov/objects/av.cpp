@@ -24,9 +24,7 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
   fi_av_attr inner_attr = attr;
   inner_attr.flags &= ~abi::kAvEvents;
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
-  inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) {
-    return fi_av_open(&domain.inner(), &inner_attr, out, nullptr);
-  });
+  inner_ = open_inner<fid_av>("fi_av_open", fi_av_open, &domain.inner(), &inner_attr);
 
   static constinit fi_ops_av table = [] {
     auto t = sized_table<fi_ops_av>();

@@ -21,10 +21,10 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
     auto t = sized_table<fi_ops_cntr>();
     t.read = Method<&Counter::read>::call;
     t.readerr = Method<&Counter::read_errors>::call;
-    t.add = Method<&Counter::add>::call;
-    t.adderr = Method<&Counter::add_errors>::call;
-    t.set = Method<&Counter::set>::call;
-    t.seterr = Method<&Counter::set_errors>::call;
+    t.add = Method<&Counter::add<&Counts::successes>>::call;
+    t.adderr = Method<&Counter::add<&Counts::failures>>::call;
+    t.set = Method<&Counter::set<&Counts::successes>>::call;
+    t.seterr = Method<&Counter::set<&Counts::failures>>::call;
     t.wait = Method<&Counter::wait>::call;
     return t;
   }();
@@ -51,9 +51,7 @@ fid_cntr& Counter::inner() {
   if (!inner_) {
     fi_cntr_attr attr{};
     attr.wait_obj = FI_WAIT_NONE;
-    inner_ = open_inner<fid_cntr>("fi_cntr_open", [&](auto out) {
-      return fi_cntr_open(&domain_->inner(), &attr, out, nullptr);
-    });
+    inner_ = open_inner<fid_cntr>("fi_cntr_open", fi_cntr_open, &domain_->inner(), &attr);
   }
   return *inner_;
 }
@@ -97,27 +95,17 @@ Counter::Counts Counter::poll() {
   return counts;
 }
 
+template <auto Count>
 int Counter::add(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  change(own_.successes, value);
+  change(own_.*Count, value);
   return 0;
 }
 
-int Counter::add_errors(std::uint64_t value) {
-  const std::scoped_lock lock(*domain_->lock());
-  change(own_.failures, value);
-  return 0;
-}
-
+template <auto Count>
 int Counter::set(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  change(own_.successes, value - total().successes);
-  return 0;
-}
-
-int Counter::set_errors(std::uint64_t value) {
-  const std::scoped_lock lock(*domain_->lock());
-  change(own_.failures, value - total().failures);
+  change(own_.*Count, value - total().*Count);
   return 0;
 }
 

@@ -22,10 +22,11 @@ class Counter : public fid_cntr, public Shared {
   int close();
   std::uint64_t read() { return poll().successes; }
   std::uint64_t read_errors() { return poll().failures; }
+  // `Count` is a member of Counts.
+  template <auto Count>
   int add(std::uint64_t value);
-  int add_errors(std::uint64_t value);
+  template <auto Count>
   int set(std::uint64_t value);
-  int set_errors(std::uint64_t value);
   int wait(std::uint64_t threshold, int timeout);
   int control(int command, void* argument) const { return wait_.control(command, argument); }
   int try_wait();

@@ -52,8 +52,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   allows_remote_access_ = (match.caps & (FI_RMA | FI_ATOMIC)) != 0;
   addr_format_ = inner_info.addr_format;
   const InnerProvider::Scope scope(match.provider);
-  inner_fabric_ = open_inner<fid_fabric>(
-      "fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
+  inner_fabric_ = open_inner<fid_fabric>("fi_fabric", fi_fabric, inner_info.fabric_attr);
   // Collectives send nothing through rxm that is long enough to be registered.
   const bool wants_cache = (match.caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0 &&
                            settings_.verbs.cache_bytes > 0;

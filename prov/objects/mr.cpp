@@ -76,7 +76,7 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
 
   const bool is_remote = (attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
   if (is_remote && domain.allows_remote_access()) {
-    inner_ = open_inner<fid_mr>("fi_mr_reg", [&](auto out) {
+    inner_ = open_inner<fid_mr>("fi_mr_reg", [&](auto out, void* /*context*/) {
       return fi_mr_regv(&domain.inner(), attr.mr_iov, attr.iov_count, attr.access & ~FI_COLLECTIVE,
                         attr.offset, key, flags, out, attr.context);
     });

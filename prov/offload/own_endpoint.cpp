@@ -43,19 +43,13 @@ OwnEndpoint::OwnEndpoint(fid_ep& owner, const fi_info& owner_info, bool has_sett
   fi_eq_attr eq_attr{};
   fi_av_attr av_attr{};
   fi_cq_attr cq_attr{};
-  fabric = open_inner<fid_fabric>(
-      "fi_fabric", [&](auto out) { return Fabric::open(info->fabric_attr, out, nullptr); });
+  fabric = open_inner<fid_fabric>("fi_fabric", Fabric::open, info->fabric_attr);
   fabric->api_version = abi::kInnerVersion;
-  eq = open_inner<fid_eq>(
-      "fi_eq_open", [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
-  domain = open_inner<fid_domain>(
-      "fi_domain", [&](auto out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
-  av = open_inner<fid_av>(
-      "fi_av_open", [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
-  cq = open_inner<fid_cq>(
-      "fi_cq_open", [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
-  ep = open_inner<fid_ep>(
-      "fi_endpoint", [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, nullptr); });
+  eq = open_inner<fid_eq>("fi_eq_open", fi_eq_open, fabric.get(), &eq_attr);
+  domain = open_inner<fid_domain>("fi_domain", fi_domain, fabric.get(), info.get());
+  av = open_inner<fid_av>("fi_av_open", fi_av_open, domain.get(), &av_attr);
+  cq = open_inner<fid_cq>("fi_cq_open", fi_cq_open, domain.get(), &cq_attr);
+  ep = open_inner<fid_ep>("fi_endpoint", fi_endpoint, domain.get(), info.get());
   check_inner(fi_ep_bind(ep.get(), &eq->fid, 0), "fi_ep_bind");
   check_inner(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
   check_inner(fi_ep_bind(ep.get(), &cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");

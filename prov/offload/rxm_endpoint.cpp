@@ -189,8 +189,7 @@ void RxmEndpoint::join(Twin& twin) {
     attr.start_addr = attr.end_addr = FI_ADDR_NOTAVAIL;
     attr.comm_key = reinterpret_cast<std::uint8_t*>(&twin.cards.front().nonce);
     attr.comm_key_size = sizeof(Card::nonce);
-    const auto set = open_inner<fid_av_set>(
-        "fi_av_set", [&](auto out) { return fi_av_set(own_->av.get(), &attr, out, nullptr); });
+    const auto set = open_inner<fid_av_set>("fi_av_set", fi_av_set, own_->av.get(), &attr);
     for (std::size_t rank = 0; rank < twin.members.size(); ++rank) {
       fi_addr_t& address = twin.addresses[twin.members[rank]];
       if (twin.cards[rank].name_size != twin.card.name_size ||
@@ -201,7 +200,7 @@ void RxmEndpoint::join(Twin& twin) {
       }
       check_inner(fi_av_set_insert(set.get(), address), "fi_av_set_insert");
     }
-    twin.group = open_inner<fid_mc>("fi_join_collective", [&](auto out) {
+    twin.group = open_inner<fid_mc>("fi_join_collective", [&](auto out, void* /*context*/) {
       return fi_join_collective(own_->ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &twin);
     });
     twin.stage = Twin::Stage::joining;
