@@ -2,8 +2,12 @@
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <rdma/providers/fi_prov.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -11,13 +15,40 @@
 #include <string>
 
 #include "base/digest.hpp"
+#include "base/parse.hpp"
 #include "prov/abi.hpp"
 #include "prov/attributes.hpp"
-#include "prov/interest.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
 namespace {
+
+// MPI libraries that have such a setting list all providers, and filter the list themselves.
+constexpr std::array kProviderSettingsOfMpi{
+    "OMPI_MCA_mtl_ofi_provider_include", "OMPI_MCA_btl_ofi_provider_include",
+    "OMPI_MCA_opal_common_ofi_provider_include", "MPIR_CVAR_OFI_USE_PROVIDER"};
+
+// A list that starts with ^ names those to leave out.
+bool selects_sharp(const char* list) {
+  if (list == nullptr || *list == '^') return false;
+  std::string names = list;
+  std::ranges::replace(names, ';', ',');
+  return std::ranges::count(split(names, ','), kProviderName) > 0;
+}
+
+bool is_selected_by_settings() {
+  char* filter = nullptr;
+  fi_param_get_str(nullptr, "provider", &filter);
+  return selects_sharp(filter) ||
+         std::ranges::any_of(kProviderSettingsOfMpi, [](const char* variable) {
+           return selects_sharp(std::getenv(variable));  // NOLINT(*-mt-unsafe)
+         });
+}
+
+bool asks_for_sharp(const fi_info& hints, std::uint64_t caps) {
+  return (caps & FI_COLLECTIVE) != 0 || selects_sharp(hints.fabric_attr->prov_name) ||
+         is_selected_by_settings();
+}
 
 // 1.17's tcp has no RDM endpoint. Its net has, and is the faster there, but stops reading a
 // connection at a message that the application has not yet asked for, and so at the collectives
@@ -157,13 +188,16 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
   if ((flags & (abi::kCoreProvidersOnly | abi::kOffloadProvidersOnly)) != 0) return -FI_ENODATA;
 
   const InfoPtr wanted = duplicate(hints);
-  const Interest interest = interest_of(*wanted);
-  if (interest == Interest::none) {
+  const std::uint64_t caps = wanted->caps | wanted->tx_attr->caps | wanted->rx_attr->caps;
+  // A program that has asked neither for sharp nor for collectives must not end up sending its
+  // messages through it. If it names no capability, as fi_info does, it is shown only collectives.
+  const bool only_lists = !asks_for_sharp(*wanted, caps);
+  if (only_lists && caps != 0) {
     throw Declined(FI_ENODATA, "the program has asked neither for sharp nor for FI_COLLECTIVE");
   }
-  if (interest == Interest::listing) wanted->caps = FI_COLLECTIVE;
-  InnerMatch match = interest == Interest::listing ? find_inner_quietly(where, *wanted)
-                                                   : find_inner(current_settings(), where, *wanted);
+  if (only_lists) wanted->caps = FI_COLLECTIVE;
+  InnerMatch match = only_lists ? find_inner_quietly(where, *wanted)
+                                : find_inner(current_settings(), where, *wanted);
   for (const InfoPtr& entry : match.entries) present(*entry, *wanted, match.caps, version);
   *info = publish(std::move(match.entries));
   return 0;

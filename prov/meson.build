@@ -20,7 +20,6 @@ prov_objects = static_library(
   'inner/inner.cpp',
   'inner/inner_endpoint.cpp',
   'inner/inner_sockets.cpp',
-  'interest.cpp',
   'log.cpp',
   'inner/memory_monitor.cpp',
   'objects/mr.cpp',

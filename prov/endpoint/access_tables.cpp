@@ -6,7 +6,6 @@
 #include <span>
 
 #include "prov/endpoint/forwarding.hpp"
-#include "prov/endpoint/transfer_tables.hpp"
 
 namespace sharp::prov::forwarding {
 namespace {

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#include "prov/endpoint/endpoint_tables.hpp"
 #include "prov/endpoint/extension.hpp"
 #include "prov/entry.hpp"
 #include "prov/inner/inner_sockets.hpp"
@@ -43,7 +42,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
       inner_(domain, info, watches_),
       backoff_(platform()) {
   fid = {FI_CLASS_EP, context, fid_ops<Endpoint>()};
-  install_tables(*this);
+  install_tables();
   if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
   if (info->rx_attr != nullptr) receive().op_flags = info->rx_attr->op_flags;
 }

@@ -70,6 +70,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
   void disconnect(fi_addr_t address, Loss loss) override;
 
+  void install_tables();  // In endpoint_tables.cpp.
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
   std::vector<Poller*> pollers();

@@ -1,17 +1,15 @@
 // Where each call on an endpoint goes: to the collective endpoint, to the inner one, or nowhere.
 
-#include "prov/endpoint/endpoint_tables.hpp"
-
 #include "prov/coll/collective_table.hpp"
 #include "prov/endpoint/blank_tables.hpp"
 #include "prov/endpoint/endpoint.hpp"
-#include "prov/endpoint/transfer_tables.hpp"
+#include "prov/endpoint/forwarding.hpp"
 #include "prov/entry.hpp"
 
 namespace sharp::prov {
 namespace {
 
-[[gnu::flatten]] ssize_t submit(fid_ep* handle, const CollectiveCall& call) noexcept {
+[[gnu::flatten]] ssize_t submit_collective(fid_ep* handle, const CollectiveCall& call) noexcept {
   return on_endpoint(handle, [&](Endpoint& endpoint) { return endpoint.submit(call); });
 }
 
@@ -37,12 +35,12 @@ constexpr fi_ops_cm connection_table() {
 
 }  // namespace
 
-void install_tables(fid_ep& endpoint) {
-  endpoint.ops = table_instance<general_table>();
-  endpoint.cm = table_instance<connection_table>();
-  endpoint.collective = table_instance<CollectiveTable<submit>::make>();
-  forwarding::install_message_tables(endpoint);
-  forwarding::install_access_tables(endpoint);
+void Endpoint::install_tables() {
+  ops = table_instance<general_table>();
+  cm = table_instance<connection_table>();
+  collective = table_instance<CollectiveTable<submit_collective>::make>();
+  forwarding::install_message_tables(*this);
+  forwarding::install_access_tables(*this);
 }
 
 }  // namespace sharp::prov

@@ -1,7 +1,5 @@
 // The tables for untagged and tagged messages.
 
-#include "prov/endpoint/transfer_tables.hpp"
-
 #include <rdma/fi_tagged.h>
 
 #include <bit>

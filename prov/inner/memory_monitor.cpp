@@ -14,7 +14,6 @@
 #include "lane/verbs/unmap_log.hpp"
 #include "prov/abi.hpp"
 #include "prov/entry.hpp"
-#include "prov/provider.hpp"
 
 namespace sharp::prov {
 namespace {

@@ -10,7 +10,6 @@
 #include "base/raised_flag.hpp"
 #include "prov/inner/inner.hpp"
 #include "prov/inner/memory_monitor.hpp"
-#include "prov/provider.hpp"
 
 namespace sharp::prov {
 namespace {

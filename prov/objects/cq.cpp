@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/raised_flag.hpp"
-#include "prov/endpoint/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
 

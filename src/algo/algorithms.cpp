@@ -5,7 +5,7 @@
 
 #include "algo/hierarchy.hpp"
 #include "algo/planners.hpp"
-#include "algo/two_level.hpp"
+#include "algo/schemes.hpp"
 
 namespace sharp {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "algo/task.hpp"
+#include "algo/planners.hpp"
 #include "base/collective.hpp"
 #include "plan/cost.hpp"
 #include "plan/plan.hpp"

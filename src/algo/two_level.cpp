@@ -1,7 +1,8 @@
-#include "algo/two_level.hpp"
 
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
+#include "algo/planners.hpp"
+#include "algo/schemes.hpp"
 
 namespace sharp {
 

@@ -2,7 +2,6 @@
 
 #include <sharp/ext.h>
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>

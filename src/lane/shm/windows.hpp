@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -24,8 +23,6 @@ class Windows {
   Windows() = default;
   // `window_size` is a power of two. Throws Error.
   Windows(const Descriptor& file, std::size_t window_size);
-
-  explicit operator bool() const { return first_page_ != nullptr; }
 
   // Whether the range lies in the part of the file that can hold data.
   bool contains(std::size_t offset, std::size_t length) const {
