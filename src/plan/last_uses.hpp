@@ -6,7 +6,7 @@ namespace sharp {
 
 // Sets Step::is_last_use throughout a plan.
 void mark_last_uses(Plan& plan);
-// And Step::offers_direct_write.
+// Sets Step::offers_direct_write throughout a plan.
 void mark_direct_writes(Plan& plan);
 
 }  // namespace sharp

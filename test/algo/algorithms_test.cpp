@@ -195,19 +195,19 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
   CHECK(chosen(even_shape(2, 2), 16 * MiB) == "halving");
 }
 
-TEST_CASE("a send invites a reply only where the same blocks come back", "[algorithms]") {
-  const auto invitations = [](const char* algorithm, Rank ranks) {
+TEST_CASE("a send has a direct-write target only where the same blocks come back", "[algorithms]") {
+  const auto targets = [](const char* algorithm, Rank ranks) {
     Plan plan = find_algorithm(algorithm, Collective::allreduce)
                     ->plan(Shape(std::vector<std::uint64_t>(ranks)), 0);
     mark_direct_writes(plan);
     return std::ranges::count_if(plan.steps,
                                  [](const Step& step) { return step.offers_direct_write; });
   };
-  CHECK(invitations("halving", 8) == 3);
-  CHECK(invitations("flat-split", 8) == 7);
-  CHECK(invitations("ring", 2) == 1);
-  CHECK(invitations("ring", 3) == 0);
-  CHECK(invitations("doubling", 8) == 0);
+  CHECK(targets("halving", 8) == 3);
+  CHECK(targets("flat-split", 8) == 7);
+  CHECK(targets("ring", 2) == 1);
+  CHECK(targets("ring", 3) == 0);
+  CHECK(targets("doubling", 8) == 0);
 }
 
 }  // namespace

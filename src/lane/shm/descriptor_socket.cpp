@@ -19,7 +19,7 @@ SocketAddress socket_at(std::uint64_t address) {
   return SocketAddress::abstract(fmt::format("sharp/{:016x}", address));
 }
 
-// A greeting with room for two descriptors, as sendmsg and recvmsg want it.
+// A handshake with room for two descriptors, in the form that sendmsg and recvmsg take.
 struct Packet : NonMovable {
   Packet() {
     header.msg_iov = &data;
@@ -47,7 +47,7 @@ bool is_same_user(const Descriptor& socket) {
          peer.uid == ::geteuid();
 }
 
-// The descriptors that came with a packet, if it is a greeting. Throws Error.
+// The descriptors that came with a packet, if it is a valid handshake. Throws Error.
 std::optional<DescriptorSocket::Received> unpack(const Packet& packet, std::size_t size) {
   const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
   const bool has_rights = rights != nullptr && rights->cmsg_type == SCM_RIGHTS;
@@ -105,18 +105,18 @@ DescriptorSocket::Delivery DescriptorSocket::send(std::uint64_t to, const Handsh
   throw system_error("cannot pass shared memory", errno);
 }
 
-// Taking the name leaves nothing in a doorway that has it, as a connection would.
+// It probes with bind, since connect would leave a pending connection at a socket that is alive.
 bool DescriptorSocket::is_vacant(std::uint64_t address) {
   const Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   const SocketAddress name = socket_at(address);
   return socket && ::bind(socket.get(), name.get(), name.size()) == 0;
 }
 
-// False if nobody is waiting.
+// Returns false if no connection is pending.
 bool DescriptorSocket::accept() {
   Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket && errno == EAGAIN) return false;
-  // Those that are still open will soon give their descriptors back.
+  // The connections already accepted will soon be closed, which frees descriptors for this one.
   if (!socket && errno == EMFILE && !connections_.empty()) return false;
   if (!socket && errno != EINTR && errno != ECONNABORTED) {
     throw system_error("cannot accept shared memory", errno);
@@ -142,7 +142,7 @@ void DescriptorSocket::receive(const std::function<void(const Received&)>& take)
       continue;
     }
     try {
-      // Without a packet, the sender has given up, and will come again.
+      // A connection without a packet is from a sender that has failed, and will retry.
       const auto received =
           size > 0 ? unpack(packet, static_cast<std::size_t>(size)) : std::nullopt;
       if (received) take(*received);

@@ -10,7 +10,7 @@ namespace sharp::shm {
 
 // What goes with a segment's descriptor.
 struct Handshake {
-  std::uint64_t sender;  // Its doorway's address.
+  std::uint64_t sender;  // The address of its DescriptorSocket.
   std::uint64_t outbox;  // Where in the segment it writes to the receiver.
 };
 
@@ -32,21 +32,21 @@ class DescriptorSocket {
   enum class Delivery : std::uint8_t {
     made,
     again,    // The system has no room for it just now.
-    refused,  // There is no such doorway.
+    refused,  // No socket has that address.
   };
 
-  // Leaves a segment at another doorway, whose owner need not be looking. Throws Error.
+  // Queues the descriptors at another socket, whose owner need not be polling. Throws Error.
   static Delivery send(std::uint64_t to, const Handshake& handshake, const Descriptor& segment,
                        const Descriptor& heap = {});
 
-  // Whether the endpoint that had this doorway is known to have closed.
+  // Whether the endpoint that had this address is known to have closed.
   static bool is_vacant(std::uint64_t address);
 
   // Whether receive() may have anything to do. It takes one system call, and no descriptor.
   bool has_pending() const;
 
-  // Shows `take` each segment that has been left here. Throws Error, and so may `take`. The segment
-  // then stays for the next call, unless the status is Status::invalid.
+  // Calls `take` with each handshake that has arrived. Throws Error, and so may `take`. That
+  // handshake then stays queued for the next call, unless the status is Status::invalid.
   void receive(const std::function<void(const Received&)>& take);
 
  private:

@@ -21,7 +21,7 @@ namespace sharp::shm {
 class Heap : NonMovable {
  public:
   static constexpr std::size_t kSize = 16384 * MiB;
-  static constexpr std::size_t kWindowSize = 32 * MiB;  // In which neighbours map it.
+  static constexpr std::size_t kWindowSize = 32 * MiB;  // Peers map it in windows of this size.
   static constexpr std::size_t kMostCached = 64 * MiB;
 
   // If it cannot be made, it has no file and gives no memory.

@@ -32,9 +32,9 @@ inline constexpr std::size_t kApart = 2 * kCacheLine;
 // may keep it, and send its own next payload back in it.
 struct SlotReference {
   enum class Terms : std::uint16_t {
-    lent,      // The sender's slot, to be handed back.
-    keepable,  // Or kept.
-    returned,  // The reader's own, which the sender had kept.
+    must_return,  // The sender's slot, which the reader must release.
+    keepable,     // The sender's slot, which the reader may keep.
+    returned,     // The reader's own, which the sender had kept.
   };
 
   std::uint16_t slot;
@@ -42,20 +42,21 @@ struct SlotReference {
   std::uint32_t offset;  // In the segment of the slot's owner.
 };
 
-// Or where one is that stays in the sender's heap.
+// A zero-copy reference to a payload that stays in the sender's heap. It also takes the place of
+// the short payload.
 struct HeapReference {
   static constexpr std::uint32_t kMark = UINT32_MAX;  // In the place of a slot and its terms.
 
   std::uint32_t mark = kMark;
-  std::uint32_t loan = 0;
+  std::uint32_t id = 0;
   std::uint64_t offset = 0;
-  // An DirectWriteTarget, unless the address is zero.
+  // A DirectWriteTarget, unless the address is zero.
   std::uint64_t target_address = 0;
   std::uint64_t target_offset = 0;
   std::uint64_t target_number = 0;
 };
 
-// Or where one has been written in the receiver's heap, as a loan had invited.
+// Names a payload that has been written straight to a direct-write target in the receiver's heap.
 struct DirectWriteReference {
   static constexpr std::uint64_t kMark = UINT32_MAX - 1;
 
@@ -76,7 +77,7 @@ struct alignas(kCacheLine) Cell {
 struct Outbox {
   // The sender writes these.
   std::array<Cell, kCells> cells;
-  // The next two seldom change. A bit for each loan that is no longer good.
+  // The next two seldom change, so they share a line. This has a bit for each revoked reference.
   alignas(kApart) std::atomic<std::uint64_t> references_revoked;
   std::atomic<bool> is_starved;  // It cannot send for lack of a slot.
 
@@ -84,14 +85,14 @@ struct Outbox {
   alignas(kApart) mutable std::atomic<std::uint32_t> cells_read;
   // A bit for each of the sender's slots, flipped whenever that slot is handed back.
   alignas(kApart) mutable std::array<std::atomic<std::uint64_t>, kSlotWords> slots_returned;
-  // The same for its loans.
+  // The same for its zero-copy references.
   alignas(kApart) mutable std::atomic<std::uint64_t> references_returned;
-  // The bit of the loan to which a reply is being written.
+  // The bit of the reference whose direct-write target is being written.
   alignas(kApart) mutable std::atomic<std::uint64_t> writing_to;
 };
 
 // Stands in for the outbox of a peer that has sent nothing yet. It is never written to.
-inline const Outbox kSilence{};
+inline const Outbox kEmptyOutbox{};
 
 static_assert(sizeof(Cell) == kCacheLine && sizeof(HeapReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,

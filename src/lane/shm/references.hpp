@@ -12,14 +12,15 @@
 
 namespace sharp::shm {
 
-// The messages on one link whose payloads stay in their sender's heap, in both directions.
+// The zero-copy references on one link, in both directions: the messages whose payloads stay in
+// their sender's heap.
 //
-// A loan is pending until its reader hands it back. The sender may call it in sooner, which cannot
-// stop a reader that is under way, so a reader asks afterwards whether what it has read is good.
+// A reference is pending until its reader releases it. The sender may revoke it sooner. That cannot
+// stop a read that is under way, so a reader checks afterwards that it was not revoked.
 //
-// A reader that has been invited to reply says that it is writing, and then looks whether the loan
-// has been called in. The sender does these in the other order, so one of them sees the other. If
-// that is the sender, the loan stays pending until the writing is over.
+// Before a direct write, the reader sets `writing_to` and then checks for revocation. The sender
+// revokes and then checks `writing_to`, so at least one of them sees the other. If the sender does,
+// the reference stays pending until the write has ended.
 class References final : public PayloadOwner {
  public:
   explicit References(PeerMemory& peer) : peer_(&peer) {}
@@ -27,55 +28,55 @@ class References final : public PayloadOwner {
   void set_outbox(Outbox& outbox) { out_ = &outbox; }
   void set_inbox(const Outbox& inbox) { in_ = &inbox; }
 
-  // Its number, unless too many are out.
+  // Allocates a reference's id, unless all are in use.
   std::optional<std::uint32_t> grant(Completion& completion) {
     if (granted_ == UINT64_MAX) collect();
     if (granted_ == UINT64_MAX) return std::nullopt;
-    const auto loan = static_cast<std::uint32_t>(std::countr_one(granted_));
-    if ((revoked_ >> loan & 1) != 0) set_revoked(revoked_ ^ std::uint64_t{1} << loan);
-    granted_ |= std::uint64_t{1} << loan;
-    completions_[loan] = &completion;
+    const auto id = static_cast<std::uint32_t>(std::countr_one(granted_));
+    if ((revoked_ >> id & 1) != 0) set_revoked(revoked_ ^ std::uint64_t{1} << id);
+    granted_ |= std::uint64_t{1} << id;
+    completions_[id] = &completion;
     ++completion.pending;
-    return loan;
+    return id;
   }
 
   void collect() {
-    if ((granted_ | overdue_) == 0) return;
+    if ((granted_ | revoking_) == 0) return;
     const std::uint64_t returned =
         (out_->references_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
     flips_ ^= returned;
     granted_ ^= returned;
     finish(returned & ~revoked_, Status::ok);
-    if (overdue_ != 0) finish_overdue();
+    if (revoking_ != 0) finish_revocations();
   }
 
   void revoke(const Completion& completion) {
     const std::uint64_t references = pending_for(completion);
     if (references == 0) return;
     set_revoked(revoked_ | references);
-    overdue_ |= references;
-    finish_overdue();
+    revoking_ |= references;
+    finish_revocations();
   }
 
-  bool awaits_end_of_write() const { return overdue_ != 0; }
-  // It may have died in the middle of a reply.
+  bool awaits_end_of_write() const { return revoking_ != 0; }
+  // Stops waiting for the end of a direct write, since the reader may have died during it.
   void forget_reader() { has_lost_reader_ = true; }
 
-  // Returns false if the loan has been called in.
-  bool begin_write(std::uint32_t loan) {
-    in_->writing_to.exchange(std::uint64_t{1} << loan);
-    const bool is_allowed = (in_->references_revoked.load() >> loan & 1) == 0;
+  // Returns false if the reference has been revoked.
+  bool begin_write(std::uint32_t id) {
+    in_->writing_to.exchange(std::uint64_t{1} << id);
+    const bool is_allowed = (in_->references_revoked.load() >> id & 1) == 0;
     if (!is_allowed) end_write();
     return is_allowed;
   }
 
   void end_write() { in_->writing_to.store(0, std::memory_order_release); }
 
-  // A bit for each.
+  // A bit for each reference that counts in `completion`.
   std::uint64_t pending_for(const Completion& completion) const {
     std::uint64_t references = 0;
-    for (std::uint32_t loan = 0; loan < kMaxReferences; ++loan) {
-      if (completions_[loan] == &completion) references |= std::uint64_t{1} << loan;
+    for (std::uint32_t id = 0; id < kMaxReferences; ++id) {
+      if (completions_[id] == &completion) references |= std::uint64_t{1} << id;
     }
     return references;
   }
@@ -98,13 +99,14 @@ class References final : public PayloadOwner {
   }
 
  private:
-  void finish_overdue() {
-    const std::uint64_t safe = overdue_ & ~(has_lost_reader_ ? 0 : out_->writing_to.load());
-    overdue_ ^= safe;
+  void finish_revocations() {
+    const std::uint64_t safe = revoking_ & ~(has_lost_reader_ ? 0 : out_->writing_to.load());
+    revoking_ ^= safe;
     finish(safe, Status::canceled);
   }
 
-  // Before anything that the application then writes to its buffer.
+  // The exchange is a full barrier, so the revocation is visible before anything that the
+  // application then writes to its buffer.
   void set_revoked(std::uint64_t references) {
     out_->references_revoked.exchange(revoked_ = references);
   }
@@ -119,17 +121,17 @@ class References final : public PayloadOwner {
   PeerMemory* peer_;
   Outbox* out_ = nullptr;
   const Outbox* in_ = nullptr;
-  std::uint64_t granted_ = 0;  // And not handed back.
-  std::uint64_t revoked_ = 0;  // This and the next are shared too, and slow to read there.
+  std::uint64_t granted_ = 0;  // Sent, and not yet released.
+  // Local copies of `references_revoked` and `references_returned`, which are slow to read there.
+  std::uint64_t revoked_ = 0;
   std::uint64_t returns_ = 0;
-  std::uint64_t flips_ =
-      0;  // The peer's `references_returned`, as far as that has been accounted for.
-  std::uint64_t overdue_ = 0;  // Called in, and still pending.
+  std::uint64_t flips_ = 0;     // The peer's `references_returned`, as last collected.
+  std::uint64_t revoking_ = 0;  // Revoked, and still pending.
   bool has_lost_reader_ = false;
   std::array<Completion*, kMaxReferences> completions_{};
 };
 
-// Stands behind the replies that have arrived, which lie in this endpoint's own heap.
+// The PayloadOwner of the direct writes that have arrived. They lie in this endpoint's own heap.
 class DirectWrites final : public PayloadOwner {
  public:
   void release(const Message& /*message*/) noexcept override {}

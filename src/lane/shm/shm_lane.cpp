@@ -8,7 +8,7 @@
 namespace sharp::shm {
 namespace {
 
-// A message that cannot be mapped stays where it is. Whoever needs it meets the same failure.
+// A message that cannot be mapped stays queued. The receive that needs it reports the failure.
 bool try_to_receive(ShmLink& link, Message& message) {
   try {
     return link.receive(message);
@@ -29,7 +29,8 @@ ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
       slots_(segment_),
       heap_(platform),
       window_budget_(heap_),
-      // Reaching a window takes as much address space, for a moment, as the file has before it.
+      // Mapping a window briefly takes address space for the whole file up to it, so a process
+      // under ulimit -v tells its peers that it does not map their heaps.
       socket_((platform.random() & ~kMapsHeaps) | 1 |
               (window_budget_.has_limit() ? 0 : kMapsHeaps)) {}
 
@@ -88,7 +89,7 @@ void ShmLane::accept_handshakes() {
   });
 }
 
-// A greeting that cannot be taken in stays where it is. Whoever needs it meets the same failure.
+// A handshake that cannot be accepted stays queued. The link that needs it reports the failure.
 void ShmLane::accept_connections() {
   try {
     accept_handshakes();
@@ -134,7 +135,7 @@ void ShmLane::collect_references() {
   for (ShmLink* link : connected_) {
     References& references = link->references();
     references.collect();
-    // Nobody severs the link to a writer that had no lifeline.
+    // If the writer had no liveness socket, nothing aborts its link when it dies, so check here.
     if (references.awaits_end_of_write() && DescriptorSocket::is_vacant(link->address())) {
       references.forget_reader();
       references.collect();
@@ -164,9 +165,10 @@ bool ShmLane::publish(const SlotAccount& reader, Bytes payload, SendHint hint,
     if (slot == SlotPool::kNone) return false;
     const bool is_keepable = hint == SendHint::single_reader && slots_.make_keepable(slot);
     const Segment::Piece place = slots_.place_of(slot);
-    last_published_ = {static_cast<std::uint16_t>(slot),
-                       is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::lent,
-                       place.offset};
+    last_published_ = {
+        static_cast<std::uint16_t>(slot),
+        is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::must_return,
+        place.offset};
     copy_bytes(place.memory, payload);
   }
   slots_.add_reader(last_published_.slot);

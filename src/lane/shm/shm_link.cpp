@@ -18,8 +18,8 @@ ShmLink::Connection& ShmLink::connection() {
   return *connection_;
 }
 
-// A peer that has gone counts as greeted. What is sent to it stays unread, like that to one that
-// goes later, and the engine finds out why.
+// The handshake counts as done if the peer has gone. What is sent to it stays unread, just as if it
+// had gone later, and the engine finds out why.
 DescriptorSocket::Delivery ShmLink::send_handshake() {
   if (has_outbox()) return handshake_;
   std::optional<Segment::Piece>& place = connection().outbox;
@@ -83,7 +83,7 @@ void ShmLink::prefetch(Direction direction, std::size_t size) const {
   SlotReference reference{};
   if (hint != SendHint::single_reader || !fill_kept_slot(payload, reference)) {
     if (!lane_->publish(slots(), payload, hint, reference)) return Status::again;
-    slots().note_lent(reference);
+    slots().note_sent(reference);
   }
   copy_bytes(cell.payload.data(), bytes_of(reference));
   return Status::ok;
@@ -94,8 +94,8 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   if (!kept) return false;
   std::byte* slot = connection_->peer.find_in_segment(kept->offset, payload.size());
   if (slot == nullptr) {  // Its window has been unmapped since.
-    slots().finish_with({kept->slot, SlotReference::Terms::lent, kept->offset}, payload.size(),
-                        *in_);
+    slots().finish_with({kept->slot, SlotReference::Terms::must_return, kept->offset},
+                        payload.size(), *in_);
     return false;
   }
   reference = {kept->slot, SlotReference::Terms::returned, kept->offset};
@@ -111,9 +111,9 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
       !ShmLane::maps_heaps(address_) || !(has_room() || make_room())) {
     return false;
   }
-  const std::optional<std::uint32_t> loan = references().grant(completion);
-  if (!loan) return false;
-  HeapReference reference{.loan = *loan, .offset = *offset};
+  const std::optional<std::uint32_t> id = references().grant(completion);
+  if (!id) return false;
+  HeapReference reference{.id = *id, .offset = *offset};
   if (target.place != nullptr) {
     if (const auto place = lane_->heap().find({target.place, payload.size()})) {
       reference.target_address = reinterpret_cast<std::uintptr_t>(target.place);
@@ -127,28 +127,28 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
   return true;
 }
 
-std::byte* ShmLink::begin_direct_write(const Message& loan, std::uint32_t number,
+std::byte* ShmLink::begin_direct_write(const Message& reference, std::uint32_t number,
                                        std::size_t size) {
-  const auto terms = load<HeapReference>(loan.short_payload.data());
-  if (loan.owner != &references() || terms.target_address == 0 || terms.target_number != number ||
-      loan.size != size) {
+  const auto terms = load<HeapReference>(reference.short_payload.data());
+  if (reference.owner != &references() || terms.target_address == 0 ||
+      terms.target_number != number || reference.size != size) {
     return nullptr;
   }
   std::byte* place = connection_->peer.map_in_heap(terms.target_offset, size);
-  return place != nullptr && references().begin_write(loan.slot) ? place : nullptr;
+  return place != nullptr && references().begin_write(reference.slot) ? place : nullptr;
 }
 
-bool ShmLink::send_written(const Message& loan, const Header& header) {
+bool ShmLink::send_written(const Message& reference, const Header& header) {
   if (!has_room() && !make_room()) return false;
-  const DirectWriteReference reference{
-      .address = load<HeapReference>(loan.short_payload.data()).target_address};
+  const DirectWriteReference written{
+      .address = load<HeapReference>(reference.short_payload.data()).target_address};
   Cell& cell = out_->cells[cells_written_ % kCells];
-  copy_bytes(cell.payload.data(), bytes_of(reference));
-  publish(cell, header, loan.size);
+  copy_bytes(cell.payload.data(), bytes_of(written));
+  publish(cell, header, reference.size);
   return true;
 }
 
-// Returns whether it holds a message.
+// Looks for the peer's handshake. Returns whether there is then a message to read.
 [[gnu::noinline]] bool ShmLink::find_inbox() {
   lane_->accept_handshakes();
   return has_message();
@@ -181,15 +181,15 @@ bool ShmLink::locate(Message& message, std::size_t size) {
 
 [[gnu::noinline]] bool ShmLink::locate_slowly(Message& message, std::size_t size) {
   const auto slot = load<SlotReference>(message.short_payload.data());
-  const auto loan = load<HeapReference>(message.short_payload.data());
-  const auto reply = load<DirectWriteReference>(message.short_payload.data());
+  const auto reference = load<HeapReference>(message.short_payload.data());
+  const auto written = load<DirectWriteReference>(message.short_payload.data());
   PayloadOwner* owner = nullptr;
-  if (loan.mark == HeapReference::kMark && loan.loan < kMaxReferences) {
-    message.data = connection_->peer.map_in_heap(loan.offset, size);
-    message.slot = loan.loan;
+  if (reference.mark == HeapReference::kMark && reference.id < kMaxReferences) {
+    message.data = connection_->peer.map_in_heap(reference.offset, size);
+    message.slot = reference.id;
     owner = &references();
-  } else if (reply.mark == DirectWriteReference::kMark) {
-    const auto* place = reinterpret_cast<const std::byte*>(reply.address);
+  } else if (written.mark == DirectWriteReference::kMark) {
+    const auto* place = reinterpret_cast<const std::byte*>(written.address);
     if (lane_->heap().find({place, size})) message.data = place;
     owner = &connection_->direct_writes;
   } else if (slot.slot < kMaxSlots && slot.terms != SlotReference::Terms::returned) {

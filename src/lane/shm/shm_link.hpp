@@ -19,9 +19,9 @@ class ShmLane;
 // A ring of cells in each direction, each in its writer's segment.
 //
 // The two directions are independent, and each takes no shared memory until it is first used. Its
-// sender then makes an outbox and passes its files in a greeting, which needs no answer. So no
-// descriptor is left in flight to a rank that has no reason to look, where it would count against
-// the user's ulimit -n.
+// sender then makes an outbox and passes its descriptors in a handshake, which needs no answer. So
+// no descriptor is left in flight to a rank that has no reason to poll, where it would count
+// against the user's ulimit -n.
 class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
  public:
   ShmLink(ShmLane& lane, SlotPool& pool, std::uint64_t address)
@@ -33,11 +33,11 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   //
   // Passes this end's files to the peer, unless that has been done.
   DescriptorSocket::Delivery send_handshake();
-  // Takes in the peer's.
+  // Maps the files of the peer's handshake.
   void accept(const DescriptorSocket::Received& received);
 
   bool has_outbox() const { return out_ != nullptr; }
-  bool has_inbox() const { return in_ != &kSilence; }
+  bool has_inbox() const { return in_ != &kEmptyOutbox; }
   // For a peer that has gone. Takes back its slots, and gives the outbox, which is then free.
   std::optional<Segment::Piece> close();
 
@@ -128,8 +128,8 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   SlotPool* pool_;
   std::uint64_t address_;  // Of the peer's lane.
   std::unique_ptr<Connection> connection_;
-  Outbox* out_ = nullptr;  // Until the peer has been greeted.
-  const Outbox* in_ = &kSilence;
+  Outbox* out_ = nullptr;  // Null until the handshake has been sent.
+  const Outbox* in_ = &kEmptyOutbox;
 
   std::uint32_t cells_written_ = 0;
   std::uint32_t cells_allowed_ = 0;  // As of the last look at the peer's count.

@@ -15,10 +15,10 @@ class SlotAccount {
  public:
   explicit SlotAccount(SlotPool& pool) : pool_(&pool) {}
 
-  // The peer is about to be sent this.
-  void note_lent(SlotReference reference) {
-    lent_[reference.slot / 64] |= bit_of(reference.slot);
-    if (reference.terms == SlotReference::Terms::lent) ++owed_;
+  // Records that the peer is about to be sent this slot.
+  void note_sent(SlotReference reference) {
+    peer_holds_[reference.slot / 64] |= bit_of(reference.slot);
+    if (reference.terms == SlotReference::Terms::must_return) ++owed_;
   }
 
   // A slot of the peer's that this end has kept, for a payload of that size.
@@ -33,7 +33,7 @@ class SlotAccount {
 
   // Gives the pool the slots that the peer has finished with.
   void collect(const Outbox& outbox);
-  // And all of them, from a peer that is gone.
+  // Gives the pool all the slots that the peer holds, once it has gone.
   void reclaim();
   // Whether the peer holds any, other than those that it may keep.
   bool peer_owes_slots() const { return owed_ > 0; }
@@ -54,9 +54,9 @@ class SlotAccount {
   SlotPool* pool_;
   std::array<Kept, SlotPool::kClasses> kept_{};
   std::uint32_t owed_ = 0;
-  // A bit for each slot. `lent_` marks those that the peer has; `flips_` is the outbox's
+  // A bit for each slot. `peer_holds_` marks those that the peer has; `flips_` is the outbox's
   // `slots_returned` as far as that has been accounted for.
-  std::array<std::uint64_t, kSlotWords> lent_{};
+  std::array<std::uint64_t, kSlotWords> peer_holds_{};
   std::array<std::uint64_t, kSlotWords> flips_{};
   // The inbox's `slots_returned`, which is slow to read once the peer has.
   std::array<std::uint64_t, kSlotWords> returns_{};

@@ -89,36 +89,36 @@ TEST_CASE("a reply travels in the slot of the message that it answers", "[shm]")
   }
 }
 
-TEST_CASE("a payload in the heap is read where it lies, until it is called in", "[shm]") {
+TEST_CASE("a payload in the heap is read where it lies, until it is revoked", "[shm]") {
   FakePlatform platform;
   ShmLane writer(platform);
   ShmLane reader(platform);
   Link& link = connect(writer, reader);
-  Completion loan;
+  Completion pending;
   Collector arrived;
-  CHECK_FALSE(link.zero_copy()->send_reference({}, pattern(16 * KiB, 1), {}, loan));
+  CHECK_FALSE(link.zero_copy()->send_reference({}, pattern(16 * KiB, 1), {}, pending));
 
   const MutableBytes buffer(writer.allocate(16 * KiB, Contents::zeros), 16 * KiB);
-  REQUIRE(link.zero_copy()->send_reference({}, buffer, {}, loan));
+  REQUIRE(link.zero_copy()->send_reference({}, buffer, {}, pending));
   REQUIRE(reader.poll(arrived));
   buffer[100] = std::byte{42};
   CHECK(arrived.messages.at(0).payload()[100] == std::byte{42});
   writer.collect_references();
-  CHECK(loan.pending == 1);
+  CHECK(pending.pending == 1);
   CHECK(arrived.messages.at(0).is_intact());
 
   const bool is_revoked = GENERATE(false, true);
-  if (is_revoked) writer.cancel(loan);
+  if (is_revoked) writer.cancel(pending);
   CHECK(arrived.messages.at(0).is_intact() == !is_revoked);
   arrived.release_all();
   writer.collect_references();
-  CHECK(loan.pending == 0);
-  CHECK(loan.status == (is_revoked ? Status::canceled : Status::ok));
+  CHECK(pending.pending == 0);
+  CHECK(pending.status == (is_revoked ? Status::canceled : Status::ok));
   CHECK(writer.free(buffer.data()));
   CHECK_FALSE(writer.free(buffer.data()));
 }
 
-TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") {
+TEST_CASE("a direct write goes to its target, and nowhere else", "[shm]") {
   constexpr std::size_t kSize = 16 * KiB;
   FakePlatform platform;
   ShmLane asker(platform);
@@ -130,29 +130,29 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
   Collector references;
   REQUIRE(link.zero_copy()->send_reference({}, {memory, kSize}, {place.data(), 7}, pending));
   REQUIRE(answerer->poll(references));
-  const Message& loan = references.messages.at(0);
-  REQUIRE(loan.offers_direct_write());
+  const Message& reference = references.messages.at(0);
+  REQUIRE(reference.offers_direct_write());
 
-  Link& back = *loan.from;
-  CHECK(back.zero_copy()->begin_direct_write(loan, 8, kSize) == nullptr);
-  CHECK(back.zero_copy()->begin_direct_write(loan, 7, kSize + 1) == nullptr);
-  SECTION("while the loan is good") {
+  Link& back = *reference.from;
+  CHECK(back.zero_copy()->begin_direct_write(reference, 8, kSize) == nullptr);
+  CHECK(back.zero_copy()->begin_direct_write(reference, 7, kSize + 1) == nullptr);
+  SECTION("while the reference is valid") {
     const std::vector<std::byte> answer = pattern(kSize, 1);
-    copy_bytes(back.zero_copy()->begin_direct_write(loan, 7, kSize), answer);
+    copy_bytes(back.zero_copy()->begin_direct_write(reference, 7, kSize), answer);
     back.zero_copy()->end_direct_write();
-    REQUIRE(back.zero_copy()->send_written(loan, {}));
+    REQUIRE(back.zero_copy()->send_written(reference, {}));
     CHECK(std::ranges::equal(place, answer));
     Collector direct_writes;
     REQUIRE(asker.poll(direct_writes));
     CHECK(direct_writes.messages.at(0).payload().data() == place.data());
   }
-  SECTION("and not once it has been called in") {
+  SECTION("and not once it has been revoked") {
     asker.cancel(pending);
     CHECK(pending.pending == 0);
-    CHECK(back.zero_copy()->begin_direct_write(loan, 7, kSize) == nullptr);
+    CHECK(back.zero_copy()->begin_direct_write(reference, 7, kSize) == nullptr);
   }
-  SECTION("and a loan that is called in meanwhile stays pending") {
-    REQUIRE(back.zero_copy()->begin_direct_write(loan, 7, kSize) != nullptr);
+  SECTION("and a reference that is revoked meanwhile stays pending") {
+    REQUIRE(back.zero_copy()->begin_direct_write(reference, 7, kSize) != nullptr);
     asker.cancel(pending);
     link.abort(Loss::host);
     asker.collect_references();
@@ -163,7 +163,7 @@ TEST_CASE("a reply is written where it was invited, and nowhere else", "[shm]") 
     SECTION("or the writer has died") {
       link.abort(Loss::endpoint);
     }
-    SECTION("even if only its doorway shows that") {
+    SECTION("even if only its descriptor-passing socket shows that") {
       references.release_all();
       answerer.reset();
     }
@@ -250,7 +250,7 @@ TEST_CASE("first messages arrive although their sender has closed since", "[shm]
   }
 }
 
-TEST_CASE("a payload is lent from anywhere in a large heap", "[shm]") {
+TEST_CASE("a payload is referenced from anywhere in a large heap", "[shm]") {
   FakePlatform platform;
   ShmLane writer(platform);
   ShmLane reader(platform);
@@ -302,7 +302,7 @@ TEST_CASE("a message that cannot be taken in says why, and is not lost", "[.][li
   CHECK(in.receive(message));
 }
 
-TEST_CASE("a lane that a join gives up unmaps what no message needs, and still works", "[shm]") {
+TEST_CASE("a lane that a join abandons unmaps what no message needs, and still works", "[shm]") {
   FakePlatform platform;
   ShmLane writer(platform);
   ShmLane reader(platform);
@@ -414,7 +414,7 @@ TEST_CASE("memory is not shared with another user", "[.][root]") {
             expect(std::string_view(error.what()).ends_with("another user"), error.what());
             return;
           }
-          expect(false, "the offer was made");
+          expect(false, "the handshake was sent");
         }).succeeds());
 }
 
