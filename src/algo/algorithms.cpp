@@ -19,7 +19,7 @@ Plan run_scheme(const Scheme& scheme, Rank radix, const Team& team) {
   return std::move(plan).finish();
 }
 
-// Host by host, so that neighbours in the team are neighbours in the machine room.
+// Orders the team host by host, so that neighbours in it share a host where they can.
 template <const Scheme& Chosen, Rank Radix>
 Plan by_host(const Task& task) {
   return run_scheme(Chosen, Radix, Hierarchy(*task.shape, task.rank, 0).everybody);
@@ -80,7 +80,7 @@ constexpr auto kReduceScatter = std::to_array<Algorithm>({
 });
 constexpr auto kAlltoall = std::to_array<Algorithm>({
     {"direct", alltoall_directly},
-    {"bruck", alltoall_by_bruck, 1, false, widest_parcel},
+    {"bruck", alltoall_by_bruck, 1, false, widest_bundle},
 });
 
 constexpr auto kOrderedAllreduce = std::to_array<Algorithm>({

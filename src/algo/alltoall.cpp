@@ -9,52 +9,53 @@
 namespace sharp {
 namespace {
 
-// The leaders' part in alltoall_by_bruck. A parcel is all that one host has for another: a row for
+// The leaders' part in alltoall_by_bruck. A bundle is all that one host has for another: a row for
 // each sender, with a section for each receiver. Hosts are numbered from this one.
-class Post {
+class BruckExchange {
  public:
   // The work buffer starts with a row of the whole input for each rank of this host.
-  Post(PlanBuilder& plan, const Hierarchy& hosts)
+  BruckExchange(PlanBuilder& plan, const Hierarchy& hosts)
       : plan_(&plan),
         hosts_(&hosts),
         count_(hosts.leaders.size()),
         size_(hosts.everybody.size()),
-        parcels_(count_),
+        bundles_(count_),
         free_(hosts.neighbours.size() * size_) {
     for (HostIndex to = 0; to < count_; ++to) {
       for (Rank row = 0; row < hosts.neighbours.size(); ++row) {
-        parcels_[to].push_back(row * size_ + hosts.starts[to]);
+        bundles_[to].push_back(row * size_ + hosts.starts[to]);
       }
     }
   }
 
-  // The parcels whose whole journey has this bit set move on by that many hosts.
+  // The bundles whose whole distance has this bit set move on by that many hosts.
   void forward(HostIndex bit) {
     const std::uint32_t outbound = free_;
-    for (HostIndex journey = bit; journey < count_; journey = (journey + 1) | bit) {
-      const Rank width = hosts_->size_of(journey - journey % bit);
-      for (const std::uint32_t row : parcels_[journey]) {
+    for (HostIndex distance = bit; distance < count_; distance = (distance + 1) | bit) {
+      const Rank width = hosts_->size_of(distance - distance % bit);
+      for (const std::uint32_t row : bundles_[distance]) {
         plan_->copy(in_work(row, width), in_work(take(width), width));
       }
     }
     const std::uint32_t inbound = free_;
-    for (HostIndex journey = bit; journey < count_; journey = (journey + 1) | bit) {
-      const HostIndex travelled = journey % (2 * bit);
-      parcels_[journey].resize(hosts_->size_of(count_ - travelled));
-      for (std::uint32_t& row : parcels_[journey]) row = take(hosts_->size_of(journey - travelled));
+    for (HostIndex distance = bit; distance < count_; distance = (distance + 1) | bit) {
+      const HostIndex travelled = distance % (2 * bit);
+      bundles_[distance].resize(hosts_->size_of(count_ - travelled));
+      for (std::uint32_t& row : bundles_[distance])
+        row = take(hosts_->size_of(distance - travelled));
     }
     plan_->receive(hosts_->leaders[count_ - bit], in_work(inbound, free_ - inbound));
     plan_->send(hosts_->leaders[bit], in_work(outbound, inbound - outbound));
     plan_->wait();
   }
 
-  // Once all parcels have arrived: lays out what is for each rank of this host in the order of
+  // Once all bundles have arrived: lays out what is for each rank of this host in the order of
   // `everybody`, one rank after another, and returns where that starts.
   std::uint32_t sort() {
     const std::uint32_t first = free_;
     for (Rank receiver = 0; receiver < hosts_->neighbours.size(); ++receiver) {
       for (HostIndex from = 0; from < count_; ++from) {
-        for (const std::uint32_t row : parcels_[(count_ - from) % count_]) {
+        for (const std::uint32_t row : bundles_[(count_ - from) % count_]) {
           plan_->copy(in_work(row + receiver), in_work(take(1)));
         }
       }
@@ -69,7 +70,7 @@ class Post {
   const Hierarchy* hosts_;
   HostIndex count_;
   Rank size_;
-  std::vector<std::vector<std::uint32_t>> parcels_;  // By journey: where each row is.
+  std::vector<std::vector<std::uint32_t>> bundles_;  // By distance: where each row is.
   std::uint32_t free_;
 };
 
@@ -100,7 +101,7 @@ Plan alltoall_directly(const Task& task) {
   return std::move(plan).finish();
 }
 
-std::size_t widest_parcel(const Shape& shape) {
+std::size_t widest_bundle(const Shape& shape) {
   const std::size_t largest = shape.largest_host();
   return std::max<std::size_t>(shape.size(), largest * largest * (shape.hosts() / 2));
 }
@@ -113,7 +114,7 @@ Plan alltoall_by_bruck(const Task& task) {
   const Hierarchy hosts = Hierarchy::from_own_host(*task.shape, task.rank);
   const Team& here = hosts.neighbours;
   PlanBuilder plan(
-      Layout::of_sections(size, static_cast<std::uint32_t>(widest_parcel(*task.shape))));
+      Layout::of_sections(size, static_cast<std::uint32_t>(widest_bundle(*task.shape))));
   hosts.pack(plan);
   if (hosts.leads()) {
     in_rounds(plan, 1, here.size(), [&](Rank first, Rank end) {
@@ -121,9 +122,9 @@ Plan alltoall_by_bruck(const Task& task) {
         plan.receive(here[member], in_work(member * size, size));
       }
     });
-    Post post(plan, hosts);
-    for (HostIndex bit = 1; bit < hosts.leaders.size(); bit *= 2) post.forward(bit);
-    const std::uint32_t sorted = post.sort();
+    BruckExchange exchange(plan, hosts);
+    for (HostIndex bit = 1; bit < hosts.leaders.size(); bit *= 2) exchange.forward(bit);
+    const std::uint32_t sorted = exchange.sort();
     for (Rank member = 1; member < here.size(); ++member) {
       plan.send(here[member], in_work(sorted + member * size, size));
     }

@@ -24,7 +24,7 @@ std::vector<Family> families(const Team& team, Rank radix) {
   return levels;
 }
 
-// Those of a member of a family and of all below it.
+// The sections of one member of a family, and of all the ranks below it in the tree.
 Place sections_below(const Team& team, const Family& family, Rank member,
                      std::span<const std::uint32_t> starts) {
   const std::uint64_t first = team.me - family.me * family.stride + member * family.stride;

@@ -50,6 +50,6 @@ Plan reduce_scatter_in_rank_order(const Task& task);
 Plan alltoall_directly(const Task& task);
 Plan alltoall_by_bruck(const Task& task);
 // The most sections that one of its messages can have.
-std::size_t widest_parcel(const Shape& shape);
+std::size_t widest_bundle(const Shape& shape);
 
 }  // namespace sharp

@@ -35,7 +35,7 @@ class Backoff {
 
   void review() {
     const std::uint64_t preemptions = platform_->preemptions();
-    // One stray kernel thread does not make a crowd.
+    // It takes preemptions in two reviews in a row, since one may be due to a kernel thread.
     const bool preempted = preemptions != preemptions_;
     crowded_ = preempted && preempted_before_;
     preempted_before_ = preempted;

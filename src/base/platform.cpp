@@ -58,7 +58,7 @@ bool Platform::has_steady_cycles() {
   return trusted;
 }
 
-// One core of an Intel server streams more slowly than it reads and writes back.
+// On an Intel server, one core is slower with non-temporal stores than with ordinary ones.
 bool Platform::gains_by_streaming() {
 #ifdef __x86_64__
   return __builtin_cpu_is("amd");

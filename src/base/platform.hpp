@@ -70,7 +70,8 @@ Error system_error(std::string_view what, int number);
 inline constexpr const char* kOutOfDescriptors =
     "has run out of file descriptors (raise ulimit -n)";
 
-// The same failure, with that added if it may be the cause. Other providers do not say so.
+// The same failure, with kOutOfDescriptors added if that may be the cause. Other providers do not
+// report it.
 Error with_likely_cause(const Error& failure, Platform& platform, std::uint32_t rank);
 
 }  // namespace sharp

@@ -21,8 +21,9 @@ class LaneControlQueue {
   }
 
   void retry() {
-    std::erase_if(waiting_,
-                  [&](const Letter& letter) { return try_to_send(*letter.to, letter.message); });
+    std::erase_if(waiting_, [&](const ControlMessage& queued) {
+      return try_to_send(*queued.to, queued.message);
+    });
   }
 
   // Whether a message to it has been lost since the last call.
@@ -30,13 +31,14 @@ class LaneControlQueue {
     return std::exchange(sends_[&to].status, Status::ok) != Status::ok;
   }
 
-  // A provider may answer "again" for ever about a peer that is gone.
+  // Drops the messages queued for a peer that is gone, for which a provider may answer
+  // Status::again for ever.
   void give_up_on(const Link& to) {
-    std::erase_if(waiting_, [&](const Letter& letter) { return letter.to == &to; });
+    std::erase_if(waiting_, [&](const ControlMessage& queued) { return queued.to == &to; });
   }
 
  private:
-  struct Letter {
+  struct ControlMessage {
     Link* to;
     std::vector<std::byte> message;
   };
@@ -49,7 +51,7 @@ class LaneControlQueue {
   }
 
   Header header_;
-  std::vector<Letter> waiting_;
+  std::vector<ControlMessage> waiting_;
   std::unordered_map<const Link*, Completion> sends_;
 };
 

@@ -14,7 +14,7 @@ constexpr std::uint64_t kCopiedBytePs = 15;
 // From main memory: what is written and then read again cannot be streamed past the caches.
 constexpr std::uint64_t kFetchedBytePs = 100;
 
-// A message that is too long to send at once waits for its receiver's ticket.
+// A message that is too long to send at once waits for its receiver's clear-to-send.
 std::uint64_t trips(const TransferCosts& lane, std::uint64_t bytes) {
   return bytes > lane.eager_limit ? 2 : 1;
 }

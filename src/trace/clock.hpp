@@ -7,8 +7,8 @@
 
 namespace sharp {
 
-// The platform's clock in nanoseconds, at half the price. It reads that clock once a millisecond,
-// and in between goes by the processor's cycle counter, where the system trusts that.
+// The platform's clock in nanoseconds, at half the cost. It reads that clock once a millisecond,
+// and in between extrapolates from the processor's cycle counter, if the system trusts that.
 class TraceClock {
  public:
   explicit TraceClock(Platform& platform)

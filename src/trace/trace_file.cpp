@@ -26,7 +26,8 @@ static_assert(sizeof(sharp_trace_header) == 256 && sizeof(Record) == 80);
 constexpr std::size_t kBlockSize = TraceFile::kBlockRecords * sizeof(Record);
 constexpr std::size_t kFirstBlocks = 8;
 constexpr std::size_t kMostGrowth = 64;  // Blocks. It takes about 0.1 ms.
-// A file that is full of unfinished records must not cost a search of it for each one more.
+// Bounds the blocks that one call tries, or each new record would scan a whole file of unfinished
+// ones.
 constexpr std::size_t kLongestSearch = 16;
 
 constexpr std::size_t size_with(std::size_t blocks) {
@@ -79,7 +80,7 @@ TraceFile* TraceFile::of_process(Platform& platform, const TraceOptions& options
 TraceFile::TraceFile(Platform& platform, const TraceOptions& options)
     : platform_(&platform),
       max_blocks_((std::max(options.size, kLeastSize) - size_with(0)) / kBlockSize),
-      lent_(max_blocks_) {
+      in_use_(max_blocks_) {
   create(options.folder);
   const std::size_t size = size_with(max_blocks_);
   int error = extend(kFirstBlocks);
@@ -177,10 +178,10 @@ TraceFile::Block TraceFile::exchange(Block used) noexcept {
       has_gone_round_ = true;
     }
     const std::size_t index = next_++;
-    if (lent_[index]) continue;
+    if (in_use_[index]) continue;
     const Block cleared = has_gone_round_ ? clear(index) : Block{block(index), UINT64_MAX};
     if (cleared.free == 0) continue;
-    lent_[index] = true;
+    in_use_[index] = true;
     return cleared;
   }
   return {};
@@ -189,7 +190,7 @@ TraceFile::Block TraceFile::exchange(Block used) noexcept {
 void TraceFile::give_back(Block block) noexcept {
   if (block.records == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  lent_[static_cast<std::size_t>(block.records - this->block(0)) / kBlockRecords] = false;
+  in_use_[static_cast<std::size_t>(block.records - this->block(0)) / kBlockRecords] = false;
 }
 
 // Another thread may be ending a record here. Its status is the last that it writes.

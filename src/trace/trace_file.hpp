@@ -28,7 +28,7 @@ struct TraceOptions {
 // A process's trace file. It is mapped, so what is written is in the file at once, whatever becomes
 // of the process. When it is full it goes round, and overwrites the oldest records that have ended.
 //
-// Endpoints borrow it a block at a time, and write without a lock.
+// Each endpoint reserves a block of it at a time, and writes there without a lock.
 class TraceFile : NonMovable {
  public:
   static constexpr std::size_t kBlockRecords = 64;
@@ -46,7 +46,7 @@ class TraceFile : NonMovable {
   // Throws Error.
   TraceFile(Platform& platform, const TraceOptions& options);
 
-  // Takes a block back, and lends another. That has nothing free if no room is to be had.
+  // Releases a block, and reserves another. The new one has no free record if the file has no room.
   Block exchange(Block used) noexcept;
   void give_back(Block block) noexcept;
 
@@ -79,7 +79,7 @@ class TraceFile : NonMovable {
   std::size_t blocks_ = 0;  // That the file has.
   std::size_t next_ = 0;
   bool has_gone_round_ = false;
-  std::vector<bool> lent_;
+  std::vector<bool> in_use_;
 };
 
 }  // namespace sharp

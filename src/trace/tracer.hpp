@@ -42,7 +42,7 @@ class Span {
   }
 
   explicit operator bool() const { return record_ != nullptr; }
-  // For what is learnt on the way.
+  // For the fields that become known after the record has begun.
   Record* operator->() const { return record_; }
 
   void end(Status status) noexcept {
@@ -61,8 +61,8 @@ class Span {
   Record* record_ = nullptr;
 };
 
-// Records all that one endpoint does. The records go to the process's
-// trace file, if there is one, and to the endpoint's subscribers. It must outlive its spans.
+// Records all that one endpoint does. The records go to the process's trace file, if there is one,
+// and to the endpoint's subscribers. It must outlive its spans.
 class Tracer : NonMovable {
  public:
   explicit Tracer(Platform& platform, TraceFile* file = nullptr, bool stacks = false);
@@ -70,8 +70,8 @@ class Tracer : NonMovable {
       : Tracer(platform, TraceFile::of_process(platform, options), options.stacks) {}
   ~Tracer();
 
-  // Collectives and transfers are recorded only while it is on. What is rare always is, so that a
-  // subscriber sees the end of what began before it came.
+  // Collectives and transfers are recorded only while it is on. Rare events, such as connections,
+  // always are, so that a subscriber sees the end of those that began before it subscribed.
   bool is_on() const { return on_; }
   bool has_file() const { return file_ != nullptr; }
 

@@ -15,7 +15,7 @@ class SelfLink final : public Link {
  public:
   SelfLink() : Link(LaneKind::self) { exposed_.reserve(kMaxWaiting); }
 
-  Status send(const Header& header, Bytes payload, SendHint /*novelty*/,
+  Status send(const Header& header, Bytes payload, SendHint /*hint*/,
               Completion& /*completion*/) override {
     if (payload.size() > kSelfCosts.eager_limit) return Status::exceeds_limit;
     if (inbox_.waiting() == kMaxWaiting) return Status::again;

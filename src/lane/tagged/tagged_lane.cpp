@@ -7,9 +7,9 @@ namespace sharp {
 namespace {
 
 constexpr std::uint64_t kFrameTag = 0;
-constexpr std::uint64_t kHandshake = UINT64_MAX;  // As a piece of a transfer that nobody expects.
+constexpr std::uint64_t kHandshake = UINT64_MAX;  // A transfer id that no receiver expects.
 
-// The words of a ticket.
+// Indices into ClearToSend::words.
 constexpr std::size_t kId = 0;
 constexpr std::size_t kIsFramed = 1;
 
@@ -43,7 +43,7 @@ void TaggedLane::forget(std::uint64_t address) {
   }
 }
 
-Status TaggedLane::TaggedLink::send(const Header& header, Bytes payload, SendHint /*novelty*/,
+Status TaggedLane::TaggedLink::send(const Header& header, Bytes payload, SendHint /*hint*/,
                                     Completion& completion) {
   if (payload.size() > lane_->costs().eager_limit) return Status::exceeds_limit;
   return send_frame(0, header, payload, &completion);
@@ -131,7 +131,7 @@ Status TaggedLane::start_when_proven(const Request& request, void* context) {
   return start_send(*link.address_, request.tag, request.memory, context);
 }
 
-// Returns what becomes of the send that has to wait for it.
+// Returns the status for the send that has to wait for the handshake.
 Status TaggedLane::send_handshake(TaggedLink& link) {
   if (link.is_in_handshake_) return Status::again;
   Request& posted = requests_.take();
@@ -176,8 +176,8 @@ void TaggedLane::end_request(void* context, std::size_t length, Status status) {
     --posted_;
     open_frame(request.slot, status == Status::ok ? length : 0);
   } else if (request.kind == Request::Kind::data_in && status == Status::canceled) {
-    // The ticket is out, so its data may still come. With no receive to match it, some providers
-    // would keep it for ever, and others would stop reading that connection.
+    // The peer has the clear-to-send, so its data may still come. With no receive to match it, some
+    // providers would keep it for ever, and others would stop reading that connection.
     if (!drain_) drain_ = allocate_storage(costs().max_transfer);
     post({Request::Kind::draining, 0, request.tag, {drain_.get(), costs().max_transfer}, nullptr});
   }

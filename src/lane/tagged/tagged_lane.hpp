@@ -14,12 +14,12 @@ namespace sharp {
 // A lane over any transport of tagged messages, which a subclass supplies.
 //
 //   tag 0        a Frame and its payload, into one of the receives that are always posted
-//   tag 1, 2...  the data for one exposed buffer, straight into it: the tag is the ticket
+//   tag 1, 2...  the data for one exposed buffer, straight into it; its clear-to-send has the tag
 //
 // An exposed buffer that gets no receive of its own is filled from frames instead.
 //
-// Some transports may drop a connection just after making it, and lose what was sent on it without
-// a word. There a link sends only greetings, which can be repeated, until one is known to have been
+// Some transports may drop a connection just after making it, and silently lose what was sent on
+// it. There a link sends only handshakes, which can be repeated, until one is known to have been
 // delivered or a frame has come the other way.
 class TaggedLane : public Lane {
  public:
@@ -44,7 +44,7 @@ class TaggedLane : public Lane {
   void find_recipients(const Completion& completion,
                        std::vector<const Link*>& links) const override;
 
-  // The transport's word on the transfer that was started with `context`.
+  // The transport calls this when the transfer that was started with `context` has ended.
   void complete(void* context, std::size_t length, Status status) noexcept;
   // The address no longer names the endpoint that it did.
   void forget(std::uint64_t address);
@@ -67,7 +67,8 @@ class TaggedLane : public Lane {
   virtual std::optional<std::uint64_t> find_address(std::uint64_t /*name*/) { return std::nullopt; }
 
  private:
-  // Some providers queue without limit. Ours is for each link, so one deaf peer blocks no other.
+  // Some providers queue without limit. This limit is for each link, so that a peer which is not
+  // polling blocks no other.
   static constexpr std::uint32_t kMaxFramesOut = 64;
 
   class TaggedLink final : public Link {

@@ -53,10 +53,10 @@ Status status_of(ucs_status_t status) {
   }
 }
 
-// Goes before a worker's address.
-struct Introduction {
+// The control message of the address exchange is this, followed by the worker's address.
+struct AddressHeader {
   std::uint64_t sender;  // Its lane's address.
-  std::uint64_t digest;  // Of the worker's, which UCX would take on trust.
+  std::uint64_t digest;  // Of the worker's address, which UCX does not validate.
 };
 
 class UcxLane final : public TaggedLane {
@@ -83,9 +83,10 @@ class UcxLane final : public TaggedLane {
     std::size_t size = 0;
     check(lib_.ucp_worker_get_address(worker, &worker_address, &size), "ucp_worker_get_address");
     const Bytes own(reinterpret_cast<const std::byte*>(worker_address), size);
-    introduction_.resize(sizeof(Introduction) + size);
-    copy_bytes(introduction_.data(), bytes_of(Introduction{address_, Digest().add(own).value()}));
-    copy_bytes(&introduction_[sizeof(Introduction)], own);
+    address_message_.resize(sizeof(AddressHeader) + size);
+    copy_bytes(address_message_.data(),
+               bytes_of(AddressHeader{address_, Digest().add(own).value()}));
+    copy_bytes(&address_message_[sizeof(AddressHeader)], own);
     lib_.ucp_worker_release_address(worker, worker_address);
     platform.inform(fmt::format("the ucx lane uses UCX {}", lib_.ucp_get_version_string()));
   }
@@ -119,7 +120,7 @@ class UcxLane final : public TaggedLane {
   Link& link(const Contact& peer) override {
     Peer& known = peers_[peer.lane_address];
     known.setup = peer.setup;
-    if (known.failed) {  // It has just taken part in a join, so the trouble may be over.
+    if (known.failed) {  // It has just taken part in a join, so it may be reachable again.
       disconnect(known);
       known.failed = false;
     }
@@ -127,13 +128,13 @@ class UcxLane final : public TaggedLane {
   }
 
   void on_control(Link& from, Bytes message) override {
-    if (message.size() <= sizeof(Introduction)) return;
-    const auto introduction = load<Introduction>(message.data());
-    const Bytes worker = message.subspan(sizeof introduction);
-    if (Digest().add(worker).value() != introduction.digest) return;
-    Peer& peer = peers_[introduction.sender];
+    if (message.size() <= sizeof(AddressHeader)) return;
+    const auto header = load<AddressHeader>(message.data());
+    const Bytes worker = message.subspan(sizeof header);
+    if (Digest().add(worker).value() != header.digest) return;
+    Peer& peer = peers_[header.sender];
     peer.setup = &from;
-    introduce_to(peer);
+    send_address(peer);
     if (!peer.worker.empty()) return;
     peer.worker.assign(worker.begin(), worker.end());
     connect_to(peer);
@@ -142,7 +143,7 @@ class UcxLane final : public TaggedLane {
   bool poll(MessageSink& sink) override {
     control_.retry();
     const bool moved = lib_.ucp_worker_progress(worker_.get()) > 0;
-    // UCX may call back from inside any call, so the callbacks only take notes.
+    // UCX may call back from inside any call, so the callbacks only queue their operations here.
     while (!ended_.empty()) {
       Operation& operation = *ended_.front();
       ended_.pop();
@@ -160,7 +161,7 @@ class UcxLane final : public TaggedLane {
     Link* setup = nullptr;
     std::vector<std::byte> worker;  // Its address.
     ucp_ep_h ep = nullptr;
-    bool introduced = false;
+    bool address_sent = false;
     bool failed = false;
   };
 
@@ -224,10 +225,10 @@ class UcxLane final : public TaggedLane {
     Peer& peer = peers_.at(to);
     if (!peer.failed && peer.ep == nullptr && !peer.worker.empty()) connect_to(peer);
     if (peer.failed) return Status::unreachable;
-    introduce_to(peer);
+    send_address(peer);
     if (peer.ep == nullptr) {
-      peer.introduced = !control_.take_failure(*peer.setup);
-      return peer.introduced ? Status::again : Status::unreachable;
+      peer.address_sent = !control_.take_failure(*peer.setup);
+      return peer.address_sent ? Status::again : Status::unreachable;
     }
     return start(context, [&](ucp_request_param_t& params) {
       params.cb.send = [](void*, ucs_status_t status, void* operation) {
@@ -273,8 +274,8 @@ class UcxLane final : public TaggedLane {
     return Status::ok;
   }
 
-  void introduce_to(Peer& peer) {
-    if (!std::exchange(peer.introduced, true)) control_.send(*peer.setup, introduction_);
+  void send_address(Peer& peer) {
+    if (!std::exchange(peer.address_sent, true)) control_.send(*peer.setup, address_message_);
   }
 
   void check(ucs_status_t status, const char* call) const {
@@ -286,7 +287,7 @@ class UcxLane final : public TaggedLane {
   Imports lib_;
   std::uint64_t address_;
   LaneControlQueue control_;
-  std::vector<std::byte> introduction_;
+  std::vector<std::byte> address_message_;
   std::unordered_map<std::uint64_t, Peer> peers_;
   Pool<Operation> operations_{256};
   std::vector<Operation*> out_;

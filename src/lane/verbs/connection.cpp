@@ -8,7 +8,7 @@ namespace {
 // About 67 ms for each try. Not 7 retries, which on Soft-RoCE means for ever.
 constexpr std::uint8_t kAckTimeout = 14;
 constexpr std::uint8_t kRetries = 6;
-// A receiver whose queue is empty is late, not dead, and is asked again every 0.64 ms for ever.
+// A receiver whose queue is empty is late, not dead, so RNR retries go on every 0.64 ms for ever.
 constexpr std::uint8_t kNotReadyTimer = 12;
 constexpr std::uint8_t kNotReadyForEver = 7;
 

@@ -36,12 +36,12 @@ Connection* ConnectionPool::find_unheld() {
 
 Connection* ConnectionPool::find_victim(const VerbsLink& claimant) {
   Connection* victim = nullptr;
-  const auto keenness = [&](const Connection& connection) {  // To keep it.
+  const auto worth_keeping = [&](const Connection& connection) {
     return std::pair(exposures_->expects(*connection.holder), connection.holder->last_used());
   };
   for (Connection& connection : connections_) {
     if (connection.holder->is_idle() &&
-        (victim == nullptr || keenness(connection) < keenness(*victim))) {
+        (victim == nullptr || worth_keeping(connection) < worth_keeping(*victim))) {
       victim = &connection;
     }
   }

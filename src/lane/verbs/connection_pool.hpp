@@ -13,14 +13,14 @@
 namespace sharp::verbs {
 
 // A bounded number of connections, made on first use and kept for the next. When all are held, a
-// link that needs one takes, in this order:
+// link that needs one evicts, in this order:
 //
 //  1. The idle one that was used longest ago.
-//  2. If it is answering a peer: one whose own offer is unanswered and has a lower priority. This
-//     breaks the cycles in which every rank has filled its pool with offers.
+//  2. If it is answering a peer: one whose own `connect` is unanswered and has a lower priority.
+//     This breaks the cycles in which every rank has filled its pool with unanswered ones.
 //  3. One that has stalled, so that a peer which is not polling blocks no other.
 //
-// Taking one is safe in any state: see SendQueue.
+// Evicting one is safe in any state: see SendQueue.
 class ConnectionPool : NonMovable {
  public:
   ConnectionPool(Platform& platform, const Rails& rails, const Exposures& exposures,

@@ -50,7 +50,7 @@ Exposures::Exposure* Exposures::find(const Link& from, std::uint32_t id) {
 
 void Exposures::finish(Exposure& exposure, Status status) {
   if (status != Status::ok) {
-    registry_->revoke(exposure.memory);  // The ticket is out, so its write may still come.
+    registry_->revoke(exposure.memory);  // The peer has the clear-to-send, and may yet write.
   } else if (exposure.memory->pages) {
     copy_bytes(exposure.buffer.data(),
                bytes_in(exposure.memory->pages).first(exposure.buffer.size()));

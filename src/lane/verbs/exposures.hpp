@@ -19,7 +19,7 @@ class Exposures {
   // Throws Error.
   Target add(const Link& from, MutableBytes buffer, Completion& completion);
 
-  // A write has landed.
+  // Counts the bytes of an RDMA write that has arrived.
   void count(const Link& from, std::uint32_t id, std::size_t size);
   void decline(const Link& from, std::uint32_t id);
   // Returns whether there were any.

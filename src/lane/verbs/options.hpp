@@ -20,7 +20,7 @@ struct Options {
   std::size_t max_connections = 32;
   std::vector<PortName> ports{};  // Empty for all that are active.
   std::optional<std::uint8_t> gid_index{};
-  // Of memory that stays pinned without a promise. Zero for none.
+  // The most memory that stays registered without being StableMemory. Zero turns that cache off.
   std::size_t cache_bytes = 1024 * MiB;
 };
 

@@ -20,7 +20,7 @@ struct Target {
 
 // One request. Each makes exactly one completion at the receiver, which is what the ends count.
 struct Work {
-  ibv_wr_opcode opcode = IBV_WR_SEND;  // A message, a write, or with immediate data a decline.
+  ibv_wr_opcode opcode = IBV_WR_SEND;  // SEND_WITH_IMM declines a clear-to-send.
   Lease memory{};
   Bytes data{};
   Target target{};                   // With the address of this piece.
@@ -59,7 +59,7 @@ class SendQueue {
   // The request has met an error that it would meet again.
   void reject(std::size_t rail, std::uint64_t index);
 
-  // The connection has closed and drained.
+  // Moves the posted requests to "in doubt", once their connection has closed and drained.
   void doubt_posted();
   // The peer says what it has received from `half`.
   void settle(std::uint64_t half, const RailCounts& received);

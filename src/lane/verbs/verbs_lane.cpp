@@ -98,7 +98,7 @@ bool VerbsLane::poll(MessageSink& sink) {
 
 void VerbsLane::cancel(Completion& completion) {
   if (exposures_.cancel(completion)) context_.last_revocation = context_.platform->now();
-  // A link adds only itself to the list, and is in it already.
+  // This cannot grow the list: a link schedules only itself, and is in it already.
   for (VerbsLink* link : context_.scheduled) link->cancel(completion);
 }
 

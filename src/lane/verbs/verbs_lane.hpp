@@ -16,7 +16,7 @@ namespace sharp::verbs {
 
 // RDMA over a pool of reliable connections. Eager messages are sends into a shared receive queue.
 // Longer ones are RDMA writes into the receiver's buffer, striped over the rails, whose immediate
-// data names the ticket.
+// data is the id from the clear-to-send.
 class VerbsLane final : public Lane {
  public:
   struct Surroundings {

@@ -10,7 +10,7 @@ namespace {
 // After a failure, this many tries in a row or this long without success end the transfers.
 constexpr std::uint32_t kMaxFailures = 3;
 constexpr std::chrono::seconds kRecoveryTime{4};
-constexpr Duration kLongestPatience = std::chrono::seconds(8);
+constexpr Duration kLongestStallTimeout = std::chrono::seconds(8);
 
 // A narrower stripe would cost more in requests than it gains in bandwidth.
 constexpr std::size_t kNarrowestStripe = 64 * KiB;
@@ -36,7 +36,7 @@ VerbsLink::VerbsLink(LinkContext& context, std::uint64_t peer, Link& setup)
       setup_(&setup),
       queue_(*this, context.spare_work) {}
 
-Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*novelty*/,
+Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*hint*/,
                        Completion& completion) {
   if (payload.size() > kEagerLimit) return Status::exceeds_limit;
   if (queue_.size() >= kMaxQueued) return Status::again;
@@ -98,7 +98,7 @@ TransferPath VerbsLink::path(const ClearToSend& cts) const {
           target.rkeys.front()};
 }
 
-// The peer's join may have ended first, and its offer come before this.
+// The peer's join may have ended first, so a connection may have been recorded without its name.
 void VerbsLink::set_peer_name(std::uint64_t name) {
   peer_name_ = name;
   if (record_) record_->as.connection.peer = name;
@@ -114,22 +114,22 @@ void VerbsLink::submit() {
 void VerbsLink::cancel(Completion& completion) {
   if (queue_.is_writing_for(completion)) close_connection();
   queue_.cancel(completion);
-  // An offer that has not been answered by now may never be. The next transfer makes a new one.
+  // A `connect` that is unanswered by now may stay so. The next transfer sends a new one.
   if (queue_.size() == 0 && is_unanswered()) close_connection();
 }
 
 bool VerbsLink::advance() {
-  if (connection_ != nullptr && established_ && !trouble_ && queue_.has_waiting()) {
+  if (connection_ != nullptr && established_ && !deferred_error_ && queue_.has_waiting()) {
     if (const int error = queue_.post(*connection_, half_); error != 0) {
-      trouble_ = system_error("ibv_post_send", error);
+      deferred_error_ = system_error("ibv_post_send", error);
     }
     last_used_ = ++context_->lru_clock;
   }
   if (!established_ && context_->control->take_failure(*setup_)) {
-    trouble_ = Error(Status::unreachable, "the inner provider cannot reach a peer");
+    deferred_error_ = Error(Status::unreachable, "the inner provider cannot reach a peer");
   }
-  if (trouble_) fail(Error(*trouble_));
-  if (queue_.size() == 0 && !peer_offer_) forget_failures();
+  if (deferred_error_) fail(Error(*deferred_error_));
+  if (queue_.size() == 0 && !peer_connect_) forget_failures();
   if (give_up_at_ && context_->platform->now() > *give_up_at_) {
     give_up();
     context_->control->give_up_on(*setup_);
@@ -142,31 +142,32 @@ void VerbsLink::on_sent(std::size_t rail, const ibv_wc& completion) {
   if (completion.status == IBV_WC_SUCCESS) {
     queue_.acknowledge(rail, completion.wr_id);
     forget_failures();
-    touch();
+    note_activity();
     return;
   }
   // The receiver has revoked the buffer, or the request is at fault.
   if (completion.status == IBV_WC_REM_ACCESS_ERR || completion.status == IBV_WC_LOC_PROT_ERR ||
       completion.status == IBV_WC_LOC_LEN_ERR) {
     queue_.reject(rail, completion.wr_id);
-    forget_failures();  // They say nothing about the path.
+    forget_failures();  // These errors do not mean that the path is down.
   }
-  if (!trouble_) {
-    trouble_ = Error(Status::unreachable, "a request on {} ended with work completion status {}",
-                     (*context_->rails)[rail].port().name, static_cast<int>(completion.status));
+  if (!deferred_error_) {
+    deferred_error_ =
+        Error(Status::unreachable, "a request on {} ended with work completion status {}",
+              (*context_->rails)[rail].port().name, static_cast<int>(completion.status));
   }
 }
 
 void VerbsLink::on_received(std::size_t rail) {
   ++received_[rail];
   peer_has_work_ = false;
-  touch();
+  note_activity();
 }
 
-void VerbsLink::touch() {
+void VerbsLink::note_activity() {
   last_used_ = ++context_->lru_clock;
-  still_since_.reset();
-  patience_ = kFirstPatience;
+  inactive_since_.reset();
+  stall_timeout_ = kFirstStallTimeout;
 }
 
 void VerbsLink::fail(const Error& cause) {
@@ -193,17 +194,17 @@ void VerbsLink::give_up() {
   close_connection(SHARP_ENDING_FAILED);
   queue_.fail_all(Status::unreachable);
   forget_failures();
-  if (peer_offer_) {  // The peer would otherwise wait for an answer for ever.
-    bound_to_ = std::exchange(peer_offer_, std::nullopt)->half;
-    tell(Handshake::Kind::refuse);
+  if (peer_connect_) {  // The peer would otherwise wait for an answer for ever.
+    bound_to_ = std::exchange(peer_connect_, std::nullopt)->half;
+    send_handshake(Handshake::Kind::refuse);
     bound_to_ = 0;
   }
 }
 
 bool VerbsLink::is_stalled(Time now) {
-  if (!still_since_) still_since_ = now;
-  if (now - *still_since_ < patience_) return false;
-  patience_ = std::min(2 * patience_, kLongestPatience);  // In case it is only slow.
+  if (!inactive_since_) inactive_since_ = now;
+  if (now - *inactive_since_ < stall_timeout_) return false;
+  stall_timeout_ = std::min(2 * stall_timeout_, kLongestStallTimeout);  // In case it is only slow.
   return true;
 }
 
@@ -215,15 +216,15 @@ void VerbsLink::take_connection(Connection& connection) {
   connection_ = &connection;
   connection.holder = this;
   ++half_;
-  still_since_.reset();
+  inactive_since_.reset();
   Tracer& tracer = *context_->tracer;
   record_ = tracer.begin(SHARP_TRACE_CONNECTION, tracer.now(), [&](Record& record) {
     record.as.connection = {peer_name_, 0, code(LaneKind::verbs), SHARP_ENDING_CLOSED};
   });
   try {
     address_ = connection.open(*context_->platform);
-    if (peer_offer_) bind();
-    tell(Handshake::Kind::offer);
+    if (peer_connect_) bind();
+    send_handshake(Handshake::Kind::connect);
   } catch (const Error& error) {
     fail(error);
     context_->schedule(*this);
@@ -231,11 +232,11 @@ void VerbsLink::take_connection(Connection& connection) {
 }
 
 void VerbsLink::bind() {
-  connection_->bind(peer_offer_->address);
-  bound_to_ = peer_offer_->half;
-  established_ = peer_offer_->bound_to == half_;
-  peer_has_work_ = peer_offer_->has_work != 0;
-  peer_offer_.reset();
+  connection_->bind(peer_connect_->address);
+  bound_to_ = peer_connect_->half;
+  established_ = peer_connect_->bound_to == half_;
+  peer_has_work_ = peer_connect_->has_work != 0;
+  peer_connect_.reset();
   ++context_->counters->connections;
   if (record_) record_->as.connection.made = context_->tracer->now();
 }
@@ -246,20 +247,20 @@ void VerbsLink::close_connection(sharp_trace_ending ending) {
   if (connection_ != nullptr) {
     context_->drain(*connection_);
     queue_.doubt_posted();
-    tell(Handshake::Kind::close);
+    send_handshake(Handshake::Kind::close);
     std::exchange(connection_, nullptr)->holder = nullptr;
     oldest_live_half_ = std::max(oldest_live_half_, bound_to_ + 1);
-    if (queue_.size() > 0 || peer_offer_) context_->schedule(*this);
+    if (queue_.size() > 0 || peer_connect_) context_->schedule(*this);
   }
   bound_to_ = 0;
   established_ = peer_has_work_ = false;
   received_ = {};
-  trouble_.reset();
+  deferred_error_.reset();
 }
 
 void VerbsLink::on_handshake(const Handshake& message) {
-  if (message.kind == Handshake::Kind::offer) {
-    on_offer(message);
+  if (message.kind == Handshake::Kind::connect) {
+    on_connect(message);
   } else if (message.kind == Handshake::Kind::close) {
     on_close(message);
   } else if (connection_ != nullptr && message.bound_to == half_) {
@@ -269,26 +270,26 @@ void VerbsLink::on_handshake(const Handshake& message) {
   submit();
 }
 
-void VerbsLink::on_offer(const Handshake& offer) {
-  if (offer.half < oldest_live_half_) return;
-  if (bound_to_ != 0 && bound_to_ != offer.half) close_connection();
-  oldest_live_half_ = offer.half;
+void VerbsLink::on_connect(const Handshake& message) {
+  if (message.half < oldest_live_half_) return;
+  if (bound_to_ != 0 && bound_to_ != message.half) close_connection();
+  oldest_live_half_ = message.half;
 
-  const bool is_for_this_half = connection_ != nullptr && offer.bound_to == half_;
-  if (offer.bound_to != 0 && !is_for_this_half) {
-    return;  // It will close when it hears that ours has.
+  const bool is_for_this_half = connection_ != nullptr && message.bound_to == half_;
+  if (message.bound_to != 0 && !is_for_this_half) {
+    return;  // The peer closes that half when it hears that ours has closed.
   }
-  still_since_.reset();
+  inactive_since_.reset();
   if (bound_to_ != 0) {
     established_ |= is_for_this_half;
     return;
   }
-  peer_offer_ = offer;
-  const bool peer_goes_first = offer.bound_to == 0 && peer_ < context_->address;
+  peer_connect_ = message;
+  const bool peer_goes_first = message.bound_to == 0 && peer_ < context_->address;
   if (connection_ == nullptr || peer_goes_first) return;
   try {
     bind();
-    tell(Handshake::Kind::offer);
+    send_handshake(Handshake::Kind::connect);
   } catch (const Error& error) {
     fail(error);
   }
@@ -296,7 +297,7 @@ void VerbsLink::on_offer(const Handshake& offer) {
 
 void VerbsLink::on_close(const Handshake& close) {
   oldest_live_half_ = std::max(oldest_live_half_, close.half + 1);
-  if (peer_offer_ && peer_offer_->half <= close.half) peer_offer_.reset();
+  if (peer_connect_ && peer_connect_->half <= close.half) peer_connect_.reset();
   if (connection_ != nullptr && (bound_to_ == close.half || close.bound_to == half_)) {
     close_connection();
   }
@@ -305,7 +306,7 @@ void VerbsLink::on_close(const Handshake& close) {
   if (queue_.size() < before) forget_failures();
 }
 
-void VerbsLink::tell(Handshake::Kind kind) {
+void VerbsLink::send_handshake(Handshake::Kind kind) {
   const Handshake message{
       kind,     queue_.has_waiting() ? 1U : 0U, context_->address, half_, bound_to_, address_,
       received_};

@@ -26,20 +26,20 @@ class VerbsLink final : public Link {
   void abort(Loss /*loss*/) override { give_up(); }
   void cancel(Completion& completion);
   bool has_work_for(const Completion& completion) const { return queue_.has_work_for(completion); }
-  // For the records.
+  // The name appears in trace records only.
   void set_peer_name(std::uint64_t name);
 
   void on_handshake(const Handshake& message);
-  // These two only take notes, so that they are safe while a connection drains.
+  // These two only record what happened, so they are safe to call while a connection drains.
   void on_sent(std::size_t rail, const ibv_wc& completion);
   void on_received(std::size_t rail);
 
-  // Acts on the notes, and posts what it can. Returns whether it needs calling again.
+  // Handles a deferred error, and posts what it can. Returns whether it needs calling again.
   bool advance();
 
   // For the pool.
   bool wants_connection() const {
-    return connection_ == nullptr && (queue_.has_waiting() || peer_offer_);
+    return connection_ == nullptr && (queue_.has_waiting() || peer_connect_);
   }
   void take_connection(Connection& connection);
   void close_connection(sharp_trace_ending ending = SHARP_ENDING_CLOSED);
@@ -48,7 +48,7 @@ class VerbsLink final : public Link {
     return established_ && !queue_.has_waiting() && !queue_.has_posted() && !peer_has_work_;
   }
   bool is_unanswered() const { return connection_ != nullptr && bound_to_ == 0; }
-  bool is_answering() const { return peer_offer_.has_value(); }
+  bool is_answering() const { return peer_connect_.has_value(); }
   // It has not moved for a while, as when the peer is not polling.
   bool is_stalled(Time now);
   std::uint64_t last_used() const { return last_used_; }
@@ -57,14 +57,14 @@ class VerbsLink final : public Link {
 
  private:
   static constexpr std::size_t kMaxQueued = 64;
-  static constexpr Duration kFirstPatience = std::chrono::milliseconds(250);
+  static constexpr Duration kFirstStallTimeout = std::chrono::milliseconds(250);
 
   void submit();
-  void on_offer(const Handshake& offer);
+  void on_connect(const Handshake& message);
   void on_close(const Handshake& close);
   void bind();
-  void tell(Handshake::Kind kind);
-  void touch();
+  void send_handshake(Handshake::Kind kind);
+  void note_activity();
   void fail(const Error& cause);
   void forget_failures();
   void give_up();
@@ -78,15 +78,15 @@ class VerbsLink final : public Link {
   std::uint64_t half_ = 0;      // The number of this end's latest half.
   HalfAddress address_{};       // Its address.
   std::uint64_t bound_to_ = 0;  // The peer's half.
-  bool established_ = false;    // That is bound to ours too.
-  bool peer_has_work_ = false;  // It said so, and none has come yet.
+  bool established_ = false;    // The peer's half is bound to ours too.
+  bool peer_has_work_ = false;  // Its `connect` said so, and none has arrived.
   RailCounts received_{};
 
-  std::optional<Handshake> peer_offer_;  // Waiting for a connection.
-  std::uint64_t oldest_live_half_ = 1;   // The peer's earlier halves have closed.
+  std::optional<Handshake> peer_connect_;  // Waiting for a connection.
+  std::uint64_t oldest_live_half_ = 1;     // The peer's earlier halves have closed.
 
-  std::optional<Error> trouble_;  // Noted, and not yet acted on.
-  std::uint32_t failures_ = 0;    // In a row.
+  std::optional<Error> deferred_error_;  // advance() handles it.
+  std::uint32_t failures_ = 0;           // In a row.
   std::optional<Time> give_up_at_;
 
   std::uint64_t peer_name_ = 0;
@@ -94,8 +94,8 @@ class VerbsLink final : public Link {
   bool staged_ = false;  // The latest long transfer went through a staging buffer.
 
   std::uint64_t last_used_ = 0;
-  std::optional<Time> still_since_;
-  Duration patience_ = kFirstPatience;
+  std::optional<Time> inactive_since_;
+  Duration stall_timeout_ = kFirstStallTimeout;
 };
 
 }  // namespace sharp::verbs

@@ -9,7 +9,7 @@
 namespace sharp::test {
 namespace {
 
-// An end of a transport that needs greetings, on which the test decides the fate of each send.
+// An end of a transport that needs handshakes, on which the test decides the outcome of each send.
 class HandshakeLane final : public TaggedLane {
  public:
   struct Send {
@@ -66,7 +66,7 @@ class HandshakeLane final : public TaggedLane {
   Completion completion_;
 };
 
-TEST_CASE("nothing but greetings goes on a connection that may yet be dropped", "[tagged]") {
+TEST_CASE("nothing but handshakes goes on a connection that may yet be dropped", "[tagged]") {
   HandshakeLane first(1);
   HandshakeLane second(2);
   CHECK(first.send_to(2) == Status::again);
@@ -92,7 +92,7 @@ TEST_CASE("nothing but greetings goes on a connection that may yet be dropped", 
   SECTION("nor once its address has been removed") {
     first.forget(2);
   }
-  SECTION("nor once it has been severed") {
+  SECTION("nor once it has been aborted") {
     first.link({2, 2, 0}).abort(Loss::host);
   }
   SECTION("nor once a send has failed") {
