@@ -2,7 +2,7 @@
 
 // All that the provider relies on beyond the headers that it was built with: libfabric's private
 // flags, and the parts of newer releases that an older build must know. The tests under
-// test/api try each on the library that they run with.
+// test/prov try each on the library that they run with.
 
 #include <rdma/fabric.h>
 #include <rdma/fi_eq.h>

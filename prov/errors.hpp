@@ -26,7 +26,7 @@ class Refusal : public std::runtime_error {
   int code_;
 };
 
-// A "no" to a fair question, which is logged on request only.
+// A valid request for something that sharp does not offer. It is logged at the info level only.
 class Declined : public Refusal {
  public:
   using Refusal::Refusal;
@@ -49,7 +49,7 @@ Status status_of_code(int code);
 // Logs the exception being handled, and returns the negative FI_ code for it.
 int report_exception() noexcept;
 
-// The err_data of this provider's queues is a sentence.
+// The err_data of this provider's queues is an error message.
 class ErrorText {
  public:
   static constexpr std::size_t kMaxSize = 512;

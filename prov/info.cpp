@@ -96,7 +96,8 @@ bool has_names(const fi_info& entry, const fi_info& hints) {
          matches(entry.fabric_attr->name, hints.fabric_attr->name);
 }
 
-// rxm lists each place several times over. Only the first, and best, could be found again at open.
+// rxm lists each domain and address several times. Only the first, and best, could be found again
+// at open, so this digest identifies the repeats.
 std::uint64_t place_of(const fi_info& entry) {
   const Bytes address(static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen);
   return Digest()

@@ -93,7 +93,7 @@ class DomainLock {
     mutex_.lock();
     --waiters_;
   }
-  // A thread that takes it in a loop must stand back, or the others would never get it.
+  // A thread that takes it in a loop must pause while this is true, or it would starve the others.
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
   bool try_lock() { return !needed_ || mutex_.try_lock(); }
   void unlock() {

@@ -8,16 +8,16 @@
 #include "prov/info.hpp"
 #include "prov/log.hpp"
 #include "prov/objects/fabric.hpp"
+#include "prov/offload/info.hpp"
 #include "prov/offload/objects.hpp"
-#include "prov/offload/offer.hpp"
 #include "prov/providers.hpp"
 
 namespace sharp::prov {
 namespace {
 
 Providers& providers() {
-  // The version is that of the library in use, not of the headers, or newer callers would pass us
-  // over.
+  // The version is that of the library in use, not of the headers, or libfabric would skip this
+  // provider for callers that ask for a newer one.
   static Providers both{{kVersion,
                          fi_version(),
                          {},

@@ -38,8 +38,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
       thread_(domain.progress_thread()),
       info_(duplicate(info)),
       tracer_(platform(), domain.settings().trace),
-      transfers_(tracer_, watches_),
-      inner_(domain, info, watches_),
+      transfers_(tracer_, contexts_),
+      inner_(domain, info, contexts_),
       backoff_(platform()) {
   fid = {FI_CLASS_EP, context, fid_ops<Endpoint>()};
   install_tables();
@@ -174,7 +174,7 @@ void Endpoint::enable() {
   }
   inner_.enable(av_->inner(), transmit(), receive(),
                 std::ranges::any_of(pollers(), &Poller::sleeps));
-  outlets_ = {&transfers_};
+  sinks_ = {&transfers_};
   record_opening();
 
   if (has_collectives()) {
@@ -186,8 +186,8 @@ void Endpoint::enable() {
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     peer_->report_successes(transmit().reports_success(transmit().op_flags));
-    outlets_.peer = peer_.get();
-    outlets_.peer_ops = transfers.peer_ops;
+    sinks_.peer = peer_.get();
+    sinks_.peer_ops = transfers.peer_ops;
   }
   enabled_ = true;
   for (Poller* poller : pollers()) poller->add(*this);
@@ -271,7 +271,7 @@ int Endpoint::post(const sharp_prepared& prepared, const void* input, void* outp
 }
 
 void Endpoint::leave_to_thread(std::size_t count) const {
-  constexpr std::size_t kLong = 32768;  // Elements, beside which waking a thread is cheap.
+  constexpr std::size_t kLong = 32768;  // Elements. From here on, waking a thread is cheap.
   if (thread_ == nullptr || !peer_->engine().has_work()) return;
   thread_->wake();
   if (count >= kLong) thread_->hand_over();
@@ -295,7 +295,7 @@ Polled Endpoint::progress() {
   if (!enabled_) return {};
   if (thread_ != nullptr) thread_->note_poll_by_application();
   const bool overdue = waiting_ && is_overdue();
-  const bool completions = (overdue || should_poll_inner()) && inner_.poll(outlets_);
+  const bool completions = (overdue || should_poll_inner()) && inner_.poll(sinks_);
   if (!peer_) {
     if (tracer_.has_file() && is_overdue()) tracer_.note_poll();
     return {.moved = completions};
@@ -318,13 +318,13 @@ bool Endpoint::needs_polling() const {
 }
 
 // Before a sleep, nothing may be put off to a later poll.
-Rest Endpoint::prepare_to_sleep() {
-  const bool completions = inner_.poll(outlets_);
+SleepMode Endpoint::prepare_to_sleep() {
+  const bool completions = inner_.poll(sinks_);
   if (completions || (peer_ && peer_->engine().progress(true) == Activity::moved) ||
       !inner_.try_wait()) {
-    return Rest::none;
+    return SleepMode::none;
   }
-  return needs_polling() ? Rest::light : Rest::deep;
+  return needs_polling() ? SleepMode::timed : SleepMode::blocking;
 }
 
 void Endpoint::forget(fi_addr_t address) {

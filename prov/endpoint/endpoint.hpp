@@ -41,7 +41,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   Polled progress();
   // Whether something can happen that the inner provider's descriptor will not show.
   bool needs_polling() const;
-  Rest prepare_to_sleep();
+  SleepMode prepare_to_sleep();
   // Safe without the lock.
   bool is_joining() const { return joining_.load(std::memory_order_acquire); }
 
@@ -100,10 +100,10 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
   Tracer tracer_;  // Before all that keeps records.
   Span record_;
-  Watches watches_;
+  TrackedContexts contexts_;
   PointToPoint transfers_;
   InnerEndpoint inner_;
-  InnerEndpoint::Outlets outlets_;
+  InnerEndpoint::CompletionSinks sinks_;
   std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
   bool enabled_ = false;
 

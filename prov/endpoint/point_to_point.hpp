@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "prov/endpoint/watches.hpp"
+#include "prov/endpoint/tracked_contexts.hpp"
 #include "prov/objects/av.hpp"
 #include "prov/objects/cq.hpp"
 #include "trace/tracer.hpp"
@@ -41,11 +41,12 @@ struct Side {
 };
 
 // Follows the application's own transfers from posting to completion. Most need nothing but the
-// right CQ. Those that are traced or counted get a Watch: an inner counter would not do for
-// messages, since it would count the collective endpoint's too.
+// right CQ. Those that are traced or counted get a TrackedContext: an inner counter would not do
+// for messages, since it would count the collective endpoint's too.
 class PointToPoint : NonMovable {
  public:
-  PointToPoint(Tracer& tracer, Watches& watches) : tracer_(&tracer), watches_(&watches) {}
+  PointToPoint(Tracer& tracer, TrackedContexts& contexts)
+      : tracer_(&tracer), contexts_(&contexts) {}
 
   Side& side(Direction direction) { return direction == Direction::send ? transmit_ : receive_; }
   void set_addresses(AddressVector& av) { av_ = &av; }
@@ -53,18 +54,18 @@ class PointToPoint : NonMovable {
   // `call(context, flags)` hands the transfer to the inner provider.
   template <class Call>
   ssize_t post(const Transfer& transfer, void* context, std::uint64_t flags, Call call) {
-    if (!needs_watching(transfer)) [[likely]] {
+    if (!needs_tracking(transfer)) [[likely]] {
       return call(context, flags);
     }
-    Watch* watch = watch_for(transfer, context, flags);
-    if (watch == nullptr && is_counted(transfer)) return -FI_EAGAIN;
+    TrackedContext* tracked = track(transfer, context, flags);
+    if (tracked == nullptr && is_counted(transfer)) return -FI_EAGAIN;
     const std::uint64_t time = tracer_->now();
     const ssize_t result =
-        watch != nullptr ? call(watch, flags | FI_COMPLETION) : call(context, flags);
+        tracked != nullptr ? call(tracked, flags | FI_COMPLETION) : call(context, flags);
     if (result == 0) {
-      posted(transfer, flags, time, watch);
-    } else if (watch != nullptr && !is_claim(flags)) {
-      watches_->retire(*watch);
+      posted(transfer, flags, time, tracked);
+    } else if (tracked != nullptr && !is_claim(flags)) {
+      contexts_->retire(*tracked);
     }
     return result;
   }
@@ -72,7 +73,7 @@ class PointToPoint : NonMovable {
   // For the calls that have no context and give no completion.
   template <class Call>
   ssize_t inject(const Transfer& transfer, Call call) {
-    if (!needs_watching(transfer)) [[likely]] {
+    if (!needs_tracking(transfer)) [[likely]] {
       return call();
     }
     const std::uint64_t time = tracer_->now();
@@ -81,9 +82,9 @@ class PointToPoint : NonMovable {
     return result;
   }
 
-  // `watch` is null for a transfer that has none.
-  void complete(fi_cq_tagged_entry& entry, fi_addr_t source, Watch* watch);
-  void fail(fi_cq_err_entry& entry, std::string text, Watch* watch);
+  // `tracked` is null for a transfer that has none.
+  void complete(fi_cq_tagged_entry& entry, fi_addr_t source, TrackedContext* tracked);
+  void fail(fi_cq_err_entry& entry, std::string text, TrackedContext* tracked);
 
  private:
   // The receive that follows a peek with FI_CLAIM. It must bring the same context.
@@ -92,14 +93,16 @@ class PointToPoint : NonMovable {
   bool is_counted(const Transfer& transfer) {
     return transfer.is_message() && side(transfer.direction).counter != nullptr;
   }
-  bool needs_watching(const Transfer& transfer) { return tracer_->is_on() || is_counted(transfer); }
-  Watch* watch_for(const Transfer& transfer, void* context, std::uint64_t flags);
-  void posted(const Transfer& transfer, std::uint64_t flags, std::uint64_t time, Watch* watch);
-  void record_end(Watch& watch, const fi_cq_tagged_entry& entry, fi_addr_t source, bool is_last);
-  Side& side_of(std::uint64_t completion_flags, const Watch* watch);
+  bool needs_tracking(const Transfer& transfer) { return tracer_->is_on() || is_counted(transfer); }
+  TrackedContext* track(const Transfer& transfer, void* context, std::uint64_t flags);
+  void posted(const Transfer& transfer, std::uint64_t flags, std::uint64_t time,
+              TrackedContext* tracked);
+  void record_end(TrackedContext& tracked, const fi_cq_tagged_entry& entry, fi_addr_t source,
+                  bool is_last);
+  Side& side_of(std::uint64_t completion_flags, const TrackedContext* tracked);
 
   Tracer* tracer_;
-  Watches* watches_;
+  TrackedContexts* contexts_;
   AddressVector* av_ = nullptr;
   Side transmit_;
   Side receive_;

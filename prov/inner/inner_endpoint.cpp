@@ -12,19 +12,19 @@
 namespace sharp::prov {
 namespace {
 
-bool is_peers(const Watch* watch) {
-  return watch != nullptr && (watch->flags & FI_PEER_TRANSFER) != 0;
+bool is_peers(const TrackedContext* tracked) {
+  return tracked != nullptr && (tracked->flags & FI_PEER_TRANSFER) != 0;
 }
 
-// A side without a CQ wants no completions, but for those that are watched.
+// A side without a CQ wants no completions, except those of tracked contexts.
 std::uint64_t selectivity(const Side& side) {
   return side.selective || !side.cq ? FI_SELECTIVE_COMPLETION : 0;
 }
 
 }  // namespace
 
-InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, Watches& watches)
-    : domain_(&domain), provider_(domain.settings().peer_provider), watches_(&watches) {
+InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, TrackedContexts& contexts)
+    : domain_(&domain), provider_(domain.settings().peer_provider), contexts_(&contexts) {
   const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
   fi_info& inner_info = *match.entries.front();
   if (inner_info.domain_attr->name != nullptr) device_ = inner_info.domain_attr->name;
@@ -140,28 +140,28 @@ int InnerEndpoint::set_option(int level, int name, const void* value, std::size_
 ssize_t InnerEndpoint::post_for_peer(const fi_msg_tagged& message, Direction direction,
                                      std::uint64_t flags) {
   if (!endpoint_) return -FI_EOPBADSTATE;
-  Watch* watch = watches_->take(message.context, FI_PEER_TRANSFER, 0);
-  if (watch == nullptr) return -FI_EAGAIN;
+  TrackedContext* tracked = contexts_->take(message.context, FI_PEER_TRANSFER, 0);
+  if (tracked == nullptr) return -FI_EAGAIN;
 
   fi_msg_tagged inner = message;
   inner.tag |= peer_tag_bit_;
   inner.ignore &= ~peer_tag_bit_;
-  inner.context = watch;
+  inner.context = tracked;
   const ssize_t result =
       direction == Direction::send
           ? fi_tsendmsg(get(), &inner, FI_COMPLETION | (flags & FI_DELIVERY_COMPLETE))
           : fi_trecvmsg(get(), &inner, FI_COMPLETION);
-  if (result != 0) watches_->retire(*watch);
+  if (result != 0) contexts_->retire(*tracked);
   return result;
 }
 
 ssize_t InnerEndpoint::cancel(void* context) {
   if (!endpoint_) return -FI_EOPBADSTATE;
-  Watch* watch = watches_->find(context);
-  return fi_cancel(&endpoint_->fid, watch != nullptr ? watch : context);
+  TrackedContext* tracked = contexts_->find(context);
+  return fi_cancel(&endpoint_->fid, tracked != nullptr ? tracked : context);
 }
 
-bool InnerEndpoint::poll(const Outlets& outlets) {
+bool InnerEndpoint::poll(const CompletionSinks& sinks) {
   constexpr std::size_t kBatch = 16;
   std::array<fi_cq_tagged_entry, kBatch> entries;
   std::array<fi_addr_t, kBatch> sources;
@@ -170,37 +170,37 @@ bool InnerEndpoint::poll(const Outlets& outlets) {
                             : fi_cq_read(cq_.get(), entries.data(), kBatch);
   if (count == -FI_EAGAIN) return false;
   if (count == -FI_EAVAIL) {
-    forward_error(outlets);
+    forward_error(sinks);
     return true;
   }
   check_inner(static_cast<int>(count), "fi_cq_read");
 
   for (std::size_t i = 0; std::cmp_less(i, count); ++i) {
     fi_cq_tagged_entry& entry = entries[i];
-    if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
-      entry.op_context = watches_->retire(*watch);
-      outlets.peer_ops->complete(outlets.peer, &entry, {});
+    if (TrackedContext* tracked = contexts_->as_tracked(entry.op_context); is_peers(tracked)) {
+      entry.op_context = contexts_->retire(*tracked);
+      sinks.peer_ops->complete(sinks.peer, &entry, {});
     } else {
-      outlets.application->complete(entry, has_sources_ ? sources[i] : FI_ADDR_NOTAVAIL, watch);
+      sinks.application->complete(entry, has_sources_ ? sources[i] : FI_ADDR_NOTAVAIL, tracked);
     }
   }
   return count > 0;
 }
 
-void InnerEndpoint::forward_error(const Outlets& outlets) {
+void InnerEndpoint::forward_error(const CompletionSinks& sinks) {
   abi::CqErrorSpace space;
   fi_cq_err_entry& entry = space.entry;
   if (fi_cq_readerr(cq_.get(), &entry, 0) <= 0) return;
 
-  if (Watch* watch = watches_->as_watch(entry.op_context); is_peers(watch)) {
-    entry.op_context = watches_->retire(*watch);
-    outlets.peer_ops->comperr(outlets.peer, &entry);
+  if (TrackedContext* tracked = contexts_->as_tracked(entry.op_context); is_peers(tracked)) {
+    entry.op_context = contexts_->retire(*tracked);
+    sinks.peer_ops->comperr(sinks.peer, &entry);
   } else {
-    // Programs that meet these in their stride often read them into an entry whose err_data they
-    // have not initialised, which does no harm as long as there is no text to put there.
+    // Programs that expect these errors often read them into an entry whose err_data they have not
+    // initialised, which does no harm as long as there is no text to put there.
     if (entry.err == FI_ECANCELED || entry.err == FI_ENOMSG || entry.err == FI_ETRUNC) {
       entry.prov_errno = entry.err;
-      return outlets.application->fail(entry, "", watch);
+      return sinks.application->fail(entry, "", tracked);
     }
     // The inner provider's own code would mean nothing to our fi_cq_strerror.
     std::array<char, ErrorText::kMaxSize> buffer{};
@@ -209,7 +209,7 @@ void InnerEndpoint::forward_error(const Outlets& outlets) {
                              : fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data,
                                               buffer.data(), buffer.size());
     entry.prov_errno = entry.err;
-    outlets.application->fail(entry, detail != nullptr ? detail : fi_strerror(entry.err), watch);
+    sinks.application->fail(entry, detail != nullptr ? detail : fi_strerror(entry.err), tracked);
   }
 }
 

@@ -11,7 +11,7 @@
 
 #include "prov/abi.hpp"
 #include "prov/endpoint/point_to_point.hpp"
-#include "prov/endpoint/watches.hpp"
+#include "prov/endpoint/tracked_contexts.hpp"
 #include "prov/inner/inner.hpp"
 #include "prov/ownership.hpp"
 
@@ -22,13 +22,13 @@ namespace sharp::prov {
 class InnerEndpoint : NonMovable {
  public:
   // Where completions go.
-  struct Outlets {
+  struct CompletionSinks {
     PointToPoint* application = nullptr;
     fid_ep* peer = nullptr;
     fi_ops_transfer_peer* peer_ops = nullptr;
   };
 
-  InnerEndpoint(Domain& domain, const fi_info* info, Watches& watches);
+  InnerEndpoint(Domain& domain, const fi_info* info, TrackedContexts& contexts);
 
   // For RMA and atomics.
   void bind(fid_cntr& counter, std::uint64_t flags);
@@ -55,11 +55,11 @@ class InnerEndpoint : NonMovable {
   int set_option(int level, int name, const void* value, std::size_t size);
 
   // Returns whether there were any completions.
-  bool poll(const Outlets& outlets);
+  bool poll(const CompletionSinks& sinks);
 
  private:
   void open_cq(bool will_be_slept_on);
-  void forward_error(const Outlets& outlets);
+  void forward_error(const CompletionSinks& sinks);
 
   Domain* domain_;
   InnerProvider provider_;
@@ -73,7 +73,7 @@ class InnerEndpoint : NonMovable {
   std::optional<std::size_t> least_multi_receive_;
   std::uint64_t peer_tag_bit_ = 0;
   bool has_sources_ = false;
-  Watches* watches_;
+  TrackedContexts* contexts_;
   Owned<fid_cq> cq_;
   Owned<fid_ep> endpoint_;  // Last, so that it closes first.
 };

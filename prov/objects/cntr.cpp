@@ -82,10 +82,11 @@ int Counter::try_wait() {
     refuse(FI_EINVAL, "fi_trywait: the counter was not opened with FI_WAIT_FD");
   }
   const std::scoped_lock lock(*domain_->lock());
-  // The inner counter changes without a word to us.
-  const Rest rest = std::max(endpoints_.prepare_to_sleep(), inner_ ? Rest::light : Rest::deep);
+  // No descriptor shows a change of the inner counter, so it has to be polled.
+  const SleepMode mode =
+      std::max(endpoints_.prepare_to_sleep(), inner_ ? SleepMode::timed : SleepMode::blocking);
   const Counts counts = total();
-  return wait_.fd()->settle(std::exchange(last_seen_, counts) == counts ? rest : Rest::none);
+  return wait_.fd()->arm(std::exchange(last_seen_, counts) == counts ? mode : SleepMode::none);
 }
 
 Counter::Counts Counter::poll() {

@@ -122,8 +122,8 @@ void CompletionQueue::update_wait_fd() {
 int CompletionQueue::try_wait() {
   if (wait_.fd() == nullptr) refuse(FI_EINVAL, "fi_trywait: the CQ was not opened with FI_WAIT_FD");
   const std::scoped_lock lock(*lock_);
-  const Rest rest = entries_.empty() ? endpoints_.prepare_to_sleep() : Rest::none;
-  return wait_.fd()->settle(entries_.empty() ? rest : Rest::none);
+  const SleepMode mode = entries_.empty() ? endpoints_.prepare_to_sleep() : SleepMode::none;
+  return wait_.fd()->arm(entries_.empty() ? mode : SleepMode::none);
 }
 
 ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {

@@ -64,7 +64,7 @@ int EventQueue::try_wait() {
   }();
   const std::scoped_lock lock(events_mutex_);
   if (!events_.empty()) return -FI_EAGAIN;
-  return wait_.fd()->settle(is_joining ? Rest::light : Rest::deep);
+  return wait_.fd()->arm(is_joining ? SleepMode::timed : SleepMode::blocking);
 }
 
 void EventQueue::add(Endpoint& endpoint) {

@@ -2,7 +2,7 @@
 
 #include "prov/coll/requests.hpp"
 #include "prov/entry.hpp"
-#include "prov/offload/offer.hpp"
+#include "prov/offload/info.hpp"
 #include "prov/offload/peer_endpoint.hpp"
 #include "prov/offload/rxm.hpp"
 #include "prov/offload/rxm_endpoint.hpp"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "prov/inner/inner.hpp"
-#include "prov/offload/offer.hpp"
+#include "prov/offload/info.hpp"
 #include "prov/offload/tables.hpp"
 #include "prov/provider.hpp"
 
@@ -78,7 +78,7 @@ int PeerEndpoint::control(int command, void* /*argument*/) {
       platform(), domain_->settings);
   collectives_->report_successes(!is_selective_ ||
                                  (owner_info_->tx_attr->op_flags & FI_COMPLETION) != 0);
-  introductions_.emplace(*transfers_.ep, collectives_->name());
+  address_exchange_.emplace(*transfers_.ep, collectives_->name());
   const TextId text = tracer_.text(kName);
   record_ = tracer_.begin(SHARP_TRACE_ENDPOINT, tracer_.now(), [&](Record& record) {
     record.text = text;
@@ -116,7 +116,7 @@ int PeerEndpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, vo
   *mc = &peer.reserve(members, *eq_->owner, context);
   joins_.push_back({(*mc)->fi_addr, members, set.key});
   for (const fi_addr_t member : members) {
-    if (member != self) introductions_->meet(member);
+    if (member != self) address_exchange_->start(member);
   }
   own_address_ = self;
   return 0;
@@ -130,7 +130,7 @@ bool PeerEndpoint::try_to_start(WaitingJoin& join) {
     while (join.members.size() < join.addresses.size()) {
       const fi_addr_t address = join.addresses[join.members.size()];
       const std::optional<std::uint64_t> name =
-          address == own_address_ ? collectives_->name() : introductions_->name_at(address);
+          address == own_address_ ? collectives_->name() : address_exchange_->name_at(address);
       if (!name) return false;
       join.members.push_back({*name, address});
     }
@@ -143,7 +143,7 @@ bool PeerEndpoint::try_to_start(WaitingJoin& join) {
 
 Polled PeerEndpoint::progress() {
   if (!collectives_) return {};
-  introductions_->progress();
+  address_exchange_->progress();
   joins_.remove_if([this](WaitingJoin& join) { return try_to_start(join); });
 
   const std::uint64_t clock = platform().coarse_clock();
@@ -164,12 +164,13 @@ ssize_t PeerEndpoint::cancel(void* context) {
 }
 
 ssize_t PeerEndpoint::complete(fi_cq_tagged_entry* entry) {
-  if (introductions_ && introductions_->complete(entry->op_context, Status::ok)) return 0;
+  if (address_exchange_ && address_exchange_->complete(entry->op_context, Status::ok)) return 0;
   return transfers_.peer_ops->complete(&collectives("a completion"), entry, {});
 }
 
 ssize_t PeerEndpoint::fail(fi_cq_err_entry* entry) {
-  if (introductions_ && introductions_->complete(entry->op_context, status_of_code(entry->err))) {
+  if (address_exchange_ &&
+      address_exchange_->complete(entry->op_context, status_of_code(entry->err))) {
     return 0;
   }
   return transfers_.peer_ops->comperr(&collectives("a completion"), entry);

@@ -7,7 +7,7 @@
 
 #include "base/backoff.hpp"
 #include "prov/coll/collective_endpoint.hpp"
-#include "prov/offload/introductions.hpp"
+#include "prov/offload/address_exchange.hpp"
 #include "prov/offload/objects.hpp"
 #include "prov/wait/waiting.hpp"
 
@@ -61,7 +61,7 @@ class PeerEndpoint : public fid_ep, NonMovable {
   Span record_;
   Backoff backoff_;
   std::uint64_t clock_ = 0;
-  std::optional<Introductions> introductions_;
+  std::optional<AddressExchange> address_exchange_;
   std::list<WaitingJoin> joins_;
   std::unique_ptr<CollectiveEndpoint> collectives_;
 };

@@ -34,7 +34,7 @@ struct PrivateGroup {
 };
 
 // A copy of an object's table, with our close in front of its own.
-struct CloseWatch : fi_ops {
+struct CloseHook : fi_ops {
   fi_ops* original;
   std::function<void()> callback;
 };
@@ -98,17 +98,17 @@ GroupView::GroupView(fi_addr_t coll_addr) {
 }
 
 void before_close(fid& object, std::function<void()> callback) {
-  auto watch = std::make_unique<CloseWatch>(CloseWatch{{}, object.ops, std::move(callback)});
-  copy_bytes(static_cast<fi_ops*>(watch.get()), {reinterpret_cast<const std::byte*>(object.ops),
-                                                 std::min(object.ops->size, sizeof(fi_ops))});
-  watch->size = sizeof(fi_ops);
-  watch->close = [](fid* self) {
-    const std::unique_ptr<CloseWatch> own(static_cast<CloseWatch*>(self->ops));
+  auto hook = std::make_unique<CloseHook>(CloseHook{{}, object.ops, std::move(callback)});
+  copy_bytes(static_cast<fi_ops*>(hook.get()), {reinterpret_cast<const std::byte*>(object.ops),
+                                                std::min(object.ops->size, sizeof(fi_ops))});
+  hook->size = sizeof(fi_ops);
+  hook->close = [](fid* self) {
+    const std::unique_ptr<CloseHook> own(static_cast<CloseHook*>(self->ops));
     self->ops = own->original;
     guarded([&] { return own->callback(), 0; });
     return fi_close(self);
   };
-  object.ops = watch.release();
+  object.ops = hook.release();
 }
 
 }  // namespace sharp::prov::offload::rxm

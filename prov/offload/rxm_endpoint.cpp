@@ -18,7 +18,7 @@ namespace {
   refuse(FI_EINVAL, "{}: root_addr {} is not a member of the group", call.name(), call.root);
 }
 
-// The context of a bootstrap's allgather is its twin's `gathered`.
+// The context of a bootstrap's allgather is ShadowGroup::gathered.
 template <class Entry>
 std::atomic<int>& outcome_of(const Entry& entry) {
   return *static_cast<std::atomic<int>*>(entry.op_context);
@@ -55,7 +55,7 @@ void RxmEndpoint::start() {
   if (int epoll = -1; fi_control(&cq->fid, FI_GETWAITOBJ, &kind) == 0 && kind == FI_WAIT_FD &&
                       fi_control(&cq->fid, FI_GETWAIT, &epoll) == 0) {
     epoll_event event{.events = EPOLLIN, .data = {}};
-    if (::epoll_ctl(epoll, EPOLL_CTL_ADD, alarm_.emplace().get(), &event) != 0) {
+    if (::epoll_ctl(epoll, EPOLL_CTL_ADD, wakeup_.emplace().get(), &event) != 0) {
       throw system_error("cannot join rxm's wait object", errno);
     }
   }
@@ -69,47 +69,46 @@ ssize_t RxmEndpoint::submit(const CollectiveCall& call) {
     refuse(FI_EINVAL, "{}: coll_addr is not a group", call.name());
   }
   if (!own_) start();
-  Twin& twin = twin_of(call);
-  if (twin.stage == Twin::Stage::joined) {
-    const ssize_t result = pass_on(twin, call);
+  ShadowGroup& shadow = shadow_of(call);
+  if (shadow.stage == ShadowGroup::Stage::joined) {
+    const ssize_t result = pass_on(shadow, call);
     if (result == 0) count_call(1);
     return result;
   }
 
-  if (twin.waiting.size() == Engine::kMaxInFlight) return -FI_EAGAIN;
-  const auto root =
-      has_root(call.collective) ? std::ranges::find(twin.members, call.root) : twin.members.begin();
-  if (root == twin.members.end()) refuse_root(call);
+  if (shadow.waiting.size() == Engine::kMaxInFlight) return -FI_EAGAIN;
+  const auto root = has_root(call.collective) ? std::ranges::find(shadow.members, call.root)
+                                              : shadow.members.begin();
+  if (root == shadow.members.end()) refuse_root(call);
   // Only for its checks, since a call that waits can no longer be refused.
-  bind_buffers(check_call(call, twin.rank, static_cast<Rank>(twin.members.size()),
-                          static_cast<Rank>(root - twin.members.begin())),
+  bind_buffers(check_call(call, shadow.rank, static_cast<Rank>(shadow.members.size()),
+                          static_cast<Rank>(root - shadow.members.begin())),
                call.input, call.output);
-  twin.waiting.push_back(call);
+  shadow.waiting.push_back(call);
   count_call(1);
-  if (twin.stage == Twin::Stage::failed) give_up(twin, twin.error, twin.reason);
+  if (shadow.stage == ShadowGroup::Stage::failed) give_up(shadow, shadow.error, shadow.reason);
   return 0;
 }
 
-RxmEndpoint::Twin& RxmEndpoint::twin_of(const CollectiveCall& call) {
+RxmEndpoint::ShadowGroup& RxmEndpoint::shadow_of(const CollectiveCall& call) {
   const fi_addr_t coll_addr = call.coll_addr;
   const rxm::GroupView group(coll_addr);
-  const auto known = twins_.find(coll_addr);
-  const bool is_watched = known != twins_.end();
-  if (is_watched &&
-      (group.is_joined || std::ranges::equal(group.members, known->second->members))) {
+  const auto known = shadows_.find(coll_addr);
+  const bool is_known = known != shadows_.end();
+  if (is_known && (group.is_joined || std::ranges::equal(group.members, known->second->members))) {
     return *known->second;
   }
 
-  auto twin = std::make_shared<Twin>();
-  twin->members.assign(group.members.begin(), group.members.end());
-  twin->rank = find_own_rank(group.members, call.name());
-  twin->cards.resize(group.members.size());
-  twin->card.nonce = platform().random();
-  std::size_t size = twin->card.name.size();
-  check_inner(fi_getname(&own_->ep->fid, twin->card.name.data(), &size), "fi_getname");
-  twin->card.name_size = size;
+  auto shadow = std::make_shared<ShadowGroup>();
+  shadow->members.assign(group.members.begin(), group.members.end());
+  shadow->rank = find_own_rank(group.members, call.name());
+  shadow->infos.resize(group.members.size());
+  shadow->own_info.nonce = platform().random();
+  std::size_t size = shadow->own_info.name.size();
+  check_inner(fi_getname(&own_->ep->fid, shadow->own_info.name.data(), &size), "fi_getname");
+  shadow->own_info.name_size = size;
 
-  if (is_watched) {
+  if (is_known) {
     retire(coll_addr);
   } else {
     rxm::before_close(*group.home, [guard = guard_, coll_addr] {
@@ -118,12 +117,12 @@ RxmEndpoint::Twin& RxmEndpoint::twin_of(const CollectiveCall& call) {
     });
   }
   // At once, so that it has the same place among the group's operations on every member.
-  gathering_.push_back(twin);
+  gathering_.push_back(shadow);
   const ssize_t result =
-      fi_allgather(owner_, &twin->card, sizeof(Card), nullptr, twin->cards.data(), nullptr,
-                   coll_addr, FI_UINT8, FI_PEER_TRANSFER, &twin->gathered);
-  if (result != 0) twin->gathered = static_cast<int>(-result);
-  return *(twins_[coll_addr] = std::move(twin));
+      fi_allgather(owner_, &shadow->own_info, sizeof(MemberInfo), nullptr, shadow->infos.data(),
+                   nullptr, coll_addr, FI_UINT8, FI_PEER_TRANSFER, &shadow->gathered);
+  if (result != 0) shadow->gathered = static_cast<int>(-result);
+  return *(shadows_[coll_addr] = std::move(shadow));
 }
 
 Rank RxmEndpoint::find_own_rank(std::span<const fi_addr_t> members, const char* call) const {
@@ -138,17 +137,17 @@ Rank RxmEndpoint::find_own_rank(std::span<const fi_addr_t> members, const char* 
 }
 
 void RxmEndpoint::retire(fi_addr_t coll_addr) {
-  const auto entry = twins_.extract(coll_addr);
+  const auto entry = shadows_.extract(coll_addr);
   if (!entry.empty()) {
     give_up(*entry.mapped(), FI_ECANCELED, "the group was closed with collectives in flight");
   }
 }
 
-ssize_t RxmEndpoint::pass_on(const Twin& twin, CollectiveCall call) {
-  call.coll_addr = fi_mc_addr(twin.group.get());
+ssize_t RxmEndpoint::pass_on(const ShadowGroup& shadow, CollectiveCall call) {
+  call.coll_addr = fi_mc_addr(shadow.group.get());
   if (has_root(call.collective)) {
-    const auto root = twin.addresses.find(call.root);
-    if (root == twin.addresses.end()) refuse_root(call);
+    const auto root = shadow.addresses.find(call.root);
+    if (root == shadow.addresses.end()) refuse_root(call);
     call.root = root->second;
   }
   return object_of<Endpoint>(own_->ep.get()).submit(call);
@@ -171,9 +170,9 @@ void RxmEndpoint::advance() noexcept {
   // With nothing in flight, others may still need an answer, but not on every one of rxm's polls.
   if (!lock || !own_ || (calls_ == 0 && gathering_.empty() && ++idle_polls_ % 64 != 0)) return;
   guarded([&] {
-    gathering_.remove_if([&](const std::shared_ptr<Twin>& twin) {
-      if (twin->gathered == Twin::kUnfinished) return false;
-      if (twin->stage == Twin::Stage::gathering) join(*twin);
+    gathering_.remove_if([&](const std::shared_ptr<ShadowGroup>& shadow) {
+      if (shadow->gathered == ShadowGroup::kUnfinished) return false;
+      if (shadow->stage == ShadowGroup::Stage::gathering) join(*shadow);
       return true;
     });
     read_completions();
@@ -182,58 +181,58 @@ void RxmEndpoint::advance() noexcept {
   });
 }
 
-void RxmEndpoint::join(Twin& twin) {
+void RxmEndpoint::join(ShadowGroup& shadow) {
   try {
-    check_inner(-twin.gathered, "fi_allgather");
+    check_inner(-shadow.gathered, "fi_allgather");
     fi_av_set_attr attr{};
     attr.start_addr = attr.end_addr = FI_ADDR_NOTAVAIL;
-    attr.comm_key = reinterpret_cast<std::uint8_t*>(&twin.cards.front().nonce);
-    attr.comm_key_size = sizeof(Card::nonce);
+    attr.comm_key = reinterpret_cast<std::uint8_t*>(&shadow.infos.front().nonce);
+    attr.comm_key_size = sizeof(MemberInfo::nonce);
     const auto set = open_inner<fid_av_set>("fi_av_set", fi_av_set, own_->av.get(), &attr);
-    for (std::size_t rank = 0; rank < twin.members.size(); ++rank) {
-      fi_addr_t& address = twin.addresses[twin.members[rank]];
-      if (twin.cards[rank].name_size != twin.card.name_size ||
-          fi_av_insert(own_->av.get(), twin.cards[rank].name.data(), 1, &address, 0, nullptr) !=
+    for (std::size_t rank = 0; rank < shadow.members.size(); ++rank) {
+      fi_addr_t& address = shadow.addresses[shadow.members[rank]];
+      if (shadow.infos[rank].name_size != shadow.own_info.name_size ||
+          fi_av_insert(own_->av.get(), shadow.infos[rank].name.data(), 1, &address, 0, nullptr) !=
               1) {
         refuse(FI_EHOSTUNREACH,
                "rank {} has an address of another kind; set FI_SHARP_IFACE alike on all", rank);
       }
       check_inner(fi_av_set_insert(set.get(), address), "fi_av_set_insert");
     }
-    twin.group = open_inner<fid_mc>("fi_join_collective", [&](auto out, void* /*context*/) {
-      return fi_join_collective(own_->ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &twin);
+    shadow.group = open_inner<fid_mc>("fi_join_collective", [&](auto out, void* /*context*/) {
+      return fi_join_collective(own_->ep.get(), FI_ADDR_NOTAVAIL, set.get(), 0, out, &shadow);
     });
-    twin.stage = Twin::Stage::joining;
+    shadow.stage = ShadowGroup::Stage::joining;
     ++joining_;
-    twin.cards = {};
+    shadow.infos = {};
   } catch (const Refusal& refusal) {
     platform().warn(refusal.what());
-    give_up(twin, refusal.code(), refusal.what());
+    give_up(shadow, refusal.code(), refusal.what());
   }
 }
 
-// A twin that has been given up has closed its group, and so has no event here.
+// A shadow group that has failed has closed its handle, and so has no event here.
 void RxmEndpoint::read_joins() {
   std::uint32_t event = 0;
   fi_eq_entry entry{};
   fi_eq_err_entry error{};
   const ssize_t result = fi_eq_read(own_->eq.get(), &event, &entry, sizeof entry, 0);
   if (result > 0) {
-    open(*static_cast<Twin*>(entry.context));
+    open(*static_cast<ShadowGroup*>(entry.context));
   } else if (result == -FI_EAVAIL && fi_eq_readerr(own_->eq.get(), &error, 0) > 0) {
-    give_up(*static_cast<Twin*>(error.context), error.err,
+    give_up(*static_cast<ShadowGroup*>(error.context), error.err,
             static_cast<const char*>(error.err_data));
   }
 }
 
-void RxmEndpoint::open(Twin& twin) {
-  twin.stage = Twin::Stage::joined;
+void RxmEndpoint::open(ShadowGroup& shadow) {
+  shadow.stage = ShadowGroup::Stage::joined;
   --joining_;
-  for (; !twin.waiting.empty(); twin.waiting.pop_front()) {
-    const ssize_t result = guarded([&] { return pass_on(twin, twin.waiting.front()); });
-    // The calls after one that is lost would meet the wrong ones.
+  for (; !shadow.waiting.empty(); shadow.waiting.pop_front()) {
+    const ssize_t result = guarded([&] { return pass_on(shadow, shadow.waiting.front()); });
+    // If one call is lost, the later ones would be matched with the wrong calls of other members.
     if (result != 0) {
-      return give_up(twin, static_cast<int>(-result),
+      return give_up(shadow, static_cast<int>(-result),
                      "a collective that had waited for the bootstrap could not start");
     }
   }
@@ -259,13 +258,14 @@ void RxmEndpoint::read_completions() {
   }
 }
 
-void RxmEndpoint::give_up(Twin& twin, int error, std::string reason) {
-  if (std::exchange(twin.stage, Twin::Stage::failed) == Twin::Stage::joining) --joining_;
-  twin.group.reset();
-  twin.error = error;
-  twin.reason = std::move(reason);
-  for (; !twin.waiting.empty(); twin.waiting.pop_front()) {
-    report_failure(twin.waiting.front().context, error, twin.reason);
+void RxmEndpoint::give_up(ShadowGroup& shadow, int error, std::string reason) {
+  if (std::exchange(shadow.stage, ShadowGroup::Stage::failed) == ShadowGroup::Stage::joining)
+    --joining_;
+  shadow.group.reset();
+  shadow.error = error;
+  shadow.reason = std::move(reason);
+  for (; !shadow.waiting.empty(); shadow.waiting.pop_front()) {
+    report_failure(shadow.waiting.front().context, error, shadow.reason);
   }
 }
 
@@ -282,7 +282,7 @@ void RxmEndpoint::report_failure(void* context, int error, std::string reason) {
 
 void RxmEndpoint::count_call(int change) {
   calls_ += static_cast<std::size_t>(change);
-  if (alarm_) alarm_->set_ready(calls_ > 0);
+  if (wakeup_) wakeup_->set_ready(calls_ > 0);
 }
 
 }  // namespace sharp::prov::offload

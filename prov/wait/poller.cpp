@@ -28,10 +28,10 @@ bool Poller::needs_polling() const {
   return std::ranges::any_of(endpoints_, &Endpoint::needs_polling);
 }
 
-Rest Poller::prepare_to_sleep() const {
-  Rest rest = Rest::deep;
-  for (Endpoint* endpoint : endpoints_) rest = std::max(rest, endpoint->prepare_to_sleep());
-  return rest;
+SleepMode Poller::prepare_to_sleep() const {
+  SleepMode mode = SleepMode::blocking;
+  for (Endpoint* endpoint : endpoints_) mode = std::max(mode, endpoint->prepare_to_sleep());
+  return mode;
 }
 
 }  // namespace sharp::prov

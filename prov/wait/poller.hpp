@@ -24,7 +24,7 @@ class Poller {
   Polled progress() const;
   bool needs_polling() const;
   // Readies their descriptors.
-  Rest prepare_to_sleep() const;
+  SleepMode prepare_to_sleep() const;
 
  private:
   WaitFd* fd_;

@@ -24,11 +24,11 @@ using Clock = std::chrono::steady_clock;
 // application's next call.
 constexpr Clock::duration kSpinWhileWaiting = 1ms;
 constexpr Clock::duration kSpinWhileIdle = 50us;
-constexpr Clock::duration kLongestNap = 4ms;
-// For what only time brings about, such as a retry.
+constexpr Clock::duration kLongestTimedSleep = 4ms;
+// Bounds a blocking sleep, since timeouts and retries make no descriptor ready.
 constexpr Clock::duration kLongestSleep = 100ms;
 // How soon it takes over from an application that has stopped polling.
-constexpr Clock::duration kStandAside = 250us;
+constexpr Clock::duration kPause = 250us;
 
 struct Running {
   std::mutex mutex;
@@ -107,7 +107,7 @@ void ProgressThread::stop() noexcept {
 
 void ProgressThread::hand_over() noexcept {
   {
-    const std::scoped_lock aside(aside_mutex_);
+    const std::scoped_lock paused(pause_mutex_);
     was_polled_.store(false, std::memory_order_relaxed);
   }
   handed_over_.notify_one();
@@ -119,19 +119,19 @@ void ProgressThread::run() noexcept {
   ::pthread_setschedparam(::pthread_self(), SCHED_BATCH, &usual);
   while (!is_stopping_) {
     if (was_polled_.load(std::memory_order_relaxed)) {
-      std::unique_lock aside(aside_mutex_);
+      std::unique_lock paused(pause_mutex_);
       if (was_polled_.exchange(false, std::memory_order_relaxed)) {
-        handed_over_.wait_for(aside, kStandAside);
+        handed_over_.wait_for(paused, kPause);
       }
     } else if (lock_->is_wanted()) {
       std::this_thread::yield();
-    } else if (guarded([this] { return take_turn(), 0; }) != 0) {
+    } else if (guarded([this] { return poll_or_sleep(), 0; }) != 0) {
       std::this_thread::sleep_for(kLongestSleep);  // It has been logged, and may well recur.
     }
   }
 }
 
-void ProgressThread::take_turn() {
+void ProgressThread::poll_or_sleep() {
   // It never blocks here, so that it can be stopped by a thread that exits with the lock held.
   std::unique_lock lock(*lock_, std::try_to_lock);
   if (!lock) return std::this_thread::yield();
@@ -139,17 +139,17 @@ void ProgressThread::take_turn() {
   if (std::exchange(is_asleep_, false) && wait_fd_.is_ready()) last_moved_ = now;
   Polled polled;
   Clock::duration quiet{};
-  Rest rest = Rest::none;
+  SleepMode mode = SleepMode::none;
   {
     const RaisedFlag polling(is_polling_);
     polled = endpoints_.progress();
     if (polled.moved) last_moved_ = now;
     quiet = now - last_moved_;
     if (quiet >= (polled.is_waiting ? kSpinWhileWaiting : kSpinWhileIdle)) {
-      rest = endpoints_.prepare_to_sleep();
+      mode = endpoints_.prepare_to_sleep();
     }
   }
-  if (rest == Rest::none) {
+  if (mode == SleepMode::none) {
     lock.unlock();
     if (polled.should_yield) platform().yield();
     return;
@@ -158,9 +158,9 @@ void ProgressThread::take_turn() {
   is_asleep_ = true;
   lock.unlock();
 
-  const Clock::duration nap =
-      rest == Rest::deep ? kLongestSleep : std::min(quiet / 16, kLongestNap);
-  const timespec timeout{0, std::chrono::nanoseconds(nap).count()};
+  const Clock::duration duration =
+      mode == SleepMode::blocking ? kLongestSleep : std::min(quiet / 16, kLongestTimedSleep);
+  const timespec timeout{0, std::chrono::nanoseconds(duration).count()};
   pollfd descriptor{wait_fd_.get(), POLLIN, 0};
   if (!is_stopping_) ::ppoll(&descriptor, 1, &timeout, nullptr);
 }

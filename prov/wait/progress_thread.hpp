@@ -12,9 +12,9 @@
 
 namespace sharp::prov {
 
-// Drives a domain's endpoints under FI_PROGRESS_AUTO. It polls while things move, naps while a
-// collective waits, sleeps on the inner provider's descriptors when there is none, and stands aside
-// while the application polls for itself.
+// Drives a domain's endpoints under FI_PROGRESS_AUTO. It polls while there is progress, sleeps
+// briefly between polls while a collective waits, and blocks on the inner provider's descriptors
+// when there is no collective. It pauses while the application polls for itself.
 class ProgressThread : NonMovable {
  public:
   // With no `cores`, it may run wherever the caller may. Throws Refusal or Error.
@@ -28,7 +28,7 @@ class ProgressThread : NonMovable {
   void wake() noexcept {
     if (is_asleep_) wait_fd_.set_ready(true);
   }
-  // The same for work so long that it should not wait for the thread to stop standing aside.
+  // Also ends a pause, for work that is too long to wait for that.
   void hand_over() noexcept;
   void note_poll_by_application() noexcept {
     if (!is_polling_) was_polled_.store(true, std::memory_order_relaxed);
@@ -36,7 +36,7 @@ class ProgressThread : NonMovable {
 
  private:
   void run() noexcept;
-  void take_turn();
+  void poll_or_sleep();
   void stop() noexcept;
   static void stop_all_at_exit();
 
@@ -46,7 +46,7 @@ class ProgressThread : NonMovable {
   bool is_asleep_ = false;
   bool is_polling_ = false;
   std::atomic<bool> was_polled_ = false;
-  std::mutex aside_mutex_;
+  std::mutex pause_mutex_;
   std::condition_variable handed_over_;
   std::atomic<bool> is_stopping_ = false;
   std::chrono::steady_clock::time_point last_moved_;

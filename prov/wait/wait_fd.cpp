@@ -67,11 +67,11 @@ void WaitFd::set_ticking(bool is_ticking) noexcept {
   ::timerfd_settime(timer_.get(), 0, &setting, nullptr);
 }
 
-int WaitFd::settle(Rest rest) noexcept {
-  if (rest == Rest::none) return -FI_EAGAIN;
+int WaitFd::arm(SleepMode mode) noexcept {
+  if (mode == SleepMode::none) return -FI_EAGAIN;
   set_ready(false);
   if (is_ticking_) drain(timer_);
-  set_ticking(rest == Rest::light);
+  set_ticking(mode == SleepMode::timed);
   return 0;
 }
 

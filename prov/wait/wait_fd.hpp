@@ -7,15 +7,15 @@
 
 namespace sharp::prov {
 
-// Whether a thread may sleep on an endpoint's descriptor, from the best answer to the worst.
-enum class Rest : std::uint8_t {
-  deep,   // The descriptor shows all that can happen.
-  light,  // Something needs polling, such as shared memory.
-  none,   // There is work to do now.
+// How a thread may sleep on an endpoint's descriptor. For several endpoints, the greatest applies.
+enum class SleepMode : std::uint8_t {
+  blocking,  // The descriptor shows all that can happen.
+  timed,     // It must wake up to poll, as for shared memory.
+  none,      // There is work to do now.
 };
 
-// A descriptor to sleep on, which stands for several: others' that are added, a flag, and a timer
-// for what no descriptor shows. Its user provides the lock.
+// An epoll descriptor to sleep on. It combines the descriptors that are added, an eventfd, and a
+// periodic timer for what no descriptor shows. Its user provides the lock.
 class WaitFd : NonMovable {
  public:
   // Throws Error.
@@ -28,11 +28,11 @@ class WaitFd : NonMovable {
 
   bool is_ready() const { return is_ready_; }
   void set_ready(bool is_ready) noexcept;
-  // For one that never ticks: makes it ready for good, and needs no lock.
+  // Makes it ready for good, and needs no lock. Only for one that never uses set_ticking().
   void interrupt() noexcept;
   void set_ticking(bool is_ticking) noexcept;
   // The last step before sleeping. Returns what fi_trywait does.
-  int settle(Rest rest) noexcept;
+  int arm(SleepMode mode) noexcept;
 
  private:
   Descriptor epoll_;

@@ -19,7 +19,8 @@ class WaitObject : NonMovable {
   WaitObject(fi_wait_obj kind, const char* call);
   ~WaitObject();
 
-  // Under FI_WAIT_SET. Other threads may then use the owner, so it must be whole in between.
+  // These act only under FI_WAIT_SET. Between the two calls other threads may use the owner, so it
+  // must be fully constructed.
   void join_set(fid_wait* set, fid& owner);
   void leave_set() noexcept;
 

@@ -8,7 +8,7 @@
 namespace sharp::prov {
 
 // Paces a blocking read, which has to poll, since polling is what makes progress. Once nothing has
-// moved for a while it naps, for a small share of that time, so a long wait leaves the core free.
+// moved for a while it sleeps for a small share of that time, so a long wait leaves the core free.
 class Wait {
  public:
   // A negative timeout never ends.
@@ -23,7 +23,7 @@ class Wait {
     if (now >= deadline_) return false;
     if (moved) last_moved_ = now;
     if (const Clock::duration quiet = now - last_moved_; quiet > kSpin) {
-      std::this_thread::sleep_for(std::min({quiet / 16, kLongestNap, deadline_ - now}));
+      std::this_thread::sleep_for(std::min({quiet / 16, kLongestSleep, deadline_ - now}));
     }
     return true;
   }
@@ -31,7 +31,7 @@ class Wait {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::duration kSpin = std::chrono::milliseconds(1);
-  static constexpr Clock::duration kLongestNap = std::chrono::milliseconds(1);
+  static constexpr Clock::duration kLongestSleep = std::chrono::milliseconds(1);
 
   Clock::time_point last_moved_;
   Clock::time_point deadline_;

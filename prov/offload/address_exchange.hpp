@@ -13,39 +13,39 @@
 namespace sharp::prov::offload {
 
 // Learns the names behind an owner's addresses, for which a peer AV has no call. Two endpoints that
-// are to be in a group send each other their names, once. Directed receives tell whose is whose.
-class Introductions : NonMovable {
+// are to be in a group send each other their names, once. A directed receive identifies the sender.
+class AddressExchange : NonMovable {
  public:
-  Introductions(fid_ep& owner, std::uint64_t own_name) : owner_(&owner), own_name_(own_name) {}
+  AddressExchange(fid_ep& owner, std::uint64_t own_name) : owner_(&owner), own_name_(own_name) {}
 
-  void meet(fi_addr_t address);
+  void start(fi_addr_t address);
   // Posts what the owner has not yet taken.
   void progress();
   // False if the transfer is not one of these.
   bool complete(void* context, Status status);
-  // Empty until the two have met. Throws Error if they could not.
+  // Empty until the exchange has finished. Throws Error if it has failed.
   std::optional<std::uint64_t> name_at(fi_addr_t address) const;
 
  private:
   enum class Stage : std::uint8_t { to_post, posted, done, failed };
 
-  struct Half : fi_context2 {
+  struct Message : fi_context2 {
     Stage stage = Stage::to_post;
   };
 
-  struct Meeting {
-    Half send{};
-    Half receive{};
+  struct Peer {
+    Message send{};
+    Message receive{};
     std::uint64_t name = 0;
   };
 
-  void post(fi_addr_t address, Half& half, std::uint64_t& name, bool is_send);
+  void post(fi_addr_t address, Message& transfer, std::uint64_t& name, bool is_send);
 
   fid_ep* owner_;
   std::uint64_t own_name_;
-  std::map<fi_addr_t, Meeting> meetings_;
+  std::map<fi_addr_t, Peer> peers_;
   std::vector<fi_addr_t> unposted_;
-  std::map<void*, Half*> posted_;
+  std::map<void*, Message*> posted_;
 };
 
 }  // namespace sharp::prov::offload

@@ -1,4 +1,4 @@
-#include "prov/offload/offer.hpp"
+#include "prov/offload/info.hpp"
 
 #include <cstring>
 
