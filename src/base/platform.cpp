@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -126,6 +125,11 @@ int Platform::write_zeros(int fd, std::size_t offset, std::size_t size) {
     size -= static_cast<std::size_t>(written);
   }
   return 0;
+}
+
+std::size_t resource_limit(int resource) {
+  rlimit limit{};
+  return ::getrlimit(resource, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
 }
 
 Error system_error(std::string_view what, int number) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -62,6 +64,9 @@ class Platform : NonMovable {
   // The same for a file on a disk, by writing to it.
   virtual int write_zeros(int fd, std::size_t offset, std::size_t size);
 };
+
+// The soft limit on one of getrlimit's resources, or SIZE_MAX if there is none.
+std::size_t resource_limit(int resource);
 
 // The Error for a system call that has failed with `number`, an errno value.
 Error system_error(std::string_view what, int number);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,12 +31,6 @@ constexpr std::size_t kLongestSearch = 16;
 
 constexpr std::size_t size_with(std::size_t blocks) {
   return sizeof(sharp_trace_header) + blocks * kBlockSize;
-}
-
-// To write beyond this would raise SIGXFSZ.
-std::size_t file_size_limit() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
 }
 
 void store(std::uint64_t& field, std::uint64_t value) {
@@ -144,7 +137,7 @@ bool TraceFile::is_current() const {
 // Writing zeros reserves the space, so that touching the mapping cannot raise SIGBUS, and is the
 // cheapest way to bring the pages in. Returns 0 or an errno value.
 int TraceFile::extend(std::size_t blocks) {
-  if (size_with(blocks) > file_size_limit()) return EFBIG;
+  if (size_with(blocks) > resource_limit(RLIMIT_FSIZE)) return EFBIG;  // Or it would raise SIGXFSZ.
   const std::size_t from = blocks_ == 0 ? 0 : size_with(blocks_);
   const int error = platform_->write_zeros(file_.get(), from, size_with(blocks) - from);
   if (error == 0) {

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -29,8 +28,7 @@ std::size_t size_of(const Descriptor& file) {
 
 Descriptor create_file(const char* name, std::size_t size) {
   // Growing a file past this limit raises SIGXFSZ, which would kill the host program.
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0) size = std::min<std::size_t>(size, limit.rlim_cur);
+  size = std::min(size, resource_limit(RLIMIT_FSIZE));
   size -= size % page_size();
   if (size <= page_size()) {
     throw Error(Status::no_memory, "ulimit -f leaves no room for shared memory");

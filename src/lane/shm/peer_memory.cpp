@@ -1,7 +1,6 @@
 #include "lane/shm/peer_memory.hpp"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <utility>
 
@@ -9,11 +8,6 @@
 
 namespace sharp::shm {
 namespace {
-
-bool has_address_space_limit() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
-}
 
 // Null if there is no room.
 Mapping reserve_address_space(std::size_t size) {
@@ -24,7 +18,7 @@ Mapping reserve_address_space(std::size_t size) {
 }  // namespace
 
 WindowBudget::WindowBudget(const Heap& own_heap)
-    : own_heap_(&own_heap), has_limit_(has_address_space_limit()) {
+    : own_heap_(&own_heap), has_limit_(resource_limit(RLIMIT_AS) != SIZE_MAX) {
   if (has_limit_) reserve_ = reserve_address_space(32 * MiB);
 }
 

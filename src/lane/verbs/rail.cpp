@@ -1,7 +1,5 @@
 #include "lane/verbs/rail.hpp"
 
-#include <sys/resource.h>
-
 #include <bit>
 #include <utility>
 
@@ -51,12 +49,11 @@ bool Rail::is_active() const {
 Owned<ibv_mr> Rail::register_memory(void* address, std::size_t size, int access) const {
   ibv_mr* mr = verbs_->register_memory(pd(), address, size, access);
   const int error = errno;
-  rlimit limit{};
-  if (mr == nullptr && (error == ENOMEM || error == EPERM) &&
-      ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+  const bool may_exceed_limit = mr == nullptr && (error == ENOMEM || error == EPERM);
+  if (may_exceed_limit && resource_limit(RLIMIT_MEMLOCK) != SIZE_MAX) {
     throw Error(Status::no_memory,
                 "cannot pin {} KiB for {}: the memlock limit is {} KiB (raise ulimit -l)",
-                size / KiB, port_.name, limit.rlim_cur / KiB);
+                size / KiB, port_.name, resource_limit(RLIMIT_MEMLOCK) / KiB);
   }
   errno = error;
   return own(*verbs_, mr, "ibv_reg_mr");
