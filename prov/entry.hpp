@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "prov/errors.hpp"
+#include "prov/ownership.hpp"
 
 namespace sharp::prov {
 
@@ -87,6 +88,8 @@ auto* table_instance() {
 template <class Object>
 int close_if_unused(fid* handle) {
   auto& object = object_of<Object>(handle);
+  std::unique_lock<DomainLock> lock;
+  if constexpr (requires { object.mutex(); }) lock = std::unique_lock(object.mutex());
   if constexpr (requires { object.require_unused(); }) object.require_unused();
   delete &object;
   return 0;

@@ -271,7 +271,7 @@ int Endpoint::post(const sharp_prepared& prepared, const void* input, void* outp
 }
 
 void Endpoint::leave_to_thread(std::size_t count) const {
-  constexpr std::size_t kLong = 32768;  // Elements. From here on, waking a thread is cheap.
+  constexpr std::size_t kLong = 32768;  // Elements. Their work dwarfs waking a thread.
   if (thread_ == nullptr || !peer_->engine().has_work()) return;
   thread_->wake();
   if (count >= kLong) thread_->hand_over();

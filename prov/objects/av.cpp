@@ -43,12 +43,6 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
   ops = &table;
 }
 
-int AddressVector::close() {
-  require_unused();
-  delete this;
-  return 0;
-}
-
 int AddressVector::bind(::fid* object, std::uint64_t /*flags*/) {
   if (!is_a<EventQueue>(object) || eq_) {
     refuse(FI_EINVAL, "fi_av_bind: an AV takes one EQ of this provider");

@@ -27,7 +27,6 @@ class AddressVector : public fid_av, public Shared {
   AddressVector(Domain& domain, const fi_av_attr& attr, void* context);
   DomainLock& mutex() const { return *domain_->lock(); }
 
-  int close();
   int bind(::fid* object, std::uint64_t flags);
   int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
              void* context);

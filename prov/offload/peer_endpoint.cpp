@@ -46,11 +46,6 @@ PeerEndpoint::~PeerEndpoint() {
   if (cq_) std::erase(cq_->endpoints, this);
 }
 
-int PeerEndpoint::close() {
-  delete this;
-  return 0;
-}
-
 int PeerEndpoint::bind(::fid* object, std::uint64_t flags) {
   if (is_a<PeerEq>(object) && !eq_) {
     eq_.acquire(object_of<PeerEq>(object));

@@ -23,7 +23,6 @@ class PeerEndpoint : public fid_ep, NonMovable {
   ~PeerEndpoint();
   DomainLock& mutex() const { return *domain_->lock; }
 
-  int close();
   int bind(::fid* object, std::uint64_t flags);
   int control(int command, void* argument);
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);

@@ -17,6 +17,7 @@ struct Task {
 };
 
 struct Scheme;
+
 // Reduces within each host, runs `across` between hosts, and spreads the result within each host,
 // so that the vector crosses the network once for a host rather than once for a rank.
 //

@@ -1,4 +1,3 @@
-
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"

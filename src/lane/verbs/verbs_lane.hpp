@@ -61,7 +61,6 @@ class VerbsLane final : public Lane {
   LinkContext context_;
   std::unordered_map<std::uint64_t, VerbsLink> links_;
   ConnectionPool pool_;
-
   bool cq_has_failed_ = false;
 };
 
