@@ -26,21 +26,25 @@ template <class Handle>
 using Owned = std::unique_ptr<Handle, CloseFid>;
 using InfoPtr = std::unique_ptr<fi_info, FreeInfo>;
 
-// `open` takes the Handle** to fill in.
-template <class Handle, class Open>
-Owned<Handle> open_inner(const char* call, Open open) {
+// Calls `open(args..., &handle, nullptr)`: libfabric's opening calls end with the handle to fill in
+// and a context. Throws Refusal, naming `call`, if that fails.
+template <class Handle, class Open, class... Args>
+Owned<Handle> open_inner(const char* call, Open open, Args... args) {
   Handle* handle = nullptr;
-  check_inner(open(&handle), call);
+  check_inner(open(args..., &handle, nullptr), call);
   return Owned<Handle>(handle);
 }
 
 // Base of an object that cannot close while others use it.
 class Shared : NonMovable {
- protected:
-  void require_unused(const char* what, const char* users) const {
+ public:
+  // Both names are for the error message: what the object is, and what may be using it.
+  Shared(const char* kind, const char* user_kinds) : kind_(kind), user_kinds_(user_kinds) {}
+
+  void require_unused() const {
     if (users_ > 0) {
-      refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", what,
-             users, users_.load());
+      refuse(FI_EBUSY, "fi_close: the {} is still in use; close its {} first ({} left)", kind_,
+             user_kinds_, users_.load());
     }
   }
 
@@ -48,6 +52,8 @@ class Shared : NonMovable {
   template <class Object>
   friend class Use;
 
+  const char* kind_;
+  const char* user_kinds_;
   std::atomic<std::size_t> users_ = 0;
 };
 
@@ -87,7 +93,7 @@ class DomainLock {
     mutex_.lock();
     --waiters_;
   }
-  // A thread that takes it in a loop must stand back, or the others would never get it.
+  // A thread that takes it in a loop must pause while this is true, or it would starve the others.
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
   bool try_lock() { return !needed_ || mutex_.try_lock(); }
   void unlock() {

@@ -7,7 +7,6 @@ if verbs.found()
   optional_lanes += files(
     'lane/verbs/connection.cpp',
     'lane/verbs/connection_pool.cpp',
-    'lane/verbs/device_pages.cpp',
     'lane/verbs/exposures.cpp',
     'lane/verbs/ports.cpp',
     'lane/verbs/rail.cpp',
@@ -104,7 +103,6 @@ core = static_library(
 # and compile them again for every program.
 kernels = static_library(
   'sharp-kernels',
-  'reduce/kernels.cpp',
   'reduce/scalar_kernels.cpp',
   'reduce/vector_kernels.cpp',
   # Checking each of their loads for undefined behaviour takes minutes to compile.

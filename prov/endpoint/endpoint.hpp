@@ -28,7 +28,6 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
   Endpoint(Domain& domain, const fi_info* info, void* context);
   ~Endpoint() override;
-  static fi_ops* fid_ops();
   DomainLock& mutex() const { return *lock_; }
 
   int close();
@@ -42,7 +41,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   Polled progress();
   // Whether something can happen that the inner provider's descriptor will not show.
   bool needs_polling() const;
-  Rest prepare_to_sleep();
+  SleepMode prepare_to_sleep();
   // Safe without the lock.
   bool is_joining() const { return joining_.load(std::memory_order_acquire); }
 
@@ -71,6 +70,7 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
   void disconnect(fi_addr_t address, Loss loss) override;
 
+  void install_tables();  // In endpoint_tables.cpp.
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
   std::vector<Poller*> pollers();
@@ -100,10 +100,10 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
 
   Tracer tracer_;  // Before all that keeps records.
   Span record_;
-  Watches watches_;
+  TrackedContexts contexts_;
   PointToPoint transfers_;
   InnerEndpoint inner_;
-  InnerEndpoint::Outlets outlets_;
+  InnerEndpoint::CompletionSinks sinks_;
   std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
   bool enabled_ = false;
 

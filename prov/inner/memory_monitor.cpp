@@ -14,7 +14,6 @@
 #include "lane/verbs/unmap_log.hpp"
 #include "prov/abi.hpp"
 #include "prov/entry.hpp"
-#include "prov/provider.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -103,8 +102,7 @@ Owned<fid_domain> open_domain_keeping_hooks(fid_fabric& fabric, fi_info& info,
   if (!wants_cache && provider.starts_with("verbs")) {
     without_cache.emplace(MemoryMonitor::is_unwanted());
   }
-  return open_inner<fid_domain>("fi_domain",
-                                [&](auto out) { return fi_domain(&fabric, &info, out, nullptr); });
+  return open_inner<fid_domain>("fi_domain", fi_domain, &fabric, &info);
 }
 
 }  // namespace sharp::prov

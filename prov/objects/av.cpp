@@ -10,17 +10,11 @@
 
 namespace sharp::prov {
 
-fi_ops* AddressVector::fid_ops() {
-  static constinit fi_ops ops = [] {
-    fi_ops t = closable<AddressVector>();
-    t.bind = Method<&AddressVector::bind>::call;
-    return t;
-  }();
-  return &ops;
-}
-
 AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context)
-    : fid_av{}, domain_(domain), reports_events_((attr.flags & abi::kAvEvents) != 0) {
+    : fid_av{},
+      Shared("AV", "endpoints and AV sets"),
+      domain_(domain),
+      reports_events_((attr.flags & abi::kAvEvents) != 0) {
   if (attr.name != nullptr || (attr.flags & ~(FI_SYMMETRIC | abi::kAvEvents)) != 0) {
     throw Declined(FI_ENOSYS, "fi_av_open: shared address vectors are not supported");
   }
@@ -30,9 +24,7 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
   fi_av_attr inner_attr = attr;
   inner_attr.flags &= ~abi::kAvEvents;
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
-  inner_ = open_inner<fid_av>("fi_av_open", [&](auto out) {
-    return fi_av_open(&domain.inner(), &inner_attr, out, nullptr);
-  });
+  inner_ = open_inner<fid_av>("fi_av_open", fi_av_open, &domain.inner(), &inner_attr);
 
   static constinit fi_ops_av table = [] {
     auto t = sized_table<fi_ops_av>();
@@ -47,14 +39,8 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
     };
     return t;
   }();
-  fid = {FI_CLASS_AV, context, fid_ops()};
+  fid = {FI_CLASS_AV, context, fid_ops<AddressVector>()};
   ops = &table;
-}
-
-int AddressVector::close() {
-  require_unused("AV", "endpoints and AV sets");
-  delete this;
-  return 0;
 }
 
 int AddressVector::bind(::fid* object, std::uint64_t /*flags*/) {

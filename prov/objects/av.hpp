@@ -25,10 +25,8 @@ class AddressVector : public fid_av, public Shared {
   using Handle = fid_av;
 
   AddressVector(Domain& domain, const fi_av_attr& attr, void* context);
-  static fi_ops* fid_ops();
   DomainLock& mutex() const { return *domain_->lock(); }
 
-  int close();
   int bind(::fid* object, std::uint64_t flags);
   int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
              void* context);

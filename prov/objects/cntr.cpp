@@ -7,12 +7,11 @@
 
 namespace sharp::prov {
 
-fi_ops* Counter::fid_ops() {
-  return table_instance<controllable<Counter>>();
-}
-
 Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
-    : fid_cntr{}, domain_(domain), wait_(attr.wait_obj, "fi_cntr_open") {
+    : fid_cntr{},
+      Shared("counter", "endpoints and memory regions"),
+      domain_(domain),
+      wait_(attr.wait_obj, "fi_cntr_open") {
   if (attr.events != FI_CNTR_EVENTS_COMP) {
     throw Declined(FI_ENOSYS, "fi_cntr_open: only completions can be counted");
   }
@@ -22,20 +21,20 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
     auto t = sized_table<fi_ops_cntr>();
     t.read = Method<&Counter::read>::call;
     t.readerr = Method<&Counter::read_errors>::call;
-    t.add = Method<&Counter::add>::call;
-    t.adderr = Method<&Counter::add_errors>::call;
-    t.set = Method<&Counter::set>::call;
-    t.seterr = Method<&Counter::set_errors>::call;
+    t.add = Method<&Counter::add<&Counts::successes>>::call;
+    t.adderr = Method<&Counter::add<&Counts::failures>>::call;
+    t.set = Method<&Counter::set<&Counts::successes>>::call;
+    t.seterr = Method<&Counter::set<&Counts::failures>>::call;
     t.wait = Method<&Counter::wait>::call;
     return t;
   }();
-  fid = {FI_CLASS_CNTR, context, fid_ops()};
+  fid = {FI_CLASS_CNTR, context, fid_ops<Counter>()};
   ops = &table;
   wait_.join_set(attr.wait_set, fid);
 }
 
 int Counter::close() {
-  require_unused("counter", "endpoints and memory regions");
+  require_unused();
   wait_.leave_set();
   const std::shared_ptr<DomainLock> mutex = domain_->lock();
   const std::scoped_lock lock(*mutex);
@@ -52,9 +51,7 @@ fid_cntr& Counter::inner() {
   if (!inner_) {
     fi_cntr_attr attr{};
     attr.wait_obj = FI_WAIT_NONE;
-    inner_ = open_inner<fid_cntr>("fi_cntr_open", [&](auto out) {
-      return fi_cntr_open(&domain_->inner(), &attr, out, nullptr);
-    });
+    inner_ = open_inner<fid_cntr>("fi_cntr_open", fi_cntr_open, &domain_->inner(), &attr);
   }
   return *inner_;
 }
@@ -85,10 +82,11 @@ int Counter::try_wait() {
     refuse(FI_EINVAL, "fi_trywait: the counter was not opened with FI_WAIT_FD");
   }
   const std::scoped_lock lock(*domain_->lock());
-  // The inner counter changes without a word to us.
-  const Rest rest = std::max(endpoints_.prepare_to_sleep(), inner_ ? Rest::light : Rest::deep);
+  // No descriptor shows a change of the inner counter, so it has to be polled.
+  const SleepMode mode =
+      std::max(endpoints_.prepare_to_sleep(), inner_ ? SleepMode::timed : SleepMode::blocking);
   const Counts counts = total();
-  return wait_.fd()->settle(std::exchange(last_seen_, counts) == counts ? rest : Rest::none);
+  return wait_.fd()->arm(std::exchange(last_seen_, counts) == counts ? mode : SleepMode::none);
 }
 
 Counter::Counts Counter::poll() {
@@ -98,27 +96,17 @@ Counter::Counts Counter::poll() {
   return counts;
 }
 
+template <auto Count>
 int Counter::add(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  change(own_.successes, value);
+  change(own_.*Count, value);
   return 0;
 }
 
-int Counter::add_errors(std::uint64_t value) {
-  const std::scoped_lock lock(*domain_->lock());
-  change(own_.failures, value);
-  return 0;
-}
-
+template <auto Count>
 int Counter::set(std::uint64_t value) {
   const std::scoped_lock lock(*domain_->lock());
-  change(own_.successes, value - total().successes);
-  return 0;
-}
-
-int Counter::set_errors(std::uint64_t value) {
-  const std::scoped_lock lock(*domain_->lock());
-  change(own_.failures, value - total().failures);
+  change(own_.*Count, value - total().*Count);
   return 0;
 }
 

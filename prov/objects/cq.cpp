@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/raised_flag.hpp"
-#include "prov/endpoint/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
 
@@ -26,12 +25,9 @@ constexpr std::size_t kInitialEntries = 256;
 
 }  // namespace
 
-fi_ops* CompletionQueue::fid_ops() {
-  return table_instance<controllable<CompletionQueue>>();
-}
-
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context)
     : fid_cq{},
+      Shared("CQ", "endpoints"),
       domain_(domain),
       lock_(domain.lock().get()),
       entry_size_(entry_size(attr.format)),
@@ -52,7 +48,7 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
     t.strerror = [](fid_cq*, auto... args) { return ErrorText::explain(args...); };
     return t;
   }();
-  fid = {FI_CLASS_CQ, context, fid_ops()};
+  fid = {FI_CLASS_CQ, context, fid_ops<CompletionQueue>()};
   ops = &table;
 
   static constinit fi_ops_cq_owner owner_table = [] {
@@ -81,7 +77,7 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
 }
 
 int CompletionQueue::close() {
-  require_unused("CQ", "endpoints");
+  require_unused();
   wait_.leave_set();
   delete this;
   return 0;
@@ -126,8 +122,8 @@ void CompletionQueue::update_wait_fd() {
 int CompletionQueue::try_wait() {
   if (wait_.fd() == nullptr) refuse(FI_EINVAL, "fi_trywait: the CQ was not opened with FI_WAIT_FD");
   const std::scoped_lock lock(*lock_);
-  const Rest rest = entries_.empty() ? endpoints_.prepare_to_sleep() : Rest::none;
-  return wait_.fd()->settle(entries_.empty() ? rest : Rest::none);
+  const SleepMode mode = entries_.empty() ? endpoints_.prepare_to_sleep() : SleepMode::none;
+  return wait_.fd()->arm(entries_.empty() ? mode : SleepMode::none);
 }
 
 ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {

@@ -19,6 +19,7 @@ namespace sharp::prov {
 
 Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     : fid_domain{},
+      Shared("domain", "endpoints, AVs, CQs, counters and memory regions"),
       fabric_(fabric),
       settings_(current_settings()),
       tracer_(platform(), settings_.trace) {
@@ -36,7 +37,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.query_atomic = Method<&Domain::query_atomic>::call;
     return t;
   }();
-  fid = {FI_CLASS_DOMAIN, context, table_instance<closable<Domain>>()};
+  fid = {FI_CLASS_DOMAIN, context, fid_ops<Domain>()};
   ops = &table;
   mr = MemoryRegion::domain_ops();
 
@@ -51,8 +52,7 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   allows_remote_access_ = (match.caps & (FI_RMA | FI_ATOMIC)) != 0;
   addr_format_ = inner_info.addr_format;
   const InnerProvider::Scope scope(match.provider);
-  inner_fabric_ = open_inner<fid_fabric>(
-      "fi_fabric", [&](auto out) { return fi_fabric(inner_info.fabric_attr, out, nullptr); });
+  inner_fabric_ = open_inner<fid_fabric>("fi_fabric", fi_fabric, inner_info.fabric_attr);
   // Collectives send nothing through rxm that is long enough to be registered.
   const bool wants_cache = (match.caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0 &&
                            settings_.verbs.cache_bytes > 0;
@@ -63,12 +63,6 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
   if (is_automatic) {
     progress_thread_ = std::make_unique<ProgressThread>(*lock_, settings_.progress_cores);
   }
-}
-
-int Domain::close() {
-  require_unused("domain", "endpoints, AVs, CQs, counters and memory regions");
-  delete this;
-  return 0;
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** av, void* context) {

@@ -70,18 +70,13 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
                            Bytes(static_cast<const std::byte*>(buffer.iov_base), buffer.iov_len));
   }
 
-  static constinit fi_ops table = [] {
-    fi_ops t = controllable<MemoryRegion>();
-    t.bind = Method<&MemoryRegion::bind>::call;
-    return t;
-  }();
-  fid = {FI_CLASS_MR, attr.context, &table};
+  fid = {FI_CLASS_MR, attr.context, fid_ops<MemoryRegion>()};
   mem_desc = this;
   key = attr.requested_key;
 
   const bool is_remote = (attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
   if (is_remote && domain.allows_remote_access()) {
-    inner_ = open_inner<fid_mr>("fi_mr_reg", [&](auto out) {
+    inner_ = open_inner<fid_mr>("fi_mr_reg", [&](auto out, void* /*context*/) {
       return fi_mr_regv(&domain.inner(), attr.mr_iov, attr.iov_count, attr.access & ~FI_COLLECTIVE,
                         attr.offset, key, flags, out, attr.context);
     });

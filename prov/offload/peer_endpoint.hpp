@@ -7,7 +7,7 @@
 
 #include "base/backoff.hpp"
 #include "prov/coll/collective_endpoint.hpp"
-#include "prov/offload/introductions.hpp"
+#include "prov/offload/address_exchange.hpp"
 #include "prov/offload/objects.hpp"
 #include "prov/wait/waiting.hpp"
 
@@ -23,7 +23,6 @@ class PeerEndpoint : public fid_ep, NonMovable {
   ~PeerEndpoint();
   DomainLock& mutex() const { return *domain_->lock; }
 
-  int close();
   int bind(::fid* object, std::uint64_t flags);
   int control(int command, void* argument);
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
@@ -61,7 +60,7 @@ class PeerEndpoint : public fid_ep, NonMovable {
   Span record_;
   Backoff backoff_;
   std::uint64_t clock_ = 0;
-  std::optional<Introductions> introductions_;
+  std::optional<AddressExchange> address_exchange_;
   std::list<WaitingJoin> joins_;
   std::unique_ptr<CollectiveEndpoint> collectives_;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -63,6 +65,9 @@ class Platform : NonMovable {
   virtual int write_zeros(int fd, std::size_t offset, std::size_t size);
 };
 
+// The soft limit on one of getrlimit's resources, or SIZE_MAX if there is none.
+std::size_t resource_limit(int resource);
+
 // The Error for a system call that has failed with `number`, an errno value.
 Error system_error(std::string_view what, int number);
 
@@ -70,7 +75,8 @@ Error system_error(std::string_view what, int number);
 inline constexpr const char* kOutOfDescriptors =
     "has run out of file descriptors (raise ulimit -n)";
 
-// The same failure, with that added if it may be the cause. Other providers do not say so.
+// The same failure, with kOutOfDescriptors added if that may be the cause. Other providers do not
+// report it.
 Error with_likely_cause(const Error& failure, Platform& platform, std::uint32_t rank);
 
 }  // namespace sharp

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,17 +25,12 @@ static_assert(sizeof(sharp_trace_header) == 256 && sizeof(Record) == 80);
 constexpr std::size_t kBlockSize = TraceFile::kBlockRecords * sizeof(Record);
 constexpr std::size_t kFirstBlocks = 8;
 constexpr std::size_t kMostGrowth = 64;  // Blocks. It takes about 0.1 ms.
-// A file that is full of unfinished records must not cost a search of it for each one more.
+// Bounds the blocks that one call tries, or each new record would scan a whole file of unfinished
+// ones.
 constexpr std::size_t kLongestSearch = 16;
 
 constexpr std::size_t size_with(std::size_t blocks) {
   return sizeof(sharp_trace_header) + blocks * kBlockSize;
-}
-
-// To write beyond this would raise SIGXFSZ.
-std::size_t file_size_limit() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
 }
 
 void store(std::uint64_t& field, std::uint64_t value) {
@@ -79,7 +73,7 @@ TraceFile* TraceFile::of_process(Platform& platform, const TraceOptions& options
 TraceFile::TraceFile(Platform& platform, const TraceOptions& options)
     : platform_(&platform),
       max_blocks_((std::max(options.size, kLeastSize) - size_with(0)) / kBlockSize),
-      lent_(max_blocks_) {
+      in_use_(max_blocks_) {
   create(options.folder);
   const std::size_t size = size_with(max_blocks_);
   int error = extend(kFirstBlocks);
@@ -94,10 +88,6 @@ TraceFile::TraceFile(Platform& platform, const TraceOptions& options)
   }
   header_ = {static_cast<sharp_trace_header*>(memory), Unmap{size}};
   describe_process();
-}
-
-void TraceFile::Unmap::operator()(sharp_trace_header* header) const {
-  ::munmap(header, size);
 }
 
 void TraceFile::create(const std::string& folder) {
@@ -147,7 +137,7 @@ bool TraceFile::is_current() const {
 // Writing zeros reserves the space, so that touching the mapping cannot raise SIGBUS, and is the
 // cheapest way to bring the pages in. Returns 0 or an errno value.
 int TraceFile::extend(std::size_t blocks) {
-  if (size_with(blocks) > file_size_limit()) return EFBIG;
+  if (size_with(blocks) > resource_limit(RLIMIT_FSIZE)) return EFBIG;  // Or it would raise SIGXFSZ.
   const std::size_t from = blocks_ == 0 ? 0 : size_with(blocks_);
   const int error = platform_->write_zeros(file_.get(), from, size_with(blocks) - from);
   if (error == 0) {
@@ -181,10 +171,10 @@ TraceFile::Block TraceFile::exchange(Block used) noexcept {
       has_gone_round_ = true;
     }
     const std::size_t index = next_++;
-    if (lent_[index]) continue;
+    if (in_use_[index]) continue;
     const Block cleared = has_gone_round_ ? clear(index) : Block{block(index), UINT64_MAX};
     if (cleared.free == 0) continue;
-    lent_[index] = true;
+    in_use_[index] = true;
     return cleared;
   }
   return {};
@@ -193,7 +183,7 @@ TraceFile::Block TraceFile::exchange(Block used) noexcept {
 void TraceFile::give_back(Block block) noexcept {
   if (block.records == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  lent_[static_cast<std::size_t>(block.records - this->block(0)) / kBlockRecords] = false;
+  in_use_[static_cast<std::size_t>(block.records - this->block(0)) / kBlockRecords] = false;
 }
 
 // Another thread may be ending a record here. Its status is the last that it writes.

@@ -50,10 +50,10 @@ Exposures::Exposure* Exposures::find(const Link& from, std::uint32_t id) {
 
 void Exposures::finish(Exposure& exposure, Status status) {
   if (status != Status::ok) {
-    registry_->revoke(exposure.memory);  // The ticket is out, so its write may still come.
+    registry_->revoke(exposure.memory);  // The peer has the clear-to-send, and may yet write.
   } else if (exposure.memory->pages) {
     copy_bytes(exposure.buffer.data(),
-               exposure.memory->pages->bytes().first(exposure.buffer.size()));
+               bytes_in(exposure.memory->pages).first(exposure.buffer.size()));
     counters_->copied_bytes += exposure.buffer.size();
   }
   exposure.completion->finish(status);

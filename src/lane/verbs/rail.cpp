@@ -1,7 +1,5 @@
 #include "lane/verbs/rail.hpp"
 
-#include <sys/resource.h>
-
 #include <bit>
 #include <utility>
 
@@ -20,15 +18,21 @@ int cq_entries(const Port& port, std::size_t max_connections) {
 
 }  // namespace
 
+Mapping allocate_device_pages(std::size_t size) {
+  void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw system_error("cannot allocate buffers for RDMA", errno);
+  ::madvise(pages, size, MADV_DONTFORK);
+  return {static_cast<std::byte*>(pages), Unmap{size}};
+}
+
 Rail::Rail(Verbs& verbs, Port port, std::size_t max_connections)
     : verbs_(&verbs),
       port_(std::move(port)),
       pd_(own(verbs, verbs.alloc_pd(port_.device.get()), "ibv_alloc_pd")),
       cq_(own(verbs, verbs.create_cq(port_.device.get(), cq_entries(port_, max_connections)),
               "ibv_create_cq")),
-      slots_(kReceiveSlots * kSlotSize),
-      slots_mr_(
-          register_memory(slots_.bytes().data(), slots_.bytes().size(), IBV_ACCESS_LOCAL_WRITE)) {
+      slots_(allocate_device_pages(kReceiveSlots * kSlotSize)),
+      slots_mr_(register_memory(slots_.get(), bytes_in(slots_).size(), IBV_ACCESS_LOCAL_WRITE)) {
   ibv_srq_init_attr attr{};
   attr.attr.max_wr = kReceiveSlots;
   attr.attr.max_sge = 1;
@@ -45,12 +49,11 @@ bool Rail::is_active() const {
 Owned<ibv_mr> Rail::register_memory(void* address, std::size_t size, int access) const {
   ibv_mr* mr = verbs_->register_memory(pd(), address, size, access);
   const int error = errno;
-  rlimit limit{};
-  if (mr == nullptr && (error == ENOMEM || error == EPERM) &&
-      ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+  const bool may_exceed_limit = mr == nullptr && (error == ENOMEM || error == EPERM);
+  if (may_exceed_limit && resource_limit(RLIMIT_MEMLOCK) != SIZE_MAX) {
     throw Error(Status::no_memory,
                 "cannot pin {} KiB for {}: the memlock limit is {} KiB (raise ulimit -l)",
-                size / KiB, port_.name, limit.rlim_cur / KiB);
+                size / KiB, port_.name, resource_limit(RLIMIT_MEMLOCK) / KiB);
   }
   errno = error;
   return own(*verbs_, mr, "ibv_reg_mr");
