@@ -98,7 +98,7 @@ int close_if_unused(fid* handle) {
 // Builds an object's fi_ops from whichever of close, bind, control and open_ops its class declares.
 // A class needs its own close only if there is more to do than close_if_unused does.
 template <class Object>
-constexpr fi_ops closable() {
+constexpr fi_ops fid_table() {
   auto ops = sized_table<fi_ops>();
   ops.bind = unsupported;
   ops.control = unsupported;
@@ -116,7 +116,7 @@ constexpr fi_ops closable() {
 
 template <class Object>
 fi_ops* fid_ops() {
-  return table_instance<closable<Object>>();
+  return table_instance<fid_table<Object>>();
 }
 
 // Whether a handle that the application passes as an argument is one of ours.

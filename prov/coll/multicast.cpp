@@ -14,7 +14,7 @@ Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_
       endpoint(&of),
       lock(std::move(domain_lock)),
       addresses(members.begin(), members.end()) {
-  fid = {FI_CLASS_MC, context, table_instance<closable<Multicast>>()};
+  fid = {FI_CLASS_MC, context, table_instance<fid_table<Multicast>>()};
   fi_addr = address;
 }
 
