@@ -32,10 +32,11 @@ class Declined : public Refusal {
   using Refusal::Refusal;
 };
 
+// It takes its arguments by value, so that its callers need not keep them in memory.
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, fmt::format_string<Args...> text,
-                                                   Args&&... args) {
-  throw Refusal(code, text, std::forward<Args>(args)...);
+                                                   Args... args) {
+  throw Refusal(code, text, std::move(args)...);
 }
 
 // Throws if a call on the inner provider has failed.

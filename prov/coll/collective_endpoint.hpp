@@ -93,7 +93,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   static PreparedCollective prepare(const Multicast& multicast, const CollectiveCall& call,
                                     bool in_place);
-  int post(const Multicast& multicast, const Request& request, void* context, Backoff* backoff);
+  int post(Group& group, const Request& request, void* context, std::uint64_t flags,
+           Backoff& backoff);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;

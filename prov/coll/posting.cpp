@@ -25,7 +25,8 @@ ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
 int CollectiveEndpoint::run(const CollectiveCall& call, Backoff& backoff) {
   const Multicast& multicast = joined(call.coll_addr, call.name());
   const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
-  return post(multicast, bind_buffers(prepared, call.input, call.output), call.context, &backoff);
+  return post(*multicast.group, bind_buffers(prepared, call.input, call.output), call.context, 0,
+              backoff);
 }
 
 sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uint64_t flags) {
@@ -48,8 +49,7 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
       (must_match && request->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
     return -FI_EADDRINUSE;
   }
-  return post(multicast, *request, context,
-              (prepared.flags & SHARP_NO_WAIT) != 0 ? nullptr : &backoff);
+  return post(*multicast.group, *request, context, prepared.flags, backoff);
 }
 
 void CollectiveEndpoint::release(sharp_prepared& prepared) {
@@ -61,13 +61,12 @@ void CollectiveEndpoint::release(sharp_prepared& prepared) {
   prepared_.give_back(prepared);
 }
 
-int CollectiveEndpoint::post(const Multicast& multicast, const Request& request, void* context,
-                             Backoff* backoff) {
+int CollectiveEndpoint::post(Group& group, const Request& request, void* context,
+                             std::uint64_t flags, Backoff& backoff) {
   if (engine_.is_full()) return -FI_EAGAIN;
-  if (engine_.submit_and_test(*multicast.group, request, context)) return 0;
-  return backoff != nullptr && engine_.spin(*multicast.group, *owner_.lock, *backoff)
-             ? 0
-             : SHARP_PENDING;
+  if (engine_.submit_and_test(group, request, context)) return 0;
+  return (flags & SHARP_NO_WAIT) == 0 && engine_.spin(group, *owner_.lock, backoff) ? 0
+                                                                                    : SHARP_PENDING;
 }
 
 }  // namespace sharp::prov

@@ -92,8 +92,8 @@ PreparedCollective check_call(const CollectiveCall& call, Rank rank, Rank size, 
 }
 
 void require_buffers(const PreparedCollective& prepared, const void* input, const void* output) {
-  const bool lacks_input = input == nullptr && prepared.input_size > 0;
-  if (lacks_input || (output == nullptr && prepared.output_size > 0)) [[unlikely]] {
+  const bool lacks_input = prepared.input_size > 0 && input == nullptr;
+  if (lacks_input || (prepared.output_size > 0 && output == nullptr)) [[unlikely]] {
     refuse(FI_EINVAL, "{}: {} is null", CollectiveCall::name_of(prepared.collective),
            lacks_input || prepared.collective == Collective::broadcast ? "buf" : "result");
   }

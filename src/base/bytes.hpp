@@ -35,15 +35,21 @@ inline void copy_bytes(void* to, Bytes from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
-// The same for what is mostly a few words, where a call would cost more than the copy.
-inline void copy_short(std::byte* to, Bytes from) {
-  constexpr std::size_t kWord = 4;
+// The same for what is mostly a few words, where a call would cost more than the copy. Up to 48
+// bytes it copies pieces of a fixed width, which may overlap.
+[[gnu::always_inline]] inline void copy_short(std::byte* to, Bytes from) {
   const std::size_t size = from.size();
-  if (size >= kWord && size <= 2 * kWord) {
-    std::memcpy(to, from.data(), kWord);
-    std::memcpy(to + size - kWord, &from[size - kWord], kWord);
+  if (size < 4) {
+    for (std::size_t i = 0; i < size; ++i) to[i] = from[i];
+  } else if (size <= 8) {
+    for (const std::size_t at : {std::size_t{0}, size - 4}) std::memcpy(to + at, &from[at], 4);
+  } else if (size <= 16) {
+    for (const std::size_t at : {std::size_t{0}, size - 8}) std::memcpy(to + at, &from[at], 8);
+  } else if (size <= 48) {
+    for (const std::size_t at : {std::size_t{0}, size / 2 - 8, size - 16})
+      std::memcpy(to + at, &from[at], 16);
   } else {
-    copy_bytes(to, from);
+    std::memcpy(to, from.data(), size);
   }
 }
 

@@ -17,10 +17,15 @@ class Pool {
   }
 
   T& take() {
-    reserve_one();
-    T* object = free_.back();
+    T& object = next();
     free_.pop_back();
-    return *object;
+    return object;
+  }
+
+  // The one that take() would give.
+  T& next() {
+    reserve_one();
+    return *free_.back();
   }
 
   // The next take() cannot fail.

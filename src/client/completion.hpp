@@ -25,6 +25,7 @@ struct Error : std::runtime_error {
 class Completion {
  public:
   Completion() {}  // NOLINT(*-member-init): the provider's space needs no clearing.
+  [[gnu::always_inline, gnu::flatten]] ~Completion() = default;
 
   void* context() { return this; }
   bool is_done() const { return done_.load(std::memory_order_acquire); }

@@ -125,23 +125,34 @@ bool Engine::announce_closing() {
 
 bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
   if (is_full()) return false;
+  if (group.try_at_once(request)) {
+    try {
+      if (reports_success) group_context_.listener->on_finished(context, nullptr);
+    } catch (const std::bad_alloc&) {
+      // Every group fails, so that trying the call again cannot put this rank out of step.
+      loss_ = group_context_.out_of_memory;
+      progress();
+      throw;
+    }
+    return true;
+  }
   const bool was_idle = !group.has_work();
   group.submit(request, context, reports_success);
   if (was_idle) guard([&] { group.advance(); });
-  if (!group.has_work()) return true;
-  group.copy_last_call();
-  if (was_idle) activate(group);
+  if (was_idle && group.has_work()) activate(group);
   return true;
 }
 
 bool Engine::submit_and_test(Group& group, const Request& request, void* context) {
+  return group.try_at_once(request) || queue_and_test(group, request, context);
+}
+
+[[gnu::noinline, gnu::flatten]] bool Engine::queue_and_test(Group& group, const Request& request,
+                                                            void* context) {
   const bool was_idle = !group.has_work();
-  const std::uint64_t sequence = group.submitted();
   group.submit(request, context, true);
-  if (was_idle && group.test(sequence)) return true;
-  group.copy_last_call();
   if (was_idle) activate(group);
-  return false;
+  return test(group, group.submitted() - 1);
 }
 
 bool Engine::test(Group& group, std::uint64_t sequence) {

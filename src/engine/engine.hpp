@@ -96,6 +96,7 @@ class Engine final : MessageSink {
   void deliver(Message& message) override;
   void route(Message& message);
   bool poll(bool overdue);
+  bool queue_and_test(Group& group, const Request& request, void* context);
   bool test(Group& group, std::uint64_t sequence);
   void activate(Group& group);
   void deactivate(std::size_t position);

@@ -1,6 +1,5 @@
 #include "engine/group.hpp"
 
-#include <new>
 #include <utility>
 
 namespace sharp {
@@ -22,13 +21,44 @@ void Group::open(Membership membership, Span record) {
   if (failure_) tell_neighbours();
 }
 
+// A traced collective is queued first, since its record belongs to its Operation.
+bool Group::try_at_once(const Request& request) {
+  if (head_ != nullptr || failure_ || !request.call->is_short || channel_.log.tracer().is_on())
+    return false;
+  context_->operations.reserve_one();  // Once it has sent anything, submit() must not fail.
+  Executor& executor = context_->executors.next();
+  try {
+    start(executor, request);
+    if (executor.run()) [[likely]] {
+      submitted_ = ++sequence_;
+      return true;
+    }
+  } catch (const std::exception&) {
+    defer_current_exception();
+  }
+  executor_ = &context_->executors.take();
+  return false;
+}
+
+void Group::start(Executor& executor, const Request& request) {
+  const PreparedCollective& call = *request.call;
+  context_->history.add(id(), sequence_, call);
+  channel_.matcher.begin(call.signature.with_sequence(sequence_));
+  if (channel_.log.follow_tracer()) [[unlikely]] {
+    channel_.log.begin(call.collective, sequence_, call.chosen->algorithm->name);
+  }
+  executor.begin(channel_, context_->scratch, request);
+}
+
 void Group::submit(const Request& request, void* context, bool reports_success) {
   Operation& operation = context_->operations.take();
-  operation.request = request;
+  operation.call = *request.call;
+  operation.request = {&operation.call, request.input, request.output, request.is_in_place};
+  if (head_ == nullptr && executor_ != nullptr) executor_->move_to(operation.request);
   operation.context = context;
   operation.reports_success = reports_success;
   operation.next = nullptr;
-  if (channel_.log.is_on()) [[unlikely]] {
+  if (channel_.log.tracer().is_on()) [[unlikely]] {
     begin_record(operation);
   }
   ++submitted_;
@@ -37,14 +67,9 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   ++context_->in_flight;
 }
 
-void Group::copy_last_call() {
-  tail_->copy = *tail_->request.call;
-  tail_->request.call = &tail_->copy;
-}
-
 [[gnu::noinline]] void Group::begin_record(Operation& operation) {
   Tracer& tracer = channel_.log.tracer();
-  const PreparedCollective& call = *operation.request.call;
+  const PreparedCollective& call = operation.call;
   const TextId stack = tracer.caller();
   const TextId algorithm = tracer.label(call.chosen->algorithm->name);
   operation.record = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
@@ -82,12 +107,8 @@ bool Group::run_head(bool may_report) {
   }
   try {
     if (executor_ == nullptr) {
-      const PreparedCollective& call = *head_->request.call;
       executor_ = &context_->executors.take();
-      context_->history.add(id(), sequence_, call);
-      channel_.matcher.begin(call.signature.with_sequence(sequence_));
-      channel_.log.begin(call.collective, sequence_, call.chosen->algorithm->name);
-      executor_->begin(channel_, context_->scratch, head_->request);
+      start(*executor_, head_->request);
     }
     if (executor_->run()) {
       if (may_report && head_->reports_success) {
@@ -99,10 +120,8 @@ bool Group::run_head(bool may_report) {
     if (const std::optional<Mismatch>& mismatch = channel_.matcher.mismatch()) [[unlikely]] {
       defer_mismatch(*mismatch);
     }
-  } catch (const Error& error) {
-    defer(error, PeerMonitor::kWaitForCause);
-  } catch (const std::bad_alloc&) {
-    defer(context_->out_of_memory, {});
+  } catch (const std::exception&) {
+    defer_current_exception();
   }
   return false;
 }
@@ -118,8 +137,7 @@ void Group::finish_head(Status status) {
 }
 
 Link* Group::awaited_link(std::uint64_t sequence) const {
-  if (sequence != sequence_ || executor_ == nullptr || !head_->request.call->is_short)
-    return nullptr;
+  if (sequence != sequence_ || executor_ == nullptr || !head_->call.is_short) return nullptr;
   const std::optional<Rank> rank = executor_->first_awaited();
   return rank ? channel_.routes[*rank].link : nullptr;
 }

@@ -31,7 +31,7 @@ struct Operation {
   bool reports_success = true;
   Operation* next = nullptr;
   Span record{};
-  PreparedCollective copy;  // See Group::copy_last_call.
+  PreparedCollective call;
 };
 
 // What the groups of one endpoint share. These pools keep an idle group small, and a busy one from
@@ -92,10 +92,11 @@ class Group : NonMovable {
     call.choose_plan(*plans_, channel_.routes.identity(), in_place);
   }
 
-  // Queues a collective. Its PreparedCollective is the caller's until copy_last_call(), so that one
-  // which finishes at once need not be copied.
+  // Starts a short collective on an idle group without queueing it. Returns true if it has finished
+  // at once; the listener then does not hear of it. Otherwise it must be submitted next.
+  bool try_at_once(const Request& request);
+  // Queues a collective, with a copy of its PreparedCollective.
   void submit(const Request& request, void* context, bool reports_success);
-  void copy_last_call();
   std::uint64_t submitted() const { return submitted_; }  // The next call's sequence number.
   bool has_work() const { return head_ != nullptr; }
   bool has_failed() const { return failure_ != nullptr; }
@@ -131,11 +132,12 @@ class Group : NonMovable {
   // Both return whether the head has ended.
   bool run_head(bool may_report);
   bool fail_head();
+  void start(Executor& executor, const Request& request);
   void finish_head(Status status);
   void begin_record(Operation& operation);
 
   FaultContext& faults() const { return *context_->faults; }
-  void defer(const Error& error, Duration delay);
+  void defer_current_exception();
   void defer_mismatch(const Mismatch& mismatch);
   StallDiagnosis& diagnosis();
   void deliver_control(const Message& message);

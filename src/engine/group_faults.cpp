@@ -1,5 +1,6 @@
 // How a group notices that its head is stuck, how it fails, and what it tells the other members.
 
+#include <new>
 #include <utility>
 
 #include "engine/group.hpp"
@@ -39,21 +40,27 @@ void Group::tick(Time now) {
 
 StallDiagnosis& Group::diagnosis() {
   if (!diagnosis_) {
-    diagnosis_ = std::make_unique<StallDiagnosis>(faults(), channel_.routes, sequence_,
-                                                  *head_->request.call);
+    diagnosis_ =
+        std::make_unique<StallDiagnosis>(faults(), channel_.routes, sequence_, head_->call);
   }
   return *diagnosis_;
 }
 
-[[gnu::cold, gnu::noinline]] void Group::defer(const Error& error, Duration delay) {
-  deferred_ = {error, faults().polled_time + delay};
+[[gnu::cold, gnu::noinline]] void Group::defer_current_exception() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    deferred_ = {error, faults().polled_time + PeerMonitor::kWaitForCause};
+  } catch (const std::bad_alloc&) {
+    deferred_ = {context_->out_of_memory, faults().polled_time};
+  }
 }
 
 // The member's answer has its arguments, which the signature only hints at.
 [[gnu::cold, gnu::noinline]] void Group::defer_mismatch(const Mismatch& mismatch) {
-  defer(Error(Status::mismatch, "rank {} called it with other arguments: {}", mismatch.rank,
-              mismatch.difference),
-        PeerMonitor::kWaitForCause);
+  deferred_ = {Error(Status::mismatch, "rank {} called it with other arguments: {}", mismatch.rank,
+                     mismatch.difference),
+               faults().polled_time + PeerMonitor::kWaitForCause};
   diagnosis().ask(mismatch.rank);
 }
 
@@ -109,7 +116,7 @@ void Group::answer(const ControlQueue::Address& asker, std::uint64_t sequence) {
     const Operation* operation = head_;
     for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;
     reply.state = CollectiveState::present;
-    reply.set_arguments(*operation->request.call);
+    reply.set_arguments(operation->call);
     const Culprit culprit = diagnosis_ ? diagnosis_->culprit() : Culprit{};
     reply.culprit = culprit.rank;
     reply.culprit_state = culprit.state;
@@ -127,7 +134,7 @@ bool Group::cancel(const void* context) {
   for (const Operation* operation = head_; operation != nullptr; operation = operation->next) {
     if (operation->context == context) {
       fail_from(sequence, Error(Status::canceled, "rank {} canceled collective {} ({})", rank(),
-                                sequence, operation->request.call->describe()));
+                                sequence, operation->call.describe()));
       return true;
     }
     ++sequence;
@@ -165,8 +172,8 @@ void Group::tell_neighbours() {
 }
 
 std::string Group::describe_head() const {
-  return fmt::format("collective {} ({}) on rank {} of {}", sequence_,
-                     head_->request.call->describe(), rank(), plans_->shape().size());
+  return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->call.describe(),
+                     rank(), plans_->shape().size());
 }
 
 std::string Group::describe_past() const {

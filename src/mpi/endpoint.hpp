@@ -33,12 +33,12 @@ class Endpoint {
   // overlap and the call is not in place.
   Prepared prepare(Kind kind, const sharp_call& call, bool is_in_place) const;
   [[gnu::always_inline]] bool run(Kind kind, const sharp_prepared& prepared, const void* input,
-                                  void* output, MpiProgress mpi) {
+                                  void* output, const auto& communicator) {
     client::Completion completion;
     const int result =
         extension_->post(client_.ep.get(), &prepared, input, output, completion.context());
     if (result == -FI_EADDRINUSE) return false;
-    if (result != 0) await(kind, result, completion, mpi);
+    if (result != 0) await(kind, result, completion, communicator.progress());
     return true;
   }
 

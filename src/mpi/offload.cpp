@@ -211,8 +211,7 @@ class Offload {
   }
 
   bool post(const sharp_prepared& prepared, const void* input, void* output) {
-    return interposer_.endpoint().run(call_.kind, prepared, input, output,
-                                      communicator_.progress());
+    return interposer_.endpoint().run(call_.kind, prepared, input, output, communicator_);
   }
 
   const Call& call_;

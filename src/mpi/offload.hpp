@@ -24,8 +24,7 @@ std::optional<int> try_offload(const Call& call, Communicator* known) noexcept;
     const void* input = nullptr;
     void* output = nullptr;
     if (!cached.matches(call, input, output) ||
-        !interposer->endpoint().run(call.kind, *cached.prepared, input, output,
-                                    known->progress())) {
+        !interposer->endpoint().run(call.kind, *cached.prepared, input, output, *known)) {
       return std::nullopt;
     }
   } catch (...) {

@@ -5,8 +5,8 @@ set -euo pipefail
 # shellcheck source=test/mpi/launch.sh
 source "$(dirname "$0")/launch.sh"
 
-# About a tenth over what GCC 12 makes of them.
-declare -A budgets=([allreduce]=1050 [barrier]=730)
+# For GCC 12. The allreduce has room for the kernels of other instruction sets.
+declare -A budgets=([allreduce]=911 [barrier]=624)
 
 SHARP_MPI_JOIN_AFTER=0 job 2 "$SHARP_RUN" --strict "$1" instructions
 for call in "${!budgets[@]}"; do

@@ -22,17 +22,12 @@ void write_bytes(std::byte* target, Bytes data, bool is_streamed) {
 
 }  // namespace
 
-void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
+void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
+                        FlowIndex flow, std::size_t first, std::size_t count) {
   channel_ = &channel;
   scratch_ = &scratch;
   request_ = &request;
   cursor_ = Cursor(plan());
-  // The general way to get a work buffer serves the fast path too.
-  if (plan().work_blocks > 0 && call().is_short) select_chunk(0, 0, call().count);
-}
-
-[[gnu::noinline]] void ChunkRunner::select_chunk(FlowIndex flow, std::size_t first,
-                                                 std::size_t count) {
   const std::uint32_t parts = plan().layout.sectioned ? 1 : plan().layout.blocks;
   flow_ = flow;
   chunk_offset_ = first * call().element_size;
@@ -44,49 +39,30 @@ void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Re
   work_ = work_owner_->reserve(size, channel_->log.lanes().stable_memory()).data();
 }
 
-// The protocol is inlined into this one loop. What only long messages and failures need is marked
+// The protocol is inlined into this loop. What only long messages and failures need is marked
 // noinline, and so stays out of it.
-template <Path P>
 [[gnu::flatten]] bool ChunkRunner::run() {
   for (; !cursor_.done(); cursor_.advance()) {
     const Step& step = cursor_.step();
     switch (step.action) {
       case Action::receive:
       case Action::borrow:
-        if (!open<P>(step)) return blocked();
+        if (!open(step)) return blocked();
         break;
       case Action::send:
-        if (!send<P>(step)) return blocked();
+        if (!send(step)) return blocked();
         break;
       case Action::wait:
-        if (!wait<P>()) return false;
+        if (!wait()) return false;
         break;
-      case Action::reduce: reduce<P>(step); break;
-      case Action::copy: copy<P>(step); break;
+      case Action::reduce: reduce(step); break;
+      case Action::copy: copy(step); break;
       case Action::loop: break;  // The cursor takes these itself.
     }
   }
   release_work();
-  if (P == Path::fast) {
-    if (call().chosen->is_one_way) prefetch_next_call();
-    return true;
-  }
   if (call().may_stream) finish_streaming();
   return zero_copy_.finish(*channel_);
-}
-
-// A one-way collective returns before its cache lines have moved, so prefetch the next call's.
-[[gnu::noinline]] void ChunkRunner::prefetch_next_call() const {
-  for (const Step& step : plan().steps) {
-    const std::size_t size = step.blocks.count * call().section_size;
-    if (step.action == Action::send) {
-      for (const Rank to : plan().peers_of(step)) {
-        channel_->routes[to].link->prefetch(Direction::send, size);
-      }
-    } else if (step.action == Action::receive || step.action == Action::borrow) {
-      channel_->routes[step.index].link->prefetch(Direction::receive, size);
-    }
-  }
 }
 
 // What a step waits for may never come if an earlier transfer of the round has failed.
@@ -94,7 +70,7 @@ template <Path P>
   if (sends_.status != Status::ok) channel_->throw_failure(sends_);
   for (Receive& receive : receives()) {
     if (receive.rendezvous.completion.status == Status::ok) continue;
-    receive.rendezvous.has_landed(*channel_, receive.from, receive.size,
+    receive.rendezvous.has_landed(*channel_, flow_of(receive), receive.size,
                                   receive.record);  // Throws.
   }
   return false;
@@ -104,58 +80,48 @@ std::size_t ChunkRunner::elements_before(std::uint32_t block) const {
   return block * per_block_ + std::min<std::size_t>(block, longer_blocks_);
 }
 
-template <Path P>
 std::size_t ChunkRunner::elements() const {
-  if (P == Path::fast) return cursor_.step().blocks.count * call().count;
   const Blocks blocks = cursor_.blocks();
   return elements_before(blocks.first + blocks.count) - elements_before(blocks.first);
 }
 
-template <Path P>
 std::byte* ChunkRunner::address(Buffer buffer, std::uint32_t block) const {
-  auto* input = const_cast<std::byte*>(request_->input);  // NOLINT(*-const-cast): never written.
-  std::byte* start = buffer == Buffer::input    ? input
-                     : buffer == Buffer::output ? request_->output
-                                                : work_;
-  if (P == Path::fast) return start + block * call().section_size;
   const std::size_t packed = elements_before(block) * call().element_size;
-  if (buffer == Buffer::work) return start + packed;
-  return start + chunk_offset_ + (plan().layout.sectioned ? block * call().section_size : packed);
+  if (buffer == Buffer::work) return work_ + packed;
+  auto* input = const_cast<std::byte*>(request_->input);  // NOLINT(*-const-cast): never written.
+  return (buffer == Buffer::input ? input : request_->output) + chunk_offset_ +
+         (plan().layout.sectioned ? block * call().section_size : packed);
 }
 
-template <Path P>
 bool ChunkRunner::open(const Step& step) {
-  if (P == Path::general && receive_count_ > 0 &&
-      receives().back().state == Receive::State::exposing) {
+  if (receive_count_ > 0 && receives().back().state == Receive::State::exposing) {
     return expose(receives().back());
   }
-  const std::size_t size = elements<P>() * call().element_size;
-  const bool is_eager = P == Path::fast || channel_->is_eager(step.index, size);
   Receive& receive = receives_[receive_count_];
-  if (is_eager &&
-      !channel_->expect(step.index, P == Path::fast ? 0 : flow_, size, sends_, receive.record)) {
+  receive.size = elements() * call().element_size;
+  receive.from = step.index;
+  const bool is_eager = channel_->is_eager(flow_of(receive), receive.size);
+  if (is_eager && !channel_->expect(receive.from, flow_, receive.size, sends_, receive.record))
     return false;
-  }
 
   ++receive_count_;
   receive.state = is_eager ? Receive::State::eager : Receive::State::exposing;
   receive.borrowed = step.action == Action::borrow;
-  receive.is_streamed = P == Path::general && is_streamed(step);
-  receive.from = step.index;
-  receive.size = size;
-  if (!receive.borrowed) receive.target = address<P>(step.target, cursor_.blocks().first);
+  receive.is_streamed = is_streamed(step);
+  receive.target = receive.borrowed ? nullptr : address(step.target, cursor_.blocks().first);
   if (is_eager) return true;
 
   if (receive.borrowed) {
     receive.scratch = &scratch_->take();
-    receive.target = receive.scratch->reserve(size, channel_->log.lanes().stable_memory()).data();
+    receive.target =
+        receive.scratch->reserve(receive.size, channel_->log.lanes().stable_memory()).data();
   }
   receive.rendezvous.reset();
   return expose(receive);
 }
 
 bool ChunkRunner::expose(Receive& receive) {
-  if (!receive.rendezvous.start(*channel_, receive.from, flow_, {receive.target, receive.size},
+  if (!receive.rendezvous.start(*channel_, flow_of(receive), {receive.target, receive.size},
                                 receive.record)) {
     return false;
   }
@@ -163,27 +129,18 @@ bool ChunkRunner::expose(Receive& receive) {
   return true;
 }
 
-template <Path P>
 bool ChunkRunner::send(const Step& step) {
-  const Bytes data(address<P>(step.buffer, cursor_.blocks().first),
-                   elements<P>() * call().element_size);
+  const Bytes data(address(step.buffer, cursor_.blocks().first), elements() * call().element_size);
   const std::span<const Rank> peers = plan().peers_of(step);
-  const SendHint first = peers.size() == 1 ? SendHint::single_reader : SendHint::fresh;
-
   for (const Link* has_copy = nullptr; peers_served_ < peers.size(); ++peers_served_) {
-    const Rank to = peers[peers_served_];
+    const FlowRef to = channel_->routes.find(peers[peers_served_], flow_, data.size());
     const Link* previous = std::exchange(has_copy, nullptr);
-    if (P == Path::general && data.size() >= ZeroCopy::kShortest && send_in_place(step, to, data)) {
-      continue;
-    }
-    if (P == Path::general && !channel_->is_eager(to, data.size())) {
-      if (!rendezvous_.put(*channel_, to, flow_, data, sends_)) return false;
-      continue;
-    }
-    has_copy = &channel_->routes.link(to, data.size());
-    const bool repeats = previous != nullptr && previous->kind() == has_copy->kind();
-    if (!channel_->send(to, P == Path::fast ? 0 : flow_, data,
-                        repeats ? SendHint::same_as_last : first, sends_)) {
+    if (data.size() >= ZeroCopy::kShortest && send_in_place(step, to, data)) continue;
+    if (channel_->is_eager(to, data.size())) {
+      if (!channel_->send(to, data, hint_for(peers.size() == 1, previous, *to.link), sends_))
+        return false;
+      has_copy = to.link;
+    } else if (!rendezvous_.put(*channel_, to, data, sends_)) {
       return false;
     }
   }
@@ -192,20 +149,20 @@ bool ChunkRunner::send(const Step& step) {
 }
 
 // Tries to do without a staging copy.
-[[gnu::noinline]] bool ChunkRunner::send_in_place(const Step& step, Rank to, Bytes data) {
-  if (zero_copy_.send_direct(*channel_, to, flow_, data, sends_)) return true;
+[[gnu::noinline]] bool ChunkRunner::send_in_place(const Step& step, const FlowRef& to, Bytes data) {
+  if (zero_copy_.send_direct(*channel_, to, data, sends_)) return true;
   // The peer may read a reference until the chunk ends, so this rank must not write there again.
   const bool is_constant = step.buffer == Buffer::input && !request_->is_in_place;
   if (step.buffer == Buffer::work || !(step.is_last_use || is_constant)) return false;
 
   DirectWriteTarget target;
   if (step.offers_direct_write) {
-    target.place = address<Path::general>(Buffer::output, cursor_.blocks().first);
+    target.place = address(Buffer::output, cursor_.blocks().first);
     for (const Receive& open : receives()) {
-      if (open.from == to && open.state == Receive::State::eager) ++target.number;
+      if (open.from == to.peer && open.state == Receive::State::eager) ++target.number;
     }
   }
-  return zero_copy_.send_reference(*channel_, to, flow_, data, target);
+  return zero_copy_.send_reference(*channel_, to, data, target);
 }
 
 bool ChunkRunner::is_streamed(const Step& step) const {
@@ -213,70 +170,52 @@ bool ChunkRunner::is_streamed(const Step& step) const {
          step.target == Buffer::output;
 }
 
-template <Path P>
 bool ChunkRunner::wait() {
-  bool finished = true;
-  bool any_borrowed = false;
+  bool have_all_arrived = true;
   for (Receive& receive : receives()) {
-    any_borrowed |= receive.borrowed;
-    if (receive.state == Receive::State::arrived) continue;
-    const bool is_eager = P == Path::fast || receive.state == Receive::State::eager;
-    if (is_eager ? !channel_->receive(receive.from, P == Path::fast ? 0 : flow_, receive.size,
-                                      receive.message, receive.record)
-                 : !receive.rendezvous.has_landed(*channel_, receive.from, receive.size,
-                                                  receive.record)) {
-      finished = false;
-      continue;
-    }
-    if (is_eager && !receive.borrowed) {
-      write_bytes(receive.target, receive.message.payload(),
-                  P == Path::general && receive.is_streamed);
-      if (P == Path::general) require_intact(receive.message, receive.from);
+    if (receive.state == Receive::State::exposed &&
+        receive.rendezvous.has_landed(*channel_, flow_of(receive), receive.size, receive.record)) {
+      receive.state = Receive::State::arrived;
+    } else if (receive.state == Receive::State::eager &&
+               channel_->receive(flow_of(receive), receive.size, receive.message, receive.record)) {
+      receive.state = Receive::State::arrived;
+      if (receive.borrowed) continue;
+      write_bytes(receive.target, receive.message.payload(), receive.is_streamed);
+      require_intact(receive.message, receive.from);
       receive.message.release();
     }
-    receive.state = Receive::State::arrived;
+    have_all_arrived &= receive.state == Receive::State::arrived;
   }
-  if (sends_.status != Status::ok) [[unlikely]] {
-    channel_->throw_failure(sends_);
-  }
-  if (sends_.pending > 0) return false;
-  sends_.end_records(Status::ok);
-  if (!finished) return false;
-  channel_->log.tracer().lapse();  // A copy or a reduction comes between this and the next step.
-  if (!any_borrowed) receive_count_ = 0;
+  if (!channel_->end_round(sends_, have_all_arrived)) return false;
+  if (std::ranges::none_of(receives(), &Receive::borrowed)) receive_count_ = 0;
   return true;
 }
 
-template <Path P>
 void ChunkRunner::reduce(const Step& step) {
-  if (const std::size_t count = elements<P>(); count > 0) {
-    const Blocks blocks = cursor_.blocks();
+  if (elements() > 0) {
     std::array<const std::byte*, kMaxFanIn + 1> all;
-    all[step.position] = address<P>(step.buffer, blocks.first);
+    all[step.position] = address(step.buffer, cursor_.blocks().first);
     std::size_t others = 0;
     for (const Receive& receive : receives()) {
       if (!receive.borrowed) continue;
-      const bool is_in_scratch = P == Path::general && receive.scratch != nullptr;
       all[others + (others >= step.position ? 1 : 0)] =
-          is_in_scratch ? receive.target : receive.message.payload().data();
+          receive.target != nullptr ? receive.target : receive.message.payload().data();
       ++others;
     }
     const std::span operands(all.data(), others + 1);
     const DefaultFloatEnvironment environment(call().is_floating);
-    std::byte* target = address<P>(step.target, step.moved(blocks).first);
-    if (P == Path::general && is_streamed(step)) {
+    std::byte* target = address(step.target, step.moved(cursor_.blocks()).first);
+    if (is_streamed(step)) {
       reduce_streaming(target, operands);
-    } else if (P == Path::fast || !reduce_into_peer(target, operands)) {
-      call().kernel(target, operands, count, nullptr);
+    } else if (!reduce_into_peer(target, operands)) {
+      call().kernel(target, operands, elements(), nullptr);
     }
   }
   for (Receive& receive : receives()) {
-    if (P == Path::general) {
-      require_intact(receive.message, receive.from);
-      if (receive.message.offers_direct_write())
-        zero_copy_.keep_target(receive.from, receive.message);
-    }
-    P == Path::fast ? receive.message.release() : release(receive);
+    require_intact(receive.message, receive.from);
+    if (receive.message.offers_direct_write())
+      zero_copy_.keep_target(receive.from, receive.message);
+    release(receive);
   }
   receive_count_ = 0;
 }
@@ -299,9 +238,9 @@ void ChunkRunner::reduce(const Step& step) {
       std::ranges::count(plan().peers_of(next.step()), offer->from) == 0) {
     return false;
   }
-  return zero_copy_.write_early(
-      *channel_, offer->from, flow_, offer->message,
-      [&](std::byte* place) { call().kernel(target, operands, elements<Path::general>(), place); });
+  return zero_copy_.write_early(flow_of(*offer), offer->message, [&](std::byte* place) {
+    call().kernel(target, operands, elements(), place);
+  });
 }
 
 // It goes through a buffer that stays in the nearest cache, so that no kernel needs a second form.
@@ -312,7 +251,7 @@ void ChunkRunner::reduce(const Step& step) {
   // Pieces end on the target's cache lines, if its elements do.
   const std::size_t skew = reinterpret_cast<std::uintptr_t>(target) % kCacheLine;
   std::size_t length = piece.size() - (skew % element_size == 0 ? skew : 0);
-  for (std::size_t left = elements<Path::general>() * element_size; left > 0;
+  for (std::size_t left = elements() * element_size; left > 0;
        left -= std::exchange(length, piece.size())) {
     length = std::min(length, left);
     call().kernel(piece.data(), operands, length / element_size, nullptr);
@@ -323,22 +262,16 @@ void ChunkRunner::reduce(const Step& step) {
 }
 
 // Only plans over sections copy. Their blocks are contiguous if the chunk is the whole vector.
-template <Path P>
 void ChunkRunner::copy(const Step& step) const {
   const Blocks from = cursor_.blocks();
-  const std::size_t block_size =
-      P == Path::fast ? call().section_size : per_block_ * call().element_size;
+  const std::size_t block_size = per_block_ * call().element_size;
   const std::uint32_t run = block_size < call().section_size ? 1 : from.count;
   for (std::uint32_t i = 0; i < from.count; i += run) {
-    write_bytes(address<P>(step.target, step.moved(from).first + i),
-                {address<P>(step.buffer, from.first + i), run * block_size},
-                P == Path::general && is_streamed(step));
+    write_bytes(address(step.target, step.moved(from).first + i),
+                {address(step.buffer, from.first + i), run * block_size}, is_streamed(step));
   }
   channel_->log.tracer().lapse();
 }
-
-template bool ChunkRunner::run<Path::general>();
-template bool ChunkRunner::run<Path::fast>();
 
 void ChunkRunner::release_work() {
   if (work_owner_ != nullptr) [[unlikely]] {
@@ -353,10 +286,7 @@ void ChunkRunner::release(Receive& receive) const {
 
 void ChunkRunner::cancel() {
   rendezvous_.cancel();
-  sends_.end_records(sends_.status == Status::ok && sends_.pending > 0 ? Status::canceled
-                                                                       : sends_.status);
   channel_->cancel(sends_);
-  zero_copy_.references.end_records(Status::canceled);
   channel_->cancel(zero_copy_.references);
   zero_copy_.finish(*channel_);
   is_canceled_ = true;
@@ -383,9 +313,7 @@ bool ChunkRunner::drain() {
   release_work();
   receive_count_ = peers_served_ = 0;
   is_canceled_ = false;
-  sends_.status = zero_copy_.references.status = Status::ok;
-  sends_.failed_link = nullptr;
-  return true;
+  return sends_.reset() && zero_copy_.references.reset();
 }
 
 std::optional<Rank> ChunkRunner::first_awaited() const {

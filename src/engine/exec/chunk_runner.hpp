@@ -12,20 +12,15 @@
 
 namespace sharp {
 
-// The step loop is compiled twice. The fast path is for PreparedCollective::is_short, and leaves
-// out what only long messages need: uneven blocks, rendezvous, zero copy and streaming stores.
-enum class Path : bool { general, fast };
-
 // Runs a plan over one chunk, as far as it goes without blocking, and goes on from there later.
 class ChunkRunner {
  public:
-  // The request must stay where it is until the chunk has ended. This is all the fast path needs.
-  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
-  // For the general path, which runs on `count` elements from `first`.
-  void select_chunk(FlowIndex flow, std::size_t first, std::size_t count);
+  // The chunk is `count` elements from `first`. The request must stay where it is until it has
+  // ended.
+  void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request, FlowIndex flow,
+             std::size_t first, std::size_t count);
 
   // Whether the chunk is finished. After a throw, only cancel() may follow.
-  template <Path P>
   bool run();
 
   void cancel();
@@ -48,7 +43,7 @@ class ChunkRunner {
     bool is_streamed;
     Rank from;
     std::size_t size;
-    std::byte* target;  // Unused for data that stays in `message`.
+    std::byte* target;  // Null for data that stays in `message`.
     Message message{};
     Span record;
     // For rendezvous only, and idle between uses. `scratch` holds the target of a borrow.
@@ -57,33 +52,28 @@ class ChunkRunner {
   };
 
   // The steps. Those that return bool return false to say "not yet".
-  template <Path P>
   bool open(const Step& step);
-  template <Path P>
   bool send(const Step& step);
-  template <Path P>
   bool wait();
-  template <Path P>
   void reduce(const Step& step);
-  template <Path P>
   void copy(const Step& step) const;
 
   bool blocked();
   bool expose(Receive& receive);
-  bool send_in_place(const Step& step, Rank to, Bytes data);
+  bool send_in_place(const Step& step, const FlowRef& to, Bytes data);
   bool reduce_into_peer(std::byte* target, std::span<const std::byte*> operands);
   void reduce_streaming(std::byte* target, std::span<const std::byte*> operands) const;
-  void prefetch_next_call() const;
   bool is_streamed(const Step& step) const;
   void release(Receive& receive) const;
   void release_work();
 
   // The size of the current step's blocks, and where a block is.
-  template <Path P>
   std::size_t elements() const;
-  template <Path P>
   std::byte* address(Buffer buffer, std::uint32_t block) const;
   std::size_t elements_before(std::uint32_t block) const;
+  FlowRef flow_of(const Receive& receive) const {
+    return channel_->routes.find(receive.from, flow_, receive.size);
+  }
   const PreparedCollective& call() const { return *request_->call; }
   const Plan& plan() const { return call().chosen->plan; }
   std::span<Receive> receives() { return {receives_.data(), receive_count_}; }
@@ -97,8 +87,6 @@ class ChunkRunner {
   std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.
   std::uint32_t peers_served_ = 0;   // By the current send.
   Sends sends_;
-
-  // For the general path.
   FlowIndex flow_ = 0;
   std::size_t chunk_offset_ = 0;   // In bytes, from the start of the vector or of a section.
   std::size_t per_block_ = 0;      // Elements.

@@ -6,11 +6,7 @@ namespace sharp {
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
   request_ = &request;
-  if (request.call->is_short) {
-    busy_ = 1;
-    runners_[0].begin(channel, scratch, request);
-    return;
-  }
+  if (is_short()) return fast_path_.begin(channel, scratch, request);
   channel_ = &channel;
   scratch_ = &scratch;
   begin_chunk(0, 0);
@@ -20,21 +16,18 @@ void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   const PreparedCollective& call = *request_->call;
   busy_ |= 1U << flow;
   first_[flow] = first;
-  runners_[flow].begin(*channel_, *scratch_, *request_);
-  runners_[flow].select_chunk(flow, first, std::min(call.chunk, call.count - first));
+  runners_[flow].begin(*channel_, *scratch_, *request_, flow, first,
+                       std::min(call.chunk, call.count - first));
 }
 
 bool Executor::run() {
-  if (!request_->call->is_short) return run_pipeline();
-  if (!runners_[0].run<Path::fast>()) return false;
-  busy_ = 0;
-  return true;
+  return is_short() ? fast_path_.run() : run_pipeline();
 }
 
 [[gnu::noinline]] bool Executor::run_pipeline() {
   const PreparedCollective& call = *request_->call;
   for (FlowIndex flow = 0; busy_ >> flow != 0; ++flow) {
-    if (!is_busy(flow) || !runners_[flow].run<Path::general>()) continue;
+    if (!is_busy(flow) || !runners_[flow].run()) continue;
     busy_ &= ~(1U << flow);
 
     // A finished chunk makes way for the next on its flow. The first makes way for one on each.
@@ -49,12 +42,14 @@ bool Executor::run() {
 }
 
 void Executor::cancel() {
+  if (is_short()) fast_path_.cancel();
   for (FlowIndex flow = 0; flow < kFlows; ++flow) {
     if (is_busy(flow)) runners_[flow].cancel();
   }
 }
 
 bool Executor::drain() {
+  if (is_short()) return fast_path_.drain();
   for (FlowIndex flow = 0; flow < kFlows; ++flow) {
     if (is_busy(flow) && runners_[flow].drain()) busy_ &= ~(1U << flow);
   }
@@ -62,6 +57,7 @@ bool Executor::drain() {
 }
 
 std::optional<Rank> Executor::first_awaited() const {
+  if (is_short()) return fast_path_.first_awaited();
   for (FlowIndex flow = 0; flow < kFlows; ++flow) {
     if (!is_busy(flow)) continue;
     if (const std::optional<Rank> rank = runners_[flow].first_awaited()) return rank;
@@ -71,6 +67,7 @@ std::optional<Rank> Executor::first_awaited() const {
 
 std::vector<Rank> Executor::awaited() const {
   std::vector<Rank> ranks;
+  if (is_short()) fast_path_.find_awaited(ranks);
   for (FlowIndex flow = 0; flow < kFlows; ++flow) {
     if (is_busy(flow)) runners_[flow].find_awaited(ranks);
   }
@@ -78,6 +75,7 @@ std::vector<Rank> Executor::awaited() const {
 }
 
 void Executor::detach_borrowed() {
+  fast_path_.detach_borrowed();
   for (ChunkRunner& runner : runners_) runner.detach_borrowed();
 }
 

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "engine/exec/chunk_runner.hpp"
+#include "engine/exec/fast_path.hpp"
 
 namespace sharp {
 
-// Runs one collective. It cuts the vector into chunks and keeps up to kFlows of them moving, so
-// that one is reduced while another is on the wire. Chunk i takes flow i % kFlows on every rank.
+// Runs one collective. A short one takes the fast path. Any other is cut into chunks, up to kFlows
+// of which are moving, so that one is reduced while another is on the wire. Chunk i takes flow i %
+// kFlows on every rank.
 //
 // The first chunk goes alone. Where each rank needs data from all, its end shows that all have
 // arrived. So a group that waits for a late member ties up only one chunk's slots and buffers.
@@ -19,6 +21,11 @@ class Executor : NonMovable {
  public:
   // The request must stay where it is until the collective has ended.
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
+  // A short one may instead be told where its request has been copied to.
+  void move_to(const Request& copy) {
+    request_ = &copy;
+    fast_path_.move_to(*copy.call);
+  }
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each flow.
   bool run();
@@ -31,6 +38,7 @@ class Executor : NonMovable {
   void detach_borrowed();
 
  private:
+  bool is_short() const { return request_->call->is_short; }
   bool is_busy(FlowIndex flow) const { return (busy_ >> flow & 1) != 0; }
   bool run_pipeline();
   void begin_chunk(FlowIndex flow, std::size_t first);
@@ -40,6 +48,7 @@ class Executor : NonMovable {
   const Request* request_ = nullptr;
   std::uint32_t busy_ = 0;                   // A bit for each flow.
   std::array<std::size_t, kFlows> first_{};  // The first element of each one's chunk.
+  FastPath fast_path_;
   std::array<ChunkRunner, kFlows> runners_;
 };
 

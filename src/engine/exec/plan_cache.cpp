@@ -64,11 +64,8 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
   Plan plan = algorithm.plan(shape_, rank_, root, in_place);
   mark_last_uses(plan);
   mark_direct_writes(plan);
-  const auto has = [&](Action action) {
-    return std::ranges::count(plan.steps, action, &Step::action) > 0;
-  };
-  const bool is_one_way = has(Action::send) != (has(Action::receive) || has(Action::borrow));
-  return {&algorithm, std::move(plan), is_one_way};
+  std::optional<ShortPlan> short_plan = ShortPlan::of(plan);
+  return {&algorithm, std::move(plan), std::move(short_plan)};
 }
 
 const PlanCache::Entry& PlanCache::find(const Arguments& call, bool in_place) const {

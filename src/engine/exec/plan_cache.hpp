@@ -12,7 +12,7 @@
 #include "algo/algorithms.hpp"
 #include "base/non_movable.hpp"
 #include "engine/proto/arguments.hpp"
-#include "plan/plan.hpp"
+#include "plan/short_plan.hpp"
 #include "topo/shape.hpp"
 
 namespace sharp {
@@ -43,7 +43,7 @@ class PlanCache : NonMovable {
   struct Entry {
     const Algorithm* algorithm;
     Plan plan;
-    bool is_one_way;  // This rank only sends, or only receives.
+    std::optional<ShortPlan> short_plan;
   };
 
   PlanCache(Shape shape, Rank rank, PlanOptions options);

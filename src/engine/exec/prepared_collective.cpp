@@ -18,8 +18,7 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
   chosen = &plans.find(*this, in_place && collective == Collective::alltoall);
   signature = Signature(*this, group);
   const Layout& layout = chosen->plan.layout;
-  is_short = (layout.blocks == 1 || layout.sectioned) &&
-             layout.widest * section_size <= plans.short_limit();
+  is_short = chosen->short_plan && layout.widest * section_size <= plans.short_limit();
   if (is_short) return;
   chunk = section_size <= plans.transfer_size() && !layout.sectioned
               ? count
@@ -30,11 +29,10 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
 std::optional<Request> PreparedCollective::bind(const void* input, void* output) const {
   Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output),
                   input == output};
+  if (input_size == 0 || output_size == 0) return request;
   const std::uintptr_t ahead =
       reinterpret_cast<std::uintptr_t>(output) - reinterpret_cast<std::uintptr_t>(input);
-  if ((ahead >= input_size && -ahead >= output_size) || input_size == 0 || output_size == 0) {
-    return request;
-  }
+  if (ahead >= input_size && -ahead >= output_size) return request;
 
   const bool output_is_larger = output_size > input_size;
   if (input == output) {

@@ -14,68 +14,78 @@ namespace {
 // sooner, it could reach a rank that has finished and closed, and the reset that TCP answers with
 // would destroy that rank's last messages. Within a host it goes at half the window, so that the
 // sender never waits, provided that no later message with credits can overtake it.
-[[gnu::noinline]] bool return_credits(Channel& channel, Rank to, FlowIndex index, Sends& sends) {
-  const Flow& flow = channel.routes[to].flows[index];
-  Link& via = channel.routes.link(to, 0);
-  const bool is_needed = flow.owed >= kWindow;
-  if (!is_needed && (via.capabilities().inter_host || !via.capabilities().in_order)) return true;
-  return channel.post(via, to, index, MessageKind::credit, flow.received, {}, SendHint::fresh,
-                      sends) ||
+bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) {
+  const FlowRef to = channel.routes.find(peer, index, 0);
+  const Capabilities lane = to.link->capabilities();
+  const bool is_needed = to.flow->owed >= kWindow;
+  if (!is_needed && (lane.inter_host || !lane.in_order)) return true;
+  return channel.post(to, MessageKind::credit, to.flow->received, {}, SendHint::fresh, sends) ||
          !is_needed;
+}
+
+// What most receives do not need: returning credits, and a record.
+[[gnu::noinline]] bool expect_with_extras(Channel& channel, Rank peer, FlowIndex index,
+                                          std::size_t size, Sends& sends, Span& record) {
+  const FlowRef from = channel.routes.find(peer, index, size);
+  if (from.flow->owed >= kWindow / 2 && !return_credits(channel, peer, index, sends)) return false;
+  if (const TransferLog& log = channel.log; log.is_on()) {
+    record = log.begin_record(from, Direction::receive, size, log.tracer().recent(),
+                              TransferLog::eager_path(from, size, from.flow->received));
+  }
+  return true;
+}
+
+bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHint hint,
+                      Sends& sends) {
+  if (!channel.post(to, MessageKind::data, to.flow->sent, payload, hint, sends)) return false;
+  to.flow->note_data_sent();
+  channel.log.count(*to.link, Direction::send, payload.size());
+  return true;
+}
+
+// Adds what most sends do not need: looking for a credit, and a record.
+[[gnu::noinline]] bool send_with_extras(Channel& channel, Rank peer, FlowIndex index, Bytes payload,
+                                        SendHint hint, Sends& sends) {
+  const FlowRef to = channel.routes.find(peer, index, payload.size());
+  if (to.flow->credits == 0) {
+    if (!channel.matcher.find_credit(*channel.routes[peer].link, *to.flow)) return false;
+    if (hint == SendHint::same_as_last) hint = SendHint::fresh;  // The lane has been called since.
+  }
+  TransferLog& log = channel.log;
+  const std::uint64_t time = log.is_on() ? log.tracer().recent() : 0;
+  const std::uint32_t pending = sends.pending;
+  const TransferPath path = TransferLog::eager_path(to, payload.size(), to.flow->sent);
+  if (!send_with_credit(channel, to, payload, hint, sends)) return false;
+  if (log.is_on()) log.record_send(to, payload.size(), time, path, sends.pending == pending, sends);
+  return true;
 }
 
 }  // namespace
 
-bool is_accepted(Status status, const Link& via, Rank peer) {
-  if (status != Status::ok && status != Status::again) [[unlikely]] {
-    throw_lane_failure(status, peer, via.kind());
+bool is_accepted(Status status, const FlowRef& with) {
+  if (status == Status::ok) [[likely]] {
+    return true;
   }
-  return status == Status::ok;
+  if (status != Status::again) throw_lane_failure(status, with.peer, with.link->kind());
+  return false;
 }
 
-bool Channel::send(Rank to, FlowIndex index, Bytes payload, SendHint hint, Sends& sends) {
-  Flow& flow = routes[to].flows[index];
-  if (flow.credits == 0) [[unlikely]] {
-    if (!matcher.find_credit(*routes[to].link, flow)) return false;
-    if (hint == SendHint::same_as_last) hint = SendHint::fresh;  // The lane has been called since.
+bool Channel::send(const FlowRef& to, Bytes payload, SendHint hint, Sends& sends) {
+  if (to.flow->credits == 0 || log.is_on()) [[unlikely]] {
+    return send_with_extras(*this, to.peer, to.index, payload, hint, sends);
   }
-  Link& via = routes.link(to, payload.size());
-  const bool is_traced = log.is_on();
-  const std::uint64_t time = is_traced ? log.tracer().recent() : 0;
-  const std::uint32_t pending = sends.pending;
-  if (!post(via, to, index, MessageKind::data, flow.sent, payload, hint, sends)) return false;
-  if (is_traced) [[unlikely]] {
-    log.record_send(to, payload.size(), time,
-                    TransferLog::eager_path(via, payload.size(), index, flow.sent),
-                    sends.pending == pending, sends);
-  }
-  flow.note_data_sent();
-  log.count(via, Direction::send, payload.size());
-  return true;
+  return send_with_credit(*this, to, payload, hint, sends);
 }
 
 bool Channel::expect(Rank from, FlowIndex index, std::size_t size, Sends& sends, Span& record) {
-  const Flow& flow = routes[from].flows[index];
-  if (flow.owed >= kWindow / 2 && !return_credits(*this, from, index, sends)) [[unlikely]] {
-    return false;
-  }
-  if (log.is_on()) [[unlikely]] {
-    record = log.begin_record(
-        from, Direction::receive, size, log.tracer().recent(),
-        TransferLog::eager_path(routes.link(from, size), size, index, flow.received));
-  }
-  return true;
+  return (routes[from].flows[index].owed < kWindow / 2 && !log.is_on()) ||
+         expect_with_extras(*this, from, index, size, sends, record);
 }
 
-bool Channel::receive(Rank from, FlowIndex index, std::size_t size, Message& message,
-                      Span& record) {
-  Flow& flow = routes[from].flows[index];
-  Link& via = routes.link(from, size);
-  if (!matcher.take(via, from, index, MessageKind::data, flow.received, size, message)) {
-    return false;
-  }
-  flow.note_data_received();
-  log.count(via, Direction::receive, size);
+bool Channel::receive(const FlowRef& from, std::size_t size, Message& message, Span& record) {
+  if (!matcher.take(from, MessageKind::data, from.flow->received, size, message)) return false;
+  from.flow->note_data_received();
+  log.count(*from.link, Direction::receive, size);
   if (record) [[unlikely]] {
     if (message.owner != nullptr && message.owner->is_zcopy()) {
       record->as.transfer.tier = code(Tier::zcopy);
@@ -85,26 +95,42 @@ bool Channel::receive(Rank from, FlowIndex index, std::size_t size, Message& mes
   return true;
 }
 
-// A credit message belongs to no collective: see Flow::expects.
-Header Channel::header(Rank to, FlowIndex index, MessageKind kind, std::uint16_t number) const {
-  const std::uint32_t tag = Envelope::tag(routes.rank(), index, kind, number);
-  return Envelope{
-      kind == MessageKind::credit ? number : matcher.signature().on_message(index, number),
-      routes[to].group, Envelope::with_credits(tag, routes[to].flows[index].owed)}
-      .header();
+bool Channel::end_round(Sends& sends, bool have_all_arrived) const {
+  if (sends.status != Status::ok) [[unlikely]] {
+    throw_failure(sends);
+  }
+  if (sends.pending > 0) return false;
+  if (log.is_on()) [[unlikely]] {
+    sends.end_records(Status::ok);
+    if (have_all_arrived) log.tracer().lapse();  // A copy or a reduction may come next.
+  }
+  return have_all_arrived;
 }
 
-bool Channel::post(Link& via, Rank to, FlowIndex index, MessageKind kind, std::uint16_t number,
-                   Bytes payload, SendHint hint, Completion& completion) {
-  Flow& flow = routes[to].flows[index];
-  const Status status = via.send(header(to, index, kind, number), payload, hint, completion);
-  if (!is_accepted(status, via, to)) return false;
-  flow.owed = 0;
+// A credit message belongs to no collective: see Flow::expects.
+Header Channel::header(const FlowRef& to, MessageKind kind, std::uint16_t number) const {
+  const std::uint64_t signature =
+      kind == MessageKind::credit ? number : matcher.signature().on_message(to.index, number);
+  const std::uint32_t tag = Envelope::tag(routes.rank(), to.index, kind, number);
+  return Envelope{signature, to.group, Envelope::with_credits(tag, to.flow->owed)}.header();
+}
+
+bool Channel::post(const FlowRef& to, MessageKind kind, std::uint16_t number, Bytes payload,
+                   SendHint hint, Completion& completion) const {
+  if (!is_accepted(to.link->send(header(to, kind, number), payload, hint, completion), to))
+    return false;
+  to.flow->owed = 0;
   return true;
 }
 
 void Channel::cancel(Completion& completion) const {
   if (completion.pending > 0) log.lanes().for_each([&](Lane& lane) { lane.cancel(completion); });
+}
+
+void Channel::cancel(Sends& sends) const {
+  sends.end_records(sends.status == Status::ok && sends.pending > 0 ? Status::canceled
+                                                                    : sends.status);
+  cancel(static_cast<Completion&>(sends));
 }
 
 void Channel::find_recipients(const Completion& sends, std::vector<Rank>& ranks) const {

@@ -25,23 +25,27 @@ struct Channel : NonMovable {
         matcher(routes, *context.router, context.unexpected, size),
         log(*context.lanes, routes) {}
 
-  bool is_eager(Rank peer, std::size_t size) const {
-    return size <= log.lanes()[routes.link(peer, size).kind()].costs().eager_limit;
+  bool is_eager(const FlowRef& with, std::size_t size) const {
+    return size <= log.lanes()[with.link->kind()].costs().eager_limit;
   }
 
-  bool send(Rank to, FlowIndex index, Bytes payload, SendHint hint, Sends& sends);
+  bool send(const FlowRef& to, Bytes payload, SendHint hint, Sends& sends);
   // A receiver calls expect() for each message before it blocks on anything else, and then
   // receive() until that succeeds. It has to release the message.
   bool expect(Rank from, FlowIndex index, std::size_t size, Sends& sends, Span& record);
-  bool receive(Rank from, FlowIndex index, std::size_t size, Message& message, Span& record);
+  bool receive(const FlowRef& from, std::size_t size, Message& message, Span& record);
+
+  // Whether a round is over, given whether its receives are.
+  bool end_round(Sends& sends, bool have_all_arrived) const;
 
   // The header of the next message of some kind, and the call that sends one.
-  Header header(Rank to, FlowIndex index, MessageKind kind, std::uint16_t number) const;
-  bool post(Link& via, Rank to, FlowIndex index, MessageKind kind, std::uint16_t number,
-            Bytes payload, SendHint hint, Completion& completion);
+  Header header(const FlowRef& to, MessageKind kind, std::uint16_t number) const;
+  bool post(const FlowRef& to, MessageKind kind, std::uint16_t number, Bytes payload, SendHint hint,
+            Completion& completion) const;
 
   // Lane::cancel and Lane::find_recipients, on all lanes.
   void cancel(Completion& completion) const;
+  void cancel(Sends& sends) const;  // It also ends their records.
   void find_recipients(const Completion& sends, std::vector<Rank>& ranks) const;
   [[noreturn]] void throw_failure(const Completion& sends) const;
 
@@ -50,7 +54,14 @@ struct Channel : NonMovable {
   TransferLog log;
 };
 
+// For one of the sends of a payload. `previous` is the link that has just been sent it, or null.
+inline SendHint hint_for(bool is_only_send, const Link* previous, const Link& next) {
+  if (is_only_send) return SendHint::single_reader;
+  return previous != nullptr && previous->kind() == next.kind() ? SendHint::same_as_last
+                                                                : SendHint::fresh;
+}
+
 // Whether a lane has taken a transfer. Throws Error unless it has, or has only pushed back.
-bool is_accepted(Status status, const Link& via, Rank peer);
+bool is_accepted(Status status, const FlowRef& with);
 
 }  // namespace sharp

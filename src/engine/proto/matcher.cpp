@@ -45,27 +45,29 @@ void Matcher::deliver(Message& message) {
   unexpected_.add(message);
 }
 
-bool Matcher::take(Link& via, Rank from, FlowIndex flow, MessageKind kind, std::uint16_t number,
-                   std::size_t size, Message& message) {
-  const std::uint32_t tag = Envelope::tag(from, flow, kind, number);
-  if (unexpected_.empty() || !unexpected_.take(via, tag, message)) [[likely]] {
+bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, std::size_t size,
+                   Message& message) {
+  const std::uint32_t tag = Envelope::tag(from.peer, from.index, kind, number);
+  if (unexpected_.empty() || !unexpected_.take(*from.link, tag, message)) [[likely]] {
     for (;; pass_on(message)) {
-      if (!via.receive(message)) return false;
+      if (!from.link->receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
       if (envelope.group == routes_->id() && envelope.tag() == tag) [[likely]] {
-        (*routes_)[from].flows[flow].add_credits(envelope);
+        from.flow->add_credits(envelope);
         break;
       }
     }
   }
+  return (Envelope::of(message).signature == signature_.on_message(from.index, number) &&
+          message.size == size) ||
+         fail_match(message);
+}
 
-  const std::uint64_t signature = Envelope::of(message).signature;
-  if (signature != signature_.on_message(flow, number) || message.size != size) [[unlikely]] {
-    mismatch_ = {from, signature_.difference(signature)};
-    discard(message);
-    return false;
-  }
-  return true;
+[[gnu::cold, gnu::noinline]] bool Matcher::fail_match(Message& message) {
+  const Envelope envelope = Envelope::of(message);
+  mismatch_ = {envelope.source(), signature_.difference(envelope.signature)};
+  discard(message);
+  return false;
 }
 
 [[gnu::noinline]] bool Matcher::find_credit(Link& via, const Flow& flow) {

@@ -43,8 +43,8 @@ class Matcher : NonMovable {
   // For a message that no step has asked for yet.
   void deliver(Message& message);
   // On success `message` has to be released; otherwise it holds nothing.
-  bool take(Link& via, Rank from, FlowIndex flow, MessageKind kind, std::uint16_t number,
-            std::size_t size, Message& message);
+  bool take(const FlowRef& from, MessageKind kind, std::uint16_t number, std::size_t size,
+            Message& message);
   // Reads the link until the flow has a credit. Returns whether it has.
   bool find_credit(Link& via, const Flow& flow);
   // Gives the lanes their slots back, and keeps copies.
@@ -53,6 +53,7 @@ class Matcher : NonMovable {
  private:
   void check_unexpected();
   void note_any_conflict(const Envelope& envelope);
+  bool fail_match(Message& message);
   void pass_on(Message& message);
 
   Routes* routes_;

@@ -12,8 +12,8 @@ class RendezvousReceive {
  public:
   void reset() { *this = {}; }
   // Repeat it until it returns true, which means that the clear-to-send is out.
-  bool start(Channel& channel, Rank from, FlowIndex index, MutableBytes buffer, Span& record);
-  bool has_landed(Channel& channel, Rank from, std::size_t size, Span& record) const;
+  bool start(Channel& channel, const FlowRef& from, MutableBytes buffer, Span& record);
+  bool has_landed(Channel& channel, const FlowRef& from, std::size_t size, Span& record) const;
 
   Completion completion;
 
@@ -24,7 +24,7 @@ class RendezvousReceive {
 class RendezvousSend {
  public:
   // Repeat it until it returns true. The data then counts as pending in `sends`.
-  bool put(Channel& channel, Rank to, FlowIndex index, Bytes data, Sends& sends);
+  bool put(Channel& channel, const FlowRef& to, Bytes data, Sends& sends);
   // Fails the receive whose clear-to-send has been taken and not used, if there is one.
   void cancel();
 

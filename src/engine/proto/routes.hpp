@@ -19,6 +19,15 @@ struct Route {
   std::array<Flow, kFlows> flows{};
 };
 
+// One flow between this rank and a member, and the link that a message of some size takes.
+struct FlowRef {
+  Link* link;
+  Flow* flow;
+  Rank peer;
+  FlowIndex index;
+  GroupId group;  // As in Route.
+};
+
 // The routes of one group, by rank.
 class Routes : NonMovable {
  public:
@@ -39,9 +48,11 @@ class Routes : NonMovable {
   bool is_from_member(const Message& message) const;
 
   // The rest need it open. A clear-to-send takes the link of the data that it is for.
-  Link& link(Rank peer, std::size_t size) const {
-    Link& usual = *routes_[peer].link;
-    return size < short_below_ && usual.capabilities().pools_connections ? setup_link(peer) : usual;
+  FlowRef find(Rank peer, FlowIndex index, std::size_t size) {
+    Route& route = routes_[peer];
+    const bool is_diverted = size < short_below_ && route.link->capabilities().pools_connections;
+    return {is_diverted ? &setup_link(peer) : route.link, &route.flows[index], peer, index,
+            route.group};
   }
   ControlQueue::Address control_address(Rank rank) const {
     return {&setup_link(rank), identity_, routes_[rank].group, rank_};

@@ -18,6 +18,12 @@ struct Sends : Completion {
     for (Span& record : records) record.end(result);
     records.clear();
   }
+
+  // Forgets any failure, unless some are still pending. Returns whether it has.
+  bool reset() {
+    if (pending == 0) static_cast<Completion&>(*this) = {};
+    return pending == 0;
+  }
 };
 
 // The one place where a group's transfers are counted and, while tracing is on, recorded.
@@ -27,8 +33,10 @@ class TransferLog {
 
   Lanes& lanes() const { return *lanes_; }
   Tracer& tracer() const { return lanes_->tracer(); }
-  bool is_on() const { return tracer().is_on(); }
+  bool is_on() const { return is_on_; }
 
+  // Called as each collective starts, so that it is recorded whole or not at all. Returns is_on().
+  bool follow_tracer() { return is_on_ = tracer().is_on(); }
   // The collective that the following transfers belong to.
   void begin(Collective collective, std::uint64_t sequence, const char* algorithm) {
     collective_ = collective;
@@ -43,13 +51,13 @@ class TransferLog {
   // Changes whenever a message moves.
   std::uint32_t activity() const { return activity_; }
 
-  static TransferPath eager_path(const Link& via, std::size_t size, FlowIndex flow,
-                                 std::uint16_t number) {
+  static TransferPath eager_path(const FlowRef& with, std::size_t size, std::uint16_t number) {
     return {size <= kShortLimit ? Tier::short_inline : Tier::bcopy,
-            via.capabilities().tagged ? Kind::tagged : Kind::active_message, flow << 16 | number};
+            with.link->capabilities().tagged ? Kind::tagged : Kind::active_message,
+            with.index << 16 | number};
   }
 
-  [[gnu::noinline]] Span begin_record(Rank peer, Direction direction, std::size_t bytes,
+  [[gnu::noinline]] Span begin_record(const FlowRef& with, Direction direction, std::size_t bytes,
                                       std::uint64_t time, const TransferPath& path) const {
     const TextId algorithm = tracer().label(algorithm_);
     return tracer().begin(SHARP_TRACE_TRANSFER, time, [&](Record& record) {
@@ -61,9 +69,9 @@ class TransferLog {
                             .bytes = static_cast<std::uint32_t>(bytes),
                             .message = path.message,
                             .rank = routes_->rank(),
-                            .peer = peer,
+                            .peer = with.peer,
                             .collective = code(collective_),
-                            .lane = code(routes_->link(peer, bytes).kind()),
+                            .lane = code(with.link->kind()),
                             .tier = code(path.tier),
                             .kind = code(path.kind),
                             .direction = code(direction)};
@@ -71,7 +79,7 @@ class TransferLog {
   }
 
   // The record stays open in `sends` unless the lane is done with the message.
-  [[gnu::noinline]] void record_send(Rank to, std::size_t bytes, std::uint64_t time,
+  [[gnu::noinline]] void record_send(const FlowRef& to, std::size_t bytes, std::uint64_t time,
                                      const TransferPath& path, bool is_done, Sends& sends) const {
     Span record = begin_record(to, Direction::send, bytes, time, path);
     if (is_done) return record.end(Status::ok);
@@ -86,6 +94,7 @@ class TransferLog {
   const char* algorithm_ = nullptr;
   std::uint32_t activity_ = 0;
   Collective collective_{};
+  bool is_on_ = false;
 };
 
 }  // namespace sharp

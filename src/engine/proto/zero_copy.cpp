@@ -7,17 +7,16 @@ namespace {
 
 // `send` gets the link's capability and the header, and returns whether it has sent the message.
 template <class Send>
-bool send_in_place(Channel& channel, Rank to, FlowIndex index, std::size_t size, Sends& sends,
-                   Send send) {
-  Link& via = *channel.routes[to].link;
-  Flow& flow = channel.routes[to].flows[index];
+bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends& sends, Send send) {
+  Link& via = *to.link;
+  Flow& flow = *to.flow;
   const std::uint32_t pending = sends.pending;
   if (via.zero_copy() == nullptr || !channel.matcher.find_credit(via, flow) ||
-      !send(*via.zero_copy(), channel.header(to, index, MessageKind::data, flow.sent))) {
+      !send(*via.zero_copy(), channel.header(to, MessageKind::data, flow.sent))) {
     return false;
   }
   if (TransferLog& log = channel.log; log.is_on()) {
-    TransferPath path = TransferLog::eager_path(via, size, index, flow.sent);
+    TransferPath path = TransferLog::eager_path(to, size, flow.sent);
     path.tier = Tier::zcopy;
     log.record_send(to, size, log.tracer().recent(), path, sends.pending == pending, sends);
   }
@@ -28,11 +27,10 @@ bool send_in_place(Channel& channel, Rank to, FlowIndex index, std::size_t size,
 
 }  // namespace
 
-bool ZeroCopy::send_reference(Channel& channel, Rank to, FlowIndex index, Bytes payload,
+bool ZeroCopy::send_reference(Channel& channel, const FlowRef& to, Bytes payload,
                               DirectWriteTarget target) {
-  target.number =
-      static_cast<std::uint16_t>(target.number + channel.routes[to].flows[index].received);
-  return send_in_place(channel, to, index, payload.size(), references,
+  target.number = static_cast<std::uint16_t>(target.number + to.flow->received);
+  return send_in_place(channel, to, payload.size(), references,
                        [&](ZeroCopyLink& link, const Header& header) {
                          return link.send_reference(header, payload, target, references);
                        });
@@ -43,17 +41,15 @@ bool ZeroCopy::send_reference(Channel& channel, Rank to, FlowIndex index, Bytes 
   reference.owner = nullptr;
 }
 
-bool ZeroCopy::send_direct(Channel& channel, Rank to, FlowIndex index, Bytes payload,
-                           Sends& sends) {
-  const auto target = std::ranges::find(targets_, to, &Target::owner);
+bool ZeroCopy::send_direct(Channel& channel, const FlowRef& to, Bytes payload, Sends& sends) {
+  const auto target = std::ranges::find(targets_, to.peer, &Target::owner);
   if (target == targets_.end()) return false;
   const bool is_written =
-      written_for_ == to ||
-      write_into(target->reference, channel.routes[to].flows[index].sent, payload.size(),
-                 [&](std::byte* place) { copy_bytes(place, payload); });
-  if (written_for_ == to) written_for_.reset();
+      written_for_ == to.peer || write_into(target->reference, to.flow->sent, payload.size(),
+                                            [&](std::byte* place) { copy_bytes(place, payload); });
+  if (written_for_ == to.peer) written_for_.reset();
   const bool is_sent =
-      is_written && send_in_place(channel, to, index, payload.size(), sends,
+      is_written && send_in_place(channel, to, payload.size(), sends,
                                   [&](ZeroCopyLink& link, const Header& header) {
                                     return link.send_written(target->reference, header);
                                   });

@@ -18,22 +18,20 @@ class ZeroCopy {
 
   // Sends a reference to the payload. The target's number counts from the next message to be
   // received from `to`.
-  bool send_reference(Channel& channel, Rank to, FlowIndex index, Bytes payload,
-                      DirectWriteTarget target);
+  bool send_reference(Channel& channel, const FlowRef& to, Bytes payload, DirectWriteTarget target);
 
   // Takes over a reference that has been read and that offers a direct write. Its target is good
   // for the chunk's next message to that rank.
   void keep_target(Rank from, Message& reference);
   // Writes the payload into the kept target, and sends the message that says so.
-  bool send_direct(Channel& channel, Rank to, FlowIndex index, Bytes payload, Sends& sends);
+  bool send_direct(Channel& channel, const FlowRef& to, Bytes payload, Sends& sends);
   // Has `write(place)` produce that payload ahead of those two calls, which saves the copy.
   template <class Write>
-  bool write_early(const Channel& channel, Rank to, FlowIndex index, const Message& reference,
-                   Write write) {
-    if (!write_into(reference, channel.routes[to].flows[index].sent, reference.size, write)) {
+  bool write_early(const FlowRef& to, const Message& reference, Write write) {
+    if (!write_into(reference, to.flow->sent, reference.size, write)) {
       return false;
     }
-    written_for_ = to;
+    written_for_ = to.peer;
     return true;
   }
 

@@ -268,7 +268,9 @@ void Join::conclude() {
   membership_.plans = context_->plans.find(shape_, rank_, settings);
   membership_.identity = group_identity();
   membership_.rounds = exchange_.steps_done();
-  if (std::ranges::count(settings.lanes, lanes().setup().kind()) > 0) {
+  const bool pools_connections = capabilities_of(membership_.lanes.local).pools_connections ||
+                                 capabilities_of(membership_.lanes.remote).pools_connections;
+  if (pools_connections && std::ranges::count(settings.lanes, lanes().setup().kind()) > 0) {
     membership_.short_below = settings.verbs_threshold;
   }
 }

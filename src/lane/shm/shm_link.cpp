@@ -49,16 +49,13 @@ std::optional<Segment::Piece> ShmLink::close() {
   return connection_->outbox;
 }
 
+// The usual case calls nothing, and so saves no registers.
 Status ShmLink::send(const Header& header, Bytes payload, SendHint hint,
                      Completion& /*completion*/) {
-  if (!has_room() && !make_room()) return Status::again;
-  Cell& cell = out_->cells[cells_written_ % kCells];
-  if (payload.size() <= kShortLimit) {
-    copy_short(cell.payload.data(), payload);
-  } else if (const Status status = fill_slot(cell, payload, hint); status != Status::ok) {
-    return status;
+  if (cells_written_ == cells_allowed_ || payload.size() > kShortLimit) {
+    return send_slowly(header, payload, hint);
   }
-  publish(cell, header, payload.size());
+  publish(header, payload.size(), payload);
   return Status::ok;
 }
 
@@ -78,14 +75,16 @@ void ShmLink::prefetch(Direction direction, std::size_t size) const {
   }
 }
 
-[[gnu::noinline]] Status ShmLink::fill_slot(Cell& cell, Bytes payload, SendHint hint) {
+[[gnu::noinline]] Status ShmLink::send_slowly(const Header& header, Bytes payload, SendHint hint) {
   if (payload.size() > SlotPool::kLargest) return Status::exceeds_limit;
+  if (!has_room() && !make_room()) return Status::again;
   SlotReference reference{};
-  if (hint != SendHint::single_reader || !fill_kept_slot(payload, reference)) {
+  const bool needs_slot = payload.size() > kShortLimit;
+  if (needs_slot && (hint != SendHint::single_reader || !fill_kept_slot(payload, reference))) {
     if (!lane_->publish(slots(), payload, hint, reference)) return Status::again;
     slots().note_sent(reference);
   }
-  copy_bytes(cell.payload.data(), bytes_of(reference));
+  publish(header, payload.size(), needs_slot ? bytes_of(reference) : payload);
   return Status::ok;
 }
 
@@ -121,9 +120,7 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
       reference.target_number = target.number;
     }
   }
-  Cell& cell = out_->cells[cells_written_ % kCells];
-  copy_bytes(cell.payload.data(), bytes_of(reference));
-  publish(cell, header, payload.size());
+  publish(header, payload.size(), bytes_of(reference));
   return true;
 }
 
@@ -142,41 +139,43 @@ bool ShmLink::send_written(const Message& reference, const Header& header) {
   if (!has_room() && !make_room()) return false;
   const DirectWriteReference written{
       .address = load<HeapReference>(reference.short_payload.data()).target_address};
-  Cell& cell = out_->cells[cells_written_ % kCells];
-  copy_bytes(cell.payload.data(), bytes_of(written));
-  publish(cell, header, reference.size);
+  publish(header, reference.size, bytes_of(written));
   return true;
 }
 
-// Looks for the peer's handshake. Returns whether there is then a message to read.
-[[gnu::noinline]] bool ShmLink::find_inbox() {
-  lane_->accept_handshakes();
-  return has_message();
-}
-
-// A message whose payload cannot be mapped stays the next, and a malformed one is dropped.
+// The usual case calls nothing here either.
 bool ShmLink::receive(Message& message) {
-  if (!has_message() && (has_inbox() || !find_inbox())) return false;
   const Cell& cell = next();
+  if (!has_message()) return !has_inbox() && receive_first(message);
   const std::uint32_t size = cell.size;
   message.header = cell.header;
   message.short_payload = cell.payload;
-  message.size = 0;
+  message.size = size;
   message.from = this;
   message.owner = nullptr;
-  const bool is_sound = size <= kShortLimit || locate(message, size);
+  if (size > kShortLimit) return receive_long(message);
   in_->cells_read.store(++cells_read_, std::memory_order_release);
-  if (is_sound) message.size = size;
-  return is_sound;
+  return true;
 }
 
-bool ShmLink::locate(Message& message, std::size_t size) {
-  if (size > SlotPool::kLargest) return false;
-  message.data = find(load<SlotReference>(message.short_payload.data()), size);
-  if (message.data == nullptr) return locate_slowly(message, size);
-  message.owner = this;
-  connection_->peer.hold();
-  return true;
+[[gnu::noinline]] bool ShmLink::receive_first(Message& message) {
+  lane_->accept_handshakes();
+  return has_inbox() && receive(message);
+}
+
+// A message whose payload cannot be mapped stays the next, and a malformed one is dropped.
+[[gnu::noinline]] bool ShmLink::receive_long(Message& message) {
+  const std::uint32_t size = std::exchange(message.size, 0);
+  if (size <= SlotPool::kLargest) {
+    message.data = find(load<SlotReference>(message.short_payload.data()), size);
+    if (message.data != nullptr) {
+      message.owner = this;
+      connection_->peer.hold();
+    }
+    if (message.data != nullptr || locate_slowly(message, size)) message.size = size;
+  }
+  in_->cells_read.store(++cells_read_, std::memory_order_release);
+  return message.size > 0;
 }
 
 [[gnu::noinline]] bool ShmLink::locate_slowly(Message& message, std::size_t size) {

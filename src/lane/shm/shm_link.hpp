@@ -110,18 +110,23 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
     return cells_written_ != cells_allowed_;
   }
 
-  void publish(Cell& cell, const Header& header, std::size_t size) {
+  // `contents` is the payload if that is short, and otherwise says where it is.
+  [[gnu::always_inline]] void publish(const Header& header, std::size_t size, Bytes contents) {
+    Cell& cell = out_->cells[cells_written_ % kCells];
+    copy_short(cell.payload.data(), contents);
     cell.size = static_cast<std::uint32_t>(size);
-    cell.header = header;
+    // Word by word, as the caller has just stored it. One wide load would wait for those stores.
+    cell.header.words[0] = header.words[0];
+    cell.header.words[1] = header.words[1];
     cell.stamp.store(++cells_written_, std::memory_order_release);
   }
 
   Connection& connection();
   bool make_room();
-  bool find_inbox();
-  Status fill_slot(Cell& cell, Bytes payload, SendHint hint);
+  Status send_slowly(const Header& header, Bytes payload, SendHint hint);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
-  bool locate(Message& message, std::size_t size);
+  bool receive_first(Message& message);
+  bool receive_long(Message& message);
   bool locate_slowly(Message& message, std::size_t size);
 
   ShmLane* lane_;

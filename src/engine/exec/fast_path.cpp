@@ -1,0 +1,160 @@
+#include "engine/exec/fast_path.hpp"
+
+#include <utility>
+
+#include "reduce/float_environment.hpp"
+
+namespace sharp {
+
+void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
+  const PlanCache::Entry& chosen = *request.call->chosen;
+  channel_ = &channel;
+  call_ = request.call;
+  buffers_[code(Buffer::input)] = const_cast<std::byte*>(request.input);  // NOLINT(*-const-cast)
+  buffers_[code(Buffer::output)] = request.output;
+  block_size_ = request.call->section_size;
+  round_ = std::to_address(chosen.short_plan->rounds.begin());
+  end_ = std::to_address(chosen.short_plan->rounds.end());
+  if (chosen.plan.work_blocks > 0) [[unlikely]] {
+    scratch_ = &scratch;
+    work_ = &scratch.take();
+    buffers_[code(Buffer::work)] =
+        work_->reserve(chosen.plan.work_blocks * block_size_, channel.log.lanes().stable_memory())
+            .data();
+  }
+}
+
+// The eager protocol is inlined into this loop.
+[[gnu::noinline, gnu::flatten]] bool FastPath::run() {
+  for (; round_ != end_; ++round_) {
+    const Round& round = *round_;
+    if (!has_started_ && !start(round)) return blocked();
+    has_started_ = !wait(round);
+    if (has_started_) return false;
+    if (round.reduction) reduce(round);
+  }
+  release_work();
+  if (call_->chosen->short_plan->is_one_way) prefetch_next_call();
+  return true;
+}
+
+bool FastPath::start(const Round& round) {
+  Channel& channel = *channel_;
+  for (auto next = round.receives.begin() + expected_; next != round.receives.end(); ++next) {
+    const std::size_t size = size_of(next->range);
+    Receive& receive = receives_[expected_];
+    if (!channel.expect(next->peer, 0, size, sends_, receive.record)) return false;
+    receive.is_awaited = true;
+    ++expected_;
+  }
+  const Link* previous = nullptr;
+  for (auto next = round.sends.begin() + sent_; next != round.sends.end(); ++next, ++sent_) {
+    const Bytes data(address(next->range), size_of(next->range));
+    const FlowRef to = channel.routes.find(next->peer, 0, data.size());
+    const SendHint hint = hint_for(next->is_only, next->repeats ? previous : nullptr, *to.link);
+    if (!channel.send(to, data, hint, sends_)) return false;
+    previous = to.link;
+  }
+  for (const auto& [from, to] : round.copies) {
+    if (address(from) != address(to)) copy_short(address(to), {address(from), size_of(from)});
+  }
+  expected_ = sent_ = 0;
+  return true;
+}
+
+bool FastPath::wait(const Round& round) {
+  Channel& channel = *channel_;
+  bool have_all_arrived = true;
+  for (Receive* next = receives_.data(); const ShortPlan::Transfer& transfer : round.receives) {
+    Receive& receive = *next++;
+    if (!receive.is_awaited) continue;
+    const std::size_t size = size_of(transfer.range);
+    if (!channel.receive(channel.routes.find(transfer.peer, 0, size), size, receive.message,
+                         receive.record)) {
+      have_all_arrived = false;
+      continue;
+    }
+    receive.is_awaited = false;
+    if (round.reduction) continue;
+    copy_short(address(transfer.range), receive.message.payload());
+    receive.message.release();
+  }
+  return channel.end_round(sends_, have_all_arrived);
+}
+
+// A barrier has nothing to reduce, and its messages hold nothing to release.
+void FastPath::reduce(const Round& round) {
+  if (block_size_ == 0) return;
+  const auto& [own, result] = *round.reduction;
+  const std::span borrowed(receives_.data(), round.receives.size());
+  std::array<const std::byte*, kMaxFanIn + 1> operands;
+  operands[round.position] = address(own);
+  for (std::size_t i = 0; i < borrowed.size(); ++i) {
+    operands[i + (i >= round.position ? 1 : 0)] = borrowed[i].message.payload().data();
+  }
+  const DefaultFloatEnvironment environment(call_->is_floating);
+  call_->kernel(address(result), {operands.data(), borrowed.size() + 1},
+                own.blocks.count * call_->count, nullptr);
+  for (Receive& receive : borrowed) receive.message.release();
+}
+
+// What a send waits for may never come if an earlier one has failed.
+[[gnu::noinline]] bool FastPath::blocked() const {
+  if (sends_.status != Status::ok) channel_->throw_failure(sends_);
+  return false;
+}
+
+// A one-way collective returns before its cache lines have moved, so prefetch the next call's.
+[[gnu::noinline]] void FastPath::prefetch_next_call() const {
+  for (const Round& round : call_->chosen->short_plan->rounds) {
+    for (const ShortPlan::Transfer& send : round.sends) {
+      channel_->routes[send.peer].link->prefetch(Direction::send, size_of(send.range));
+    }
+    for (const ShortPlan::Transfer& receive : round.receives) {
+      channel_->routes[receive.peer].link->prefetch(Direction::receive, size_of(receive.range));
+    }
+  }
+}
+
+void FastPath::release_work() {
+  if (work_ != nullptr) [[unlikely]] {
+    scratch_->give_back(*std::exchange(work_, nullptr));
+  }
+}
+
+void FastPath::cancel() {
+  channel_->cancel(sends_);
+  for (Receive& receive : receives_) {
+    receive.message.release();
+    receive.record.end(Status::canceled);
+    receive.is_awaited = false;
+  }
+  release_work();
+  round_ = end_;
+  expected_ = sent_ = 0;
+  has_started_ = false;
+}
+
+std::optional<Rank> FastPath::first_awaited() const {
+  if (round_ == end_) return std::nullopt;
+  if (!has_started_ && expected_ < round_->receives.size()) return round_->receives[expected_].peer;
+  if (!has_started_ && sent_ < round_->sends.size()) return round_->sends[sent_].peer;
+  for (std::size_t i = 0; i < round_->receives.size(); ++i) {
+    if (receives_[i].is_awaited) return round_->receives[i].peer;
+  }
+  return std::nullopt;
+}
+
+void FastPath::find_awaited(std::vector<Rank>& ranks) const {
+  if (const std::optional<Rank> first = first_awaited()) ranks.push_back(*first);
+  for (std::size_t i = 0; has_started_ && i < round_->receives.size(); ++i) {
+    if (receives_[i].is_awaited) ranks.push_back(round_->receives[i].peer);
+  }
+  channel_->find_recipients(sends_, ranks);
+}
+
+void FastPath::detach_borrowed() {
+  for (Receive& receive : receives_) receive.message.detach();
+}
+
+}  // namespace sharp

@@ -1,0 +1,50 @@
+#include "plan/short_plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace sharp {
+
+// Sorting a round's steps is safe because the verifier allows no step to touch what an unfinished
+// transfer writes, or to write what one reads.
+std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
+  if ((plan.layout.blocks > 1 && !plan.layout.sectioned) || !plan.loops.empty())
+    return std::nullopt;
+  ShortPlan sorted;
+  Round open;
+  std::size_t borrowed = 0;
+  for (const Step& step : plan.steps) {
+    const Move move{{step.buffer, step.blocks}, {step.target, step.moved(step.blocks)}};
+    if (step.action == Action::wait) {
+      sorted.rounds.push_back(std::exchange(open, {}));
+    } else if (step.action == Action::copy) {
+      open.copies.push_back(move);
+    } else if (step.action == Action::reduce) {
+      const bool ends_round = !sorted.rounds.empty() && (&step - 1)->action == Action::wait;
+      if (!ends_round || std::exchange(borrowed, 0) != sorted.rounds.back().receives.size())
+        return std::nullopt;
+      sorted.rounds.back().reduction = move;
+      sorted.rounds.back().position = step.position;
+    } else if (step.action == Action::send) {
+      // It may send what the copies so far have packed, so they get an earlier round of their own.
+      if (step.buffer != Buffer::input && !open.copies.empty()) {
+        sorted.rounds.emplace_back().copies = std::exchange(open.copies, {});
+      }
+      for (bool repeats = false; const Rank peer : plan.peers_of(step)) {
+        open.sends.push_back({peer, move.from, step.peer_count == 1, std::exchange(repeats, true)});
+      }
+    } else {
+      borrowed += step.action == Action::borrow ? 1 : 0;
+      open.receives.push_back({step.index, {step.target, step.blocks}});
+    }
+  }
+  if (!open.copies.empty()) sorted.rounds.push_back(std::move(open));
+  const auto lacks = [&](auto part) {
+    return std::ranges::all_of(sorted.rounds,
+                               [&](const Round& round) { return (round.*part).empty(); });
+  };
+  sorted.is_one_way = lacks(&Round::sends) != lacks(&Round::receives);
+  return sorted;
+}
+
+}  // namespace sharp

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace sharp {
+
+// A plan sorted into rounds, for a vector that is one chunk of equal, contiguous blocks. In this
+// form it can be run with no step to decode.
+struct ShortPlan {
+  struct Range {
+    Buffer buffer;
+    Blocks blocks;
+  };
+
+  struct Transfer {
+    Rank peer;
+    Range range;
+    bool is_only = false;  // No other send of the round has the same data.
+    bool repeats = false;  // The send before it has.
+  };
+
+  struct Move {
+    Range from;
+    Range to;
+  };
+
+  // Its parts run in this order, except that the receives complete after the copies.
+  struct Round {
+    std::vector<Transfer> receives;
+    std::vector<Transfer> sends;
+    std::vector<Move> copies;
+    std::optional<Move> reduction;  // Then the receives are its other operands, and have no range.
+    std::uint32_t position = 0;     // Of the rank's own among them.
+  };
+
+  // Empty if the plan has loops, uneven blocks, or a round that does not fit this form.
+  static std::optional<ShortPlan> of(const Plan& plan);
+
+  std::vector<Round> rounds;
+  bool is_one_way = false;  // It only sends, or only receives.
+};
+
+}  // namespace sharp
