@@ -90,7 +90,8 @@ CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
       engine_(platform, settings,
               open_lanes(platform, settings, *owner_.stable_memory, *owner_.tracer,
                          std::move(peer_lane)),
-              std::move(liveness), *this) {
+              std::move(liveness), *this),
+      backoff_(platform) {
   fid.fclass = FI_CLASS_EP;
 }
 

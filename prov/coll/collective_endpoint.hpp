@@ -59,10 +59,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   // others are as in sharp_ops_ep. The caller holds the domain's lock once, since run() and post()
   // release it while they wait.
   ssize_t submit(const CollectiveCall& call);
-  int run(const CollectiveCall& call, Backoff& backoff);
+  int run(const CollectiveCall& call);
   sharp_prepared& prepare(const CollectiveCall& call, std::uint64_t flags);
-  int post(const sharp_prepared& prepared, const void* input, void* output, void* context,
-           Backoff& backoff);
+  int post(const sharp_prepared& prepared, const void* input, void* output, void* context);
   void release(sharp_prepared& prepared);
 
   // Returns whether a collective or a join has this context.
@@ -84,6 +83,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   void forget(fi_addr_t address) { peer_lane_->forget(address); }
 
   std::uint64_t name() const { return name_; }
+  // It learns from the owner's polls whether the core is crowded.
+  Backoff& backoff() { return backoff_; }
   Engine& engine() { return engine_; }
 
  private:
@@ -93,8 +94,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
 
   static PreparedCollective prepare(const Multicast& multicast, const CollectiveCall& call,
                                     bool in_place);
-  int post(Group& group, const Request& request, void* context, std::uint64_t flags,
-           Backoff& backoff);
+  int post(Group& group, const Request& request, void* context, std::uint64_t flags);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;
@@ -106,6 +106,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   bool closing_ = false;
   PeerLane* peer_lane_;  // The engine's.
   Engine engine_;
+  Backoff backoff_;
+  Spinner<DomainLock> spinner_{*owner_.lock, backoff_, engine_.takeovers()};
   std::vector<Multicast*> groups_;  // By index_of(coll_addr), with gaps.
   std::vector<std::size_t> gaps_;
   Pool<sharp_prepared> prepared_;

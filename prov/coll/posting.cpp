@@ -22,11 +22,10 @@ ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
   return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
 }
 
-int CollectiveEndpoint::run(const CollectiveCall& call, Backoff& backoff) {
+int CollectiveEndpoint::run(const CollectiveCall& call) {
   const Multicast& multicast = joined(call.coll_addr, call.name());
   const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
-  return post(*multicast.group, bind_buffers(prepared, call.input, call.output), call.context, 0,
-              backoff);
+  return post(*multicast.group, bind_buffers(prepared, call.input, call.output), call.context, 0);
 }
 
 sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uint64_t flags) {
@@ -39,9 +38,10 @@ sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uin
 }
 
 int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, void* output,
-                             void* context, Backoff& backoff) {
+                             void* context) {
   const Multicast& multicast = joined(prepared.coll_addr, "sharp_ops_ep.post");
   const PreparedCollective& call = prepared.call;
+  if (call.count == 0) return post(*multicast.group, {&call}, context, prepared.flags);
   require_buffers(call, input, output);
   const std::optional<Request> request = call.bind(input, output);
   const bool must_match = call.input_size > 0 && call.output_size > 0;
@@ -49,24 +49,27 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
       (must_match && request->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
     return -FI_EADDRINUSE;
   }
-  return post(*multicast.group, *request, context, prepared.flags, backoff);
+  return post(*multicast.group, *request, context, prepared.flags);
 }
 
 void CollectiveEndpoint::release(sharp_prepared& prepared) {
   if (prepared.owner != this) {
     refuse(FI_EINVAL, "sharp_ops_ep.release: it is another endpoint's, or has been released");
   }
+  engine_.queue_unqueued();  // Another thread's post may be using it.
   prepared.owner = nullptr;
   prepared.coll_addr = FI_ADDR_NOTAVAIL;
   prepared_.give_back(prepared);
 }
 
 int CollectiveEndpoint::post(Group& group, const Request& request, void* context,
-                             std::uint64_t flags, Backoff& backoff) {
-  if (engine_.is_full()) return -FI_EAGAIN;
-  if (engine_.submit_and_test(group, request, context)) return 0;
-  return (flags & SHARP_NO_WAIT) == 0 && engine_.spin(group, *owner_.lock, backoff) ? 0
-                                                                                    : SHARP_PENDING;
+                             std::uint64_t flags) {
+  switch (
+      engine_.run(group, request, context, (flags & SHARP_NO_WAIT) == 0 ? &spinner_ : nullptr)) {
+    case Engine::Run::finished: return 0;
+    case Engine::Run::pending: return SHARP_PENDING;
+    default: return -FI_EAGAIN;
+  }
 }
 
 }  // namespace sharp::prov

@@ -39,8 +39,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
       info_(duplicate(info)),
       tracer_(platform(), domain.settings().trace),
       transfers_(tracer_, contexts_),
-      inner_(domain, info, contexts_),
-      backoff_(platform()) {
+      inner_(domain, info, contexts_) {
   fid = {FI_CLASS_EP, context, fid_ops<Endpoint>()};
   install_tables();
   if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
@@ -257,16 +256,14 @@ ssize_t Endpoint::submit(const CollectiveCall& call) {
 }
 
 int Endpoint::run(const CollectiveCall& call) {
-  const int result = collectives(call.name()).run(call, backoff_);
+  const int result = collectives(call.name()).run(call);
   if (result != 0) leave_to_thread(call.count);
   return result;
 }
 
 int Endpoint::post(const sharp_prepared& prepared, const void* input, void* output, void* context) {
-  const std::size_t count = prepared.call.count;
-  const int result =
-      collectives("sharp_ops_ep.post").post(prepared, input, output, context, backoff_);
-  if (result != 0) leave_to_thread(count);
+  const int result = collectives("sharp_ops_ep.post").post(prepared, input, output, context);
+  if (result != 0) leave_to_thread(prepared.call.count);
   return result;
 }
 
@@ -307,9 +304,9 @@ Polled Endpoint::progress() {
     joining_.store(false, std::memory_order_release);
   }
   if (activity == Activity::waiting && !completions) {
-    return {.should_yield = backoff_.should_yield(), .is_waiting = true};
+    return {.should_yield = peer_->backoff().should_yield(), .is_waiting = true};
   }
-  backoff_.reset();
+  peer_->backoff().reset();
   return {.moved = completions || activity == Activity::moved};
 }
 

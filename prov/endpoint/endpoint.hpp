@@ -9,7 +9,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/backoff.hpp"
 #include "prov/coll/collective_endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/inner/inner_endpoint.hpp"
@@ -107,7 +106,6 @@ class Endpoint final : public fid_ep, PeerLane::Helper {
   std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
   bool enabled_ = false;
 
-  Backoff backoff_;
   std::uint32_t polls_ = 0;
   std::uint64_t clock_ = 0;
   bool waiting_ = false;             // The last poll was fruitless.

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -25,17 +26,16 @@ struct Error : std::runtime_error {
 class Completion {
  public:
   Completion() {}  // NOLINT(*-member-init): the provider's space needs no clearing.
-  [[gnu::always_inline, gnu::flatten]] ~Completion() = default;
 
   void* context() { return this; }
   bool is_done() const { return done_.load(std::memory_order_acquire); }
 
   // These are valid once it is done.
   int error() const { return error_; }  // 0, or a positive FI_ code.
-  const std::string& reason() const { return reason_; }
+  const char* reason() const { return reason_ ? reason_->c_str() : ""; }
   std::size_t size() const { return size_; }
   void throw_if_failed() const {
-    if (error_ != 0) throw Error(error_, reason_);
+    if (error_ != 0) throw Error(error_, reason());
   }
 
   void succeed(std::size_t size) {
@@ -45,9 +45,9 @@ class Completion {
   void fail(int error, const char* reason) noexcept {
     error_ = error;
     try {
-      reason_ = reason;
+      reason_ = std::make_unique<std::string>(reason);
     } catch (const std::bad_alloc&) {
-      reason_.clear();
+      reason_.reset();
     }
     succeed(0);
   }
@@ -61,7 +61,7 @@ class Completion {
   std::atomic<bool> done_ = false;
   int error_ = 0;
   std::size_t size_ = 0;
-  std::string reason_;
+  std::unique_ptr<std::string> reason_;  // Cheaper than an empty string to make and destroy.
 };
 
 using ErrorData = std::array<char, 2048>;

@@ -75,7 +75,7 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
     ++last_group_;
   } while (last_group_ == kNoGroup || groups_.contains(last_group_));
   if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
-  if (joins_.empty() && std::exchange(erased_at_drop_, erased_) != erased_) {
+  if (joins_.empty() && std::exchange(has_closed_groups_, false)) {
     lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
   }
 
@@ -93,6 +93,7 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
 }
 
 void Engine::leave(Group& group) {
+  queue_unqueued();
   if (group.has_work()) {
     group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
                         group.rank()));
@@ -111,10 +112,11 @@ void Engine::erase_if_left(const Group& group) {
   if (left_ == 0 || !groups_.at(group.id()).left) return;
   groups_.erase(group.id());
   --left_;
-  ++erased_;
+  has_closed_groups_ = true;
 }
 
 bool Engine::announce_closing() {
+  queue_unqueued();
   for (Group* group : active_) {
     group->abandon(
         Error(Status::canceled, "rank {} closed its endpoint with work in flight", group->rank()));
@@ -124,61 +126,70 @@ bool Engine::announce_closing() {
 }
 
 bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
-  if (is_full()) return false;
-  if (group.try_at_once(request)) {
+  if (!has_room()) return false;
+  if (!group.can_run_at_once(request)) {
+    enqueue(group, request, context, reports_success);
+  } else if (!group.run_at_once(request, context, nullptr)) {
+    queue_unqueued(reports_success);
+  } else if (reports_success) {
     try {
-      if (reports_success) group_context_.listener->on_finished(context, nullptr);
+      group_context_.listener->on_finished(context, nullptr);
     } catch (const std::bad_alloc&) {
       // Every group fails, so that trying the call again cannot put this rank out of step.
       loss_ = group_context_.out_of_memory;
       progress();
       throw;
     }
-    return true;
   }
-  const bool was_idle = !group.has_work();
+  return true;
+}
+
+Engine::Run Engine::run(Group& group, const Request& request, void* context, Waiter* waiter) {
+  if (!has_room()) return Run::refused;
+  if (!group.can_run_at_once(request)) {
+    enqueue(group, request, context, true);
+  } else if (group.run_at_once(request, context, waiter)) {
+    return Run::finished;
+  } else {
+    queue_unqueued();
+  }
+  return Run::pending;
+}
+
+bool Engine::has_room() {
+  queue_unqueued();
+  return group_context_.in_flight < kMaxInFlight;
+}
+
+void Engine::queue_unqueued(bool reports_success) {
+  if (group_context_.unqueued == nullptr) [[likely]] {
+    return;
+  }
+  ++takeovers_;
+  enqueue(*group_context_.unqueued, group_context_.executors.next().request(),
+          group_context_.operations.next().context, reports_success);
+}
+
+[[gnu::noinline]] void Engine::enqueue(Group& group, const Request& request, void* context,
+                                       bool reports_success) {
+  const bool was_active = group.has_work();
   group.submit(request, context, reports_success);
-  if (was_idle) guard([&] { group.advance(); });
-  if (was_idle && group.has_work()) activate(group);
-  return true;
-}
+  if (was_active) return;
 
-bool Engine::submit_and_test(Group& group, const Request& request, void* context) {
-  return group.try_at_once(request) || queue_and_test(group, request, context);
-}
-
-[[gnu::noinline, gnu::flatten]] bool Engine::queue_and_test(Group& group, const Request& request,
-                                                            void* context) {
-  const bool was_idle = !group.has_work();
-  group.submit(request, context, true);
-  if (was_idle) activate(group);
-  return test(group, group.submitted() - 1);
-}
-
-bool Engine::test(Group& group, std::uint64_t sequence) {
-  if (!group.test(sequence)) return false;
-  if (!group.has_work()) {
-    deactivate(static_cast<std::size_t>(std::ranges::find(active_, &group) - active_.begin()));
+  guard([&] { group.advance(); });
+  if (group.has_work()) {
+    active_.push_back(&group);
+    active_on_setup_lane_ += group.needs_progress() ? 1U : 0U;
   }
-  return true;
-}
-
-void Engine::activate(Group& group) {
-  active_.push_back(&group);
-  active_on_setup_lane_ += group.needs_progress() ? 1U : 0U;
-}
-
-void Engine::deactivate(std::size_t position) {
-  active_on_setup_lane_ -= active_[position]->needs_progress() ? 1U : 0U;
-  active_[position] = active_.back();
-  active_.pop_back();
 }
 
 bool Engine::cancel_collective(const void* context) {
+  queue_unqueued();
   return std::ranges::any_of(active_, [&](Group* group) { return group->cancel(context); });
 }
 
 Activity Engine::progress(bool overdue) {
+  queue_unqueued();
   bool moved = false;
   guard([&] { moved = poll(overdue); });
   if (loss_) [[unlikely]] {
@@ -252,7 +263,9 @@ bool Engine::advance_groups() {
       ++i;
       continue;
     }
-    deactivate(i);
+    active_[i] = active_.back();
+    active_.pop_back();
+    active_on_setup_lane_ -= group.needs_progress() ? 1U : 0U;
     erase_if_left(group);
   }
   return moved;

@@ -8,7 +8,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/backoff.hpp"
 #include "engine/group.hpp"
 #include "engine/settings.hpp"
 #include "engine/wireup/joins.hpp"
@@ -50,18 +49,19 @@ class Engine final : MessageSink {
     lanes_.for_each([](Lane& lane) { lane.announce_closing(); });
   }
 
-  bool is_full() const { return group_context_.in_flight == kMaxInFlight; }
-  // Starts a collective of an open group. Returns false if the engine is full.
+  // Starts a collective of an open group. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
-  // The same for an engine that is not full. Returns whether the collective has succeeded already,
-  // in which case the listener does not hear of it.
-  bool submit_and_test(Group& group, const Request& request, void* context);
-  // May follow that, and waits a little for a collective on the fast path. Returns the same.
-  //
-  // It waits on a link's arrival flag with the caller's lock released. Meanwhile other threads may
-  // call the engine, and even finish the collective, in which case the listener hears of it.
-  template <class Lock>
-  bool spin(Group& group, Lock& lock, Backoff& backoff);
+
+  // The same for a caller that is about to wait. If a short collective finishes in this call, the
+  // listener does not hear of it. While the waiter, if any, has released the caller's lock, other
+  // threads may call the engine.
+  enum class Run : std::uint8_t { finished, pending, refused };
+  Run run(Group& group, const Request& request, void* context, Waiter* waiter);
+  // Queues the collective that run() has begun, if there is one. Every call that works on groups
+  // starts with this, and so takes over the collective of a thread that is waiting. Nothing of that
+  // thread's is used afterwards.
+  void queue_unqueued(bool reports_success = true);
+  const std::uint64_t& takeovers() const { return takeovers_; }
 
   // These fail the work that has this context, on all members, and return whether there is any.
   bool cancel_collective(const void* context);
@@ -96,10 +96,8 @@ class Engine final : MessageSink {
   void deliver(Message& message) override;
   void route(Message& message);
   bool poll(bool overdue);
-  bool queue_and_test(Group& group, const Request& request, void* context);
-  bool test(Group& group, std::uint64_t sequence);
-  void activate(Group& group);
-  void deactivate(std::size_t position);
+  bool has_room();
+  void enqueue(Group& group, const Request& request, void* context, bool reports_success);
   bool advance_groups();
   void erase_if_left(const Group& group);
   bool tick();
@@ -120,8 +118,8 @@ class Engine final : MessageSink {
 
   std::vector<Group*> active_;  // Those with work.
   std::size_t active_on_setup_lane_ = 0;
-  std::size_t left_ = 0;    // Entries that are `left`.
-  std::size_t erased_ = 0;  // Groups, so far.
+  std::size_t left_ = 0;  // Entries that are `left`.
+  std::uint64_t takeovers_ = 0;
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;
@@ -129,35 +127,7 @@ class Engine final : MessageSink {
 
   // Why some message may have been lost, until that has been acted on.
   std::optional<Error> loss_;
-  std::size_t erased_at_drop_ = 0;  // When the lanes last dropped their departed peers.
+  bool has_closed_groups_ = false;  // Since the lanes last dropped their departed peers.
 };
-
-template <class Lock>
-[[gnu::noinline, gnu::flatten]] bool Engine::spin(Group& group, Lock& lock, Backoff& backoff) {
-  constexpr std::uint32_t kSpinBudget = 4096;  // Polls for each message: a microsecond or two.
-  constexpr std::uint32_t kMostWaits = 64;
-  const std::uint64_t sequence = group.submitted() - 1;
-  const std::size_t erased = erased_;
-  for (std::uint32_t waits = 0; waits < kMostWaits; ++waits) {
-    Link* link = group.awaited_link(sequence);
-    const ArrivalFlag flag = link != nullptr ? link->arrival_flag() : ArrivalFlag{};
-    if (flag.counter == nullptr) return false;
-    // On a crowded core, the rank that is waited for may need it.
-    const bool yields = backoff.is_crowded() && backoff.should_yield();
-    std::uint32_t budget = kSpinBudget;
-
-    ++link->users;  // Keeps the flag mapped.
-    lock.unlock();
-    if (yields) backoff.yield();
-    while (!yields && !flag.is_set() && --budget > 0) {
-    }
-    lock.lock();
-    --link->users;
-
-    if (budget == 0 || erased_ != erased) return false;  // This group may be among the erased.
-    if (test(group, sequence)) return true;
-  }
-  return false;
-}
 
 }  // namespace sharp

@@ -21,32 +21,37 @@ void Group::open(Membership membership, Span record) {
   if (failure_) tell_neighbours();
 }
 
-// A traced collective is queued first, since its record belongs to its Operation.
-bool Group::try_at_once(const Request& request) {
-  if (head_ != nullptr || failure_ || !request.call->is_short || channel_.log.tracer().is_on())
-    return false;
-  context_->operations.reserve_one();  // Once it has sent anything, submit() must not fail.
+bool Group::run_at_once(const Request& request, void* context, Waiter* waiter) {
+  Operation& operation = context_->operations.next();  // Once it has sent, submit() must not fail.
   Executor& executor = context_->executors.next();
+  operation.context = context;
+  if (trace_transfers(*request.call)) [[unlikely]] {
+    begin_record(operation.record, *request.call);
+  }
+  context_->unqueued = this;
   try {
     start(executor, request);
-    if (executor.run()) [[likely]] {
-      submitted_ = ++sequence_;
-      return true;
-    }
+    if (!executor.run(waiter)) return false;  // This group may be gone: see Waiter.
   } catch (const std::exception&) {
     defer_current_exception();
+    return false;
   }
-  executor_ = &context_->executors.take();
-  return false;
+  context_->unqueued = nullptr;
+  operation.record.end(Status::ok);
+  submitted_ = ++sequence_;
+  return true;
+}
+
+bool Group::trace_transfers(const PreparedCollective& call) {
+  if (!channel_.log.follow_tracer()) return false;
+  channel_.log.begin(call.collective, sequence_, call.chosen->algorithm->name);
+  return true;
 }
 
 void Group::start(Executor& executor, const Request& request) {
   const PreparedCollective& call = *request.call;
-  context_->history.add(id(), sequence_, call);
+  context_->history.add(id(), sequence_, call, call.signature);
   channel_.matcher.begin(call.signature.with_sequence(sequence_));
-  if (channel_.log.follow_tracer()) [[unlikely]] {
-    channel_.log.begin(call.collective, sequence_, call.chosen->algorithm->name);
-  }
   executor.begin(channel_, context_->scratch, request);
 }
 
@@ -54,12 +59,14 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   Operation& operation = context_->operations.take();
   operation.call = *request.call;
   operation.request = {&operation.call, request.input, request.output, request.is_in_place};
-  if (head_ == nullptr && executor_ != nullptr) executor_->move_to(operation.request);
   operation.context = context;
   operation.reports_success = reports_success;
   operation.next = nullptr;
-  if (channel_.log.tracer().is_on()) [[unlikely]] {
-    begin_record(operation);
+  if (std::exchange(context_->unqueued, nullptr) != nullptr) {
+    executor_ = &context_->executors.take();
+    executor_->move_to(operation.request);
+  } else if (channel_.log.tracer().is_on()) [[unlikely]] {
+    begin_record(operation.record, operation.call);
   }
   ++submitted_;
   (head_ == nullptr ? head_ : tail_->next) = &operation;
@@ -67,12 +74,11 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   ++context_->in_flight;
 }
 
-[[gnu::noinline]] void Group::begin_record(Operation& operation) {
+[[gnu::noinline]] void Group::begin_record(Span& span, const PreparedCollective& call) {
   Tracer& tracer = channel_.log.tracer();
-  const PreparedCollective& call = operation.call;
   const TextId stack = tracer.caller();
   const TextId algorithm = tracer.label(call.chosen->algorithm->name);
-  operation.record = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
+  span = tracer.begin(SHARP_TRACE_COLLECTIVE, tracer.now(), [&](Record& record) {
     record.text = algorithm;
     record.as.collective = {.group = channel_.routes.identity(),
                             .sequence = submitted_,
@@ -92,28 +98,23 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
 bool Group::advance() {
   const std::uint32_t activity = channel_.log.activity();
   const std::uint64_t sequence = sequence_;
-  while (head_ != nullptr && (head_has_failed() ? fail_head() : run_head(true))) {
+  while (head_ != nullptr && (head_has_failed() ? fail_head() : run_head())) {
   }
   return channel_.log.activity() != activity || sequence_ != sequence;
 }
 
-bool Group::test(std::uint64_t sequence) {
-  return sequence == sequence_ && !head_has_failed() && run_head(false);
-}
-
-bool Group::run_head(bool may_report) {
+bool Group::run_head() {
   if (deferred_) [[unlikely]] {
     return false;
   }
   try {
     if (executor_ == nullptr) {
       executor_ = &context_->executors.take();
+      trace_transfers(head_->call);
       start(*executor_, head_->request);
     }
     if (executor_->run()) {
-      if (may_report && head_->reports_success) {
-        context_->listener->on_finished(head_->context, nullptr);
-      }
+      if (head_->reports_success) context_->listener->on_finished(head_->context, nullptr);
       finish_head(Status::ok);
       return true;
     }
@@ -134,12 +135,6 @@ void Group::finish_head(Status status) {
   if (executor_ != nullptr) context_->executors.give_back(*std::exchange(executor_, nullptr));
   diagnosis_.reset();
   ++sequence_;
-}
-
-Link* Group::awaited_link(std::uint64_t sequence) const {
-  if (sequence != sequence_ || executor_ == nullptr || !head_->call.is_short) return nullptr;
-  const std::optional<Rank> rank = executor_->first_awaited();
-  return rank ? channel_.routes[*rank].link : nullptr;
 }
 
 void Group::deliver(Message& message) {

@@ -34,12 +34,17 @@ struct Operation {
   PreparedCollective call;
 };
 
+class Group;
+
 // What the groups of one endpoint share. These pools keep an idle group small, and a busy one from
 // allocating.
 struct GroupContext {
   Listener* listener;
   FaultContext* faults;
   std::size_t in_flight = 0;  // Operations.
+  // The group of a collective that Group::run_at_once has begun and not finished. It uses the next
+  // operation and the next executor of the pools, and must be submitted before any other work.
+  Group* unqueued = nullptr;
   Pool<Operation> operations{256};
   Pool<Executor> executors{1};
   Pool<ScratchBuffer> scratch{};
@@ -92,22 +97,19 @@ class Group : NonMovable {
     call.choose_plan(*plans_, channel_.routes.identity(), in_place);
   }
 
-  // Starts a short collective on an idle group without queueing it. Returns true if it has finished
-  // at once; the listener then does not hear of it. Otherwise it must be submitted next.
-  bool try_at_once(const Request& request);
+  bool can_run_at_once(const Request& request) const {
+    return head_ == nullptr && !failure_ && request.call->is_short;
+  }
+  // Runs such a collective without queueing it. Returns true if it has finished; the listener then
+  // does not hear of it. Otherwise see GroupContext::unqueued.
+  bool run_at_once(const Request& request, void* context, Waiter* waiter);
   // Queues a collective, with a copy of its PreparedCollective.
   void submit(const Request& request, void* context, bool reports_success);
-  std::uint64_t submitted() const { return submitted_; }  // The next call's sequence number.
   bool has_work() const { return head_ != nullptr; }
   bool has_failed() const { return failure_ != nullptr; }
 
   // Returns whether anything moved.
   bool advance();
-  // Advances only the collective with this sequence number, if it is the head. Returns whether that
-  // has made it succeed, in which case the listener does not hear of it.
-  bool test(std::uint64_t sequence);
-  // The link from which that collective needs a message, if it is the head and on the fast path.
-  Link* awaited_link(std::uint64_t sequence) const;
 
   void deliver(Message& message);
   void detach_borrowed();
@@ -130,11 +132,12 @@ class Group : NonMovable {
 
   bool head_has_failed() const { return failure_ && failure_->covers(sequence_); }
   // Both return whether the head has ended.
-  bool run_head(bool may_report);
+  bool run_head();
   bool fail_head();
+  bool trace_transfers(const PreparedCollective& call);  // Returns whether tracing is on.
   void start(Executor& executor, const Request& request);
   void finish_head(Status status);
-  void begin_record(Operation& operation);
+  void begin_record(Span& span, const PreparedCollective& call);
 
   FaultContext& faults() const { return *context_->faults; }
   void defer_current_exception();

@@ -154,13 +154,6 @@ Sum& Cluster::prepare_sum(const Group& group, std::size_t count, std::uint32_t s
   return sum;
 }
 
-Sum& Cluster::try_sum(Rank node, Group& group, std::size_t count) {
-  Sum& sum = prepare_sum(group, count, 0);
-  const Request request = sum.call.bind(sum.input.data(), sum.output.data()).value();
-  sum.done = nodes_[node].engine->submit_and_test(group, request, static_cast<Outcome*>(&sum));
-  return sum;
-}
-
 Sum& Cluster::start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed) {
   Sum& sum = prepare_sum(group, count, seed);
   const Request request = sum.call.bind(sum.input.data(), sum.output.data()).value();

@@ -63,8 +63,8 @@ class Cluster : Listener {
 
   // The Sum lives as long as the cluster.
   Sum& start_sum(Rank node, Group& group, std::size_t count, std::uint32_t seed = 0);
-  // The same with Engine::submit_and_test. A Sum that succeeds at once is marked as done.
-  Sum& try_sum(Rank node, Group& group, std::size_t count);
+  // One that has not been started.
+  Sum& prepare_sum(const Group& group, std::size_t count, std::uint32_t seed = 0);
   // For a group of all nodes: whether all get the right sum.
   bool sum_is_right(const std::vector<Group*>& groups, std::size_t count);
 
@@ -73,8 +73,6 @@ class Cluster : Listener {
 
  private:
   class Wire;
-
-  Sum& prepare_sum(const Group& group, std::size_t count, std::uint32_t seed);
 
   void on_joined(void* context, const Error* failure) noexcept override {
     on_finished(context, failure);

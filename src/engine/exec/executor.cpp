@@ -20,8 +20,8 @@ void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
                        std::min(call.chunk, call.count - first));
 }
 
-bool Executor::run() {
-  return is_short() ? fast_path_.run() : run_pipeline();
+bool Executor::run(Waiter* waiter) {
+  return is_short() ? fast_path_.run(waiter) : run_pipeline();
 }
 
 [[gnu::noinline]] bool Executor::run_pipeline() {

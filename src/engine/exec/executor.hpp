@@ -28,7 +28,8 @@ class Executor : NonMovable {
   }
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each flow.
-  bool run();
+  bool run(Waiter* waiter = nullptr);
+  const Request& request() const { return *request_; }
 
   // As in ChunkRunner.
   void cancel();

@@ -25,12 +25,11 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
 }
 
 // The eager protocol is inlined into this loop.
-[[gnu::noinline, gnu::flatten]] bool FastPath::run() {
+[[gnu::noinline, gnu::flatten]] bool FastPath::run(Waiter* waiter) {
   for (; round_ != end_; ++round_) {
     const Round& round = *round_;
-    if (!has_started_ && !start(round)) return blocked();
-    has_started_ = !wait(round);
-    if (has_started_) return false;
+    if ((!has_started_ && !start(round, waiter)) || !wait(round, waiter)) return false;
+    has_started_ = false;
     if (round.reduction) reduce(round);
   }
   release_work();
@@ -38,48 +37,74 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   return true;
 }
 
-bool FastPath::start(const Round& round) {
+bool FastPath::start(const Round& round, Waiter* waiter) {
   Channel& channel = *channel_;
   for (auto next = round.receives.begin() + expected_; next != round.receives.end(); ++next) {
-    const std::size_t size = size_of(next->range);
-    Receive& receive = receives_[expected_];
-    if (!channel.expect(next->peer, 0, size, sends_, receive.record)) return false;
-    receive.is_awaited = true;
+    Receive& open = receives_[expected_];
+    if (!channel.expect(next->peer, 0, size_of(next->range), sends_, open.record)) return blocked();
+    open.is_awaited = true;
     ++expected_;
   }
   const Link* previous = nullptr;
   for (auto next = round.sends.begin() + sent_; next != round.sends.end(); ++next, ++sent_) {
-    const Bytes data(address(next->range), size_of(next->range));
-    const FlowRef to = channel.routes.find(next->peer, 0, data.size());
-    const SendHint hint = hint_for(next->is_only, next->repeats ? previous : nullptr, *to.link);
-    if (!channel.send(to, data, hint, sends_)) return false;
-    previous = to.link;
+    previous = send(*next, previous);
+    if (previous == nullptr && !wait_and_send(*next, waiter)) return false;
   }
   for (const auto& [from, to] : round.copies) {
     if (address(from) != address(to)) copy_short(address(to), {address(from), size_of(from)});
   }
   expected_ = sent_ = 0;
+  return has_started_ = true;
+}
+
+// Returns the link that it has taken, or null. `previous` is that of the send just before, or null.
+const Link* FastPath::send(const Transfer& transfer, const Link* previous) {
+  const Bytes data(address(transfer.range), size_of(transfer.range));
+  const FlowRef to = channel_->routes.find(transfer.peer, 0, data.size());
+  const SendHint hint = hint_for(transfer.is_only, transfer.repeats ? previous : nullptr, *to.link);
+  return channel_->send(to, data, hint, sends_) ? to.link : nullptr;
+}
+
+// A credit comes as a message, and so can be waited for. Room on the link does not.
+[[gnu::noinline]] bool FastPath::wait_and_send(const Transfer& transfer, Waiter* waiter) {
+  const Route& route = channel_->routes[transfer.peer];
+  do {
+    if (waiter == nullptr || route.flows[0].credits > 0) return blocked();
+    if (!waiter->wait(*route.link)) return false;
+  } while (send(transfer, nullptr) == nullptr);
   return true;
 }
 
-bool FastPath::wait(const Round& round) {
-  Channel& channel = *channel_;
+bool FastPath::wait(const Round& round, Waiter* waiter) {
   bool have_all_arrived = true;
-  for (Receive* next = receives_.data(); const ShortPlan::Transfer& transfer : round.receives) {
-    Receive& receive = *next++;
-    if (!receive.is_awaited) continue;
+  for (Receive* next = receives_.data(); const Transfer& transfer : round.receives) {
+    Receive& open = *next++;
+    if (!open.is_awaited) continue;
     const std::size_t size = size_of(transfer.range);
-    if (!channel.receive(channel.routes.find(transfer.peer, 0, size), size, receive.message,
-                         receive.record)) {
-      have_all_arrived = false;
-      continue;
+    if (!channel_->receive(channel_->routes.find(transfer.peer, 0, size), size, open.message,
+                           open.record)) {
+      if (waiter == nullptr) {
+        have_all_arrived = false;
+        continue;
+      }
+      if (!wait_and_receive(transfer, open, *waiter)) return false;
     }
-    receive.is_awaited = false;
+    open.is_awaited = false;
     if (round.reduction) continue;
-    copy_short(address(transfer.range), receive.message.payload());
-    receive.message.release();
+    copy_short(address(transfer.range), open.message.payload());
+    open.message.release();
   }
-  return channel.end_round(sends_, have_all_arrived);
+  return channel_->end_round(sends_, have_all_arrived);
+}
+
+[[gnu::noinline, gnu::flatten]] bool FastPath::wait_and_receive(const Transfer& transfer,
+                                                                Receive& open, Waiter& waiter) {
+  const std::size_t size = size_of(transfer.range);
+  const FlowRef from = channel_->routes.find(transfer.peer, 0, size);
+  while (waiter.wait(*from.link)) {
+    if (channel_->receive(from, size, open.message, open.record)) return true;
+  }
+  return false;
 }
 
 // A barrier has nothing to reduce, and its messages hold nothing to release.
@@ -107,10 +132,10 @@ void FastPath::reduce(const Round& round) {
 // A one-way collective returns before its cache lines have moved, so prefetch the next call's.
 [[gnu::noinline]] void FastPath::prefetch_next_call() const {
   for (const Round& round : call_->chosen->short_plan->rounds) {
-    for (const ShortPlan::Transfer& send : round.sends) {
+    for (const Transfer& send : round.sends) {
       channel_->routes[send.peer].link->prefetch(Direction::send, size_of(send.range));
     }
-    for (const ShortPlan::Transfer& receive : round.receives) {
+    for (const Transfer& receive : round.receives) {
       channel_->routes[receive.peer].link->prefetch(Direction::receive, size_of(receive.range));
     }
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/exec/prepared_collective.hpp"
+#include "engine/exec/spinner.hpp"
 #include "engine/proto/channel.hpp"
 
 namespace sharp {
@@ -18,7 +19,7 @@ class FastPath {
  public:
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
   void move_to(const PreparedCollective& copy) { call_ = &copy; }
-  bool run();
+  bool run(Waiter* waiter);  // Without one, it never waits.
 
   void cancel();
   bool drain() { return sends_.reset(); }
@@ -28,6 +29,7 @@ class FastPath {
 
  private:
   using Round = ShortPlan::Round;
+  using Transfer = ShortPlan::Transfer;
 
   struct Receive {
     Message message{};
@@ -35,9 +37,12 @@ class FastPath {
     bool is_awaited = false;
   };
 
-  bool start(const Round& round);
-  bool wait(const Round& round);
+  bool start(const Round& round, Waiter* waiter);
+  bool wait(const Round& round, Waiter* waiter);
   void reduce(const Round& round);
+  const Link* send(const Transfer& transfer, const Link* previous);
+  bool wait_and_send(const Transfer& transfer, Waiter* waiter);
+  bool wait_and_receive(const Transfer& transfer, Receive& open, Waiter& waiter);
   bool blocked() const;
   void prefetch_next_call() const;
   void release_work();

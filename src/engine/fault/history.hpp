@@ -9,8 +9,8 @@
 #include <optional>
 #include <string>
 
-#include "engine/proto/arguments.hpp"
 #include "engine/proto/envelope.hpp"
+#include "engine/proto/signature.hpp"
 #include "lane/lanes.hpp"
 
 namespace sharp {
@@ -19,15 +19,8 @@ namespace sharp {
 // about a stall or a failure can say what led up to it.
 class History {
  public:
-  void add(GroupId group, std::uint64_t sequence, const Arguments& arguments) {
-    Entry& entry = entries_[added_++ % kEntries];
-    entry.sequence = sequence;
-    entry.count = arguments.count;
-    entry.root = arguments.root;
-    entry.group = group;
-    entry.op = arguments.op;
-    entry.collective = arguments.collective;
-    entry.type = arguments.type;
+  void add(GroupId group, std::uint64_t sequence, const Arguments& call, Signature signature) {
+    entries_[added_++ % kEntries] = {sequence, call.count, signature, call.root, group};
   }
 
   // Empty if it has been forgotten.
@@ -69,13 +62,11 @@ class History {
   struct Entry {
     std::uint64_t sequence;
     std::size_t count;
+    Signature signature;  // It has the collective, the type and the op.
     Rank root;
     GroupId group;
-    ReduceOp op;
-    Collective collective;
-    DataType type;
 
-    Arguments arguments() const { return {collective, type, op, root, count}; }
+    Arguments arguments() const { return signature.arguments(root, count); }
   };
 
   std::array<Entry, kEntries> entries_{};

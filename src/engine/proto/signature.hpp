@@ -24,6 +24,12 @@ class Signature {
             static_cast<std::uint64_t>(call.op) << kOpShift | (digest >> 29) << kDigestShift;
   }
 
+  Arguments arguments(Rank root, std::size_t count) const {
+    return {static_cast<Collective>(bits_ >> kCollectiveShift),
+            static_cast<DataType>(bits_ >> kTypeShift & 31),
+            static_cast<ReduceOp>(bits_ >> kOpShift & 15), root, count};
+  }
+
   Signature with_sequence(std::uint64_t sequence) const {
     Signature numbered = *this;
     numbered.bits_ |= sequence & kSequenceMask;

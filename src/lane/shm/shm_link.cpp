@@ -145,8 +145,11 @@ bool ShmLink::send_written(const Message& reference, const Header& header) {
 
 // The usual case calls nothing here either.
 bool ShmLink::receive(Message& message) {
+  const Outbox& inbox = *in_;
+  const std::uint32_t number = cells_read_ + 1;
   const Cell& cell = next();
-  if (!has_message()) return !has_inbox() && receive_first(message);
+  if (cell.stamp.load(std::memory_order_acquire) != number)
+    return !has_inbox() && receive_first(message);
   const std::uint32_t size = cell.size;
   message.header = cell.header;
   message.short_payload = cell.payload;
@@ -154,7 +157,7 @@ bool ShmLink::receive(Message& message) {
   message.from = this;
   message.owner = nullptr;
   if (size > kShortLimit) return receive_long(message);
-  in_->cells_read.store(++cells_read_, std::memory_order_release);
+  inbox.cells_read.store(cells_read_ = number, std::memory_order_release);
   return true;
 }
 

@@ -113,12 +113,13 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   // `contents` is the payload if that is short, and otherwise says where it is.
   [[gnu::always_inline]] void publish(const Header& header, std::size_t size, Bytes contents) {
     Cell& cell = out_->cells[cells_written_ % kCells];
+    const std::uint32_t number = ++cells_written_;
     copy_short(cell.payload.data(), contents);
     cell.size = static_cast<std::uint32_t>(size);
     // Word by word, as the caller has just stored it. One wide load would wait for those stores.
     cell.header.words[0] = header.words[0];
     cell.header.words[1] = header.words[1];
-    cell.stamp.store(++cells_written_, std::memory_order_release);
+    cell.stamp.store(number, std::memory_order_release);
   }
 
   Connection& connection();

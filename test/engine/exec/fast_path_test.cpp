@@ -23,20 +23,22 @@ struct WatchedLock {
   bool is_held = true;
 };
 
-// Rank 0 has sent its part of a short sum, and waits for rank 1's.
+// Rank 0 runs a short sum, and has to wait for rank 1's part.
 struct Waiting {
   Waiting() {
     REQUIRE(cluster.sum_is_right(groups, 2));  // The links have their rings from now on.
-    sum = &cluster.try_sum(0, *groups[0], 2);
-    REQUIRE_FALSE(sum->done);
+    sum = &cluster.prepare_sum(*groups[0], 2);
   }
 
-  bool spin(std::function<void()> meanwhile) {
+  // Whether it has finished in the call.
+  bool spin(std::function<void()> meanwhile, bool may_wait = true) {
     lock.meanwhile = std::move(meanwhile);
-    const bool succeeded = engine().spin(*groups[0], lock, backoff);
+    const Request request = sum->call.bind(sum->input.data(), sum->output.data()).value();
+    const Engine::Run result = engine().run(*groups[0], request, static_cast<Outcome*>(sum),
+                                            may_wait ? &spinner : nullptr);
     REQUIRE(lock.is_held);
-    REQUIRE(lock.releases == 1);
-    return succeeded;
+    REQUIRE(lock.releases == (may_wait ? 1 : 0));
+    return result == Engine::Run::finished;
   }
   Engine& engine() { return *cluster[0].engine; }
 
@@ -44,6 +46,7 @@ struct Waiting {
   std::vector<Group*> groups = cluster.join();
   Backoff backoff{cluster[0].platform};
   WatchedLock lock;
+  Spinner<WatchedLock> spinner{lock, backoff, engine().takeovers()};
   Sum* sum = nullptr;
 };
 
@@ -55,7 +58,7 @@ TEST_CASE_METHOD(Waiting, "a caller spins with its lock released", "[fast path]"
     CHECK(sum->is_right(2));
   }
   SECTION("and gets a completion later if it does not") {
-    CHECK_FALSE(spin([] {}));
+    CHECK_FALSE(spin([] {}, GENERATE(true, false)));
     cluster.start_sum(1, *groups[1], 2);
     cluster.await(*sum);
     CHECK(sum->is_right(2));
@@ -72,11 +75,22 @@ TEST_CASE_METHOD(Waiting, "a caller spins with its lock released", "[fast path]"
     CHECK(next->is_right(2));
   }
   SECTION("while another thread closes its group") {
-    CHECK_FALSE(spin([&] {
-      cluster.start_sum(1, *groups[1], 2);
-      engine().leave(*groups[0]);
-    }));
+    CHECK_FALSE(spin([&] { engine().leave(*groups[0]); }));
     CHECK(sum->status == Status::canceled);
+  }
+  SECTION("while another thread cancels it") {
+    CHECK_FALSE(spin([&] { CHECK(engine().cancel_collective(static_cast<Outcome*>(sum))); }));
+    cluster.await(*sum);
+    CHECK(sum->status == Status::canceled);
+  }
+  SECTION("and is traced on the way") {
+    Recorder recorder;
+    cluster[0].tracer.subscribe(Recorder::listen, &recorder);
+    CHECK(spin([&] { cluster.start_sum(1, *groups[1], 2); }));
+    cluster[0].tracer.unsubscribe(Recorder::listen, &recorder);
+    CHECK(recorder.of(SHARP_TRACE_COLLECTIVE).size() == 1);
+    CHECK(recorder.of(SHARP_TRACE_TRANSFER).size() == 2);
+    CHECK(recorder.begun == 3);
   }
 }
 

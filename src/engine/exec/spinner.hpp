@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/backoff.hpp"
+#include "lane/lane.hpp"
+
+namespace sharp {
+
+// Lets the fast path wait a little for a message, on behalf of a caller that would wait anyway.
+class Waiter : NonMovable {
+ public:
+  virtual ~Waiter() = default;
+  // Returns whether a message has arrived on the link. After false, the fast path must return
+  // without touching its state or its group's, since another thread may have taken the collective
+  // over.
+  virtual bool wait(Link& link) = 0;
+};
+
+// Waits on the link's arrival flag, with the endpoint's lock released.
+template <class Lock>
+class Spinner final : public Waiter {
+ public:
+  // `takeovers` is the engine's count: see Engine::queue_unqueued.
+  Spinner(Lock& lock, Backoff& backoff, const std::uint64_t& takeovers)
+      : lock_(&lock), backoff_(&backoff), takeovers_(&takeovers) {}
+
+  [[gnu::flatten]] bool wait(Link& link) override {
+    const ArrivalFlag flag = link.arrival_flag();
+    const std::uint64_t takeovers = *takeovers_;
+    for (std::uint32_t turn = 0; flag.counter != nullptr && turn < kMostYields; ++turn) {
+      // On a crowded core, the rank that is waited for may need it.
+      const bool yields = backoff_->is_crowded() && backoff_->should_yield();
+      std::uint32_t budget = yields ? 1 : kSpinBudget;
+
+      ++link.users;  // Keeps the flag mapped, even if another thread closes the group.
+      lock_->unlock();
+      if (yields) backoff_->yield();
+      while (!flag.is_set() && --budget > 0) {
+      }
+      lock_->lock();
+      --link.users;
+
+      if (*takeovers_ != takeovers) return false;
+      if (budget > 0 || !yields) return budget > 0;
+    }
+    return false;
+  }
+
+ private:
+  static constexpr std::uint32_t kSpinBudget = 4096;  // Polls: a microsecond or two.
+  static constexpr std::uint32_t kMostYields = 16;
+
+  Lock* lock_;
+  Backoff* backoff_;
+  const std::uint64_t* takeovers_;
+};
+
+}  // namespace sharp
