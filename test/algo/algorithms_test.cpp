@@ -156,13 +156,13 @@ TEST_CASE("the other collectives spare the network", "[algorithms]") {
 
 TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
   const Shape shape = even_shape(8192, 128);
-  const PlanCache book(shape, 1, {});
+  const PlanCache plans(shape, 1, {});
   for (const Collective collective : kAllCollectives) {
     for (const DataType type :
          {DataType::uint8, DataType::float64, DataType::long_double_complex}) {
       CAPTURE(std::string(name(collective)), info(type).name);
       const Layout layout =
-          book.find({.collective = collective, .type = type, .count = 1}).plan.layout;
+          plans.find({.collective = collective, .type = type, .count = 1}).plan.layout;
       CHECK(std::size_t{layout.sectioned ? layout.widest : 1} * info(type).size <=
             shape.transfer_size());
     }

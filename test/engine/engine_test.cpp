@@ -129,11 +129,11 @@ TEST_CASE("a subscriber sees both ends of every transfer", "[engine]") {
 using PairBytes = std::map<std::pair<Rank, Rank>, std::size_t>;
 
 // For a size that every layout divides evenly.
-void add_planned_bytes(const PlanCache& book, std::size_t bytes, PairBytes& planned) {
-  const Plan& plan = book.find({.collective = Collective::allreduce, .count = bytes}).plan;
+void add_planned_bytes(const PlanCache& plans, std::size_t bytes, PairBytes& planned) {
+  const Plan& plan = plans.find({.collective = Collective::allreduce, .count = bytes}).plan;
   REQUIRE(bytes / sizeof(std::uint32_t) % plan.layout.blocks == 0);
   for (const auto [to, blocks] : sends_of(plan)) {
-    planned[{book.rank(), to}] += bytes / plan.layout.blocks * blocks;
+    planned[{plans.rank(), to}] += bytes / plan.layout.blocks * blocks;
   }
 }
 

@@ -290,7 +290,7 @@ LANE_TEST("one payload reaches several readers") {
 #define ZCOPY_TEST(name) \
   TEMPLATE_TEST_CASE(name, "[lanes]", SelfRig, PeerRig, FramedPeerRig VERBS_RIG UCX_RIG)
 
-ZCOPY_TEST("zcopy data lands in the buffer of its ticket") {
+ZCOPY_TEST("zcopy data lands in the buffer of its clear-to-send") {
   Ends<TestType> ends;
   REQUIRE(ends.has_zcopy());
   const std::array sizes{ends.costs().eager_limit + 1, ends.costs().max_transfer};

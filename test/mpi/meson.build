@@ -9,7 +9,7 @@ foreach abi, mpi : mpis
     'footprint.cpp',
     'lifetimes.cpp',
     'main.cpp',
-    'short_cuts.cpp',
+    'fast_calls.cpp',
     'twins.cpp',
     dependencies: [mpi, threads, dependency('dl')],
     override_options: ['b_lto=false', 'optimization=0', 'unity=on'],

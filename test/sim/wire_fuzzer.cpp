@@ -153,13 +153,13 @@ void fuzz_cells(Script& script) {
   test::FakePlatform platform;
   shm::ShmLane lane(platform, 4 * MiB);
   shm::Segment segment(platform, MiB);
-  const shm::DescriptorSocket doorway(platform.random());
+  const shm::DescriptorSocket socket(platform.random());
   const shm::Segment::Piece piece = segment.allocate(sizeof(shm::Outbox));
   const std::size_t place =
       script.next() % 4 == 0 ? script.next<std::uint32_t>() % (2 * MiB) : piece.offset;
-  const Contact peer{0, 0, doorway.address()};
+  const Contact peer{0, 0, socket.address()};
   lane.connect(peer);
-  shm::DescriptorSocket::send(lane.address(), {doorway.address(), place}, segment.file());
+  shm::DescriptorSocket::send(lane.address(), {socket.address(), place}, segment.file());
   Link* link = nullptr;
   try {
     link = &lane.link(peer);

@@ -76,8 +76,8 @@ class Supervisor {
       ::alarm(0);  // Each of its waits has a limit of its own.
       work(theirs.get(), rank);
     });
-    const timeval patience{300, 0};
-    ::setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const timeval timeout{300, 0};
+    ::setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     orders_.names[rank] = hear<Name>(ends[0]);
   }
 

@@ -65,7 +65,7 @@ class Cluster::Wire final : public Lane, PayloadOwner {
    public:
     WireLink(Wire& wire, Rank to) : Link(LaneKind::peer), wire_(&wire), to_(to) {}
 
-    Status send(const Header& header, Bytes payload, SendHint /*novelty*/,
+    Status send(const Header& header, Bytes payload, SendHint /*hint*/,
                 Completion& /*completion*/) override {
       Cluster& cluster = *wire_->cluster_;
       if (payload.size() > kWireCosts.eager_limit) return Status::exceeds_limit;

@@ -28,7 +28,7 @@ class ControlWire {
  private:
   struct WireLink : Link {
     WireLink() : Link(LaneKind::peer) {}
-    Status send(const Header& /*header*/, Bytes payload, SendHint /*novelty*/,
+    Status send(const Header& /*header*/, Bytes payload, SendHint /*hint*/,
                 Completion& /*completion*/) override {
       messages.emplace_back(payload.begin(), payload.end());
       return Status::ok;

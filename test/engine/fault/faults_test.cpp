@@ -173,8 +173,8 @@ TEST_CASE("members that close or exit when their join fails do not hide its caus
     const auto victim = static_cast<Rank>(network.random(world.size()));
     // It dies in the last vote, so that the join can end well for some.
     world.join();
-    const auto lap = static_cast<std::uint64_t>(std::bit_width(world.size() - 1));
-    std::uint64_t messages = 2 * lap - 1 - network.random(2);
+    const auto pass = static_cast<std::uint64_t>(std::bit_width(world.size() - 1));
+    std::uint64_t messages = 2 * pass - 1 - network.random(2);
     network.tap = [&](const Packet& packet) {
       if (packet.from == victim && --messages == 0) world.kill(victim);
     };

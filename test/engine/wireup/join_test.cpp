@@ -26,7 +26,7 @@ TEST_CASE("a join takes a logarithmic number of messages", "[join]") {
   Cluster cluster(
       200, [](Rank, Settings& settings, FakePlatform&) { settings.lanes = {LaneKind::peer}; });
   const std::vector<Group*> groups = cluster.join();
-  // Two laps of 8 steps. The two largest batches of cards take two fragments each.
+  // Two passes of 8 steps. The two largest batches of heads take two fragments each.
   for (Rank rank = 0; rank < cluster.size(); ++rank) CHECK(cluster[rank].wire_sends == 18);
   CHECK(cluster.sum_is_right(groups, 3));
 }

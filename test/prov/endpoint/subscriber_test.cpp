@@ -49,7 +49,7 @@ TEST_CASE("every pair's records agree with each other and with the ring's plan",
     messages.at(end.direction)
         .emplace(pair, end.message, end.kind, end.tier, end.bytes, end.remote_address, end.key);
   }
-  const std::size_t planned = bytes / 3 * 4;  // Two laps of two steps, each with a third.
+  const std::size_t planned = bytes / 3 * 4;  // Two passes of two steps, each with a third.
   CHECK(totals[SHARP_DIRECTION_SEND] ==
         std::map<Pair, std::size_t>{{{0, 1}, planned}, {{1, 2}, planned}, {{2, 0}, planned}});
   CHECK(totals[SHARP_DIRECTION_RECEIVE] == totals[SHARP_DIRECTION_SEND]);
