@@ -75,11 +75,10 @@ struct sharp_call {
 /* A collective whose arguments have been checked, and whose kernel and plan have been chosen. */
 struct sharp_prepared;
 
-/* Flags of prepare. */
-#define SHARP_IN_PLACE                                                                           \
-  (UINT64_C(1) << 0)                     /* buf and result will share memory, as in a broadcast. \
-                                          */
-#define SHARP_NO_WAIT (UINT64_C(1) << 1) /* post returns as soon as it would have to wait. */
+/* Flags of prepare. With the first, buf and result will share memory, as a broadcast's do. */
+#define SHARP_IN_PLACE (UINT64_C(1) << 0)
+/* With this, post returns as soon as it would have to wait. */
+#define SHARP_NO_WAIT (UINT64_C(1) << 1)
 
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
@@ -136,7 +135,9 @@ struct sharp_ops_ep {
    */
   int (*post)(struct fid_ep* ep, const struct sharp_prepared* prepared, const void* buf,
               void* result, void* context);
-  /* It may come while posts are in flight, or after the group has closed. fi_close(ep) implies it.
+  /*
+   * It may come while posts are in flight, or after the group has closed. Closing the endpoint
+   * releases all.
    */
   int (*release)(struct fid_ep* ep, struct sharp_prepared* prepared);
 };

@@ -104,6 +104,8 @@ CollectiveEndpoint::~CollectiveEndpoint() {
 }
 
 bool CollectiveEndpoint::announce_closing() {
+  engine_.enqueue_inline_call();
+  spinner_.drain();
   closing_ = true;
   return engine_.announce_closing();
 }

@@ -92,9 +92,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
                      std::unique_ptr<Liveness> liveness, Platform& platform,
                      const Settings& settings);
 
-  static PreparedCollective prepare(const Multicast& multicast, const CollectiveCall& call,
-                                    bool in_place);
-  int post(Group& group, const Request& request, void* context, std::uint64_t flags);
+  static PreparedCollective check_and_plan(const Multicast& multicast, const CollectiveCall& call,
+                                           bool in_place);
+  int start(Group& group, const Request& request, void* context, std::uint64_t flags);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;

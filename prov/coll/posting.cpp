@@ -5,8 +5,8 @@
 
 namespace sharp::prov {
 
-PreparedCollective CollectiveEndpoint::prepare(const Multicast& multicast,
-                                               const CollectiveCall& call, bool in_place) {
+PreparedCollective CollectiveEndpoint::check_and_plan(const Multicast& multicast,
+                                                      const CollectiveCall& call, bool in_place) {
   const Rank root = has_root(call.collective) ? multicast.rank_of(call.root, call.name()) : 0;
   PreparedCollective prepared = check_call(call, multicast.group->rank(),
                                            static_cast<Rank>(multicast.addresses.size()), root);
@@ -16,7 +16,7 @@ PreparedCollective CollectiveEndpoint::prepare(const Multicast& multicast,
 
 ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
   const Multicast& multicast = joined(call.coll_addr, call.name());
-  const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
+  const PreparedCollective prepared = check_and_plan(multicast, call, call.input == call.output);
   const Request request = bind_buffers(prepared, call.input, call.output);
   const bool reports_success = reports_every_success_ || (call.flags & FI_COMPLETION) != 0;
   return engine_.submit(*multicast.group, request, call.context, reports_success) ? 0 : -FI_EAGAIN;
@@ -24,8 +24,8 @@ ssize_t CollectiveEndpoint::submit(const CollectiveCall& call) {
 
 int CollectiveEndpoint::run(const CollectiveCall& call) {
   const Multicast& multicast = joined(call.coll_addr, call.name());
-  const PreparedCollective prepared = prepare(multicast, call, call.input == call.output);
-  return post(*multicast.group, bind_buffers(prepared, call.input, call.output), call.context, 0);
+  const PreparedCollective prepared = check_and_plan(multicast, call, call.input == call.output);
+  return start(*multicast.group, bind_buffers(prepared, call.input, call.output), call.context, 0);
 }
 
 sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uint64_t flags) {
@@ -33,7 +33,7 @@ sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uin
     refuse(FI_EBADFLAGS, "sharp_ops_ep.prepare: flags {:#x} are not supported", unknown);
   }
   const PreparedCollective prepared =
-      prepare(joined(call.coll_addr, call.name()), call, (flags & SHARP_IN_PLACE) != 0);
+      check_and_plan(joined(call.coll_addr, call.name()), call, (flags & SHARP_IN_PLACE) != 0);
   return prepared_.take() = {this, call.coll_addr, flags, prepared};
 }
 
@@ -41,7 +41,7 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
                              void* context) {
   const Multicast& multicast = joined(prepared.coll_addr, "sharp_ops_ep.post");
   const PreparedCollective& call = prepared.call;
-  if (call.count == 0) return post(*multicast.group, {&call}, context, prepared.flags);
+  if (call.count == 0) return start(*multicast.group, {&call}, context, prepared.flags);
   require_buffers(call, input, output);
   const std::optional<Request> request = call.bind(input, output);
   const bool must_match = call.input_size > 0 && call.output_size > 0;
@@ -49,21 +49,21 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
       (must_match && request->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
     return -FI_EADDRINUSE;
   }
-  return post(*multicast.group, *request, context, prepared.flags);
+  return start(*multicast.group, *request, context, prepared.flags);
 }
 
 void CollectiveEndpoint::release(sharp_prepared& prepared) {
   if (prepared.owner != this) {
     refuse(FI_EINVAL, "sharp_ops_ep.release: it is another endpoint's, or has been released");
   }
-  engine_.queue_unqueued();  // Another thread's post may be using it.
+  engine_.enqueue_inline_call();  // Another thread's post may be using it.
   prepared.owner = nullptr;
   prepared.coll_addr = FI_ADDR_NOTAVAIL;
   prepared_.give_back(prepared);
 }
 
-int CollectiveEndpoint::post(Group& group, const Request& request, void* context,
-                             std::uint64_t flags) {
+int CollectiveEndpoint::start(Group& group, const Request& request, void* context,
+                              std::uint64_t flags) {
   switch (
       engine_.run(group, request, context, (flags & SHARP_NO_WAIT) == 0 ? &spinner_ : nullptr)) {
     case Engine::Run::finished: return 0;

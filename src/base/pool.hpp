@@ -22,17 +22,12 @@ class Pool {
     return object;
   }
 
-  // The one that take() would give.
+  // The one that take() would give. That take() cannot fail.
   T& next() {
-    reserve_one();
-    return *free_.back();
-  }
-
-  // The next take() cannot fail.
-  void reserve_one() {
     if (free_.empty()) [[unlikely]] {
       grow();
     }
+    return *free_.back();
   }
 
   // Never allocates: grow() has made room for every object.

@@ -40,7 +40,7 @@ Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
       fault_context_{&platform, liveness_.get(), &channel_context_.directory, settings_.timeout},
       group_context_{&listener, &fault_context_},
       join_context_{&settings_, &lanes_, &fault_context_, host_of(platform, settings_)},
-      joins_(join_context_, listener, [this](Group& group) { erase_if_left(group); }),
+      joins_(join_context_, listener, [this](Group& group) { erase_if_closed(group); }),
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())),
       last_tick_(platform.now()) {
@@ -54,20 +54,20 @@ void Engine::guard(Body body) {
   try {
     body();
   } catch (const Error& error) {
-    loss_ = error;
+    fatal_error_ = error;
   } catch (const std::bad_alloc&) {
-    loss_ = group_context_.out_of_memory;
+    fatal_error_ = group_context_.out_of_memory;
   }
 }
 
 [[gnu::cold]] void Engine::fail_everything() {
-  joins_.abort_all(*loss_);
+  joins_.abort_all(*fatal_error_);
   for (auto& [id, entry] : groups_) {
     if (entry.group->has_failed() && !entry.group->has_work()) continue;
-    entry.group->abandon(Error(loss_->status(), "rank {} has lost messages: {}",
-                               entry.group->rank(), loss_->what()));
+    entry.group->abandon(Error(fatal_error_->status(), "rank {} has lost messages: {}",
+                               entry.group->rank(), fatal_error_->what()));
   }
-  loss_.reset();
+  fatal_error_.reset();
 }
 
 Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context) {
@@ -93,30 +93,30 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
 }
 
 void Engine::leave(Group& group) {
-  queue_unqueued();
+  enqueue_inline_call();
   if (group.has_work()) {
     group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
                         group.rank()));
   }
   const bool is_joining = joins_.leave(group);
-  groups_.at(group.id()).left = true;
-  ++left_;
+  groups_.at(group.id()).is_closed = true;
+  ++closed_count_;
   if (!is_joining && !group.has_work()) {
-    erase_if_left(group);
-  } else if (!loss_) {
+    erase_if_closed(group);
+  } else if (!fatal_error_) {
     guard([&] { is_joining ? joins_.advance() : advance_groups(); });
   }
 }
 
-void Engine::erase_if_left(const Group& group) {
-  if (left_ == 0 || !groups_.at(group.id()).left) return;
+void Engine::erase_if_closed(const Group& group) {
+  if (closed_count_ == 0 || !groups_.at(group.id()).is_closed) return;
   groups_.erase(group.id());
-  --left_;
+  --closed_count_;
   has_closed_groups_ = true;
 }
 
 bool Engine::announce_closing() {
-  queue_unqueued();
+  enqueue_inline_call();
   for (Group* group : active_) {
     group->abandon(
         Error(Status::canceled, "rank {} closed its endpoint with work in flight", group->rank()));
@@ -126,47 +126,39 @@ bool Engine::announce_closing() {
 }
 
 bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
-  if (!has_room()) return false;
-  if (!group.can_run_at_once(request)) {
-    enqueue(group, request, context, reports_success);
-  } else if (!group.run_at_once(request, context, nullptr)) {
-    queue_unqueued(reports_success);
-  } else if (reports_success) {
-    try {
+  const Run result = run(group, request, context, nullptr, reports_success);
+  try {
+    if (result == Run::finished && reports_success)
       group_context_.listener->on_finished(context, nullptr);
-    } catch (const std::bad_alloc&) {
-      // Every group fails, so that trying the call again cannot put this rank out of step.
-      loss_ = group_context_.out_of_memory;
-      progress();
-      throw;
-    }
+  } catch (const std::bad_alloc&) {
+    // Every group fails, so that trying the call again cannot put this rank out of step.
+    fatal_error_ = group_context_.out_of_memory;
+    progress();
+    throw;
   }
-  return true;
+  return result != Run::refused;
 }
 
-Engine::Run Engine::run(Group& group, const Request& request, void* context, Waiter* waiter) {
-  if (!has_room()) return Run::refused;
-  if (!group.can_run_at_once(request)) {
-    enqueue(group, request, context, true);
-  } else if (group.run_at_once(request, context, waiter)) {
+Engine::Run Engine::run(Group& group, const Request& request, void* context, Waiter* waiter,
+                        bool reports_success) {
+  enqueue_inline_call();
+  if (group_context_.in_flight == kMaxInFlight) return Run::refused;
+  if (!group.can_run_inline(request)) {
+    enqueue(group, request, context, reports_success);
+  } else if (group.run_inline(request, context, waiter)) {
     return Run::finished;
   } else {
-    queue_unqueued();
+    enqueue_inline_call(reports_success);
   }
   return Run::pending;
 }
 
-bool Engine::has_room() {
-  queue_unqueued();
-  return group_context_.in_flight < kMaxInFlight;
-}
-
-void Engine::queue_unqueued(bool reports_success) {
-  if (group_context_.unqueued == nullptr) [[likely]] {
+void Engine::enqueue_inline_call(bool reports_success) {
+  if (group_context_.running_inline == nullptr) [[likely]] {
     return;
   }
   ++takeovers_;
-  enqueue(*group_context_.unqueued, group_context_.executors.next().request(),
+  enqueue(*group_context_.running_inline, group_context_.executors.next().request(),
           group_context_.operations.next().context, reports_success);
 }
 
@@ -184,15 +176,15 @@ void Engine::queue_unqueued(bool reports_success) {
 }
 
 bool Engine::cancel_collective(const void* context) {
-  queue_unqueued();
+  enqueue_inline_call();
   return std::ranges::any_of(active_, [&](Group* group) { return group->cancel(context); });
 }
 
 Activity Engine::progress(bool overdue) {
-  queue_unqueued();
+  enqueue_inline_call();
   bool moved = false;
   guard([&] { moved = poll(overdue); });
-  if (loss_) [[unlikely]] {
+  if (fatal_error_) [[unlikely]] {
     guard([&] {
       fail_everything();
       joins_.advance();  // Even if a lane goes on throwing.
@@ -204,7 +196,7 @@ Activity Engine::progress(bool overdue) {
 }
 
 bool Engine::poll(bool overdue) {
-  if (loss_) [[unlikely]] {
+  if (fatal_error_) [[unlikely]] {
     return false;
   }
   bool moved = false;
@@ -226,7 +218,7 @@ bool Engine::poll(bool overdue) {
     route(message);
   } catch (const std::bad_alloc&) {
     message.release();
-    loss_ = group_context_.out_of_memory;
+    fatal_error_ = group_context_.out_of_memory;
   }
 }
 
@@ -266,7 +258,7 @@ bool Engine::advance_groups() {
     active_[i] = active_.back();
     active_.pop_back();
     active_on_setup_lane_ -= group.needs_progress() ? 1U : 0U;
-    erase_if_left(group);
+    erase_if_closed(group);
   }
   return moved;
 }

@@ -52,15 +52,16 @@ class Engine final : MessageSink {
   // Starts a collective of an open group. Returns false if too many are in flight.
   bool submit(Group& group, const Request& request, void* context, bool reports_success);
 
-  // The same for a caller that is about to wait. If a short collective finishes in this call, the
-  // listener does not hear of it. While the waiter, if any, has released the caller's lock, other
-  // threads may call the engine.
+  // Like submit(), but a short collective may spin in the waiter, and if it finishes here the
+  // listener does not hear of it. While the waiter has released the lock, other threads may call
+  // the engine.
   enum class Run : std::uint8_t { finished, pending, refused };
-  Run run(Group& group, const Request& request, void* context, Waiter* waiter);
-  // Queues the collective that run() has begun, if there is one. Every call that works on groups
-  // starts with this, and so takes over the collective of a thread that is waiting. Nothing of that
-  // thread's is used afterwards.
-  void queue_unqueued(bool reports_success = true);
+  Run run(Group& group, const Request& request, void* context, Waiter* waiter,
+          bool reports_success = true);
+  // Queues the collective that is running inline, if there is one, with a copy of its Request.
+  // Calls that submit, advance or fail collectives start with this, and so take over from a
+  // spinning thread.
+  void enqueue_inline_call(bool reports_success = true);
   const std::uint64_t& takeovers() const { return takeovers_; }
 
   // These fail the work that has this context, on all members, and return whether there is any.
@@ -90,16 +91,15 @@ class Engine final : MessageSink {
 
   struct Entry {
     std::unique_ptr<Group> group;
-    bool left = false;  // It goes once its join and its work have ended.
+    bool is_closed = false;  // It is erased once its join and its work have ended.
   };
 
   void deliver(Message& message) override;
   void route(Message& message);
   bool poll(bool overdue);
-  bool has_room();
   void enqueue(Group& group, const Request& request, void* context, bool reports_success);
   bool advance_groups();
-  void erase_if_left(const Group& group);
+  void erase_if_closed(const Group& group);
   bool tick();
   template <class Body>
   void guard(Body body);
@@ -118,7 +118,7 @@ class Engine final : MessageSink {
 
   std::vector<Group*> active_;  // Those with work.
   std::size_t active_on_setup_lane_ = 0;
-  std::size_t left_ = 0;  // Entries that are `left`.
+  std::size_t closed_count_ = 0;  // Entries that are `is_closed`.
   std::uint64_t takeovers_ = 0;
   GroupId last_group_;
   std::uint32_t polls_ = 0;
@@ -126,7 +126,7 @@ class Engine final : MessageSink {
   bool has_received_ = false;  // Since the last tick.
 
   // Why some message may have been lost, until that has been acted on.
-  std::optional<Error> loss_;
+  std::optional<Error> fatal_error_;
   bool has_closed_groups_ = false;  // Since the lanes last dropped their departed peers.
 };
 

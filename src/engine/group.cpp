@@ -12,7 +12,7 @@ Group::~Group() {
 void Group::open(Membership membership, Span record) {
   record_ = std::move(record);
   channel_.routes.open(membership.identity, membership.routes, membership.short_below);
-  channel_.matcher.drop_strangers();
+  channel_.matcher.drop_non_members();
   lanes_ = membership.lanes;
   needs_progress_ =
       capabilities_of(lanes_.local).needs_progress || capabilities_of(lanes_.remote).needs_progress;
@@ -21,14 +21,15 @@ void Group::open(Membership membership, Span record) {
   if (failure_) tell_neighbours();
 }
 
-bool Group::run_at_once(const Request& request, void* context, Waiter* waiter) {
-  Operation& operation = context_->operations.next();  // Once it has sent, submit() must not fail.
+bool Group::run_inline(const Request& request, void* context, Waiter* waiter) {
+  // Both are reserved now, since queueing must not fail after the first send.
+  Operation& operation = context_->operations.next();
   Executor& executor = context_->executors.next();
   operation.context = context;
   if (trace_transfers(*request.call)) [[unlikely]] {
     begin_record(operation.record, *request.call);
   }
-  context_->unqueued = this;
+  context_->running_inline = this;
   try {
     start(executor, request);
     if (!executor.run(waiter)) return false;  // This group may be gone: see Waiter.
@@ -36,7 +37,7 @@ bool Group::run_at_once(const Request& request, void* context, Waiter* waiter) {
     defer_current_exception();
     return false;
   }
-  context_->unqueued = nullptr;
+  context_->running_inline = nullptr;
   operation.record.end(Status::ok);
   submitted_ = ++sequence_;
   return true;
@@ -62,7 +63,7 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   operation.context = context;
   operation.reports_success = reports_success;
   operation.next = nullptr;
-  if (std::exchange(context_->unqueued, nullptr) != nullptr) {
+  if (std::exchange(context_->running_inline, nullptr) != nullptr) {
     executor_ = &context_->executors.take();
     executor_->move_to(operation.request);
   } else if (channel_.log.tracer().is_on()) [[unlikely]] {

@@ -42,9 +42,9 @@ struct GroupContext {
   Listener* listener;
   FaultContext* faults;
   std::size_t in_flight = 0;  // Operations.
-  // The group of a collective that Group::run_at_once has begun and not finished. It uses the next
+  // The group of a collective that Group::run_inline has begun and not finished. It uses the next
   // operation and the next executor of the pools, and must be submitted before any other work.
-  Group* unqueued = nullptr;
+  Group* running_inline = nullptr;
   Pool<Operation> operations{256};
   Pool<Executor> executors{1};
   Pool<ScratchBuffer> scratch{};
@@ -97,12 +97,12 @@ class Group : NonMovable {
     call.choose_plan(*plans_, channel_.routes.identity(), in_place);
   }
 
-  bool can_run_at_once(const Request& request) const {
+  bool can_run_inline(const Request& request) const {
     return head_ == nullptr && !failure_ && request.call->is_short;
   }
   // Runs such a collective without queueing it. Returns true if it has finished; the listener then
   // does not hear of it. Otherwise see GroupContext::unqueued.
-  bool run_at_once(const Request& request, void* context, Waiter* waiter);
+  bool run_inline(const Request& request, void* context, Waiter* waiter);
   // Queues a collective, with a copy of its PreparedCollective.
   void submit(const Request& request, void* context, bool reports_success);
   bool has_work() const { return head_ != nullptr; }
@@ -118,9 +118,9 @@ class Group : NonMovable {
   void tick(Time now);
   // Fails what is unfinished, here and on the other members.
   void abandon(const Error& reason) { fail_from(sequence_, reason); }
-  // The same for a group that will never open. It answers the members whose join has succeeded.
+  // Fails a group that will never open. It answers the members whose join has succeeded.
   void fail_join(const Error& reason);
-  // The same from the collective that has this context on. Returns whether there is one.
+  // Fails the collective with this context, and all later ones. Returns whether there is one.
   bool cancel(const void* context);
 
  private:

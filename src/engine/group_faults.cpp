@@ -53,6 +53,8 @@ StallDiagnosis& Group::diagnosis() {
     deferred_ = {error, faults().polled_time + PeerMonitor::kWaitForCause};
   } catch (const std::bad_alloc&) {
     deferred_ = {context_->out_of_memory, faults().polled_time};
+  } catch (const std::exception& error) {
+    deferred_ = {Error(Status::io_error, "{}", error.what()), faults().polled_time};
   }
 }
 
@@ -70,7 +72,8 @@ StallDiagnosis& Group::diagnosis() {
     if (!std::exchange(is_executor_canceled_, true)) executor_->cancel();
     if (!executor_->drain()) return false;
   }
-  // An application that has canceled expects the completion at once, and will not exit over it.
+  // The error waits until the failure messages have left, since the application may exit on seeing
+  // it. A cancellation does not wait.
   if (failure_->error.status() != Status::canceled && faults().control.is_flushing()) {
     return false;
   }

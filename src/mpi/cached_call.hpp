@@ -54,8 +54,8 @@ struct CachedCall {
   Prepared prepared{};
   // These also serve a call that differs only in its count or root.
   Reduction reduction{};
-  MPI_Datatype moved{};
-  MPI_Count moved_size = 0;
+  MPI_Datatype last_type{};
+  MPI_Count last_type_size = 0;
 };
 
 }  // namespace sharp::mpi

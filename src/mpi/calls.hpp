@@ -45,7 +45,7 @@ const Successors& successors_of() {
 }
 
 template <Kind Which, class Count, class... Words>
-[[gnu::noinline]] int call_afresh(Communicator* known, Words... words) {
+[[gnu::noinline]] int call_uncached(Communicator* known, Words... words) {
   const Successors& successors = successors_of<Which, Count>();
   if (!is_right_library()) return successors.call_next(words...);
   if (successors.has_tool()) {
@@ -63,7 +63,7 @@ template <Kind Which, class Count, class... Words>
 [[gnu::always_inline]] inline int call_collective(Words... words) {
   Communicator* known = nullptr;
   const std::optional<int> code = try_cached(read_call<Which, Count>(words...), known);
-  return code ? *code : call_afresh<Which, Count>(known, words...);
+  return code ? *code : call_uncached<Which, Count>(known, words...);
 }
 
 // The PMPI_ form.

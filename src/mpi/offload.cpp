@@ -96,15 +96,15 @@ class Offload {
   // Negative if it is no datatype.
   MPI_Count find_size(MPI_Datatype type) {
     if (type == MPI_Datatype{} || type == library().no_type) return -1;
-    if (type == moved_) return moved_size_;
+    if (type == last_type_) return last_type_size_;
     MPI_Count size = 0;
     check(library().Type_size_x(type, &size));
     if (!interposer_.reductions().knows(type)) {
       may_have_gaps_ = true;
       return size;
     }
-    moved_ = type;
-    return moved_size_ = size;
+    last_type_ = type;
+    return last_type_size_ = size;
   }
 
   bool read(const Buffer& buffer, Rank sections, Operand& into) {
@@ -185,8 +185,8 @@ class Offload {
     auto& cached = communicator_.group.cached;
     if (!cached) cached.reset(new (std::nothrow) std::array<CachedCall, kKinds>());
     if (!cached) return;
-    (*cached)[index(call_.kind)] = {call_,      is_in_place_, sections_,  std::move(prepared),
-                                    reduction_, moved_,       moved_size_};
+    (*cached)[index(call_.kind)] = {call_,      is_in_place_, sections_,      std::move(prepared),
+                                    reduction_, last_type_,   last_type_size_};
     interposer_.start_serving();
   }
 
@@ -222,8 +222,8 @@ class Offload {
   Sections sections_{};
   Reduction reduction_;
   // The latest predefined datatype whose size has been asked for.
-  MPI_Datatype moved_ = last_ != nullptr ? last_->moved : MPI_Datatype{};
-  MPI_Count moved_size_ = last_ != nullptr ? last_->moved_size : 0;
+  MPI_Datatype last_type_ = last_ != nullptr ? last_->last_type : MPI_Datatype{};
+  MPI_Count last_type_size_ = last_ != nullptr ? last_->last_type_size : 0;
   bool may_have_gaps_ = false;
   bool has_voted_ = false;    // In agree().
   bool is_in_place_ = false;  // Then only one of the two operands is used.
@@ -236,7 +236,7 @@ class Offload {
   return Offload(call, communicator, interposer).try_to_run();
 }
 
-// Such a call counts as one towards a join, which spares reading its arguments. Other collectives
+// Such a call adds 1 to the communicator's use, so its datatype need not be read. Other collectives
 // may have another count on each rank.
 bool is_short_on_all_ranks(const Call& call) {
   constexpr MPI_Count kFewElements = 128;

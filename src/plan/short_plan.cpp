@@ -5,8 +5,9 @@
 
 namespace sharp {
 
-// Sorting a round's steps is safe because the verifier allows no step to touch what an unfinished
-// transfer writes, or to write what one reads.
+// Sorting a round's steps is safe for eager messages only. A send copies its data at once, and a
+// receive writes nothing until the round's copies are done. An alltoall in place depends on the
+// latter, since it receives into blocks that the same round copies from.
 std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
   if ((plan.layout.blocks > 1 && !plan.layout.sectioned) || !plan.loops.empty())
     return std::nullopt;

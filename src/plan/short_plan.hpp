@@ -19,8 +19,8 @@ struct ShortPlan {
   struct Transfer {
     Rank peer;
     Range range;
-    bool is_only = false;  // No other send of the round has the same data.
-    bool repeats = false;  // The send before it has.
+    bool has_one_receiver = false;  // No other send of the round has the same data.
+    bool same_as_previous = false;  // It has the data of the send before it.
   };
 
   struct Move {

@@ -295,17 +295,17 @@ ZCOPY_TEST("zcopy data lands in the buffer of its clear-to-send") {
   REQUIRE(ends.has_zcopy());
   const std::array sizes{ends.costs().eager_limit + 1, ends.costs().max_transfer};
   std::array<std::vector<std::byte>, 2> buffers;
-  std::array<ClearToSend, 2> tickets{};
+  std::array<ClearToSend, 2> clears{};
   Completion receives;
   for (const std::size_t i : {0U, 1U}) {
     buffers[i].resize(sizes[i]);
-    ends.insist([&] { return ends.from[1]->expose(buffers[i], receives, tickets[i]); });
+    ends.insist([&] { return ends.from[1]->expose(buffers[i], receives, clears[i]); });
   }
   CHECK(receives.pending == 2);
 
   const std::array data{pattern(sizes[0], 0), pattern(sizes[1], 1)};
   for (const std::size_t i : {1U, 0U}) {
-    ends.insist([&] { return ends.to[1]->put(tickets[i], data[i], ends.sends); });
+    ends.insist([&] { return ends.to[1]->put(clears[i], data[i], ends.sends); });
   }
   ends.until([&] { return receives.pending == 0; });
   ends.await(0);

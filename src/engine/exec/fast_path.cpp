@@ -28,8 +28,8 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
 [[gnu::noinline, gnu::flatten]] bool FastPath::run(Waiter* waiter) {
   for (; round_ != end_; ++round_) {
     const Round& round = *round_;
-    if ((!has_started_ && !start(round, waiter)) || !wait(round, waiter)) return false;
-    has_started_ = false;
+    if ((!is_posted_ && !start(round, waiter)) || !wait(round, waiter)) return false;
+    is_posted_ = false;
     if (round.reduction) reduce(round);
   }
   release_work();
@@ -39,29 +39,32 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
 
 bool FastPath::start(const Round& round, Waiter* waiter) {
   Channel& channel = *channel_;
-  for (auto next = round.receives.begin() + expected_; next != round.receives.end(); ++next) {
-    Receive& open = receives_[expected_];
+  for (auto next = round.receives.begin() + receives_posted_; next != round.receives.end();
+       ++next) {
+    Receive& open = receives_[receives_posted_];
     if (!channel.expect(next->peer, 0, size_of(next->range), sends_, open.record)) return blocked();
     open.is_awaited = true;
-    ++expected_;
+    ++receives_posted_;
   }
   const Link* previous = nullptr;
-  for (auto next = round.sends.begin() + sent_; next != round.sends.end(); ++next, ++sent_) {
+  for (auto next = round.sends.begin() + sends_posted_; next != round.sends.end();
+       ++next, ++sends_posted_) {
     previous = send(*next, previous);
     if (previous == nullptr && !wait_and_send(*next, waiter)) return false;
   }
   for (const auto& [from, to] : round.copies) {
     if (address(from) != address(to)) copy_short(address(to), {address(from), size_of(from)});
   }
-  expected_ = sent_ = 0;
-  return has_started_ = true;
+  receives_posted_ = sends_posted_ = 0;
+  return is_posted_ = true;
 }
 
 // Returns the link that it has taken, or null. `previous` is that of the send just before, or null.
 const Link* FastPath::send(const Transfer& transfer, const Link* previous) {
   const Bytes data(address(transfer.range), size_of(transfer.range));
   const FlowRef to = channel_->routes.find(transfer.peer, 0, data.size());
-  const SendHint hint = hint_for(transfer.is_only, transfer.repeats ? previous : nullptr, *to.link);
+  const SendHint hint =
+      hint_for(transfer.has_one_receiver, transfer.same_as_previous ? previous : nullptr, *to.link);
   return channel_->send(to, data, hint, sends_) ? to.link : nullptr;
 }
 
@@ -156,14 +159,15 @@ void FastPath::cancel() {
   }
   release_work();
   round_ = end_;
-  expected_ = sent_ = 0;
-  has_started_ = false;
+  receives_posted_ = sends_posted_ = 0;
+  is_posted_ = false;
 }
 
 std::optional<Rank> FastPath::first_awaited() const {
   if (round_ == end_) return std::nullopt;
-  if (!has_started_ && expected_ < round_->receives.size()) return round_->receives[expected_].peer;
-  if (!has_started_ && sent_ < round_->sends.size()) return round_->sends[sent_].peer;
+  if (!is_posted_ && receives_posted_ < round_->receives.size())
+    return round_->receives[receives_posted_].peer;
+  if (!is_posted_ && sends_posted_ < round_->sends.size()) return round_->sends[sends_posted_].peer;
   for (std::size_t i = 0; i < round_->receives.size(); ++i) {
     if (receives_[i].is_awaited) return round_->receives[i].peer;
   }
@@ -172,7 +176,7 @@ std::optional<Rank> FastPath::first_awaited() const {
 
 void FastPath::find_awaited(std::vector<Rank>& ranks) const {
   if (const std::optional<Rank> first = first_awaited()) ranks.push_back(*first);
-  for (std::size_t i = 0; has_started_ && i < round_->receives.size(); ++i) {
+  for (std::size_t i = 0; is_posted_ && i < round_->receives.size(); ++i) {
     if (receives_[i].is_awaited) ranks.push_back(round_->receives[i].peer);
   }
   channel_->find_recipients(sends_, ranks);

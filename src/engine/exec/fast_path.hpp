@@ -62,9 +62,9 @@ class FastPath {
   const Round* round_ = nullptr;
   const Round* end_ = nullptr;
   // If the round has blocked while it was starting, how many receives and sends it had started.
-  std::uint32_t expected_ = 0;
-  std::uint32_t sent_ = 0;
-  bool has_started_ = false;
+  std::uint32_t receives_posted_ = 0;
+  std::uint32_t sends_posted_ = 0;
+  bool is_posted_ = false;
   Sends sends_;
   std::array<Receive, kMaxFanIn> receives_;
 };

@@ -21,7 +21,7 @@ class Waiter : NonMovable {
 template <class Lock>
 class Spinner final : public Waiter {
  public:
-  // `takeovers` is the engine's count: see Engine::queue_unqueued.
+  // `takeovers` is the engine's count: see Engine::enqueue_inline_call.
   Spinner(Lock& lock, Backoff& backoff, const std::uint64_t& takeovers)
       : lock_(&lock), backoff_(&backoff), takeovers_(&takeovers) {}
 
@@ -33,6 +33,7 @@ class Spinner final : public Waiter {
       const bool yields = backoff_->is_crowded() && backoff_->should_yield();
       std::uint32_t budget = yields ? 1 : kSpinBudget;
 
+      ++threads_;
       ++link.users;  // Keeps the flag mapped, even if another thread closes the group.
       lock_->unlock();
       if (yields) backoff_->yield();
@@ -40,11 +41,21 @@ class Spinner final : public Waiter {
       }
       lock_->lock();
       --link.users;
+      --threads_;
 
       if (*takeovers_ != takeovers) return false;
       if (budget > 0 || !yields) return budget > 0;
     }
     return false;
+  }
+
+  // Returns once no other thread is waiting here, so that the endpoint can be destroyed.
+  void drain() {
+    while (threads_ > 0) {
+      lock_->unlock();
+      backoff_->yield();
+      lock_->lock();
+    }
   }
 
  private:
@@ -54,6 +65,7 @@ class Spinner final : public Waiter {
   Lock* lock_;
   Backoff* backoff_;
   const std::uint64_t* takeovers_;
+  std::uint32_t threads_ = 0;
 };
 
 }  // namespace sharp

@@ -7,8 +7,8 @@
 
 namespace sharp {
 
-// Watches one member that a stalled join or collective is waiting for, and decides when to give it
-// up. Its times are those of FaultContext::polled_time.
+// Watches one member that a stalled join or collective is waiting for, and decides when to declare
+// it failed. Its times are those of FaultContext::polled_time.
 class PeerMonitor {
  public:
   // What a member has sent before it died may still be on its way. On a network that can take
@@ -34,10 +34,10 @@ class PeerMonitor {
   bool take_turn_to_ask();
   void note_answer();
 
-  // The member is given up after `grace`, unless another cause gives it up sooner.
+  // The member is declared failed after `grace`, unless another cause does that sooner.
   void fail_after(const Error& why, Duration grace);
   void probe_liveness(Duration grace);
-  // Empty until the member is given up.
+  // Empty until the member has been declared failed.
   std::optional<Error> failure() const;
 
  private:

@@ -90,7 +90,7 @@ std::optional<Error> StallDiagnosis::on_answer(Rank from, const Answer& answer) 
 
 // A member that has not reached the collective explains the most, and then one that names such a
 // member.
-const StallDiagnosis::Awaited* StallDiagnosis::most_telling() const {
+const StallDiagnosis::Awaited* StallDiagnosis::likeliest_culprit() const {
   const auto best = std::ranges::min_element(awaited_, {}, [](const Awaited& member) {
     return std::pair(member.state == CollectiveState::present,
                      member.culprit.state == CollectiveState::present);
@@ -99,14 +99,14 @@ const StallDiagnosis::Awaited* StallDiagnosis::most_telling() const {
 }
 
 Culprit StallDiagnosis::culprit() const {
-  const Awaited* member = most_telling();
+  const Awaited* member = likeliest_culprit();
   if (member == nullptr) return {};
   return member->state == CollectiveState::present ? member->culprit
                                                    : Culprit{member->monitor.rank(), member->state};
 }
 
 std::string StallDiagnosis::describe() const {
-  const Awaited* member = most_telling();
+  const Awaited* member = likeliest_culprit();
   if (member == nullptr) return {};
   std::string text = fmt::format("rank {}{}", member->monitor.rank(), words_for(member->state));
   if (member->state == CollectiveState::present &&

@@ -11,8 +11,8 @@
 
 namespace sharp {
 
-// Finds out why one collective has stopped moving. It asks their kernels whether the awaited
-// members are alive, and asks them how far they are and what they have called.
+// Finds out why one collective has stopped moving. It probes the liveness socket of each awaited
+// member, and asks each how far it is and what it has called.
 class StallDiagnosis {
  public:
   StallDiagnosis(FaultContext& context, const Routes& routes, std::uint64_t sequence,
@@ -41,7 +41,7 @@ class StallDiagnosis {
   };
 
   Awaited* find(Rank rank);
-  const Awaited* most_telling() const;
+  const Awaited* likeliest_culprit() const;
   Duration grace(Rank rank) const;
 
   FaultContext* context_;

@@ -24,8 +24,8 @@ bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) 
 }
 
 // What most receives do not need: returning credits, and a record.
-[[gnu::noinline]] bool expect_with_extras(Channel& channel, Rank peer, FlowIndex index,
-                                          std::size_t size, Sends& sends, Span& record) {
+[[gnu::noinline]] bool expect_slowly(Channel& channel, Rank peer, FlowIndex index, std::size_t size,
+                                     Sends& sends, Span& record) {
   const FlowRef from = channel.routes.find(peer, index, size);
   if (from.flow->owed >= kWindow / 2 && !return_credits(channel, peer, index, sends)) return false;
   if (const TransferLog& log = channel.log; log.is_on()) {
@@ -44,8 +44,8 @@ bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHi
 }
 
 // Adds what most sends do not need: looking for a credit, and a record.
-[[gnu::noinline]] bool send_with_extras(Channel& channel, Rank peer, FlowIndex index, Bytes payload,
-                                        SendHint hint, Sends& sends) {
+[[gnu::noinline]] bool send_slowly(Channel& channel, Rank peer, FlowIndex index, Bytes payload,
+                                   SendHint hint, Sends& sends) {
   const FlowRef to = channel.routes.find(peer, index, payload.size());
   if (to.flow->credits == 0) {
     if (!channel.matcher.find_credit(*channel.routes[peer].link, *to.flow)) return false;
@@ -72,14 +72,14 @@ bool is_accepted(Status status, const FlowRef& with) {
 
 bool Channel::send(const FlowRef& to, Bytes payload, SendHint hint, Sends& sends) {
   if (to.flow->credits == 0 || log.is_on()) [[unlikely]] {
-    return send_with_extras(*this, to.peer, to.index, payload, hint, sends);
+    return send_slowly(*this, to.peer, to.index, payload, hint, sends);
   }
   return send_with_credit(*this, to, payload, hint, sends);
 }
 
 bool Channel::expect(Rank from, FlowIndex index, std::size_t size, Sends& sends, Span& record) {
   return (routes[from].flows[index].owed < kWindow / 2 && !log.is_on()) ||
-         expect_with_extras(*this, from, index, size, sends, record);
+         expect_slowly(*this, from, index, size, sends, record);
 }
 
 bool Channel::receive(const FlowRef& from, std::size_t size, Message& message, Span& record) {

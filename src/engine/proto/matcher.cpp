@@ -15,7 +15,7 @@ namespace sharp {
   message.release();
 }
 
-void Matcher::drop_strangers() {
+void Matcher::drop_non_members() {
   unexpected_.remove_if([&](Message& message) {
     const bool is_strange = !routes_->is_from_member(message);
     if (is_strange) message.release();

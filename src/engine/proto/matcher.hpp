@@ -27,7 +27,7 @@ class Matcher : NonMovable {
   ~Matcher() { close(); }
 
   // Once the routes are open, drops the early messages that have not come from members.
-  void drop_strangers();
+  void drop_non_members();
   // Drops all messages, now and from now on.
   void close() noexcept;
 

@@ -139,7 +139,7 @@ LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
 void Vote::merge(const Vote& other) {
   const std::uint8_t any_new_links = has_new_links | other.has_new_links;
   const auto weight = [](const Vote& vote) {
-    return std::tuple(vote.veto == Status::ok, vote.complainant);
+    return std::tuple(vote.veto == Status::ok, vote.reporter);
   };
   if (weight(other) < weight(*this)) *this = other;
   has_new_links = any_new_links;

@@ -47,7 +47,7 @@ LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
 struct Vote {
   static constexpr Rank kNobody = UINT32_MAX;
 
-  Rank complainant = kNobody;             // Whose `reason` this is.
+  Rank reporter = kNobody;                // Whose `reason` this is.
   Status veto = Status::ok;               // Ends the join.
   LaneKind failed_lane = LaneKind::self;  // With a complaint that is no veto: try without it.
   std::uint8_t has_new_links = 0;

@@ -7,7 +7,8 @@
 namespace sharp {
 namespace {
 
-std::vector<PeerId> enrol(const JoinContext& context, std::span<const MemberAddress> members) {
+std::vector<PeerId> register_peers(const JoinContext& context,
+                                   std::span<const MemberAddress> members) {
   std::vector<PeerId> peers;
   peers.reserve(members.size());
   for (const MemberAddress& member : members) {
@@ -44,7 +45,7 @@ Join::Join(JoinContext& context, JoinInbox& inbox, const MemberList& list,
            std::span<const MemberAddress> members, GroupId group)
     : context_(&context),
       list_(list),
-      members_(enrol(context, members)),
+      members_(register_peers(context, members)),
       rank_(list.rank),
       exchange_(inbox, list.identity, setup_links(*faults().directory, members_), rank_),
       table_(list.size, rank_,
@@ -173,7 +174,7 @@ bool Join::connect() {
       }
       if (result == Lane::Connect::made) vote_.has_new_links = 1;
     } catch (const Error& error) {
-      complain_of(lane.kind(), error);
+      report_lane_failure(lane.kind(), error);
       break;
     }
   }
@@ -191,14 +192,14 @@ void Join::make_links() {
       }
       membership_.routes.push_back(route);
     } catch (const Error& error) {
-      complain_of(lane.kind(), error);
+      report_lane_failure(lane.kind(), error);
       return;
     }
   }
 }
 
-void Join::complain_of(LaneKind lane, const Error& error) {
-  vote_.complainant = rank_;
+void Join::report_lane_failure(LaneKind lane, const Error& error) {
+  vote_.reporter = rank_;
   vote_.failed_lane = lane;
   vote_.reason = Reason(fmt::format("{} failed on rank {} ({})", name(lane), rank_, error.what()));
   faults().platform->inform(vote_.reason.text());
@@ -206,8 +207,7 @@ void Join::complain_of(LaneKind lane, const Error& error) {
 
 void Join::begin_vote() {
   if (own_veto_) {
-    vote_ = {
-        .complainant = rank_, .veto = own_veto_->status(), .reason = Reason(own_veto_->what())};
+    vote_ = {.reporter = rank_, .veto = own_veto_->status(), .reason = Reason(own_veto_->what())};
   }
   exchange_.begin_pass();
   stage_ = Stage::vote;
@@ -231,12 +231,12 @@ void Join::act_on_vote() {
           Error(as_failure(static_cast<std::int64_t>(result.veto)), "{}", result.reason.text());
     }
     stage_ = Stage::ended;
-  } else if (result.complainant != Vote::kNobody) {
+  } else if (result.reporter != Vote::kNobody) {
     const auto failed = static_cast<LaneKind>(index(result.failed_lane) % lane_types().size());
     lane_failures_[index(failed)] = result.reason.text();
     if (Lane* lane = lanes().find(failed)) lane->release_unused();
     // Only the member whose complaint has won the vote warns, so that the job is warned once.
-    if (result.complainant == rank_) {
+    if (result.reporter == rank_) {
       faults().platform->warn_of(
           fmt::format("failure of {}", name(failed)),
           fmt::format("{}, so the group will not use it", result.reason.text()));
@@ -254,7 +254,7 @@ void Join::act_on_vote() {
 
 void Join::conclude() {
   stage_ = Stage::ended;
-  if (vote_.complainant != Vote::kNobody) {
+  if (vote_.reporter != Vote::kNobody) {
     failure_ = Error(Status::unreachable, "{}", vote_.reason.text());
     return;
   }

@@ -95,7 +95,7 @@ class Join : NonMovable {
   // Needs all the heads.
   std::uint64_t group_identity() const;
 
-  void complain_of(LaneKind lane, const Error& error);
+  void report_lane_failure(LaneKind lane, const Error& error);
   Lane& lane_to(Rank rank) const;
   Directory::Entry& member(Rank rank) const { return (*faults().directory)[members_[rank]]; }
   Contact contact(Rank rank) const;

@@ -22,7 +22,8 @@ struct WireupHead {
 };
 static_assert(sizeof(WireupHead) == 96);
 
-// A member skips the fields that it does not know, so adding one needs no new wire version.
+// A member skips the fields that it does not know, so adding one needs no new wire version. Never
+// change a field's size: add a tag instead.
 enum class WireupTag : std::uint8_t {
   end,
   liveness,     // A LivenessAddress.

@@ -1,6 +1,9 @@
 // The fast path: where it runs, what it records, and how a caller waits for it.
 
+#include <atomic>
 #include <functional>
+#include <mutex>
+#include <thread>
 
 #include "sim/scenario.hpp"
 #include "support/cluster.hpp"
@@ -94,6 +97,38 @@ TEST_CASE_METHOD(Waiting, "a caller spins with its lock released", "[fast path]"
   }
 }
 
+TEST_CASE_METHOD(Waiting, "closing waits until no thread spins", "[fast path]") {
+  // This lock gives the closing thread its turn, and lets the spinner out only once that has
+  // yielded.
+  struct Turns {
+    void unlock() { mutex.unlock(); }
+    void lock() {
+      while (std::this_thread::get_id() != closer && !has_retried) std::this_thread::yield();
+      mutex.lock();
+      if (std::this_thread::get_id() == closer) has_retried = true;
+    }
+    std::mutex mutex;
+    std::atomic<bool> has_retried = false;
+    std::thread::id closer = std::this_thread::get_id();
+  } turns;
+  Spinner<Turns> shared(turns, backoff, engine().takeovers());
+  std::atomic<bool> has_entered = false;
+  bool has_left = false;
+  const std::jthread caller([&] {
+    const std::scoped_lock held(turns.mutex);
+    has_entered = true;
+    const Request request = sum->call.bind(sum->input.data(), sum->output.data()).value();
+    engine().run(*groups[0], request, static_cast<Outcome*>(sum), &shared);
+    has_left = true;
+  });
+  while (!has_entered) std::this_thread::yield();
+  const std::scoped_lock held(turns.mutex);
+  CHECK_FALSE(has_left);
+  shared.drain();
+  CHECK(has_left);
+  turns.has_retried = true;
+}
+
 TEST_CASE("the fast path takes several rounds in a large group, and is traced", "[fast path]") {
   constexpr Rank kRanks = 40;
   Recorder recorder;
@@ -116,6 +151,18 @@ TEST_CASE("the fast path takes several rounds in a large group, and is traced", 
                                   lanes.traffic(LaneKind::shm, Direction::receive).transfers;
   CHECK(transfers > 2);
   CHECK(recorder.of(SHARP_TRACE_TRANSFER).size() == transfers);
+}
+
+// Each round receives into the blocks that it has just copied from.
+TEST_CASE("an alltoall in place takes several rounds on the fast path", "[sim]") {
+  sim::Simulation world(sim::random_network(1, 20, 20), [](Rank, Settings& settings) {
+    settings.algorithm_rules = {{.collective = Collective::alltoall,
+                                 .algorithm = find_algorithm("direct", Collective::alltoall)}};
+  });
+  const sim::Works works = world.start_all(
+      world.join(), sim::Terms{FI_ALLTOALL, 20, 3, 0, tools::Exercise::Placement::same_pointer});
+  sim::require_success(world, works);
+  CHECK(std::ranges::all_of(works, &sim::Work::is_short));
 }
 
 TEST_CASE("the simulator runs every collective on the fast path", "[sim]") {

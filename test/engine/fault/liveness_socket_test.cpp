@@ -29,7 +29,7 @@ PeerState watch(Liveness& prober, const LivenessAddress& other, Time& now,
   return state;
 }
 
-TEST_CASE("an endpoint is alive whether or not it polls, until it closes", "[lifelines]") {
+TEST_CASE("an endpoint is alive whether or not it polls, until it closes", "[liveness]") {
   const bool is_on_tcp = GENERATE(false, true);
   FakePlatform platform;
   const auto inner = is_on_tcp ? std::optional(loopback(1)) : std::nullopt;
@@ -49,7 +49,7 @@ TEST_CASE("an endpoint is alive whether or not it polls, until it closes", "[lif
   CHECK(platform.warnings.empty());
 }
 
-TEST_CASE("refusals do not count once one has come for a member that was alive", "[lifelines]") {
+TEST_CASE("refusals do not count once one has come for a member that was alive", "[liveness]") {
   FakePlatform platform;
   LivenessSocket prober(platform, loopback(1), 30s);
   const LivenessSocket other(platform, loopback(2), 30s);
@@ -63,7 +63,7 @@ TEST_CASE("refusals do not count once one has come for a member that was alive",
   CHECK_THAT(platform.warnings.at(0), contains("a firewall rejects"));
 }
 
-TEST_CASE("a full backlog is not taken for a host that is cut off", "[lifelines]") {
+TEST_CASE("a full backlog is not taken for a host that is cut off", "[liveness]") {
   // A listener with room for one connection, which another has taken, ignores all further calls.
   const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
   REQUIRE(::bind(listener.get(), loopback(2).get(), loopback(2).size()) == 0);

@@ -91,18 +91,18 @@ TEST_CASE("a rank that runs far ahead is held back", "[sim]") {
 TEST_CASE("messages for joins that have not been called take bounded memory", "[sim]") {
   Simulation world({.hosts = {0, 1}, .remote = kVerbsCosts, .is_rough = false});
   const std::vector<MemberAddress> members{{0, 0}, {1, 1}};
-  const auto letter_for = [&](const std::string& key) {
+  const auto fragment_for = [&](const std::string& key) {
     const MemberList list = make_member_list(members, 0, std::as_bytes(std::span(key)));
     return Packet{LaneKind::peer, 0, 1,
                   Envelope::control(list.identity, kNoGroup, 0, Subject::join_step).header(),
                   std::vector<std::byte>(8 * KiB)};
   };
-  constexpr int kLetters = 8200;  // Just over 64 MiB.
-  for (int i = 0; i <= kLetters; ++i) {
-    world.network().inject(letter_for(std::to_string(i)));
+  constexpr int kFragments = 8200;  // Just over 64 MiB.
+  for (int i = 0; i <= kFragments; ++i) {
+    world.network().inject(fragment_for(std::to_string(i)));
     world.run_for(1ms);
   }
-  Work& join = world.start_join(1, {0, 1}, std::to_string(kLetters));
+  Work& join = world.start_join(1, {0, 1}, std::to_string(kFragments));
   REQUIRE(world.finish({&join}, 1s));
   CHECK(join.status == Status::exceeds_limit);
 }
