@@ -51,10 +51,10 @@ int get_sharp_info(const char* node, std::uint64_t flags, const fi_info& hints, 
 }
 
 // libfabric fills in an entry's provider name, so an entry without one came from own_provider().
-int open_fabric(fi_fabric_attr& attr, fid_fabric** fabric) {
-  if (attr.prov_name != nullptr) return fi_fabric(&attr, fabric, nullptr);
-  const int result = own_provider().fabric(&attr, fabric, nullptr);
-  if (result == 0) (*fabric)->api_version = attr.api_version;
+int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
+  if (attr->prov_name != nullptr) return fi_fabric(attr, fabric, context);
+  const int result = own_provider().fabric(attr, fabric, context);
+  if (result == 0) (*fabric)->api_version = attr->api_version;
   return result;
 }
 
@@ -79,6 +79,12 @@ int get_info(const ClientOptions& options, fi_info** info) {
   const std::uint64_t flags = node != nullptr ? FI_SOURCE : 0;
   return options.is_guest ? get_sharp_info(node, flags, *hints, info)
                           : fi_getinfo(kApiVersion, node, nullptr, flags, hints.get(), info);
+}
+
+// For the functions whose last two parameters are the new handle and a context.
+template <class Handle>
+Open<Handle> create(std::string_view name, auto function, auto... arguments) {
+  return open<Handle>(name, [&](auto out) { return function(arguments..., out, nullptr); });
 }
 
 }  // namespace
@@ -136,18 +142,12 @@ Client::Client(const ClientOptions& options)
   cq_attr.format = options.cq_format;
   cq_attr.wait_obj = options.wait;
 
-  fabric =
-      open<fid_fabric>("fi_fabric", [&](auto out) { return open_fabric(*info->fabric_attr, out); });
-  eq = open<fid_eq>("fi_eq_open",
-                    [&](auto out) { return fi_eq_open(fabric.get(), &eq_attr, out, nullptr); });
-  domain = open<fid_domain>(
-      "fi_domain", [&](auto out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
-  av = open<fid_av>("fi_av_open",
-                    [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
-  cq = open<fid_cq>("fi_cq_open",
-                    [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
-  ep = open<fid_ep>("fi_endpoint",
-                    [&](auto out) { return fi_endpoint(domain.get(), info.get(), out, nullptr); });
+  fabric = create<fid_fabric>("fi_fabric", open_fabric, info->fabric_attr);
+  eq = create<fid_eq>("fi_eq_open", fi_eq_open, fabric.get(), &eq_attr);
+  domain = create<fid_domain>("fi_domain", fi_domain, fabric.get(), info.get());
+  av = create<fid_av>("fi_av_open", fi_av_open, domain.get(), &av_attr);
+  cq = create<fid_cq>("fi_cq_open", fi_cq_open, domain.get(), &cq_attr);
+  ep = create<fid_ep>("fi_endpoint", fi_endpoint, domain.get(), info.get());
 
   if (options.bind_eq) check(fi_ep_bind(ep.get(), &eq->fid, 0), "fi_ep_bind");
   check(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
@@ -178,15 +178,8 @@ fi_addr_t Client::resolve(const Name& name) const {
   return resolved_.emplace(text, insert(name)).first->second;
 }
 
-std::vector<Name> Client::exchange_names(Bootstrap& bootstrap) const {
-  std::vector<Name> names = bootstrap.allgather(name());
-  for (const Name& each : names) resolve(each);
-  return names;
-}
-
 Open<fid_av_set> Client::make_set(fi_av_set_attr attr) const {
-  return open<fid_av_set>("fi_av_set",
-                          [&](auto out) { return fi_av_set(av.get(), &attr, out, nullptr); });
+  return create<fid_av_set>("fi_av_set", fi_av_set, av.get(), &attr);
 }
 
 Open<fid_av_set> Client::make_set(std::span<const fi_addr_t> members, std::string_view key) const {
@@ -259,9 +252,8 @@ void Client::deliver_event() const {
 
 Open<fid_mr> Client::register_memory(MutableBytes memory, std::uint64_t access,
                                      std::uint64_t key) const {
-  return open<fid_mr>("fi_mr_reg", [&](auto out) {
-    return fi_mr_reg(domain.get(), memory.data(), memory.size(), access, 0, key, 0, out, nullptr);
-  });
+  return create<fid_mr>("fi_mr_reg", fi_mr_reg, domain.get(), memory.data(), memory.size(), access,
+                        0U, key, 0U);
 }
 
 const sharp_ops_ep* Client::extension() const {

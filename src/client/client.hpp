@@ -17,7 +17,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/bootstrap.hpp"
+#include "client/rendezvous.hpp"
 #include "client/wait.hpp"
 
 // Opens an endpoint, joins groups and posts collectives, on any provider.
@@ -97,7 +97,11 @@ struct Client {
   // Returns the name's address, and inserts it only the first time.
   fi_addr_t resolve(const Name& name) const;
   // Collective. Resolves the names of all ranks in rank order, and returns them.
-  std::vector<Name> exchange_names(Bootstrap& bootstrap) const;
+  std::vector<Name> exchange_names(Rendezvous& rendezvous) const {
+    std::vector<Name> names = rendezvous.allgather(name());
+    for (const Name& each : names) resolve(each);
+    return names;
+  }
   Open<fid_av_set> make_set(fi_av_set_attr attr) const;
   Open<fid_av_set> make_set(std::span<const fi_addr_t> members, std::string_view key = {}) const;
 

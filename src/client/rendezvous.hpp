@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -20,15 +22,31 @@ struct RendezvousOptions {
   std::string shared_options{};  // The text of the options that must be the same on all ranks.
 };
 
-// A bootstrap for programs that have no other: every rank has a TCP connection to rank 0.
-class Rendezvous final : public Bootstrap {
+// The out-of-band channel over which ranks exchange their endpoints' names before they can use the
+// provider: every rank has a TCP connection to rank 0. Failures throw std::runtime_error.
+class Rendezvous {
  public:
   // Only rank 0 uses `listener`. Throws if the ranks' shared options differ.
   Rendezvous(const RendezvousOptions& options, const Socket& listener);
 
-  std::size_t rank() const override { return rank_; }
-  std::size_t size() const override { return ranks_; }
-  std::vector<Blob> allgather(Bytes own) override;
+  std::size_t rank() const { return rank_; }
+  std::size_t size() const { return ranks_; }
+
+  // These are collective. The first returns every rank's blob, of any length, in rank order.
+  std::vector<Blob> allgather(Bytes own);
+  template <class T>
+  std::vector<T> allgather_value(const T& own) {
+    std::vector<T> all(size());
+    std::ranges::transform(allgather(bytes_of(own)), all.begin(), from_blob<T>);
+    return all;
+  }
+  void barrier() { allgather_value(0); }
+  auto max(auto own) { return std::ranges::max(allgather_value(own)); }
+  auto min(auto own) { return std::ranges::min(allgather_value(own)); }
+  double mean(double own) {
+    const std::vector<double> all = allgather_value(own);
+    return std::accumulate(all.begin(), all.end(), 0.0) / static_cast<double>(all.size());
+  }
 
   // This rank's address if the rendezvous is on loopback, and otherwise empty.
   const std::string& loopback_address() const { return loopback_address_; }
@@ -38,6 +56,11 @@ class Rendezvous final : public Bootstrap {
   void while_waiting(std::function<void()> idle = [] {}) { idle_ = std::move(idle); }
 
  private:
+  template <class T>
+  static T from_blob(Bytes blob) {
+    if (blob.size() != sizeof(T)) throw std::runtime_error(kAnotherProgram);
+    return load<T>(blob.data());
+  }
   void admit(const Socket& listener);
   Blob receive(const Socket& from, std::size_t rank) const;
 

@@ -3,12 +3,17 @@
 #include <functional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "base/bytes.hpp"
 #include "base/descriptor.hpp"
-#include "client/bootstrap.hpp"
 #include "client/wait.hpp"
 
 namespace sharp::client {
+
+using Blob = std::vector<std::byte>;
+
+inline constexpr const char* kAnotherProgram = "the program at the rendezvous is another one";
 
 // A TCP socket that carries whole messages. Failures throw std::runtime_error.
 class Socket {
