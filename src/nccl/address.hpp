@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
 
 #include "client/client.hpp"
 #include "nccl/abi.hpp"
@@ -26,9 +25,10 @@ struct Address {
     return address;
   }
 
-  std::size_t length() const { return std::min<std::size_t>(size, bytes.size()); }
-  client::Name name() const { return {bytes.begin(), bytes.begin() + length()}; }
-  std::string_view view() const { return {reinterpret_cast<const char*>(bytes.data()), length()}; }
+  client::Name name() const {
+    return {bytes.begin(), bytes.begin() + std::min<std::size_t>(size, bytes.size())};
+  }
+  auto operator<=>(const Address&) const = default;
 
   std::uint8_t size = 0;
   std::array<std::byte, 95> bytes{};

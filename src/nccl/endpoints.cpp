@@ -5,7 +5,7 @@
 namespace sharp::nccl {
 
 Endpoints::Entry& Endpoints::find_or_open(const Device& device, bool listens,
-                                          std::string_view remote) {
+                                          const Address& remote) {
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.device == &device && entry.listens == listens && !entry.endpoint->has_halted() &&
            !entry.connected.contains(remote);
@@ -21,18 +21,15 @@ std::shared_ptr<Endpoint> Endpoints::for_listening(const Device& device) {
 
 std::shared_ptr<Endpoint> Endpoints::connect(const Device& device, const Address& remote) {
   const std::scoped_lock lock(mutex_);
-  Entry& entry = find_or_open(device, false, remote.view());
-  entry.connected.emplace(remote.view());
+  Entry& entry = find_or_open(device, false, remote);
+  entry.connected.emplace(remote);
   return entry.endpoint;
 }
 
 void Endpoints::disconnect(const Endpoint& endpoint, const Address& remote) noexcept {
   const std::scoped_lock lock(mutex_);
   for (Entry& entry : entries_) {
-    const auto address = entry.connected.find(remote.view());
-    if (entry.endpoint.get() == &endpoint && address != entry.connected.end()) {
-      entry.connected.erase(address);
-    }
+    if (entry.endpoint.get() == &endpoint) entry.connected.erase(remote);
   }
 }
 

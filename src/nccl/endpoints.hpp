@@ -3,7 +3,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <string>
 #include <vector>
 
 #include "nccl/endpoint.hpp"
@@ -33,10 +32,10 @@ class Endpoints {
     const Device* device;
     bool listens;
     std::shared_ptr<Endpoint> endpoint;
-    std::set<std::string, std::less<>> connected{};
+    std::set<Address> connected{};
   };
 
-  Entry& find_or_open(const Device& device, bool listens, std::string_view remote);
+  Entry& find_or_open(const Device& device, bool listens, const Address& remote);
 
   std::mutex mutex_;
   std::vector<Entry> entries_;

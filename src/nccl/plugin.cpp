@@ -74,15 +74,57 @@ std::size_t checked_size(auto size) {
   return static_cast<std::size_t>(size);
 }
 
-void report_test(std::optional<std::size_t> outcome, int* done, int* size) {
-  *done = outcome ? 1 : 0;
-  if (outcome && size != nullptr) *size = static_cast<int>(*outcome);
+// Stores what `call` returns, or null if it throws.
+Result produce(void** out, auto call) {
+  *out = nullptr;
+  return guarded([&] { *out = call(); });
+}
+
+// `Owner` is the member of a request that points to its connection or group.
+template <class Request, auto Owner>
+Result test(void* pointer, int* done, int* size) {
+  *done = 0;
+  auto& request = *static_cast<Request*>(pointer);
+  return guarded([&] {
+    const std::optional<std::size_t> outcome = (request.*Owner)->test(request);
+    *done = outcome ? 1 : 0;
+    if (outcome && size != nullptr) *size = static_cast<int>(*outcome);
+  });
 }
 
 template <class Object>
 Result destroy(void* object) {
   delete static_cast<Object*>(object);
   return Result::success;
+}
+
+// The request comes last in every version. From 10, a profiler's handle comes before it.
+void** last_of(auto... arguments) {
+  return std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
+}
+
+// The entries that the net and CollNet plugins share.
+template <template <int> class Table, int Version, auto OpenListener>
+constexpr Table<Version> make_common_table() {
+  Table<Version> table{};
+  table.name = "sharp";
+  table.devices = count_devices;
+  table.get_properties = get_properties<Version>;
+  table.flush = [](auto... arguments) {
+    *last_of(arguments...) = nullptr;  // Host memory needs none.
+    return Result::success;
+  };
+  if constexpr (Version >= 11) {
+    table.init = [](void** context, auto... rest) {
+      return init_context(context, std::get<Logger>(std::tuple(rest...)));
+    };
+    table.listen = [](void*, auto... rest) { return OpenListener(rest...); };
+    table.finalize = finalize;
+  } else {
+    table.init = [](Logger write, auto...) { return init(write); };
+    table.listen = OpenListener;
+  }
+  return table;
 }
 
 namespace net {
@@ -96,7 +138,7 @@ Result listen(int device, void* handle, void** listener) {
   });
 }
 
-Result connect(int device, void* place, void** sender) {
+Result connect(int device, void* place, void** sender, void** /*offload*/) {
   *sender = nullptr;
   return guarded([&] {
     Handle handle = Handle::read(place);
@@ -105,8 +147,7 @@ Result connect(int device, void* place, void** sender) {
     if (!pending) {
       pending = Sender::connect(immortal<Shared>().endpoints, device_at(device), handle);
     }
-    const bool is_connected = pending->is_connected();
-    if (is_connected) {
+    if (pending->is_connected()) {
       *sender = static_cast<Connection*>(pending.release());
     } else {
       handle.pending = pending.release();
@@ -116,9 +157,8 @@ Result connect(int device, void* place, void** sender) {
 }
 
 Result accept(void* listener, void** receiver, void** /*offload*/) {
-  *receiver = nullptr;
-  return guarded([&] {
-    *receiver = static_cast<Connection*>(static_cast<Listener*>(listener)->accept().release());
+  return produce(receiver, [&] {
+    return static_cast<Connection*>(static_cast<Listener*>(listener)->accept().release());
   });
 }
 
@@ -141,82 +181,42 @@ Result deregister_memory(void* connection, void* region) {
 }
 
 // With one buffer to a receive, NCCL has no use for tags.
-Result send(void* sender, const void* data, auto size, const void* region, void** request) {
-  *request = nullptr;
-  return guarded([&] {
-    *request = side_of<Sender>(sender).send(
-        {static_cast<const std::byte*>(data), checked_size(size)}, region);
+Result send(void* sender, void* data, auto size, int /*tag*/, void* region, auto... rest) {
+  return produce(last_of(rest...), [&] {
+    return side_of<Sender>(sender).send({static_cast<const std::byte*>(data), checked_size(size)},
+                                        region);
   });
 }
 
-Result receive(void* receiver, int count, void** data, const auto* sizes, void** regions,
-               void** request) {
-  *request = nullptr;
-  return guarded([&] {
+Result receive(void* receiver, int count, void** data, auto* sizes, int* /*tags*/, void** regions,
+               auto... rest) {
+  return produce(last_of(rest...), [&] {
     require(count == 1, "a receive takes one buffer");
-    *request =
-        side_of<Receiver>(receiver).receive({static_cast<std::byte*>(*data), checked_size(*sizes)},
-                                            regions != nullptr ? *regions : nullptr);
+    return side_of<Receiver>(receiver).receive(
+        {static_cast<std::byte*>(*data), checked_size(*sizes)},
+        regions != nullptr ? *regions : nullptr);
   });
-}
-
-Result test(void* request, int* done, int* size) {
-  *done = 0;
-  auto& transfer = *static_cast<Transfer*>(request);
-  return guarded([&] { report_test(transfer.connection->test(transfer), done, size); });
-}
-
-// The request comes last in every version. From 10, a profiler's handle comes before it.
-void** last_of(auto... arguments) {
-  return std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
 }
 
 template <int Version>
 constexpr Net<Version> make_table() {
-  Net<Version> table{};
-  table.name = "sharp";
-  table.devices = count_devices;
-  table.get_properties = get_properties<Version>;
+  auto table = make_common_table<Net, Version, listen>();
   table.accept = accept;
   table.register_memory = register_memory;
   table.deregister_memory = deregister_memory;
-  table.send = [](void* sender, void* data, auto size, int, void* region, auto... rest) {
-    return send(sender, data, size, region, last_of(rest...));
-  };
-  table.receive = [](void* receiver, int count, void** data, auto* sizes, int*, void** regions,
-                     auto... rest) {
-    return receive(receiver, count, data, sizes, regions, last_of(rest...));
-  };
-  table.flush = [](void*, int, void**, int*, void**, void** request) {
-    *request = nullptr;  // Host memory needs none.
-    return Result::success;
-  };
-  table.test = test;
+  table.send = send;
+  table.receive = receive;
+  table.test = test<Transfer, &Transfer::connection>;
   table.close_sender = destroy<Connection>;
   table.close_receiver = destroy<Connection>;
   table.close_listener = destroy<Listener>;
   if constexpr (Version >= 11) {
-    table.init = [](void** context, std::uint64_t, void*, Logger write, void*) {
-      return init_context(context, write);
-    };
-    table.listen = [](void*, auto... rest) { return listen(rest...); };
-    table.connect = [](void*, int device, void* handle, void** sender, void**) {
-      return connect(device, handle, sender);
-    };
-    table.finalize = finalize;
+    table.connect = [](void*, auto... rest) { return connect(rest...); };
     table.set_attributes = [](void*, void*) { return Result::success; };
+  } else if constexpr (Version == 10) {
+    table.connect = [](int device, void*, auto... rest) { return connect(device, rest...); };
   } else {
-    table.init = [](Logger write, auto...) { return init(write); };
-    table.listen = listen;
-  }
-  if constexpr (Version == 10) {
-    table.connect = [](int device, void*, void* handle, void** sender, void**) {
-      return connect(device, handle, sender);
-    };
-  } else if constexpr (Version < 10) {
-    table.connect = [](int device, void* handle, void** sender, void**) {
-      return connect(device, handle, sender);
-    };
+    table.connect = connect;
   }
   return table;
 }
@@ -237,11 +237,10 @@ Result listen(int device, void* handle, void** listener) {
 }
 
 Result connect(void** handles, int ranks, int rank, void* listener, void** group) {
-  *group = nullptr;
-  return guarded([&] {
+  return produce(group, [&] {
     require(rank >= 0 && rank < ranks, "the rank is not one of the group's");
-    *group = new Group(*static_cast<Listener*>(listener),
-                       {handles, static_cast<std::size_t>(ranks)}, static_cast<std::size_t>(rank));
+    return new Group(*static_cast<Listener*>(listener), {handles, static_cast<std::size_t>(ranks)},
+                     static_cast<std::size_t>(rank));
   });
 }
 
@@ -273,24 +272,9 @@ Regions regions_of(const void* own, int count, const auto* pieces) {
   return {own, count == 1 ? pieces->registration : nullptr};
 }
 
-// `call` gets the group, and gives the request.
-Result start(void* group, void** request, auto call) {
-  *request = nullptr;
-  return guarded([&] { *request = call(*static_cast<Group*>(group)); });
-}
-
-Result test(void* request, int* done, int* size) {
-  *done = 0;
-  auto& collective = *static_cast<Collective*>(request);
-  return guarded([&] { report_test(collective.group->test(collective), done, size); });
-}
-
 template <int Version>
 constexpr CollNet<Version> make_table() {
-  CollNet<Version> table{};
-  table.name = "sharp";
-  table.devices = count_devices;
-  table.get_properties = get_properties<Version>;
+  auto table = make_common_table<CollNet, Version, listen>();
   table.connect = connect;
   table.can_reduce = [](DataType type, ReduceOp op, int* supported) {
     *supported = Reduction::of(type, op) ? 1 : 0;
@@ -300,46 +284,35 @@ constexpr CollNet<Version> make_table() {
   table.deregister_memory = [](void* group, void* region) {
     return guarded([&] { static_cast<Group*>(group)->deregister_memory(region); });
   };
-  table.allreduce = [](void* comm, void* input, void* output, Size<Version> count, DataType type,
+  table.allreduce = [](void* group, void* input, void* output, Size<Version> count, DataType type,
                        ReduceOp op, void* input_region, void* output_region, void** request) {
-    return start(comm, request, [&](Group& group) {
-      return group.allreduce(input, output, checked_size(count), reduction_of(type, op),
-                             {input_region, output_region});
+    return produce(request, [&] {
+      return static_cast<Group*>(group)->allreduce(input, output, checked_size(count),
+                                                   reduction_of(type, op),
+                                                   {input_region, output_region});
     });
   };
-  table.allgather = [](void* comm, void* input, int count, Piece<Version>* outputs,
+  table.allgather = [](void* group, void* input, int count, Piece<Version>* outputs,
                        std::size_t section, std::size_t offset, std::size_t size, void* region,
                        void** request) {
-    return start(comm, request, [&](Group& group) {
-      return group.allgather(input, pieces_of(count, outputs), {section, offset, size},
-                             regions_of(region, count, outputs));
+    return produce(request, [&] {
+      return static_cast<Group*>(group)->allgather(input, pieces_of(count, outputs),
+                                                   {section, offset, size},
+                                                   regions_of(region, count, outputs));
     });
   };
-  table.reduce_scatter = [](void* comm, int count, Piece<Version>* inputs, void* output,
+  table.reduce_scatter = [](void* group, int count, Piece<Version>* inputs, void* output,
                             std::size_t section, std::size_t offset, std::size_t size,
                             DataType type, ReduceOp op, void* region, void** request) {
-    return start(comm, request, [&](Group& group) {
-      return group.reduce_scatter(pieces_of(count, inputs), output, {section, offset, size},
-                                  reduction_of(type, op), regions_of(region, count, inputs));
+    return produce(request, [&] {
+      return static_cast<Group*>(group)->reduce_scatter(
+          pieces_of(count, inputs), output, {section, offset, size}, reduction_of(type, op),
+          regions_of(region, count, inputs));
     });
   };
-  table.flush = [](void*, void*, int, void*, void** request) {
-    *request = nullptr;
-    return Result::success;
-  };
-  table.test = test;
+  table.test = test<Collective, &Collective::group>;
   table.close_group = destroy<Group>;
   table.close_listener = destroy<Listener>;
-  if constexpr (Version >= 11) {
-    table.init = [](void** context, std::uint64_t, Logger write) {
-      return init_context(context, write);
-    };
-    table.listen = [](void*, auto... rest) { return listen(rest...); };
-    table.finalize = finalize;
-  } else {
-    table.init = init;
-    table.listen = listen;
-  }
   return table;
 }
 
