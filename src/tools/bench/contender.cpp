@@ -1,13 +1,12 @@
 #include "contender.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <rdma/fi_tagged.h>
 
 #include <array>
 #include <optional>
 #include <stdexcept>
 #include <thread>
-#include <vector>
 
 namespace sharp::bench {
 
@@ -136,17 +135,9 @@ Counts Contender::counts() const {
     const auto carried = query<sharp_traffic>("traffic", &sharp_ops_ep::traffic, lane);
     counts.transfers += carried.sends + carried.receives;
     counts.sent_bytes += carried.sent_bytes;
+    if (carried.sends + carried.receives > 0) counts.lanes.push_back(lane);
   }
   return counts;
-}
-
-std::string Contender::lanes_used() const {
-  std::vector<const char*> used;
-  for (const char* lane : kLanes) {
-    const auto carried = query<sharp_traffic>("traffic", &sharp_ops_ep::traffic, lane);
-    if (carried.sends + carried.receives > 0) used.push_back(lane);
-  }
-  return fmt::format("{}", fmt::join(used, "+"));
 }
 
 }  // namespace sharp::bench

@@ -22,6 +22,7 @@ struct Counts {
   std::uint64_t copied_bytes = 0;
   std::uint64_t registrations = 0;
   std::uint64_t connections = 0;
+  std::vector<const char*> lanes{};  // Those that have carried any of its messages.
 };
 
 // One provider, with a group of all the ranks. Calls block, and throw if they fail or time out.
@@ -51,8 +52,6 @@ class Contender {
     return client_.extension()->algorithm(collective, index);
   }
   std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
-  // The lanes that have carried this rank's messages so far, such as "shm+peer".
-  std::string lanes_used() const;
   Counts counts() const;
   void register_memory(std::span<std::byte> memory);
 

@@ -1,6 +1,6 @@
 #include "measurement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -87,8 +87,8 @@ Row Measurement::measure(std::size_t bytes) {
   row.bus_gb_per_s =
       bus_factor(*options_, ranks) * static_cast<double>(bytes) / row.latency_us / 1e3;
   row.algorithm = options_->is_ping_pong() ? "-" : ours_.algorithm(options_->operation(), bytes);
-  row.lanes = options_->is_ping_pong() ? "-" : ours_.lanes_used();
   const Counts after = ours_.counts();
+  row.lanes = options_->is_ping_pong() ? "-" : fmt::to_string(fmt::join(after.lanes, "+"));
   for (const auto count : {&Counts::transfers, &Counts::sent_bytes, &Counts::copied_bytes,
                            &Counts::registrations, &Counts::connections}) {
     row.counts.*count = rendezvous_->max(after.*count - before.*count);

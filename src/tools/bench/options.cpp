@@ -17,16 +17,10 @@ constexpr int kUsageError = 2;
 // libfabric's built-in allreduce is wrong, or hangs, beyond one eager message.
 constexpr std::size_t kBuiltInLimit = std::size_t{16} * 1024;
 
-struct Launcher {
-  const char* rank;
-  const char* size;
-};
-
 // mpirun comes before Slurm, whose variables it inherits when it runs inside an allocation.
-constexpr auto kLaunchers =
-    std::to_array<Launcher>({{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                             {"PMI_RANK", "PMI_SIZE"},
-                             {"SLURM_PROCID", "SLURM_NTASKS"}});
+constexpr std::array kLaunchers{std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+                                std::pair("PMI_RANK", "PMI_SIZE"),
+                                std::pair("SLURM_PROCID", "SLURM_NTASKS")};
 
 bool read_variable(const char* name, std::size_t& value) {
   const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
@@ -36,16 +30,16 @@ bool read_variable(const char* name, std::size_t& value) {
 }
 
 void resolve_rank(Options& options, bool has_rank, bool has_size) {
-  for (const Launcher& launcher : kLaunchers) {
+  for (const auto& [rank_name, size_name] : kLaunchers) {
     std::size_t rank = 0;
     std::size_t size = 0;
-    if (!read_variable(launcher.rank, rank) || !read_variable(launcher.size, size)) continue;
+    if (!read_variable(rank_name, rank) || !read_variable(size_name, size)) continue;
     if (options.rendezvous.empty()) {
       if (size == 1 || has_size) return;
       throw CLI::ValidationError(
           fmt::format("{} is set: give --rendezvous HOST:PORT to run as one of that job's ranks, "
                       "or -n to start ranks here",
-                      launcher.rank));
+                      rank_name));
     }
     if (!has_rank) options.rank = rank;
     if (!has_size) options.ranks = size;

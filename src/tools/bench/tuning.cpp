@@ -19,13 +19,6 @@ constexpr double kLeastGain = 1.1;
 constexpr std::chrono::duration<double> kTuningBatch = std::chrono::milliseconds(2);
 constexpr std::size_t kLargestBuffer = std::size_t{256} << 20;
 
-struct Rule {
-  fi_collective_op collective;
-  std::size_t min_bytes;
-  std::size_t max_bytes;
-  std::string algorithm;
-};
-
 // sharp reads its settings when a domain opens.
 void force(const std::string& rules) {
   ::setenv("FI_SHARP_ALGO", rules.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
@@ -122,15 +115,22 @@ std::size_t upper_end(std::span<const std::size_t> sizes, std::size_t index) {
 }
 
 void tune_collective(Tuner& tuner, fi_collective_op collective, std::span<const std::size_t> sizes,
-                     std::vector<Rule>& rules) {
+                     std::vector<std::string>& rules) {
+  std::string algorithm;  // These three are of the latest rule.
+  std::size_t min = 0;
+  std::size_t max = 0;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::string better = tuner.find_better(collective, sizes[i]);
     if (better.empty()) continue;
-    const std::size_t min = i == 0 ? 0 : upper_end(sizes, i - 1) + 1;
-    const bool goes_on = !rules.empty() && rules.back().collective == collective &&
-                         rules.back().algorithm == better && rules.back().max_bytes + 1 == min;
-    if (!goes_on) rules.push_back({collective, min, 0, better});
-    rules.back().max_bytes = upper_end(sizes, i);
+    const std::size_t start = i == 0 ? 0 : upper_end(sizes, i - 1) + 1;
+    if (better != algorithm || max + 1 != start) {
+      rules.emplace_back();
+      algorithm = better;
+      min = start;
+    }
+    max = upper_end(sizes, i);
+    rules.back() = fmt::format("{}:{}-{}:{}", kCollectiveNames[collective], min,
+                               max == SIZE_MAX ? "" : std::to_string(max), algorithm);
   }
 }
 
@@ -142,7 +142,7 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
     fmt::print("# {:<15}{:>10}  {:<18}{:<18}{}\n", "Collective", "Size", "Model", "Fastest",
                "Gain");
   }
-  std::vector<Rule> rules;
+  std::vector<std::string> rules;
   for (std::size_t which = 0; which < kCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
     std::vector<std::size_t> sizes =
@@ -153,15 +153,7 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
     });
     tune_collective(tuner, collective, sizes, rules);
   }
-
-  std::vector<std::string> items;
-  items.reserve(rules.size());
-  for (const Rule& rule : rules) {
-    items.push_back(fmt::format("{}:{}-{}:{}", kCollectiveNames[rule.collective], rule.min_bytes,
-                                rule.max_bytes == SIZE_MAX ? "" : std::to_string(rule.max_bytes),
-                                rule.algorithm));
-  }
-  return fmt::format("{}", fmt::join(items, ","));
+  return fmt::format("{}", fmt::join(rules, ","));
 }
 
 }  // namespace sharp::bench
