@@ -28,42 +28,34 @@ bool is_dead(const Process& process) {
 // Collects a statement about each rank, and merges those that are the same.
 class Statements {
  public:
-  void add(Role role, Rank rank, std::string text, std::string detail = {},
-           std::vector<std::string> stack = {}) {
-    entries_[{role, std::move(text)}].push_back({rank, std::move(detail), std::move(stack)});
+  void add(Role role, Rank rank, std::string text, std::string detail = {}) {
+    entries_[{role, std::move(text)}].emplace_back(rank, std::move(detail));
   }
 
-  std::vector<Statement> finish() {
+  // A merged statement shows the stack of its first rank.
+  std::vector<Statement> finish(std::map<Rank, std::vector<std::string>> stacks = {}) const {
     std::vector<Statement> statements;
-    for (auto& [key, entries] : entries_) {
+    for (const auto& [key, entries] : entries_) {
       const auto& [role, text] = key;
       if (role < Role::waiting && entries.size() <= kMostSingledOut) {
-        for (Entry& entry : entries) {
-          statements.push_back({role,
-                                {entry.rank},
-                                fmt::format("rank {} {}.{}", entry.rank, text, entry.detail),
-                                std::move(entry.stack)});
+        for (const auto& [rank, detail] : entries) {
+          statements.push_back(
+              {role, {rank}, fmt::format("rank {} {}.{}", rank, text, detail), stacks[rank]});
         }
         continue;
       }
       std::set<Rank> ranks;
-      for (const Entry& entry : entries) ranks.insert(entry.rank);
+      for (const auto& [rank, detail] : entries) ranks.insert(rank);
       statements.push_back(
           {role, ranks,
            fmt::format("{}{} {}.", format_ranks(ranks), role < Role::waiting ? "" : ":", text),
-           std::move(entries.front().stack)});
+           stacks[*ranks.begin()]});
     }
     return statements;
   }
 
  private:
-  struct Entry {
-    Rank rank;
-    std::string detail;
-    std::vector<std::string> stack;
-  };
-
-  std::map<std::pair<Role, std::string>, std::vector<Entry>> entries_;
+  std::map<std::pair<Role, std::string>, std::vector<std::pair<Rank, std::string>>> entries_;
 };
 
 class Examiner {
@@ -84,7 +76,7 @@ class Examiner {
       findings.push_back(examine_collective(identity, group->second, stuck));
     }
     const bool is_explained = !findings.empty();
-    const auto add = [&](const char* subject, const char* headline, Statements statements) {
+    const auto add = [&](const char* subject, const char* headline, const Statements& statements) {
       Finding finding{subject, headline, statements.finish()};
       if (!finding.statements.empty()) findings.push_back(std::move(finding));
     };
@@ -121,10 +113,8 @@ class Examiner {
                  : fmt::format(" It ({}) is running, but has not polled for {}.", who, ago);
     }
     if (silence < kSilence) return fmt::format(" It ({}) ended without calling exit.", who);
-    return fmt::format(has_survivors_ ? fmt::runtime(" It ({}) was last seen {} before the others.")
-                                      : fmt::runtime(" It ({}) was last seen {} before the others, "
-                                                     "and either died then or stopped polling."),
-                       who, ago);
+    return fmt::format(" It ({}) was last seen {} before the others{}.", who, ago,
+                       has_survivors_ ? "" : ", and either died then or stopped polling");
   }
 
   // Says which other call the process is waiting in, as when ranks enter two groups in different
@@ -144,23 +134,22 @@ class Examiner {
   }
 
   void add_absent_rank(Statements& statements, Rank rank, const Origin* origin,
-                       const std::string& history = {}, std::vector<std::string> stack = {}) const {
+                       const std::string& history = {}) const {
     if (origin == nullptr) {
       statements.add(Role::no_trace, rank, "left no trace, and may never have entered it");
     } else if (is_dead(*origin->process) && has_survivors_) {
       statements.add(Role::died, rank, "died, and never entered it",
-                     describe_process(*origin, rank) + history, std::move(stack));
+                     describe_process(*origin, rank) + history);
     } else {
       statements.add(
           Role::never_entered, rank, "never entered it",
-          describe_process(*origin, rank) + describe_other_call(*origin->process) + history,
-          std::move(stack));
+          describe_process(*origin, rank) + describe_other_call(*origin->process) + history);
     }
   }
 
   // `awaited` is like "rank 2".
   void add_entered_rank(Statements& statements, Rank rank, const Observation& call,
-                        const std::string& awaited, std::vector<std::string> stack = {}) const {
+                        const std::string& awaited) const {
     const Process& process = *call.origin.process;
     if (call.record.status == SHARP_UCS_OK) {
       statements.add(Role::finished, rank, "finished it");
@@ -168,17 +157,14 @@ class Examiner {
       const std::string waiting = awaited.empty() ? "" : ", waiting for " + awaited;
       statements.add(
           Role::failed, rank,
-          fmt::format("ended with {}{}", sharp_trace_status_name(call.record.status), waiting), {},
-          std::move(stack));
+          fmt::format("ended with {}{}", sharp_trace_status_name(call.record.status), waiting));
     } else if (is_dead(process) && has_survivors_) {
-      statements.add(Role::died, rank, "died in it", describe_process(call.origin, rank),
-                     std::move(stack));
+      statements.add(Role::died, rank, "died in it", describe_process(call.origin, rank));
     } else if (silence_of(process) >= kSilence || process.has_left()) {
       statements.add(Role::stopped, rank, "entered it, and then stopped",
-                     describe_process(call.origin, rank), std::move(stack));
+                     describe_process(call.origin, rank));
     } else {
-      statements.add(Role::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited,
-                     {}, std::move(stack));
+      statements.add(Role::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited);
     }
   }
 
@@ -209,7 +195,7 @@ class Examiner {
   }
 
   std::vector<std::string> stack_of(const Observation& call) {
-    return symbols_.frames(call.origin.endpoint->text(call.record.as.collective.stack));
+    return symbols_.resolve(call.origin.endpoint->text(call.record.as.collective.stack)).frames;
   }
 
   // A live process is still in an open call now, even if it has stopped polling.
@@ -240,30 +226,29 @@ class Examiner {
   static std::string usual_arguments(const std::map<Rank, Observation>& calls) {
     std::map<std::string, std::size_t> votes;
     for (const auto& [rank, call] : calls) ++votes[describe_call(call.record.as.collective)];
-    const auto most =
-        std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
-    const auto ties =
-        std::ranges::count(votes, most->second, [](const auto& vote) { return vote.second; });
-    return ties > 1 ? "" : most->first;
+    constexpr auto kCount = &decltype(votes)::value_type::second;
+    const auto most = std::ranges::max_element(votes, {}, kCount);
+    return std::ranges::count(votes, most->second, kCount) > 1 ? "" : most->first;
   }
 
   Finding examine_collective(std::uint64_t identity, const Group& group,
                              const Evidence::Unfinished& stuck) {
     const std::string usual = usual_arguments(stuck.calls);
     Statements statements;
+    std::map<Rank, std::vector<std::string>> stacks;
     for (Rank rank = 0; rank < group.size; ++rank) {
       const auto member = group.members.find(rank);
       const auto latest = evidence_.latest_calls.find({identity, rank});
       if (const auto call = stuck.calls.find(rank); call != stuck.calls.end()) {
         const std::string arguments = describe_call(call->second.record.as.collective);
         if (arguments == usual) {
-          add_entered_rank(statements, rank, call->second, awaited_by(call->second),
-                           stack_of(call->second));
+          add_entered_rank(statements, rank, call->second, awaited_by(call->second));
+          if (call->second.record.status == SHARP_UCS_OK) continue;
         } else {
           statements.add(Role::other_arguments, rank,
-                         "called it with different arguments: " + arguments, {},
-                         stack_of(call->second));
+                         "called it with different arguments: " + arguments);
         }
+        stacks[rank] = stack_of(call->second);
       } else if (latest == evidence_.latest_calls.end()) {
         add_absent_rank(statements, rank,
                         member == group.members.end() ? nullptr : &member->second);
@@ -273,15 +258,15 @@ class Examiner {
       } else {
         add_absent_rank(statements, rank, &latest->second.origin,
                         fmt::format(" Its last call in this group was collective {} ({}).",
-                                    last.sequence, describe_call(last)),
-                        stack_of(latest->second));
+                                    last.sequence, describe_call(last)));
+        stacks[rank] = stack_of(latest->second);
       }
     }
     return {"collective",
             fmt::format("Collective {} of {} ({}{}) {}.", stuck.sequence, group_name(identity),
                         counted(group.size, "member"), usual.empty() ? "" : "; " + usual,
                         outcome_of(stuck.calls)),
-            statements.finish()};
+            statements.finish(std::move(stacks))};
   }
 
   void examine_join(std::map<Rank, Observation> calls, std::vector<Finding>& findings) const {

@@ -27,12 +27,11 @@ auto identity_of(const Record& record, const Origin& origin) {
 }  // namespace
 
 Evidence::Evidence(Job& job) {
-  gather(job, nullptr);
+  job.for_each_record([&](const Record& record, const Origin& origin) { take({record, origin}); });
   if (!open.empty() && std::ranges::any_of(job.processes(), &Process::is_alive)) {
     std::this_thread::sleep_for(kWatch);
     job.refresh();
-    const std::vector<Observation> before = std::move(open);
-    gather(job, &before);
+    look_again(job);
   }
   for (const Process& process : job.processes()) {
     latest = std::max(latest, process.job_time(process.last_seen()));
@@ -49,18 +48,15 @@ Evidence::Evidence(Job& job) {
   });
 }
 
-void Evidence::gather(const Job& job, const std::vector<Observation>* open_before) {
+void Evidence::look_again(const Job& job) {
   std::set<decltype(identity_of({}, {}))> lasting;
-  if (open_before != nullptr) {
-    for (const auto& [record, origin] : *open_before) lasting.insert(identity_of(record, origin));
-  }
+  for (const auto& [record, origin] : open) lasting.insert(identity_of(record, origin));
   open.clear();
   unfinished.clear();
   joins.clear();
   failures.clear();
   job.for_each_record([&](const Record& record, const Origin& origin) {
-    const bool is_transient = is_open(record) && open_before != nullptr &&
-                              origin.process->is_alive() &&
+    const bool is_transient = is_open(record) && origin.process->is_alive() &&
                               !lasting.contains(identity_of(record, origin));
     if (!is_transient) take({record, origin});
   });

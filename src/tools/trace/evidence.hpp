@@ -33,7 +33,7 @@ struct Evidence {
   std::uint64_t latest = 0;           // The last sign of life of any process, in job time.
 
  private:
-  void gather(const Job& job, const std::vector<Observation>* open_before);
+  void look_again(const Job& job);
   void take(const Observation& observation);
 };
 

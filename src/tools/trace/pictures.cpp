@@ -73,22 +73,18 @@ std::size_t level_of(double share) {
 
 }  // namespace
 
-RankAxis::RankAxis(Rank ranks, std::size_t most_bins)
+RankAxis::RankAxis(Rank ranks)
     : ranks_(std::max(ranks, 1U)),
-      per_bin_(std::bit_ceil(static_cast<Rank>((ranks_ + most_bins - 1) / most_bins))) {}
-
-Rank RankAxis::ranks_in(std::size_t bin) const {
-  return std::min(per_bin_, ranks_ - static_cast<Rank>(bin) * per_bin_);
-}
+      per_bin_(std::bit_ceil(static_cast<Rank>((ranks_ + kMostRankBins - 1) / kMostRankBins))) {}
 
 std::string RankAxis::name(std::size_t bin) const {
   const std::size_t first = bin * per_bin_;
-  return ranks_in(bin) == 1 ? fmt::format("rank {}", first)
-                            : fmt::format("ranks {}-{}", first, first + ranks_in(bin) - 1);
+  const std::size_t last = std::min<std::size_t>(first + per_bin_, ranks_) - 1;
+  return first == last ? fmt::format("rank {}", first) : fmt::format("ranks {}-{}", first, last);
 }
 
 TrafficMatrix::TrafficMatrix(const Job& job)
-    : job_(&job), axis_(job.size(), kMostRankBins), bytes_(axis_.bins() * axis_.bins()) {}
+    : job_(&job), axis_(job.size()), bytes_(axis_.bins() * axis_.bins()) {}
 
 void TrafficMatrix::add(const Record& record, const Origin& origin) {
   if (record.status != SHARP_UCS_OK) return;
@@ -152,9 +148,7 @@ std::string TrafficMatrix::draw() const {
 }
 
 ActivityMap::ActivityMap(const Job& job)
-    : axis_(job.size(), kMostRankBins),
-      period_(job.working_period()),
-      is_unfinished_(axis_.bins() * kMoments) {}
+    : axis_(job.size()), period_(job.working_period()), is_unfinished_(axis_.bins() * kMoments) {}
 
 void ActivityMap::add(const Record& record, const Origin& origin) {
   if (record.type != SHARP_TRACE_COLLECTIVE || period_.length() == 0) return;

@@ -15,7 +15,7 @@ namespace sharp::trace {
 // Shares out the ranks among a number of rows or columns that can be told apart.
 class RankAxis {
  public:
-  RankAxis(Rank ranks, std::size_t most_bins);
+  explicit RankAxis(Rank ranks);
 
   std::size_t bins() const { return (ranks_ + per_bin_ - 1) / per_bin_; }
   Rank per_bin() const { return per_bin_; }
@@ -23,8 +23,6 @@ class RankAxis {
   std::string name(std::size_t bin) const;
 
  private:
-  Rank ranks_in(std::size_t bin) const;
-
   Rank ranks_;
   Rank per_bin_;
 };
@@ -35,7 +33,6 @@ class TrafficMatrix {
   explicit TrafficMatrix(const Job& job);
 
   void add(const Record& record, const Origin& origin);
-  const RankAxis& axis() const { return axis_; }
   std::string draw() const;
 
  private:
@@ -50,7 +47,6 @@ class ActivityMap {
   explicit ActivityMap(const Job& job);
 
   void add(const Record& record, const Origin& origin);
-  const RankAxis& axis() const { return axis_; }
   std::string draw() const;
 
  private:

@@ -46,7 +46,6 @@ Process::Process(const std::filesystem::path& path)
 }
 
 void Process::take(const Record& record, Endpoint& endpoint) {
-  ++records;
   const std::uint64_t latest = std::max(record.begin, is_open(record) ? 0 : record.end);
   last_record = std::max(last_record, latest);
   switch (record.type) {

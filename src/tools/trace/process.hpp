@@ -47,7 +47,6 @@ struct Process {
   std::string host;
   std::string program;
   std::map<std::uint32_t, Endpoint> endpoints;
-  std::uint64_t records = 0;
   bool has_communicated = false;
   bool has_open_endpoint = false;
   // Of its collectives and point-to-point operations. The first is 0 if there were none.

@@ -34,7 +34,7 @@ void count_collective(Summary& summary, const Record& record, const Endpoint& en
     row.algorithms.insert(algorithm);
   }
   if (const std::string& stack = endpoint.text(call.stack); !stack.empty()) {
-    summary.callers[{call.collective, symbols.call_site(stack)}].add(record);
+    summary.callers[{call.collective, symbols.resolve(stack).call_site}].add(record);
   }
 }
 

@@ -127,14 +127,6 @@ class Symbols::Module {
 Symbols::Symbols() = default;
 Symbols::~Symbols() = default;
 
-const std::vector<std::string>& Symbols::frames(const std::string& stack) {
-  return resolve(stack).frames;
-}
-
-const std::string& Symbols::call_site(const std::string& stack) {
-  return resolve(stack).call_site;
-}
-
 const Symbols::Resolved& Symbols::resolve(const std::string& stack) {
   const auto [entry, is_new] = stacks_.try_emplace(stack);
   Resolved& resolved = entry->second;

@@ -13,22 +13,20 @@ namespace sharp::trace {
 // rebuilt gives its name and an offset.
 class Symbols : NonMovable {
  public:
+  struct Resolved {
+    // Innermost first, each like "solve at solver.c:12". Inlined calls have frames of their own.
+    std::vector<std::string> frames;
+    std::string call_site;  // The innermost few, on one line.
+  };
+
   Symbols();
   ~Symbols();
 
-  // Innermost first, each like "solve at solver.c:12". Inlined calls have frames of their own.
-  const std::vector<std::string>& frames(const std::string& stack);
-  // The innermost few, on one line.
-  const std::string& call_site(const std::string& stack);
+  const Resolved& resolve(const std::string& stack);
 
  private:
   class Module;
-  struct Resolved {
-    std::vector<std::string> frames;
-    std::string call_site;
-  };
 
-  const Resolved& resolve(const std::string& stack);
   void add_frames(const std::string& line, std::vector<std::string>& frames);
 
   std::map<std::string, std::unique_ptr<Module>> modules_;  // By path.

@@ -90,8 +90,8 @@ class Timeline {
     row->for_each_detail(
         [&](std::string_view name, const auto& value) { add_detail(details, name, value); });
     if (record.type == SHARP_TRACE_COLLECTIVE && record.as.collective.stack != 0) {
-      const auto& frames = symbols_.frames(origin.endpoint->text(record.as.collective.stack));
-      add_detail(details, "stack", fmt::format("{}", fmt::join(frames, "\n")));
+      const auto& stack = symbols_.resolve(origin.endpoint->text(record.as.collective.stack));
+      add_detail(details, "stack", fmt::format("{}", fmt::join(stack.frames, "\n")));
     }
     emit(R"("ph":"X","cat":"{}","name":{},{},"ts":{},"dur":{},"args":{{{}}})", row->type,
          quoted(title_of(*row, record)), track, microseconds(begin), microseconds(length), details);

@@ -68,7 +68,8 @@ void print_figure(std::string_view title, std::string_view hint, const std::stri
   fmt::print(out, "<section><h2>{}</h2><p class=hint>{}</p>{}</section>\n", title, hint, svg);
 }
 
-std::string binning(const RankAxis& axis, std::string_view what) {
+std::string binning(const Job& job, std::string_view what) {
+  const RankAxis axis(job.size());
   return axis.per_bin() == 1 ? "" : fmt::format(" Each {} {} ranks.", what, axis.per_bin());
 }
 
@@ -133,13 +134,12 @@ void write_report(Job& job, std::ostream& out) {
   print_figure(
       "Timeline",
       "Time spent in collectives. A pale row among dark ones is a rank that the others wait for." +
-          binning(activity.axis(), "row shows the least busy of"),
+          binning(job, "row shows the least busy of"),
       activity.draw(), out);
   out << "<div class=pair>";
-  print_figure(
-      "Traffic matrix",
-      "Bytes sent, on a logarithmic scale." + binning(traffic.axis(), "row and column covers"),
-      traffic.draw(), out);
+  print_figure("Traffic matrix",
+               "Bytes sent, on a logarithmic scale." + binning(job, "row and column covers"),
+               traffic.draw(), out);
   print_figure("Stragglers",
                summary.stragglers().empty() ? "No rank kept another waiting."
                                             : "How long the others waited, on average, for the "
