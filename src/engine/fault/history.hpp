@@ -48,9 +48,8 @@ class History {
       if (sent + received == 0) continue;
       text += fmt::format("; messages on {}: {} sent, {} received", name(lane), sent, received);
     }
-    if (!lanes.tracer().has_file())
-      text += "; FI_SHARP_TRACE=DIR and `sharp-trace diagnose DIR` tell more";
-    return text;
+    if (lanes.tracer().has_file()) return text;
+    return text + "; FI_SHARP_TRACE=DIR and `sharp-trace diagnose DIR` tell more";
   }
 
  private:
