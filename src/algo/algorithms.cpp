@@ -12,27 +12,28 @@ namespace {
 
 constexpr Rank kWidest = kMaxFanIn + 1;
 
-Plan run_scheme(const Scheme& scheme, Rank radix, const Team& team) {
+void run_scheme(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Team& team) {
   const Layout layout = scheme.layout(team.size(), radix);
-  PlanBuilder plan(layout);
+  plan.lay_out(layout);
   scheme.emit(plan, team, radix, {0, layout.blocks});
-  return std::move(plan).finish();
 }
 
 // Orders the team host by host, so that neighbours in it share a host where they can.
 template <const Scheme& Chosen, Rank Radix>
-Plan by_host(const Task& task) {
-  return run_scheme(Chosen, Radix, Hierarchy(*task.shape, task.rank, 0).everybody);
+void by_host(PlanBuilder& plan, const Task& task) {
+  run_scheme(plan, Chosen, Radix, Hierarchy(*task.shape, task.rank, 0).everybody);
 }
 
 template <const Scheme& Chosen>
-Plan by_rank(const Task& task) {
-  return run_scheme(Chosen, 2, Team::in_rank_order(task.shape->size(), task.rank));
+void by_rank(PlanBuilder& plan, const Task& task) {
+  run_scheme(plan, Chosen, 2, Team::in_rank_order(task.shape->size(), task.rank));
 }
 
 template <const Scheme& Across, Rank MaxLeaders>
 constexpr Algorithm two_level(const char* name) {
-  const auto planner = [](const Task& task) { return plan_two_level(Across, MaxLeaders, task); };
+  const auto planner = [](PlanBuilder& plan, const Task& task) {
+    plan_two_level(plan, Across, MaxLeaders, task);
+  };
   return {name, planner, MaxLeaders};
 }
 
@@ -92,18 +93,18 @@ constexpr auto kOrderedReduceScatter =
     std::to_array<Algorithm>({{"ordered-tree", reduce_scatter_in_rank_order}});
 
 // In a group of one, the input crosses the self lane to the output.
-Plan plan_alone() {
-  PlanBuilder plan({});
+void plan_alone(PlanBuilder& plan, const Task& /*task*/) {
   plan.receive(0, kOnlyBlock);
   plan.send(0, kOnlyBlock);
   plan.wait();
-  return std::move(plan).finish();
 }
 
 }  // namespace
 
 Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place) const {
-  return shape.size() == 1 ? plan_alone() : planner({&shape, rank, root, in_place});
+  PlanBuilder builder;
+  (shape.size() == 1 ? plan_alone : planner)(builder, {&shape, rank, root, in_place});
+  return std::move(builder).finish();
 }
 
 NetworkUse Algorithm::network_use(const Shape& shape) const {

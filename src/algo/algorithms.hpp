@@ -16,7 +16,7 @@ namespace sharp {
 // barrier.
 struct Algorithm {
   const char* name;
-  Plan (*planner)(const Task& task);
+  void (*planner)(PlanBuilder& plan, const Task& task);
   // The rest is what the cost model cannot see in the first rank's plan.
   //
   // The most ranks of a host that talk to other hosts at the same time, or 0 for all.

@@ -8,24 +8,21 @@
 namespace sharp {
 
 // Everybody to everybody. On shared memory, one write serves a round's readers.
-Plan allgather_directly(const Task& task) {
+void allgather_directly(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
-  const std::vector<Rank> others = Team::in_rank_order(size, task.rank).others();
-  PlanBuilder plan(Layout::of_sections(size, 1));
+  const Team all = Team::in_rank_order(size, task.rank);
+  const std::vector<Rank> others = all.others();
+  plan.lay_out(Layout::of_sections(size, 1));
   in_rounds(plan, 1, size, [&](Rank first, Rank end) {
-    for (Rank behind = first; behind < end; ++behind) {
-      const Rank rank = (task.rank + size - behind) % size;
-      plan.receive(rank, in_output(rank));
-    }
+    for (Rank i = first; i < end; ++i) plan.receive(all.behind(i), in_output(all.behind(i)));
     plan.send(std::span(others).subspan(first - 1, end - first), in_input(0));
     if (first == 1) plan.copy(in_input(0), in_output(task.rank));
   });
-  return std::move(plan).finish();
 }
 
 // Leaders collect their hosts' sections, and then run the algorithm of Bruck and others (1997): in
 // each round, one that has the sections of n hosts gets n more from each of three others.
-Plan allgather_by_bruck(const Task& task) {
+void allgather_by_bruck(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
   const Hierarchy hosts = Hierarchy::from_own_host(*task.shape, task.rank);
   const HostIndex count = hosts.leaders.size();
@@ -33,7 +30,7 @@ Plan allgather_by_bruck(const Task& task) {
     return in_work(hosts.starts[first], hosts.starts[end] - hosts.starts[first]);
   };
 
-  PlanBuilder plan(Layout::of_sections(size, size), Buffer::work);
+  plan.lay_out(Layout::of_sections(size, size), Buffer::work);
   plan.copy(in_input(0), in_work(hosts.everybody.me));
   gather_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, hosts.places_of_neighbours());
   for (HostIndex have = 1; hosts.leads() && have < count; have *= Hierarchy::kRemoteRadix) {
@@ -49,20 +46,18 @@ Plan allgather_by_bruck(const Task& task) {
   plan.take_as_own(Buffer::work);
   spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, {0, size});
   hosts.unpack(plan);
-  return std::move(plan).finish();
 }
 
 // Each section goes round a ring that visits the hosts in turn, and so enters each of them once.
-Plan allgather_by_ring(const Task& task) {
+void allgather_by_ring(PlanBuilder& plan, const Task& task) {
   const Team ring = Hierarchy(*task.shape, task.rank, 0).everybody;
-  PlanBuilder plan(Layout::of_sections(ring.size(), 1));
+  plan.lay_out(Layout::of_sections(ring.size(), 1));
   for (Rank round = 0; round + 1 < ring.size(); ++round) {
     plan.receive(ring.behind(1), in_output(ring.behind(round + 1)));
     plan.send(ring.ahead(1), round == 0 ? in_input(0) : in_output(ring.behind(round)));
     if (round == 0) plan.copy(in_input(0), in_output(task.rank));
     plan.wait();
   }
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

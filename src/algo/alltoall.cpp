@@ -78,9 +78,9 @@ class BruckExchange {
 
 // Ranks swap in pairs, several pairs a round. Since a pair's two sections change places, a call in
 // place needs room for one round only.
-Plan alltoall_directly(const Task& task) {
+void alltoall_directly(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
-  PlanBuilder plan(Layout::of_sections(size, 1));
+  plan.lay_out(Layout::of_sections(size, 1));
   for (Rank first = 0; first < size; first += kMaxFanIn) {
     std::vector<Rank> partners;
     for (Rank sum = first; sum < std::min<Rank>(first + kMaxFanIn, size); ++sum) {
@@ -98,7 +98,6 @@ Plan alltoall_directly(const Task& task) {
       plan.copy(in_work(i), in_output(partners[i]));
     }
   }
-  return std::move(plan).finish();
 }
 
 std::size_t widest_bundle(const Shape& shape) {
@@ -109,12 +108,11 @@ std::size_t widest_bundle(const Shape& shape) {
 // Leaders collect their hosts' inputs, and run the algorithm of Bruck and others (1997) among
 // themselves, which takes a logarithmic number of messages where the direct way takes one for each
 // pair of ranks.
-Plan alltoall_by_bruck(const Task& task) {
+void alltoall_by_bruck(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
   const Hierarchy hosts = Hierarchy::from_own_host(*task.shape, task.rank);
   const Team& here = hosts.neighbours;
-  PlanBuilder plan(
-      Layout::of_sections(size, static_cast<std::uint32_t>(widest_bundle(*task.shape))));
+  plan.lay_out(Layout::of_sections(size, static_cast<std::uint32_t>(widest_bundle(*task.shape))));
   hosts.pack(plan);
   if (hosts.leads()) {
     in_rounds(plan, 1, here.size(), [&](Rank first, Rank end) {
@@ -136,7 +134,6 @@ Plan alltoall_by_bruck(const Task& task) {
   }
   plan.wait();
   hosts.unpack(plan);
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

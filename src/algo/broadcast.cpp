@@ -8,18 +8,15 @@
 
 namespace sharp {
 
-Plan broadcast_by_tree(const Task& task) {
+void broadcast_by_tree(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
-  PlanBuilder plan({});
   if (hosts.leads()) spread_from_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, kOnlyBlock);
   spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
-  return std::move(plan).finish();
 }
 
-Plan broadcast_by_chain(const Task& task) {
+void broadcast_by_chain(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   const Team& chain = hosts.leaders;
-  PlanBuilder plan({});
   if (hosts.leads() && chain.me > 0) {
     plan.receive(chain[chain.me - 1], kOnlyBlock);
     plan.wait();
@@ -29,7 +26,6 @@ Plan broadcast_by_chain(const Task& task) {
     plan.wait();
   }
   spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

@@ -7,27 +7,24 @@
 
 namespace sharp {
 
-Plan gather_directly(const Task& task) {
+void gather_directly(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
-  PlanBuilder plan(Layout::of_sections(size, 1));
+  plan.lay_out(Layout::of_sections(size, 1));
   if (task.rank == task.root) {
+    const Team all = Team::in_rank_order(size, task.root);
     in_rounds(plan, 1, size, [&](Rank first, Rank end) {
-      for (Rank ahead = first; ahead < end; ++ahead) {
-        const Rank rank = (task.root + ahead) % size;
-        plan.receive(rank, in_output(rank));
-      }
+      for (Rank i = first; i < end; ++i) plan.receive(all.ahead(i), in_output(all.ahead(i)));
       if (first == 1) plan.copy(in_input(0), in_output(task.root));
     });
   } else {
     plan.send(task.root, in_input(0));
     plan.wait();
   }
-  return std::move(plan).finish();
 }
 
-Plan scatter_directly(const Task& task) {
+void scatter_directly(PlanBuilder& plan, const Task& task) {
   const Rank size = task.shape->size();
-  PlanBuilder plan(Layout::of_sections(size, 1));
+  plan.lay_out(Layout::of_sections(size, 1));
   if (task.rank == task.root) {
     for (const Rank rank : Team::in_rank_order(size, task.root).others()) {
       plan.send(rank, in_input(rank));
@@ -37,25 +34,22 @@ Plan scatter_directly(const Task& task) {
     plan.receive(task.root, in_output(0));
   }
   plan.wait();
-  return std::move(plan).finish();
 }
 
-Plan gather_by_tree(const Task& task) {
+void gather_by_tree(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
-  PlanBuilder plan(Layout::of_sections(task.shape->size(), task.shape->size()));
+  plan.lay_out(Layout::of_sections(task.shape->size(), task.shape->size()));
   plan.copy(in_input(0), in_work(hosts.everybody.me));
   hosts.gather(plan);
   if (task.rank == task.root) hosts.unpack(plan);
-  return std::move(plan).finish();
 }
 
-Plan scatter_by_tree(const Task& task) {
+void scatter_by_tree(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
-  PlanBuilder plan(Layout::of_sections(task.shape->size(), task.shape->size()));
+  plan.lay_out(Layout::of_sections(task.shape->size(), task.shape->size()));
   if (task.rank == task.root) hosts.pack(plan);
   hosts.scatter(plan);
   plan.copy(in_work(hosts.everybody.me), in_output(0));
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

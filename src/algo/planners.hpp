@@ -2,10 +2,10 @@
 
 #include <cstddef>
 
-#include "plan/plan.hpp"
+#include "plan/builder.hpp"
 
 // The planners, for groups of two or more. Each collective's are described in a file of its own.
-// Those of allreduce are built from the schemes of schemes.hpp.
+// Those of allreduce are built from the schemes of schemes.hpp. Each is given an empty builder.
 namespace sharp {
 
 // What one rank's plan may depend on.
@@ -23,33 +23,33 @@ struct Scheme;
 //
 // Each host has the same number of leaders. They share the vector out among themselves, and the
 // leaders that hold the same share on all hosts form a team.
-Plan plan_two_level(const Scheme& across, Rank max_leaders, const Task& task);
+void plan_two_level(PlanBuilder& plan, const Scheme& across, Rank max_leaders, const Task& task);
 
-Plan broadcast_by_tree(const Task& task);
-Plan broadcast_by_chain(const Task& task);
+void broadcast_by_tree(PlanBuilder& plan, const Task& task);
+void broadcast_by_chain(PlanBuilder& plan, const Task& task);
 
-Plan reduce_by_tree(const Task& task);
-Plan reduce_by_chain(const Task& task);
+void reduce_by_tree(PlanBuilder& plan, const Task& task);
+void reduce_by_chain(PlanBuilder& plan, const Task& task);
 // The most ranks of a host among which it shares the vector out.
 inline constexpr Rank kMostShares = 8;
-Plan reduce_in_rank_order(const Task& task);
+void reduce_in_rank_order(PlanBuilder& plan, const Task& task);
 
-Plan gather_directly(const Task& task);
-Plan gather_by_tree(const Task& task);
-Plan scatter_directly(const Task& task);
-Plan scatter_by_tree(const Task& task);
+void gather_directly(PlanBuilder& plan, const Task& task);
+void gather_by_tree(PlanBuilder& plan, const Task& task);
+void scatter_directly(PlanBuilder& plan, const Task& task);
+void scatter_by_tree(PlanBuilder& plan, const Task& task);
 
-Plan allgather_directly(const Task& task);
-Plan allgather_by_bruck(const Task& task);
-Plan allgather_by_ring(const Task& task);
+void allgather_directly(PlanBuilder& plan, const Task& task);
+void allgather_by_bruck(PlanBuilder& plan, const Task& task);
+void allgather_by_ring(PlanBuilder& plan, const Task& task);
 
-Plan reduce_scatter_directly(const Task& task);
-Plan reduce_scatter_by_tree(const Task& task);
-Plan reduce_scatter_by_ring(const Task& task);
-Plan reduce_scatter_in_rank_order(const Task& task);
+void reduce_scatter_directly(PlanBuilder& plan, const Task& task);
+void reduce_scatter_by_tree(PlanBuilder& plan, const Task& task);
+void reduce_scatter_by_ring(PlanBuilder& plan, const Task& task);
+void reduce_scatter_in_rank_order(PlanBuilder& plan, const Task& task);
 
-Plan alltoall_directly(const Task& task);
-Plan alltoall_by_bruck(const Task& task);
+void alltoall_directly(PlanBuilder& plan, const Task& task);
+void alltoall_by_bruck(PlanBuilder& plan, const Task& task);
 // The most sections that one of its messages can have.
 std::size_t widest_bundle(const Shape& shape);
 

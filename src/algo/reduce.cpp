@@ -7,27 +7,26 @@
 namespace sharp {
 namespace {
 
-PlanBuilder start(const Task& task, Layout layout) {
-  return PlanBuilder(layout, task.rank == task.root ? Buffer::output : Buffer::work);
+Buffer home_of(const Task& task) {
+  return task.rank == task.root ? Buffer::output : Buffer::work;
 }
 
 }  // namespace
 
-Plan reduce_by_tree(const Task& task) {
-  PlanBuilder plan = start(task, {});
+void reduce_by_tree(PlanBuilder& plan, const Task& task) {
+  plan.lay_out({}, home_of(task));
   Hierarchy(*task.shape, task.rank, task.root).reduce(plan, kOnlyBlock);
-  return std::move(plan).finish();
 }
 
 // A few ranks of each host reduce a share of the vector each. The shares go down a chain of the
 // hosts to the root's, where the root collects them. No host sends or receives more than one
 // vector.
-Plan reduce_by_chain(const Task& task) {
+void reduce_by_chain(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   const Rank shares = count_leaders(*task.shape, kMostShares);
-  PlanBuilder plan = start(task, {.blocks = shares});
+  plan.lay_out({.blocks = shares}, home_of(task));
   fold_into_core(plan, hosts.neighbours, shares, {0, shares});
-  if (hosts.neighbours.me >= shares) return std::move(plan).finish();
+  if (hosts.neighbours.me >= shares) return;
 
   const Team sharers = hosts.neighbours.first(shares);
   const Team chain = hosts.counterparts();
@@ -44,18 +43,16 @@ Plan reduce_by_chain(const Task& task) {
     plan.send(chain.me > 0 ? chain[chain.me - 1] : task.root, mine);
   }
   plan.wait();
-  return std::move(plan).finish();
 }
 
-Plan reduce_in_rank_order(const Task& task) {
-  PlanBuilder plan = start(task, {});
+void reduce_in_rank_order(PlanBuilder& plan, const Task& task) {
+  plan.lay_out({}, home_of(task));
   reduce_as_doubling_does(plan, Team::in_rank_order(task.shape->size(), task.rank), kOnlyBlock);
   if (task.root != 0) {
     if (task.rank == task.root) plan.receive(0, kOnlyBlock);
     if (task.rank == 0) plan.send(task.root, kOnlyBlock);
     plan.wait();
   }
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

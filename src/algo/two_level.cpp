@@ -5,14 +5,14 @@
 
 namespace sharp {
 
-Plan plan_two_level(const Scheme& across, Rank max_leaders, const Task& task) {
+void plan_two_level(PlanBuilder& plan, const Scheme& across, Rank max_leaders, const Task& task) {
   constexpr Rank kRadix = 2;
   const Hierarchy hosts(*task.shape, task.rank, 0);
   const Rank leader_count = count_leaders(*task.shape, max_leaders);
   const Layout share = across.layout(task.shape->hosts(), kRadix);
   const Layout layout{.blocks = leader_count * share.blocks, .widest = share.widest};
 
-  PlanBuilder plan(layout);
+  plan.lay_out(layout);
   on_core(plan, hosts.neighbours, leader_count, {0, layout.blocks}, [&](const Team& leaders) {
     const Blocks first_share{0, share.blocks};
     plan.in_pieces(first_share,
@@ -21,7 +21,6 @@ Plan plan_two_level(const Scheme& across, Rank max_leaders, const Task& task) {
     plan.in_pieces(first_share,
                    [&](Blocks piece) { allgather(plan, leaders, {piece, share.blocks}); });
   });
-  return std::move(plan).finish();
 }
 
 }  // namespace sharp

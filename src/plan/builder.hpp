@@ -34,8 +34,10 @@ constexpr Place in_work(std::uint32_t first, std::uint32_t count = 1) {
 // data is: in the input until something has been received or reduced, and at `home` from then on.
 class PlanBuilder {
  public:
-  explicit PlanBuilder(Layout layout, Buffer home = Buffer::output) : home_(home) {
+  // Before the first step, unless the default Layout and the output serve.
+  void lay_out(Layout layout, Buffer home = Buffer::output) {
     plan_.layout = layout;
+    home_ = home;
   }
 
   void receive(Rank from, Place to) {
@@ -141,7 +143,7 @@ class PlanBuilder {
   }
 
   Plan plan_;
-  Buffer home_;
+  Buffer home_ = Buffer::output;
   Buffer own_ = Buffer::input;
   bool received_ = false;
 };

@@ -19,7 +19,8 @@ std::string verdict(const std::function<void(PlanBuilder&, Rank me, Rank other)>
                     Layout layout = {}) {
   std::vector<Plan> plans;
   for (const Rank rank : {0U, 1U}) {
-    PlanBuilder plan(layout);
+    PlanBuilder plan;
+    plan.lay_out(layout);
     write(plan, rank, 1 - rank);
     plans.push_back(std::move(plan).finish());
   }
