@@ -19,7 +19,7 @@ void ConnectionPool::serve() {
         connection = find_victim(*link);
         if (connection == nullptr) continue;
         connection->holder->close_connection(SHARP_ENDING_EVICTED);
-        ++counters_->evictions;
+        ++context_->counters->evictions;
       }
       link->take_connection(*connection);
     }
@@ -31,23 +31,23 @@ void ConnectionPool::serve() {
 Connection* ConnectionPool::find_unheld() {
   const auto unheld = std::ranges::find(connections_, nullptr, &Connection::holder);
   if (unheld != connections_.end()) return &*unheld;
-  return connections_.size() < size_ ? &connections_.emplace_back(*rails_) : nullptr;
+  return connections_.size() < size_ ? &connections_.emplace_back(*context_->rails) : nullptr;
 }
 
 Connection* ConnectionPool::find_victim(const VerbsLink& claimant) {
   Connection* victim = nullptr;
-  const auto worth_keeping = [&](const Connection& connection) {
-    return std::pair(exposures_->expects(*connection.holder), connection.holder->last_used());
+  const auto worth_keeping = [&](const VerbsLink& holder) {
+    return std::pair(context_->exposures->expects(holder), holder.last_used());
   };
   for (Connection& connection : connections_) {
     if (connection.holder->is_idle() &&
-        (victim == nullptr || worth_keeping(connection) < worth_keeping(*victim))) {
+        (victim == nullptr || worth_keeping(*connection.holder) < worth_keeping(*victim->holder))) {
       victim = &connection;
     }
   }
   if (victim != nullptr) return victim;
 
-  const Time now = platform_->now();
+  const Time now = context_->platform->now();
   for (Connection& connection : connections_) {
     VerbsLink& holder = *connection.holder;
     const bool outranked = claimant.is_answering() && holder.is_unanswered() &&

@@ -5,12 +5,11 @@
 #include <deque>
 #include <vector>
 
-#include "base/platform.hpp"
-#include "lane/lane.hpp"
 #include "lane/verbs/connection.hpp"
-#include "lane/verbs/exposures.hpp"
 
 namespace sharp::verbs {
+
+struct LinkContext;
 
 // A bounded number of connections, made on first use and kept for the next. When all are held, a
 // link that needs one evicts, in this order:
@@ -23,13 +22,7 @@ namespace sharp::verbs {
 // Evicting one is safe in any state: see SendQueue.
 class ConnectionPool : NonMovable {
  public:
-  ConnectionPool(Platform& platform, const Rails& rails, const Exposures& exposures,
-                 std::size_t size, LaneCounters& counters)
-      : platform_(&platform),
-        rails_(&rails),
-        exposures_(&exposures),
-        size_(size),
-        counters_(&counters) {}
+  ConnectionPool(const LinkContext& context, std::size_t size) : context_(&context), size_(size) {}
 
   // The link gets a connection from a later serve(), if it still wants one.
   void request(VerbsLink& link);
@@ -43,11 +36,8 @@ class ConnectionPool : NonMovable {
   Connection* find_unheld();
   Connection* find_victim(const VerbsLink& claimant);
 
-  Platform* platform_;
-  const Rails* rails_;
-  const Exposures* exposures_;
+  const LinkContext* context_;
   std::size_t size_;
-  LaneCounters* counters_;
   std::deque<Connection> connections_;
   std::vector<VerbsLink*> waiting_;  // Oldest first.
 };

@@ -9,6 +9,7 @@
 
 #include "lane/lane_control_queue.hpp"
 #include "lane/verbs/connection_pool.hpp"
+#include "lane/verbs/exposures.hpp"
 
 namespace sharp::verbs {
 

@@ -36,7 +36,7 @@ VerbsLane::VerbsLane(std::unique_ptr<Verbs> verbs, const Options& options,
           .control = &control_,
           .drain = [this](Connection& connection) { drain(connection); },
           .address = (surroundings.platform->random() | (kLinkLayerBits + 1)) & ~kLinkLayerBits},
-      pool_(*surroundings.platform, rails_, exposures_, options.max_connections, counters_) {
+      pool_(context_, options.max_connections) {
   for (Port& port : choose_ports(*verbs_, options)) {
     context_.platform->inform(
         fmt::format("the verbs lane uses {}, GID {}", port.name, port.gid.gid_index));
