@@ -1,14 +1,12 @@
 #include "prov/info.hpp"
 
 #include <ifaddrs.h>
-#include <netinet/in.h>
 #include <rdma/providers/fi_prov.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,6 +14,7 @@
 
 #include "base/digest.hpp"
 #include "base/parse.hpp"
+#include "base/socket_address.hpp"
 #include "prov/abi.hpp"
 #include "prov/attributes.hpp"
 #include "prov/provider.hpp"
@@ -60,29 +59,23 @@ std::vector<std::string> default_providers(const fi_info& hints) {
   return {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "net"};
 }
 
-bool same_host_address(const sockaddr& a, const void* b) {
-  if (a.sa_family != load<sa_family_t>(b)) return false;
-  if (a.sa_family == AF_INET) {
-    return load<sockaddr_in>(&a).sin_addr.s_addr == load<sockaddr_in>(b).sin_addr.s_addr;
-  }
-  if (a.sa_family != AF_INET6) return false;
-  const in6_addr first = load<sockaddr_in6>(&a).sin6_addr;
-  const in6_addr second = load<sockaddr_in6>(b).sin6_addr;
-  return std::memcmp(&first, &second, sizeof first) == 0;
+Bytes source_of(const fi_info& entry) {
+  return {static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen};
 }
 
 // tcp names its domains after interfaces. verbs names them after devices, so the address decides.
 bool is_on_interface(const fi_info& entry, const std::string& iface) {
   if (entry.ep_attr->protocol == FI_PROTO_SHM) return true;  // It uses none.
   if (entry.domain_attr->name != nullptr && iface == entry.domain_attr->name) return true;
+  const std::optional<SocketAddress> source = SocketAddress::from_bytes(source_of(entry));
   ifaddrs* list = nullptr;
-  if (entry.src_addrlen < sizeof(sockaddr_in) || ::getifaddrs(&list) != 0) return false;
+  if (!source || ::getifaddrs(&list) != 0) return false;
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
   for (const ifaddrs* at = list; at != nullptr; at = at->ifa_next) {
-    if (at->ifa_addr != nullptr && iface == at->ifa_name &&
-        same_host_address(*at->ifa_addr, entry.src_addr)) {
-      return true;
-    }
+    if (at->ifa_addr == nullptr || iface != at->ifa_name) continue;
+    if (at->ifa_addr->sa_family != source->family()) continue;
+    const Bytes address(reinterpret_cast<const std::byte*>(at->ifa_addr), source->size());
+    if (SocketAddress::from_bytes(address)->host() == source->host()) return true;
   }
   return false;
 }
@@ -99,10 +92,9 @@ bool has_names(const fi_info& entry, const fi_info& hints) {
 // rxm lists each domain and address several times. Only the first, and best, could be found again
 // at open, so this digest identifies the repeats.
 std::uint64_t place_of(const fi_info& entry) {
-  const Bytes address(static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen);
   return Digest()
       .add(entry.domain_attr->name != nullptr ? entry.domain_attr->name : "")
-      .add(address)
+      .add(source_of(entry))
       .value();
 }
 

@@ -42,25 +42,21 @@ std::uint64_t digest_of(Bytes name, std::uint32_t format) {
   return Digest().add(name).value();
 }
 
-template <class Read>
-std::vector<std::byte> read_name(const char* call, Read read) {
+template <class Read, class... Args>
+std::vector<std::byte> read_name(const char* call, Read read, Args... args) {
   std::vector<std::byte> name(512);
   std::size_t size = name.size();
-  check_inner(read(name.data(), &size), call);
+  check_inner(read(args..., name.data(), &size), call);
   name.resize(std::min(size, name.size()));
   return name;
 }
 
 std::vector<std::byte> raw_name(fid_ep& endpoint) {
-  return read_name("fi_getname", [&](void* name, std::size_t* size) {
-    return fi_getname(&endpoint.fid, name, size);
-  });
+  return read_name("fi_getname", fi_getname, &endpoint.fid);
 }
 
 std::vector<std::byte> raw_name(fid_av& av, fi_addr_t address) {
-  return read_name("fi_av_lookup", [&](void* name, std::size_t* size) {
-    return fi_av_lookup(&av, address, name, size);
-  });
+  return read_name("fi_av_lookup", fi_av_lookup, &av, address);
 }
 
 }  // namespace

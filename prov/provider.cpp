@@ -15,23 +15,16 @@
 namespace sharp::prov {
 namespace {
 
+// The version is that of the library in use, not of the headers, or libfabric would skip this
+// provider for callers that ask for a newer one.
+template <auto GetInfo, auto Open>
+fi_provider provider_named(const char* name) {
+  return {kVersion, fi_version(), {}, name, Function<GetInfo>::call, Function<Open>::call, nullptr};
+}
+
 Providers& providers() {
-  // The version is that of the library in use, not of the headers, or libfabric would skip this
-  // provider for callers that ask for a newer one.
-  static Providers both{{kVersion,
-                         fi_version(),
-                         {},
-                         kProviderName,
-                         Function<get_info>::call,
-                         Function<Fabric::open>::call,
-                         nullptr},
-                        {kVersion,
-                         fi_version(),
-                         {},
-                         offload::kName,
-                         Function<offload::get_info>::call,
-                         Function<offload::open_fabric>::call,
-                         nullptr}};
+  static Providers both{provider_named<get_info, Fabric::open>(kProviderName),
+                        provider_named<offload::get_info, offload::open_fabric>(offload::kName)};
   return both;
 }
 
