@@ -85,6 +85,17 @@ auto* table_instance() {
   return &table;
 }
 
+// Points `slot` at the one table that `fill` makes of a sized_table. It must capture nothing.
+template <class Table, class Fill>
+void set_table(Table*& slot, Fill /*fill*/) {
+  static constinit Table table = [] {
+    auto t = sized_table<Table>();
+    Fill()(t);
+    return t;
+  }();
+  slot = &table;
+}
+
 template <class Object>
 int close_if_unused(fid* handle) {
   auto& object = object_of<Object>(handle);
@@ -96,7 +107,7 @@ int close_if_unused(fid* handle) {
 }
 
 // Builds an object's fi_ops from whichever of close, bind, control and open_ops its class declares.
-// A class needs its own close only if there is more to do than close_if_unused does.
+// A class needs its own close only for what close_if_unused and its destructor cannot do.
 template <class Object>
 constexpr fi_ops fid_table() {
   auto ops = sized_table<fi_ops>();

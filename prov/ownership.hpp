@@ -35,6 +35,14 @@ Owned<Handle> open_inner(const char* call, Open open, Args... args) {
   return Owned<Handle>(handle);
 }
 
+// Base of an object that is handed out as one of libfabric's fid_* structures, which starts zeroed.
+template <class Structure>
+struct FabricObject : Structure {
+  using Handle = Structure;
+
+  FabricObject() : Structure{} {}
+};
+
 // Base of an object that cannot close while others use it.
 class Shared : NonMovable {
  public:

@@ -10,11 +10,8 @@ namespace sharp::prov {
 
 Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock,
                      fi_addr_t address, std::span<const fi_addr_t> members, void* context)
-    : fid_mc{},
-      endpoint(&of),
-      lock(std::move(domain_lock)),
-      addresses(members.begin(), members.end()) {
-  fid = {FI_CLASS_MC, context, table_instance<fid_table<Multicast>>()};
+    : endpoint(&of), lock(std::move(domain_lock)), addresses(members.begin(), members.end()) {
+  fid = {FI_CLASS_MC, context, fid_ops<Multicast>()};
   fi_addr = address;
 }
 

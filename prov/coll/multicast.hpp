@@ -17,8 +17,7 @@ class CollectiveEndpoint;
 inline constexpr int kDiscardEventsOf = -0x5a50000;  // Negative ones are provider-specific.
 
 // The application's handle on a group. It may be closed before or after its endpoint.
-struct Multicast : fid_mc, NonMovable {
-  using Handle = fid_mc;
+struct Multicast : FabricObject<fid_mc>, NonMovable {
   enum class State : std::uint8_t { joining, joined, failed };
 
   Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address,

@@ -32,8 +32,7 @@ Object* in_domain(fid* object, const Domain& domain) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
-    : fid_ep{},
-      domain_(domain),
+    : domain_(domain),
       lock_(domain.lock().get()),
       thread_(domain.progress_thread()),
       info_(duplicate(info)),

@@ -21,10 +21,8 @@ namespace sharp::prov {
 
 // The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
 // the inner provider (forwarding.hpp), and collective ones to the peer.
-class Endpoint final : public fid_ep, PeerLane::Helper {
+class Endpoint final : public FabricObject<fid_ep>, PeerLane::Helper {
  public:
-  using Handle = fid_ep;
-
   Endpoint(Domain& domain, const fi_info* info, void* context);
   ~Endpoint() override;
   DomainLock& mutex() const { return *lock_; }

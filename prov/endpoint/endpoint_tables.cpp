@@ -18,26 +18,20 @@ auto to_inner(fid* handle, Args... args) noexcept {
   return on_endpoint(handle, [&](Endpoint& endpoint) { return (endpoint.inner().*Call)(args...); });
 }
 
-constexpr fi_ops_ep general_table() {
-  fi_ops_ep t = blank_general_table();
-  t.cancel = Method<&Endpoint::cancel>::call;
-  t.getopt = to_inner<&InnerEndpoint::get_option>;
-  t.setopt = to_inner<&InnerEndpoint::set_option>;
-  return t;
-}
-
-constexpr fi_ops_cm connection_table() {
-  fi_ops_cm t = blank_connection_table();
-  t.getname = to_inner<&InnerEndpoint::get_name>;
-  t.join = Method<&Endpoint::join>::call;
-  return t;
-}
-
 }  // namespace
 
 void Endpoint::install_tables() {
-  ops = table_instance<general_table>();
-  cm = table_instance<connection_table>();
+  set_table(ops, [](fi_ops_ep& t) {
+    t = blank_general_table();
+    t.cancel = Method<&Endpoint::cancel>::call;
+    t.getopt = to_inner<&InnerEndpoint::get_option>;
+    t.setopt = to_inner<&InnerEndpoint::set_option>;
+  });
+  set_table(cm, [](fi_ops_cm& t) {
+    t = blank_connection_table();
+    t.getname = to_inner<&InnerEndpoint::get_name>;
+    t.join = Method<&Endpoint::join>::call;
+  });
   collective = table_instance<CollectiveTable<submit_collective>::make>();
   forwarding::install_message_tables(*this);
   forwarding::install_access_tables(*this);

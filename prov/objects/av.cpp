@@ -11,8 +11,7 @@
 namespace sharp::prov {
 
 AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* context)
-    : fid_av{},
-      Shared("AV", "endpoints and AV sets"),
+    : Shared("AV", "endpoints and AV sets"),
       domain_(domain),
       reports_events_((attr.flags & abi::kAvEvents) != 0) {
   if (attr.name != nullptr || (attr.flags & ~(FI_SYMMETRIC | abi::kAvEvents)) != 0) {
@@ -26,8 +25,7 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
   inner_attr.type = FI_AV_TABLE;  // Its indices serve for a map too.
   inner_ = open_inner<fid_av>("fi_av_open", fi_av_open, &domain.inner(), &inner_attr);
 
-  static constinit fi_ops_av table = [] {
-    auto t = sized_table<fi_ops_av>();
+  set_table(ops, [](fi_ops_av& t) {
     t.insert = Method<&AddressVector::insert>::call;
     t.insertsvc = Method<&AddressVector::insert_service>::call;
     t.insertsym = Method<&AddressVector::insert_symmetric>::call;
@@ -37,10 +35,8 @@ AddressVector::AddressVector(Domain& domain, const fi_av_attr& attr, void* conte
     t.straddr = [](fid_av* av, auto... args) {
       return fi_av_straddr(&object_of<AddressVector>(av).inner(), args...);
     };
-    return t;
-  }();
+  });
   fid = {FI_CLASS_AV, context, fid_ops<AddressVector>()};
-  ops = &table;
 }
 
 int AddressVector::bind(::fid* object, std::uint64_t /*flags*/) {

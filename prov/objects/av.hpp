@@ -20,10 +20,8 @@ class Endpoint;
 
 // The inner provider's table, whose addresses the application uses as they are. This adds AV sets,
 // and for their sake remembers which addresses are in use.
-class AddressVector : public fid_av, public Shared {
+class AddressVector : public FabricObject<fid_av>, public Shared {
  public:
-  using Handle = fid_av;
-
   AddressVector(Domain& domain, const fi_av_attr& attr, void* context);
   DomainLock& mutex() const { return *domain_->lock(); }
 

@@ -6,7 +6,7 @@
 namespace sharp::prov {
 
 AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)
-    : fid_av_set{}, av_(av), coll_addr_(new_coll_addr(0)) {
+    : av_(av), coll_addr_(new_coll_addr(0)) {
   constexpr std::uint64_t kCollectiveSets =
       FI_BARRIER_SET | FI_BROADCAST_SET | FI_ALLTOALL_SET | FI_ALLREDUCE_SET | FI_ALLGATHER_SET |
       FI_REDUCE_SCATTER_SET | FI_REDUCE_SET | FI_SCATTER_SET | FI_GATHER_SET;
@@ -20,18 +20,15 @@ AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* cont
   }
   fill(attr);
 
-  static constinit fi_ops_av_set table = [] {
-    auto t = sized_table<fi_ops_av_set>();
+  set_table(ops, [](fi_ops_av_set& t) {
     t.set_union = Method<&AddressSet::unite>::call;
     t.intersect = Method<&AddressSet::intersect>::call;
     t.diff = Method<&AddressSet::subtract>::call;
     t.insert = Method<&AddressSet::insert>::call;
     t.remove = Method<&AddressSet::remove>::call;
     t.addr = Method<&AddressSet::get_address>::call;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_AV_SET, context, fid_ops<AddressSet>()};
-  ops = &table;
   av.set_addresses().insert(coll_addr_);
 }
 
@@ -64,12 +61,6 @@ const AddressSet& AddressSet::from_argument(const fid_av_set* set, const Address
     refuse(FI_EINVAL, "{}: the AV set belongs to another AV", call);
   }
   return static_cast<const AddressSet&>(*set);
-}
-
-int AddressSet::close() {
-  av_->set_addresses().erase(coll_addr_);
-  delete this;
-  return 0;
 }
 
 bool AddressSet::append(fi_addr_t address) {

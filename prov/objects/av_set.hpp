@@ -14,18 +14,16 @@ namespace sharp::prov {
 
 // An ordered set of addresses. Its order is the order of ranks in the groups that join it. A join
 // copies it, so it may be changed or closed at any time afterwards.
-class AddressSet : public fid_av_set, NonMovable {
+class AddressSet : public FabricObject<fid_av_set>, NonMovable {
  public:
-  using Handle = fid_av_set;
-
   AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context);
+  ~AddressSet() { av_->set_addresses().erase(coll_addr_); }
   DomainLock& mutex() const { return av_->mutex(); }
 
   // A set that the application passes as an argument, which must be one of `av`.
   static const AddressSet& from_argument(const fid_av_set* set, const AddressVector& av,
                                          const char* call);
 
-  int close();
   int unite(const fid_av_set* other);
   int intersect(const fid_av_set* other);
   int subtract(const fid_av_set* other);

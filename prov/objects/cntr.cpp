@@ -8,8 +8,7 @@
 namespace sharp::prov {
 
 Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
-    : fid_cntr{},
-      Shared("counter", "endpoints and memory regions"),
+    : Shared("counter", "endpoints and memory regions"),
       domain_(domain),
       wait_(attr.wait_obj, "fi_cntr_open") {
   if (attr.events != FI_CNTR_EVENTS_COMP) {
@@ -17,8 +16,7 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
   }
   if (attr.flags != 0) refuse(FI_EINVAL, "fi_cntr_open: flags must be 0");
 
-  static constinit fi_ops_cntr table = [] {
-    auto t = sized_table<fi_ops_cntr>();
+  set_table(ops, [](fi_ops_cntr& t) {
     t.read = Method<&Counter::read>::call;
     t.readerr = Method<&Counter::read_errors>::call;
     t.add = Method<&Counter::add<&Counts::successes>>::call;
@@ -26,10 +24,8 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
     t.set = Method<&Counter::set<&Counts::successes>>::call;
     t.seterr = Method<&Counter::set<&Counts::failures>>::call;
     t.wait = Method<&Counter::wait>::call;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_CNTR, context, fid_ops<Counter>()};
-  ops = &table;
   wait_.join_set(attr.wait_set, fid);
 }
 

@@ -12,10 +12,8 @@ namespace sharp::prov {
 
 // It counts messages itself, and leaves RMA and atomics to a counter of the inner provider's, which
 // alone sees those that arrive. Reading it drives every endpoint that is bound to it.
-class Counter : public fid_cntr, public Shared {
+class Counter : public FabricObject<fid_cntr>, public Shared {
  public:
-  using Handle = fid_cntr;
-
   Counter(Domain& domain, const fi_cntr_attr& attr, void* context);
 
   // These take the domain's lock themselves, so as not to hold it while they yield or sleep.

@@ -26,8 +26,7 @@ constexpr std::size_t kInitialEntries = 256;
 }  // namespace
 
 CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context)
-    : fid_cq{},
-      Shared("CQ", "endpoints"),
+    : Shared("CQ", "endpoints"),
       domain_(domain),
       lock_(domain.lock().get()),
       entry_size_(entry_size(attr.format)),
@@ -37,8 +36,7 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
     refuse(FI_EINVAL, "fi_cq_open: flags {:#x} are not supported", attr.flags);
   }
 
-  static constinit fi_ops_cq table = [] {
-    auto t = sized_table<fi_ops_cq>();
+  set_table(ops, [](fi_ops_cq& t) {
     t.read = Method<&CompletionQueue::read>::call;
     t.readfrom = Method<&CompletionQueue::read_from>::call;
     t.sread = Method<&CompletionQueue::wait_and_read>::call;
@@ -46,13 +44,10 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
     t.readerr = Method<&CompletionQueue::read_error>::call;
     t.signal = Method<&CompletionQueue::signal>::call;
     t.strerror = [](fid_cq*, auto... args) { return ErrorText::explain(args...); };
-    return t;
-  }();
+  });
   fid = {FI_CLASS_CQ, context, fid_ops<CompletionQueue>()};
-  ops = &table;
 
-  static constinit fi_ops_cq_owner owner_table = [] {
-    auto t = sized_table<fi_ops_cq_owner>();
+  set_table(peer_.owner_ops, [](fi_ops_cq_owner& t) {
     t.write = [](fid_peer_cq* peer, void* op_context, std::uint64_t flags, std::size_t size,
                  void* buffer, std::uint64_t data, std::uint64_t tag, fi_addr_t source) {
       return guarded([&]() -> ssize_t {
@@ -68,19 +63,10 @@ CompletionQueue::CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* c
         return 0;
       });
     };
-    return t;
-  }();
+  });
   peer_.fid.fclass = FI_CLASS_PEER_CQ;
-  peer_.owner_ops = &owner_table;
   peer_.queue = this;
   wait_.join_set(attr.wait_set, fid);
-}
-
-int CompletionQueue::close() {
-  require_unused();
-  wait_.leave_set();
-  delete this;
-  return 0;
 }
 
 void CompletionQueue::write_error(const fi_cq_err_entry& entry, std::string text) {

@@ -17,14 +17,12 @@ namespace sharp::prov {
 
 // Takes completions from the inner provider and from the collective endpoint. It grows rather than
 // overflow. Reading it drives every endpoint that is bound to it.
-class CompletionQueue : public fid_cq, public Shared {
+class CompletionQueue : public FabricObject<fid_cq>, public Shared {
  public:
-  using Handle = fid_cq;
-
   CompletionQueue(Domain& domain, const fi_cq_attr& attr, void* context);
+  ~CompletionQueue() { wait_.leave_set(); }
 
   // These take the domain's lock themselves, so as not to hold it while they yield or sleep.
-  int close();
   ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }
   ssize_t read_from(void* buffer, std::size_t count, fi_addr_t* sources);
   ssize_t wait_and_read(void* buffer, std::size_t count, const void* condition, int timeout);

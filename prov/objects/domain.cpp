@@ -18,13 +18,11 @@
 namespace sharp::prov {
 
 Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
-    : fid_domain{},
-      Shared("domain", "endpoints, AVs, CQs, counters and memory regions"),
+    : Shared("domain", "endpoints, AVs, CQs, counters and memory regions"),
       fabric_(fabric),
       settings_(current_settings()),
       tracer_(platform(), settings_.trace) {
-  static constinit fi_ops_domain table = [] {
-    auto t = sized_table<fi_ops_domain>();
+  set_table(ops, [](fi_ops_domain& t) {
     t.av_open = Method<&Domain::open_av>::call;
     t.cq_open = Method<&Domain::open_cq>::call;
     t.endpoint = Method<&Domain::open_endpoint>::call;
@@ -35,11 +33,9 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
     t.stx_ctx = unsupported;
     t.srx_ctx = unsupported;
     t.query_atomic = Method<&Domain::query_atomic>::call;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_DOMAIN, context, fid_ops<Domain>()};
-  ops = &table;
-  mr = MemoryRegion::domain_ops();
+  MemoryRegion::install_table(*this);
 
   const InnerMatch match = find_inner_to_open(settings_, info, "fi_domain");
   settings_.peer_provider = match.provider.name();

@@ -16,10 +16,8 @@
 
 namespace sharp::prov {
 
-class Domain : public fid_domain, public Shared {
+class Domain : public FabricObject<fid_domain>, public Shared {
  public:
-  using Handle = fid_domain;
-
   Domain(Fabric& fabric, const fi_info* info, void* context);
 
   int open_av(fi_av_attr* attr, fid_av** av, void* context);

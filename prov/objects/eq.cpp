@@ -11,33 +11,20 @@
 namespace sharp::prov {
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
-    : fid_eq{},
-      Shared("EQ", "endpoints and AVs"),
-      fabric_(fabric),
-      wait_(attr.wait_obj, "fi_eq_open") {
+    : Shared("EQ", "endpoints and AVs"), fabric_(fabric), wait_(attr.wait_obj, "fi_eq_open") {
   if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     refuse(FI_EINVAL, "fi_eq_open: flags {:#x} are not supported", attr.flags);
   }
 
-  static constinit fi_ops_eq table = [] {
-    auto t = sized_table<fi_ops_eq>();
+  set_table(ops, [](fi_ops_eq& t) {
     t.read = Method<&EventQueue::read>::call;
     t.sread = Method<&EventQueue::wait_and_read>::call;
     t.readerr = Method<&EventQueue::read_error>::call;
     t.write = Method<&EventQueue::write>::call;
     t.strerror = [](fid_eq*, auto... args) { return ErrorText::explain(args...); };
-    return t;
-  }();
+  });
   fid = {FI_CLASS_EQ, context, fid_ops<EventQueue>()};
-  ops = &table;
   wait_.join_set(attr.wait_set, fid);
-}
-
-int EventQueue::close() {
-  require_unused();
-  wait_.leave_set();
-  delete this;
-  return 0;
 }
 
 int EventQueue::control(int command, void* argument) {

@@ -20,13 +20,11 @@ class Endpoint;
 
 // Reports joins. Reading it drives the endpoints that have a join under way, and no others, so
 // that a thread which merely watches it does not enter their domain.
-class EventQueue : public fid_eq, public Shared {
+class EventQueue : public FabricObject<fid_eq>, public Shared {
  public:
-  using Handle = fid_eq;
-
   EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context);
+  ~EventQueue() { wait_.leave_set(); }
 
-  int close();
   int control(int command, void* argument);
   ssize_t read(std::uint32_t* event, void* buffer, std::size_t size, std::uint64_t flags);
   ssize_t wait_and_read(std::uint32_t* event, void* buffer, std::size_t size, int timeout,

@@ -11,18 +11,15 @@
 
 namespace sharp::prov {
 
-Fabric::Fabric(void* context) : fid_fabric{}, Shared("fabric", "domains and EQs") {
-  static constinit fi_ops_fabric table = [] {
-    auto t = sized_table<fi_ops_fabric>();
+Fabric::Fabric(void* context) : Shared("fabric", "domains and EQs") {
+  set_table(ops, [](fi_ops_fabric& t) {
     t.domain = Method<&Fabric::open_domain>::call;
     t.eq_open = Method<&Fabric::open_eq>::call;
     t.passive_ep = unsupported;
     t.wait_open = Method<&Fabric::open_wait_set>::call;
     t.trywait = Function<try_wait>::call;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_FABRIC, context, fid_ops<Fabric>()};
-  ops = &table;
 }
 
 int Fabric::open(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {

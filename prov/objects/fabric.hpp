@@ -7,10 +7,8 @@
 namespace sharp::prov {
 
 // Holds nothing of the inner provider, which is not known until a domain is opened.
-class Fabric : public fid_fabric, public Shared {
+class Fabric : public FabricObject<fid_fabric>, public Shared {
  public:
-  using Handle = fid_fabric;
-
   static int open(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
 
   int open_domain(fi_info* info, fid_domain** domain, void* context);

@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "prov/abi.hpp"
 #include "prov/attributes.hpp"
 #include "prov/entry.hpp"
 
@@ -44,20 +43,17 @@ int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint
 
 }  // namespace
 
-fi_ops_mr* MemoryRegion::domain_ops() {
-  static constinit fi_ops_mr table = [] {
-    auto t = sized_table<fi_ops_mr>();
+void MemoryRegion::install_table(fid_domain& domain) {
+  set_table(domain.mr, [](fi_ops_mr& t) {
     t.reg = Function<register_buffer>::call;
     t.regv = Function<register_vector>::call;
     t.regattr = Function<register_attr>::call;
-    return t;
-  }();
-  return &table;
+  });
 }
 
 // fi_mr(3) has the key ignored unless remote access is asked for.
 MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t flags)
-    : fid_mr{}, domain_(domain) {
+    : domain_(domain) {
   if ((flags & ~FI_RMA_EVENT) != 0) {
     refuse(FI_EBADFLAGS, "fi_mr_reg: flags {:#x} are not supported", flags);
   }
@@ -88,6 +84,10 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t
   if (domain.tracer().is_on()) record(attr, is_remote);
 }
 
+MemoryRegion::~MemoryRegion() {
+  if (holds_key_) domain_->keys().erase(key);
+}
+
 void MemoryRegion::record(const fi_mr_attr& attr, bool is_remote) {
   Tracer& tracer = domain_->tracer();
   for (const iovec& buffer : std::span(attr.mr_iov, attr.iov_count)) {
@@ -113,12 +113,6 @@ int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
 int MemoryRegion::control(int command, void* argument) {
   if (inner_) return fi_control(&inner_->fid, command, argument);
   return command == FI_ENABLE ? 0 : -FI_ENOSYS;
-}
-
-int MemoryRegion::close() {
-  if (holds_key_) domain_->keys().erase(key);
-  delete this;
-  return 0;
 }
 
 }  // namespace sharp::prov

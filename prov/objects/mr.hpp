@@ -13,17 +13,15 @@ namespace sharp::prov {
 
 // A promise that some memory stays mapped, which lets the verbs lane register it on first use and
 // keep it so. The inner provider is told only of memory that others may access.
-class MemoryRegion : public fid_mr, NonMovable {
+class MemoryRegion : public FabricObject<fid_mr>, NonMovable {
  public:
-  using Handle = fid_mr;
-
   // Call with the domain's lock held.
   MemoryRegion(Domain& domain, const fi_mr_attr& attr, std::uint64_t flags);
+  ~MemoryRegion();
 
-  static fi_ops_mr* domain_ops();
+  static void install_table(fid_domain& domain);
 
   DomainLock& mutex() const { return *domain_->lock(); }
-  int close();
   int bind(::fid* object, std::uint64_t flags);
   int control(int command, void* argument);
 

@@ -8,7 +8,7 @@
 
 namespace sharp::prov {
 
-PollSet::PollSet(Domain& domain) : fid_poll{}, domain_(domain) {
+PollSet::PollSet(Domain& domain) : domain_(domain) {
   static constinit fi_ops_poll table{sizeof table, Method<&PollSet::poll>::call,
                                      Method<&PollSet::add>::call, Method<&PollSet::remove>::call};
   fid = {FI_CLASS_POLL, nullptr, fid_ops<PollSet>()};

@@ -10,10 +10,8 @@
 namespace sharp::prov {
 
 // Polls several CQs and counters at once. As fi_poll(3) says, they must leave it before they close.
-class PollSet : public fid_poll, NonMovable {
+class PollSet : public FabricObject<fid_poll>, NonMovable {
  public:
-  using Handle = fid_poll;
-
   explicit PollSet(Domain& domain);
 
   int add(::fid* member, std::uint64_t flags);

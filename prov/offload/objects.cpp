@@ -28,8 +28,10 @@ Object& owners(std::uint64_t flags, void* context, Object* Context::* field, con
 }  // namespace
 
 int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
-  static constinit fi_ops_fabric table = [] {
-    auto t = sized_table<fi_ops_fabric>();
+  require_argument(fabric, "fi_fabric", "fabric");
+  *fabric = new PeerFabric();
+  (*fabric)->fid = {FI_CLASS_FABRIC, context, fid_ops<PeerFabric>()};
+  set_table((*fabric)->ops, [](fi_ops_fabric& t) {
     t.domain = [](fid_fabric* self, fi_info* info, fid_domain** domain, void* given) {
       return Method<&PeerFabric::open_domain>::call<int>(self, info, domain, std::uint64_t{0},
                                                          given);
@@ -39,12 +41,7 @@ int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** fabric, void* context) {
     t.passive_ep = unsupported;
     t.wait_open = unsupported;
     t.trywait = unsupported;
-    return t;
-  }();
-  require_argument(fabric, "fi_fabric", "fabric");
-  *fabric = new PeerFabric();
-  (*fabric)->fid = {FI_CLASS_FABRIC, context, fid_ops<PeerFabric>()};
-  (*fabric)->ops = &table;
+  });
   return 0;
 }
 
@@ -65,13 +62,11 @@ int PeerFabric::open_eq(fi_eq_attr* attr, fid_eq** eq, void* context) {
 }
 
 PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
-    : fid_domain{},
-      Shared("domain", "endpoints, AVs and CQs"),
+    : Shared("domain", "endpoints, AVs and CQs"),
       fabric(of),
       settings(current_settings()),
       is_under_rxm(owner_is_rxm) {
-  static constinit fi_ops_domain table = [] {
-    auto t = sized_table<fi_ops_domain>();
+  set_table(ops, [](fi_ops_domain& t) {
     t.av_open = Method<&PeerDomain::open_av>::call;
     t.cq_open = Method<&PeerDomain::open_cq>::call;
     t.endpoint = Method<&PeerDomain::open_endpoint>::call;
@@ -82,12 +77,10 @@ PeerDomain::PeerDomain(PeerFabric& of, bool owner_is_rxm)
     t.stx_ctx = unsupported;
     t.srx_ctx = unsupported;
     t.query_atomic = unsupported;
-    return t;
-  }();
+  });
   static constinit fi_ops_mr registration{sizeof registration, unsupported, unsupported,
                                           unsupported};
   fid = {FI_CLASS_DOMAIN, nullptr, fid_ops<PeerDomain>()};
-  ops = &table;
   mr = &registration;
 }
 
@@ -131,9 +124,8 @@ int PeerDomain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
 }
 
 PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners)
-    : fid_av{}, Shared("AV", "endpoints and AV sets"), domain(of), owner(&owners) {
-  static constinit fi_ops_av table = [] {
-    auto t = sized_table<fi_ops_av>();
+    : Shared("AV", "endpoints and AV sets"), domain(of), owner(&owners) {
+  set_table(ops, [](fi_ops_av& t) {
     t.av_set = Method<&PeerAv::open_set>::call;
     t.insert = unsupported;
     t.insertsvc = unsupported;
@@ -141,10 +133,8 @@ PeerAv::PeerAv(PeerDomain& of, fid_peer_av& owners)
     t.remove = unsupported;
     t.lookup = unsupported;
     t.straddr = [](fid_av*, const void*, char*, std::size_t*) -> const char* { return nullptr; };
-    return t;
-  }();
+  });
   fid = {FI_CLASS_AV, nullptr, fid_ops<PeerAv>()};
-  ops = &table;
 }
 
 // fi_peer(3) names a flag here that no release defines, so none is asked for.
@@ -158,9 +148,8 @@ int PeerAv::open_set(fi_av_set_attr* attr, fid_av_set** set, void* context) {
 }
 
 PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr)
-    : fid_av_set{}, av(of), owner(&owners), key(attr.comm_key_size) {
-  static constinit fi_ops_av_set table = [] {
-    auto t = sized_table<fi_ops_av_set>();
+    : av(of), owner(&owners), key(attr.comm_key_size) {
+  set_table(ops, [](fi_ops_av_set& t) {
     t.addr = [](fid_av_set*, fi_addr_t* address) {
       *address = FI_ADDR_NOTAVAIL;  // A join has no use for a parent.
       return 0;
@@ -170,11 +159,9 @@ PeerAvSet::PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& 
     t.diff = unsupported;
     t.insert = unsupported;
     t.remove = unsupported;
-    return t;
-  }();
+  });
   copy_bytes(key.data(), {reinterpret_cast<const std::byte*>(attr.comm_key), key.size()});
   fid = {FI_CLASS_AV_SET, nullptr, fid_ops<PeerAvSet>()};
-  ops = &table;
 }
 
 std::vector<fi_addr_t> PeerAvSet::members() const {
@@ -193,9 +180,8 @@ std::vector<fi_addr_t> PeerAvSet::members() const {
 }
 
 PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners)
-    : fid_cq{}, Shared("CQ", "endpoints"), domain(of), owner(&owners) {
-  static constinit fi_ops_cq table = [] {
-    auto t = sized_table<fi_ops_cq>();
+    : Shared("CQ", "endpoints"), domain(of), owner(&owners) {
+  set_table(ops, [](fi_ops_cq& t) {
     t.read = Method<&PeerCq::read>::call;
     t.strerror = [](fid_cq*, auto... args) { return ErrorText::explain(args...); };
     t.readfrom = unsupported;
@@ -203,10 +189,8 @@ PeerCq::PeerCq(PeerDomain& of, fid_peer_cq& owners)
     t.sread = unsupported;
     t.sreadfrom = unsupported;
     t.signal = unsupported;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_CQ, nullptr, fid_ops<PeerCq>()};
-  ops = &table;
 }
 
 ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
@@ -221,18 +205,15 @@ ssize_t PeerCq::read(void* /*buffer*/, std::size_t count) {
 }
 
 PeerEq::PeerEq(PeerFabric& of, fid_eq& owners)
-    : fid_eq{}, Shared("EQ", "endpoints"), fabric(of), owner(&owners) {
-  static constinit fi_ops_eq table = [] {
-    auto t = sized_table<fi_ops_eq>();
+    : Shared("EQ", "endpoints"), fabric(of), owner(&owners) {
+  set_table(ops, [](fi_ops_eq& t) {
     t.strerror = [](fid_eq*, auto... args) { return ErrorText::explain(args...); };
     t.read = unsupported;
     t.readerr = unsupported;
     t.write = unsupported;
     t.sread = unsupported;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_EQ, nullptr, fid_ops<PeerEq>()};
-  ops = &table;
 }
 
 }  // namespace sharp::prov::offload

@@ -21,17 +21,13 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context);
 
 class PeerEndpoint;
 
-struct PeerFabric : fid_fabric, Shared {
-  using Handle = fid_fabric;
-
-  PeerFabric() : fid_fabric{}, Shared("fabric", "domains and EQs") {}
+struct PeerFabric : FabricObject<fid_fabric>, Shared {
+  PeerFabric() : Shared("fabric", "domains and EQs") {}
   int open_domain(fi_info* info, fid_domain** domain, std::uint64_t flags, void* context);
   int open_eq(fi_eq_attr* attr, fid_eq** eq, void* context);
 };
 
-struct PeerDomain : fid_domain, Shared {
-  using Handle = fid_domain;
-
+struct PeerDomain : FabricObject<fid_domain>, Shared {
   PeerDomain(PeerFabric& of, bool owner_is_rxm);
   int open_av(fi_av_attr* attr, fid_av** av, void* context);
   int open_cq(fi_cq_attr* attr, fid_cq** cq, void* context);
@@ -47,9 +43,7 @@ struct PeerDomain : fid_domain, Shared {
   std::atomic<const fi_ops_cq_owner*> rxm_cq_ops = nullptr;  // For rxm::peer_of.
 };
 
-struct PeerAv : fid_av, Shared {
-  using Handle = fid_av;
-
+struct PeerAv : FabricObject<fid_av>, Shared {
   PeerAv(PeerDomain& of, fid_peer_av& owners);
   int open_set(fi_av_set_attr* attr, fid_av_set** set, void* context);
 
@@ -57,9 +51,7 @@ struct PeerAv : fid_av, Shared {
   fid_peer_av* owner;
 };
 
-struct PeerAvSet : fid_av_set, NonMovable {
-  using Handle = fid_av_set;
-
+struct PeerAvSet : FabricObject<fid_av_set>, NonMovable {
   PeerAvSet(PeerAv& of, fid_peer_av_set& owners, const fi_av_set_attr& attr);
   // As they are now.
   std::vector<fi_addr_t> members() const;
@@ -69,9 +61,7 @@ struct PeerAvSet : fid_av_set, NonMovable {
   std::vector<std::byte> key;
 };
 
-struct PeerCq : fid_cq, Shared {
-  using Handle = fid_cq;
-
+struct PeerCq : FabricObject<fid_cq>, Shared {
   PeerCq(PeerDomain& of, fid_peer_cq& owners);
   // Only makes progress. The completions go to the owner.
   ssize_t read(void* buffer, std::size_t count);
@@ -81,9 +71,7 @@ struct PeerCq : fid_cq, Shared {
   std::vector<PeerEndpoint*> endpoints;
 };
 
-struct PeerEq : fid_eq, Shared {
-  using Handle = fid_eq;
-
+struct PeerEq : FabricObject<fid_eq>, Shared {
   PeerEq(PeerFabric& of, fid_eq& owners);
 
   Use<PeerFabric> fabric;

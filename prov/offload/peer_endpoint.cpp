@@ -13,8 +13,7 @@ namespace sharp::prov::offload {
 
 PeerEndpoint::PeerEndpoint(PeerDomain& domain, const fi_info& info,
                            fi_peer_transfer_context& transfers)
-    : fid_ep{},
-      domain_(domain),
+    : domain_(domain),
       info_(duplicate(&info)),
       owner_info_(duplicate(transfers.info)),
       transfers_{sizeof transfers_, owner_info_.get(), transfers.ep, nullptr},
@@ -32,13 +31,11 @@ PeerEndpoint::PeerEndpoint(PeerDomain& domain, const fi_info& info,
     info_->addr_format = owner.addr_format;
   }
 
-  static constinit fi_ops_cm connections = [] {
-    fi_ops_cm t = blank_connection_table();
+  set_table(cm, [](fi_ops_cm& t) {
+    t = blank_connection_table();
     t.join = Method<&PeerEndpoint::join>::call;
-    return t;
-  }();
+  });
   fid = {FI_CLASS_EP, nullptr, fid_ops<PeerEndpoint>()};
-  cm = &connections;
   install_tables<PeerEndpoint>(*this, transfers);
 }
 

@@ -15,10 +15,8 @@ namespace sharp::prov::offload {
 
 // The collective endpoint, as an owner that follows fi_peer(3) opens, binds and drives it. The
 // owner must drop its transfers, as by closing its own endpoint, before it closes this one.
-class PeerEndpoint : public fid_ep, NonMovable {
+class PeerEndpoint : public FabricObject<fid_ep>, NonMovable {
  public:
-  using Handle = fid_ep;
-
   PeerEndpoint(PeerDomain& domain, const fi_info& info, fi_peer_transfer_context& transfers);
   ~PeerEndpoint();
   DomainLock& mutex() const { return *domain_->lock; }

@@ -27,8 +27,7 @@ std::atomic<int>& outcome_of(const Entry& entry) {
 }  // namespace
 
 RxmEndpoint::RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers)
-    : EndpointShell{},
-      domain_(domain),
+    : domain_(domain),
       owner_(transfers.ep),
       owner_info_(duplicate(transfers.info)),
       guard_(std::make_shared<Guard>()) {

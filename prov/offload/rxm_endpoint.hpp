@@ -22,10 +22,8 @@ namespace sharp::prov::offload {
 // The first call on one of rxm's groups creates a shadow group with the same members on that
 // endpoint: one allgather, handed back to rxm, exchanges the names of the members' own endpoints,
 // and then they join. Calls are queued meanwhile.
-class RxmEndpoint : public rxm::EndpointShell, NonMovable {
+class RxmEndpoint : public FabricObject<rxm::EndpointShell>, NonMovable {
  public:
-  using Handle = fid_ep;
-
   RxmEndpoint(PeerDomain& domain, fi_peer_transfer_context& transfers);
   ~RxmEndpoint();
 

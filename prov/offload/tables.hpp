@@ -16,11 +16,10 @@ ssize_t submit_to(fid_ep* handle, const CollectiveCall& call) noexcept {
 // and fail.
 template <class Object>
 void install_tables(fid_ep& endpoint, fi_peer_transfer_context& transfers) {
-  static constinit fi_ops_ep general = [] {
-    fi_ops_ep t = blank_general_table();
+  set_table(endpoint.ops, [](fi_ops_ep& t) {
+    t = blank_general_table();
     t.cancel = Method<&Object::cancel>::call;
-    return t;
-  }();
+  });
   static constinit fi_ops_transfer_peer callbacks{
       sizeof callbacks,
       // The last argument is an address or a pointer to one, depending on the release.
@@ -28,7 +27,6 @@ void install_tables(fid_ep& endpoint, fi_peer_transfer_context& transfers) {
         return Method<&Object::complete>::template call<ssize_t>(self, entry);
       },
       Method<&Object::fail>::call};
-  endpoint.ops = &general;
   endpoint.collective = table_instance<CollectiveTable<submit_to<Object>>::make>();
   transfers.peer_ops = &callbacks;
 }

@@ -12,8 +12,7 @@
 namespace sharp::prov {
 
 WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
-    : fid_wait{},
-      Shared("wait set", "CQs, counters and EQs"),
+    : Shared("wait set", "CQs, counters and EQs"),
       fabric_(fabric),
       own_(FI_WAIT_FD, "fi_wait_open") {
   if (attr.wait_obj != FI_WAIT_FD && attr.wait_obj != FI_WAIT_UNSPEC) {

@@ -11,10 +11,8 @@
 namespace sharp::prov {
 
 // One descriptor for the descriptors of several CQs, counters and EQs.
-class WaitSet : public fid_wait, public Shared {
+class WaitSet : public FabricObject<fid_wait>, public Shared {
  public:
-  using Handle = fid_wait;
-
   WaitSet(Fabric& fabric, const fi_wait_attr& attr);
 
   int control(int command, void* argument) const { return own_.control(command, argument); }
