@@ -1,5 +1,4 @@
-// How a call of a collective reaches the engine: it is prepared, bound to its buffers, and
-// submitted.
+// How a collective reaches the engine: it is prepared, bound to its buffers, and submitted.
 
 #include "prov/coll/collective_endpoint.hpp"
 
@@ -64,12 +63,10 @@ void CollectiveEndpoint::release(sharp_prepared& prepared) {
 
 int CollectiveEndpoint::start(Group& group, const Request& request, void* context,
                               std::uint64_t flags) {
-  switch (
-      engine_.run(group, request, context, (flags & SHARP_NO_WAIT) == 0 ? &spinner_ : nullptr)) {
-    case Engine::Run::finished: return 0;
-    case Engine::Run::pending: return SHARP_PENDING;
-    default: return -FI_EAGAIN;
-  }
+  Waiter* waiter = (flags & SHARP_NO_WAIT) == 0 ? &spinner_ : nullptr;
+  const Engine::Run result = engine_.run(group, request, context, waiter);
+  if (result == Engine::Run::refused) return -FI_EAGAIN;
+  return result == Engine::Run::finished ? 0 : SHARP_PENDING;
 }
 
 }  // namespace sharp::prov

@@ -110,8 +110,8 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   });
 }
 
-int prepare(fid_ep* handle, const sharp_call* call, std::uint64_t flags,
-            sharp_prepared** prepared) {
+[[gnu::flatten]] int prepare(fid_ep* handle, const sharp_call* call, std::uint64_t flags,
+                             sharp_prepared** prepared) {
   constexpr const char* kCall = "sharp_ops_ep.prepare";
   Endpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(call, kCall, "call");

@@ -35,21 +35,21 @@
   SHARP_WRAPPER(MPI_, name, arity, call_next, successors.has_tool() ? pass_on() : result) \
   SHARP_WRAPPER(PMPI_, name, arity, call_mpi, result)
 
-#define SHARP_COLLECTIVE(name, arity, kind, Count)                        \
-  SHARP_EXPORT(MPI_##name, arity) {                                       \
-    return call_collective<Kind::kind, Count>(SHARP_ARGUMENTS_##arity()); \
-  }                                                                       \
-  SHARP_EXPORT(PMPI_##name, arity) {                                      \
-    return call_profiled<Kind::kind, Count>(SHARP_ARGUMENTS_##arity());   \
+#define SHARP_COLLECTIVE(name, arity, kind, Count)                              \
+  SHARP_EXPORT(MPI_##name, arity) {                                             \
+    return call_collective<Collective::kind, Count>(SHARP_ARGUMENTS_##arity()); \
+  }                                                                             \
+  SHARP_EXPORT(PMPI_##name, arity) {                                            \
+    return call_profiled<Collective::kind, Count>(SHARP_ARGUMENTS_##arity());   \
   }
-#define SHARP_COLLECTIVES_WITH_DATA(suffix, Count)                               \
-  SHARP_COLLECTIVE(Bcast##suffix, 5, bcast, Count)                               \
-  SHARP_COLLECTIVE(Reduce##suffix, 7, reduce, Count)                             \
-  SHARP_COLLECTIVE(Allreduce##suffix, 6, allreduce, Count)                       \
-  SHARP_COLLECTIVE(Reduce_scatter_block##suffix, 6, reduce_scatter_block, Count) \
-  SHARP_COLLECTIVE(Allgather##suffix, 7, allgather, Count)                       \
-  SHARP_COLLECTIVE(Alltoall##suffix, 7, alltoall, Count)                         \
-  SHARP_COLLECTIVE(Gather##suffix, 8, gather, Count)                             \
+#define SHARP_COLLECTIVES_WITH_DATA(suffix, Count)                         \
+  SHARP_COLLECTIVE(Bcast##suffix, 5, broadcast, Count)                     \
+  SHARP_COLLECTIVE(Reduce##suffix, 7, reduce, Count)                       \
+  SHARP_COLLECTIVE(Allreduce##suffix, 6, allreduce, Count)                 \
+  SHARP_COLLECTIVE(Reduce_scatter_block##suffix, 6, reduce_scatter, Count) \
+  SHARP_COLLECTIVE(Allgather##suffix, 7, allgather, Count)                 \
+  SHARP_COLLECTIVE(Alltoall##suffix, 7, alltoall, Count)                   \
+  SHARP_COLLECTIVE(Gather##suffix, 8, gather, Count)                       \
   SHARP_COLLECTIVE(Scatter##suffix, 8, scatter, Count)
 
 namespace sharp::mpi {

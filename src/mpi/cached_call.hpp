@@ -4,11 +4,20 @@
 
 #include <memory>
 
-#include "base/collective.hpp"
-#include "mpi/call.hpp"
+#include "mpi/operand.hpp"
 #include "mpi/reductions.hpp"
 
 namespace sharp::mpi {
+
+// A reduction or a broadcast has its one count and datatype in both buffers.
+struct Call {
+  Collective kind{};
+  MPI_Comm comm{};
+  Buffer send{};
+  Buffer receive{};
+  int root = 0;
+  MPI_Op op{};
+};
 
 struct ReleasePrepared {
   const sharp_ops_ep* ops;
@@ -25,7 +34,7 @@ struct CachedCall {
   // Whether `other` differs from it in its addresses at most. If so, gives those for the provider.
   [[gnu::always_inline]] bool matches(const Call& other, const void*& input, void*& output) const {
     if (other.comm != call.comm) return false;
-    if (other.kind == Kind::barrier) return true;
+    if (other.kind == Collective::barrier) return true;
     if (other.send.count != call.send.count || other.send.type != call.send.type ||
         other.receive.count != call.receive.count || other.receive.type != call.receive.type ||
         other.root != call.root || other.op != call.op) {
@@ -35,7 +44,7 @@ struct CachedCall {
     input = other.send.address;
     const void* result = other.receive.address;
     if (is_in_place) {
-      const bool scatters = other.kind == Kind::scatter;
+      const bool scatters = other.kind == Collective::scatter;
       if ((scatters ? result : input) != MPI_IN_PLACE) return false;
       input = result = scatters ? input : result;
     }

@@ -14,11 +14,11 @@ namespace {
 // A firewall or the wrong interface drops a connection silently, so a join needs a time limit.
 constexpr std::chrono::seconds kJoinLimit{30};
 
-Failure failure_of(Kind kind, int error, std::string_view reason) {
+Failure failure_of(Collective kind, int error, std::string_view reason) {
   const int error_class = error == FI_EINVAL   ? MPI_ERR_ARG
                           : error == FI_ENOMEM ? MPI_ERR_NO_MEM
                                                : MPI_ERR_OTHER;
-  return {error_class, fmt::format("MPI_{}: {}", kKindNames[index(kind)], reason)};
+  return {error_class, fmt::format("MPI_{}: {}", kMpiNames[index(kind)], reason)};
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
       "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
 }
 
-Prepared Endpoint::prepare(Kind kind, const sharp_call& call, bool is_in_place) const {
+Prepared Endpoint::prepare(Collective kind, const sharp_call& call, bool is_in_place) const {
   sharp_prepared* made = nullptr;
   const int result =
       extension_->prepare(client_.ep.get(), &call, is_in_place ? SHARP_IN_PLACE : 0, &made);
@@ -61,7 +61,7 @@ Prepared Endpoint::prepare(Kind kind, const sharp_call& call, bool is_in_place) 
   return {made, {extension_, client_.ep.get()}};
 }
 
-[[gnu::noinline]] void Endpoint::await(Kind kind, int posted, client::Completion& completion,
+[[gnu::noinline]] void Endpoint::await(Collective kind, int posted, client::Completion& completion,
                                        MpiProgress mpi) const {
   if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
   int fault = MPI_SUCCESS;

@@ -6,7 +6,6 @@
 
 #include "client/client.hpp"
 #include "mpi/cached_call.hpp"
-#include "mpi/kind.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
 
@@ -14,7 +13,7 @@ namespace sharp::mpi {
 
 struct Group : client::Group {
   // The latest call of each kind that could be cached, once there is any.
-  std::unique_ptr<std::array<CachedCall, kKinds>> cached{};
+  std::unique_ptr<std::array<CachedCall, kCollectives>> cached{};
 };
 
 // The process's one endpoint, which all communicators share. No lock is held while MPI is called.
@@ -31,9 +30,9 @@ class Endpoint {
 
   // These throw Failure or Reported. The second returns false, and does nothing, if the buffers
   // overlap and the call is not in place.
-  Prepared prepare(Kind kind, const sharp_call& call, bool is_in_place) const;
-  [[gnu::always_inline]] bool run(Kind kind, const sharp_prepared& prepared, const void* input,
-                                  void* output, const auto& communicator) {
+  Prepared prepare(Collective kind, const sharp_call& call, bool is_in_place) const;
+  [[gnu::always_inline]] bool run(Collective kind, const sharp_prepared& prepared,
+                                  const void* input, void* output, const auto& communicator) {
     client::Completion completion;
     const int result =
         extension_->post(client_.ep.get(), &prepared, input, output, completion.context());
@@ -49,7 +48,7 @@ class Endpoint {
   void poll() const { client::deliver_completion(*client_.cq); }
 
  private:
-  void await(Kind kind, int posted, client::Completion& completion, MpiProgress mpi) const;
+  void await(Collective kind, int posted, client::Completion& completion, MpiProgress mpi) const;
 
   client::Client client_;
   const sharp_ops_ep* extension_;

@@ -68,7 +68,7 @@ int initialize_through(const char* name, Words... words) {
 
 // Passes a call to the next procedure of its name: that of a tool, or of an MPI that does not fit.
 // `kind` is empty for those that start MPI.
-int pass_to_procedure(std::optional<Kind> kind, const PassOn& pass_on) {
+int pass_to_procedure(std::optional<Collective> kind, const PassOn& pass_on) {
   if (!kind) return initialize(pass_on);
   const ToolCall passing(*kind);
   return pass_on();
@@ -110,9 +110,9 @@ void* find_next_procedure(const char* symbol) {
 #define SHARP_FORTRAN(name, NAME, ...) SHARP_PROCEDURE(mpi_##name##_f08_, __VA_ARGS__)
 #endif
 // The arguments after the last list are those of the C function.
-#define SHARP_FORTRAN_COLLECTIVE(name, NAME, parameters, arguments, ...) \
-  SHARP_FORTRAN(name, NAME, Kind::name, parameters, arguments,           \
-                (call_collective<Kind::name, int>(__VA_ARGS__)))
+#define SHARP_FORTRAN_COLLECTIVE(name, NAME, kind, parameters, arguments, ...) \
+  SHARP_FORTRAN(name, NAME, Collective::kind, parameters, arguments,           \
+                (call_collective<Collective::kind, int>(__VA_ARGS__)))
 // NOLINTEND(bugprone-macro-parentheses)
 
 using Fint = const MPI_Fint*;
@@ -122,34 +122,34 @@ SHARP_FORTRAN(init, INIT, std::nullopt, (), (), initialize_through("Init"))
 SHARP_FORTRAN(init_thread, INIT_THREAD, std::nullopt, (Fint required, MPI_Fint* provided, ),
               (required, provided, ),
               initialize_through("Init_thread", c_int(required), to_word(provided)))
-SHARP_FORTRAN_COLLECTIVE(barrier, BARRIER, (Fint comm, ), (comm, ), c_comm(comm))
+SHARP_FORTRAN_COLLECTIVE(barrier, BARRIER, barrier, (Fint comm, ), (comm, ), c_comm(comm))
 
 #ifdef OPEN_MPI
-SHARP_FORTRAN_COLLECTIVE(bcast, BCAST,
+SHARP_FORTRAN_COLLECTIVE(bcast, BCAST, broadcast,
                          (void* buffer, Fint count, Fint type, Fint root, Fint comm, ),
                          (buffer, count, type, root, comm, ), c_address(buffer), c_int(count),
                          c_type(type), c_int(root), c_comm(comm))
-SHARP_FORTRAN_COLLECTIVE(reduce, REDUCE,
+SHARP_FORTRAN_COLLECTIVE(reduce, REDUCE, reduce,
                          (void* send, void* receive, Fint count, Fint type, Fint op, Fint root,
                           Fint comm, ),
                          (send, receive, count, type, op, root, comm, ), c_address(send),
                          c_address(receive), c_int(count), c_type(type), c_op(op), c_int(root),
                          c_comm(comm))
 
-#define SHARP_FORTRAN_REDUCTION(name, NAME)                                                        \
+#define SHARP_FORTRAN_REDUCTION(name, NAME, kind)                                                  \
   SHARP_FORTRAN_COLLECTIVE(                                                                        \
-      name, NAME, (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ),        \
+      name, NAME, kind, (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ),  \
       (send, receive, count, type, op, comm, ), c_address(send), c_address(receive), c_int(count), \
       c_type(type), c_op(op), c_comm(comm))
 #define SHARP_FORTRAN_EXCHANGE(name, NAME)                                              \
-  SHARP_FORTRAN_COLLECTIVE(name, NAME,                                                  \
+  SHARP_FORTRAN_COLLECTIVE(name, NAME, name,                                            \
                            (void* send, Fint send_count, Fint send_type, void* receive, \
                             Fint count, Fint type, Fint comm, ),                        \
                            (send, send_count, send_type, receive, count, type, comm, ), \
                            c_address(send), c_int(send_count), c_type(send_type),       \
                            c_address(receive), c_int(count), c_type(type), c_comm(comm))
 #define SHARP_FORTRAN_ROOTED(name, NAME)                                                      \
-  SHARP_FORTRAN_COLLECTIVE(name, NAME,                                                        \
+  SHARP_FORTRAN_COLLECTIVE(name, NAME, name,                                                  \
                            (void* send, Fint send_count, Fint send_type, void* receive,       \
                             Fint count, Fint type, Fint root, Fint comm, ),                   \
                            (send, send_count, send_type, receive, count, type, root, comm, ), \
@@ -157,8 +157,8 @@ SHARP_FORTRAN_COLLECTIVE(reduce, REDUCE,
                            c_address(receive), c_int(count), c_type(type), c_int(root),       \
                            c_comm(comm))
 
-SHARP_FORTRAN_REDUCTION(allreduce, ALLREDUCE)
-SHARP_FORTRAN_REDUCTION(reduce_scatter_block, REDUCE_SCATTER_BLOCK)
+SHARP_FORTRAN_REDUCTION(allreduce, ALLREDUCE, allreduce)
+SHARP_FORTRAN_REDUCTION(reduce_scatter_block, REDUCE_SCATTER_BLOCK, reduce_scatter)
 SHARP_FORTRAN_EXCHANGE(allgather, ALLGATHER)
 SHARP_FORTRAN_EXCHANGE(alltoall, ALLTOALL)
 SHARP_FORTRAN_ROOTED(gather, GATHER)

@@ -29,9 +29,9 @@ void* find_fortran_tool(const std::string& symbol) {
 
 std::uint32_t collectives_of_tools() {
   std::uint32_t kinds = 0;
-  for (std::size_t kind = 0; kind < kKinds; ++kind) {
-    if (Successors(kKindNames[kind]).has_tool() ||
-        find_fortran_tool(fmt::format("mpi_{}_", to_lower(kKindNames[kind]))) != nullptr) {
+  for (std::size_t kind = 0; kind < kCollectives; ++kind) {
+    if (Successors(kMpiNames[kind]).has_tool() ||
+        find_fortran_tool(fmt::format("mpi_{}_", to_lower(kMpiNames[kind]))) != nullptr) {
       kinds |= 1U << kind;
     }
   }

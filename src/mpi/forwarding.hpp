@@ -70,10 +70,10 @@ class Successors {
 // other calls of a PMPI_ form go straight to MPI.
 class ToolCall : NonMovable {
  public:
-  explicit ToolCall(Kind kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}
+  explicit ToolCall(Collective kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}
   ~ToolCall() { innermost() = outer_; }
 
-  static bool claim(Kind kind) {
+  static bool claim(Collective kind) {
     ToolCall* call = innermost();
     return call != nullptr && call->kind_ == kind && !std::exchange(call->was_claimed_, true);
   }
@@ -85,7 +85,7 @@ class ToolCall : NonMovable {
     return call;
   }
 
-  Kind kind_;
+  Collective kind_;
   bool was_claimed_ = false;
   ToolCall* outer_;
 };
@@ -93,7 +93,7 @@ class ToolCall : NonMovable {
 // The next definition of a Fortran procedure, if that is a tool's. Otherwise null.
 void* find_fortran_tool(const std::string& symbol);
 
-// A bit for each Kind that a tool intercepts.
+// A bit for each Collective that a tool intercepts.
 std::uint32_t collectives_of_tools();
 
 }  // namespace sharp::mpi

@@ -148,7 +148,7 @@ void Interposer::finish_world() {
   MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
   const Communicator alive = examine(comm);
   CallCounter::Counts all{};
-  const int code = mpi.Allreduce(&counter_.counts(), &all, kKinds * CallCounter::kOutcomes,
+  const int code = mpi.Allreduce(&counter_.counts(), &all, kCollectives * CallCounter::kOutcomes,
                                  MPI_UINT64_T, MPI_SUM, comm);
   if (comm != mpi.world) mpi.Comm_free(&comm);
   if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {

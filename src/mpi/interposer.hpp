@@ -52,7 +52,7 @@ class Interposer : NonMovable {
   // Collective, and `bytes` must be the same on all members.
   void count_use(Communicator& communicator, std::size_t bytes);
 
-  [[gnu::always_inline]] void count(Kind kind, Outcome outcome) {
+  [[gnu::always_inline]] void count(Collective kind, Outcome outcome) {
     if (reports_.load(std::memory_order_relaxed)) counter_.add(kind, outcome);
   }
 

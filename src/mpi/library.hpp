@@ -6,13 +6,18 @@
 #include <string>
 #include <string_view>
 
-#include "mpi/kind.hpp"
+#include "base/collective.hpp"
 
 // The MPI library of the host program.
 //
 // The interposer is not linked with it. It is preloaded into shells and launchers too, serves
 // several libraries of one ABI, and in Python must find one that is loaded late and privately.
 namespace sharp::mpi {
+
+// By Collective.
+inline constexpr std::array kMpiNames{"Barrier",   "Bcast",     "Alltoall",
+                                      "Allreduce", "Allgather", "Reduce_scatter_block",
+                                      "Reduce",    "Scatter",   "Gather"};
 
 // The variable as MPI itself sees it, or null.
 void* find_symbol(const char* name) noexcept;

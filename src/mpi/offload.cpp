@@ -13,18 +13,11 @@
 namespace sharp::mpi {
 namespace {
 
-constexpr Collective collective_of(Kind kind) {
-  using enum Collective;
-  return std::array{barrier,   broadcast, allreduce, reduce,  reduce_scatter,
-                    allgather, gather,    scatter,   alltoall}[index(kind)];
-}
-
 // One rank's share of one call.
 class Offload {
  public:
   Offload(const Call& call, Communicator& communicator, Interposer& interposer)
       : call_(call),
-        collective_(collective_of(call.kind)),
         communicator_(communicator),
         interposer_(interposer),
         last_(communicator.group.cached ? &(*communicator.group.cached)[index(call.kind)]
@@ -37,7 +30,7 @@ class Offload {
       if (communicator_.state != Outcome::taken) return communicator_.state;
     }
     if (fault_tolerance().is_revoked(call_.comm)) raise_fault(call_.comm, FaultTolerance::kRevoked);
-    if (!reduces(collective_)) examine_layouts();
+    if (!reduces(call_.kind)) examine_layouts();
     if (const Outcome agreed = agree(); agreed != Outcome::taken) return agreed;
     run();
     return Outcome::taken;
@@ -46,7 +39,7 @@ class Offload {
  private:
   // MPI requires it to be the same on all ranks, whatever their datatypes.
   std::size_t part_size() const {
-    const bool scatters = call_.kind == Kind::scatter;
+    const bool scatters = call_.kind == Collective::scatter;
     return (output_ && (scatters || !input_) ? output_ : input_).section_size();
   }
 
@@ -57,17 +50,17 @@ class Offload {
 
   // A call that is not valid goes back to MPI, which reports it in its own way.
   Outcome read_arguments() {
-    if (call_.kind == Kind::barrier) return Outcome::taken;
+    if (call_.kind == Collective::barrier) return Outcome::taken;
     if (call_.root < 0 || call_.root >= communicator_.size) return Outcome::invalid;
-    if (reduces(collective_)) {
+    if (reduces(call_.kind)) {
       if (const Outcome found = find_reduction(); found != Outcome::taken) return found;
     }
     const bool is_root = call_.root == communicator_.rank;
-    sections_ = sections_of(collective_, ranks(), is_root);
-    if (call_.kind == Kind::bcast && is_root)
-      sections_.output = 0;  // It must not be unpacked into.
+    sections_ = sections_of(call_.kind, ranks(), is_root);
+    // The root of a broadcast must not unpack into its buffer.
+    if (call_.kind == Collective::broadcast && is_root) sections_.output = 0;
     const auto [sends, receives] = sections_;
-    const bool scatters = call_.kind == Kind::scatter;
+    const bool scatters = call_.kind == Collective::scatter;
     is_in_place_ = sends > 0 && receives > 0 &&
                    (scatters ? call_.receive : call_.send).address == MPI_IN_PLACE;
 
@@ -79,7 +72,7 @@ class Offload {
     } else {
       is_valid = read(call_.receive, std::max(sends, receives), output_);
     }
-    if (!is_valid || (!has_root(collective_) && sizes_differ())) return Outcome::invalid;
+    if (!is_valid || (!has_root(call_.kind) && sizes_differ())) return Outcome::invalid;
     return part_size() > 0 ? Outcome::taken : Outcome::empty;
   }
 
@@ -110,7 +103,7 @@ class Offload {
   bool read(const Buffer& buffer, Rank sections, Operand& into) {
     if (sections == 0) return true;
     if (buffer.count < 0 || buffer.address == MPI_IN_PLACE) return false;
-    const MPI_Count element_size = reduces(collective_)
+    const MPI_Count element_size = reduces(call_.kind)
                                        ? static_cast<MPI_Count>(reduction_.element_size)
                                        : find_size(buffer.type);
     MPI_Count size = 0;
@@ -130,7 +123,7 @@ class Offload {
     if (sizes_differ()) {
       throw Failure(MPI_ERR_TRUNCATE,
                     fmt::format("MPI_{}: rank {} sends {} bytes for each rank, and receives {}",
-                                kKindNames[index(call_.kind)], communicator_.rank,
+                                kMpiNames[index(call_.kind)], communicator_.rank,
                                 input_.section_size(), output_.section_size()));
     }
     if (!may_have_gaps_) return;
@@ -141,9 +134,9 @@ class Offload {
   // Only its own rank sees that a buffer is on a device, or too long to pack. If all ranks know
   // that this is possible, they vote.
   Outcome agree() {
-    const Sections largest = sections_of(collective_, ranks(), true);
+    const Sections largest = sections_of(call_.kind, ranks(), true);
     const bool is_huge =
-        !reduces(collective_) && part_size() * std::max(largest.input, largest.output) > INT_MAX;
+        !reduces(call_.kind) && part_size() * std::max(largest.input, largest.output) > INT_MAX;
     const bool asks = is_huge || (communicator_.may_have_device_memory && part_size() > 0);
     if (!asks) [[likely]] {
       return Outcome::taken;
@@ -158,7 +151,7 @@ class Offload {
         outcome = Outcome::device_memory;
       }
     }
-    post(*prepare(Kind::allreduce, 1, {FI_UINT8, FI_MAX}, true), &outcome, &outcome);
+    post(*prepare(Collective::allreduce, 1, {FI_UINT8, FI_MAX}, true), &outcome, &outcome);
     return outcome;
   }
 
@@ -169,7 +162,7 @@ class Offload {
       if (is_in_place_) output_.pack(comm);
     }
     if (!input_.is_packed()) stage_input();
-    const bool has_one_buffer = is_in_place_ || call_.kind == Kind::bcast;
+    const bool has_one_buffer = is_in_place_ || call_.kind == Collective::broadcast;
     Prepared prepared =
         prepare(call_.kind, part_size() / reduction_.element_size, reduction_, has_one_buffer);
     if (has_one_buffer) {
@@ -183,7 +176,7 @@ class Offload {
 
     if (may_have_gaps_ || has_voted_ || !interposer_.may_cache_calls()) return;
     auto& cached = communicator_.group.cached;
-    if (!cached) cached.reset(new (std::nothrow) std::array<CachedCall, kKinds>());
+    if (!cached) cached.reset(new (std::nothrow) std::array<CachedCall, kCollectives>());
     if (!cached) return;
     (*cached)[index(call_.kind)] = {call_,      is_in_place_, sections_,      std::move(prepared),
                                     reduction_, last_type_,   last_type_size_};
@@ -195,11 +188,11 @@ class Offload {
     input_.pack(communicator_.handle);
   }
 
-  Prepared prepare(Kind kind, std::size_t count, const Reduction& reduction,
+  Prepared prepare(Collective kind, std::size_t count, const Reduction& reduction,
                    bool is_in_place) const {
     const Group& group = communicator_.group;
     const sharp_call call{group.address(),
-                          static_cast<fi_collective_op>(collective_of(kind)),
+                          static_cast<fi_collective_op>(kind),
                           reduction.datatype,
                           reduction.op,
                           group.members[static_cast<std::size_t>(call_.root)],
@@ -215,7 +208,6 @@ class Offload {
   }
 
   const Call& call_;
-  Collective collective_;
   Communicator& communicator_;
   Interposer& interposer_;
   const CachedCall* last_;  // Null if there is none.
@@ -240,8 +232,7 @@ class Offload {
 // may have another count on each rank.
 bool is_short_on_all_ranks(const Call& call) {
   constexpr MPI_Count kFewElements = 128;
-  return call.kind == Kind::barrier ||
-         (reduces(collective_of(call.kind)) && call.send.count < kFewElements);
+  return call.kind == Collective::barrier || (reduces(call.kind) && call.send.count < kFewElements);
 }
 
 Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interposer) {
@@ -277,7 +268,7 @@ Outcome decide_and_run(const Call& call, Communicator* known, Interposer& interp
   }
 }
 
-void count_call_of_tool(Kind kind) noexcept {
+void count_call_of_tool(Collective kind) noexcept {
   try {
     immortal<Interposer>().count(kind, Outcome::other_tool);
   } catch (const std::exception&) {  // NOLINT(*-empty-catch): the call itself has been made.

@@ -35,6 +35,6 @@ std::optional<int> try_offload(const Call& call, Communicator* known) noexcept;
 }
 
 // For the report: a call that went to a PMPI tool, which did not pass it on.
-void count_call_of_tool(Kind kind) noexcept;
+void count_call_of_tool(Collective kind) noexcept;
 
 }  // namespace sharp::mpi

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "mpi/library.hpp"
+
 namespace sharp::mpi {
 namespace {
 
@@ -34,17 +36,20 @@ std::string describe(const CallCounter::Counts& counts, const std::string& whose
   std::string text = "MPI collectives of " + whose + row("Call", "Taken", "Handed back", "Why");
   std::uint64_t all_taken = 0;
   std::uint64_t all_handed_back = 0;
-  for (std::size_t kind = 0; kind < kKinds; ++kind) {
+  using enum Collective;
+  for (const Collective call : {barrier, broadcast, allreduce, reduce, reduce_scatter, allgather,
+                                gather, scatter, alltoall}) {
+    const std::size_t kind = index(call);
     const auto& outcomes = counts[kind];
     const std::uint64_t taken = outcomes.front();
     const std::uint64_t handed_back = std::reduce(outcomes.begin() + 1, outcomes.end());
     all_taken += taken;
     all_handed_back += handed_back;
-    if (taken > 0 && handed_back == 0) text += row(kKindNames[kind], taken, 0, "");
+    if (taken > 0 && handed_back == 0) text += row(kMpiNames[kind], taken, 0, "");
     bool is_first = true;
     for (std::size_t reason = 1; reason < outcomes.size(); ++reason) {
       if (outcomes[reason] == 0) continue;
-      text += is_first ? row(kKindNames[kind], taken, outcomes[reason], kReasons[reason])
+      text += is_first ? row(kMpiNames[kind], taken, outcomes[reason], kReasons[reason])
                        : row("", "", outcomes[reason], kReasons[reason]);
       is_first = false;
     }

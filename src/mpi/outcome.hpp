@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "mpi/kind.hpp"
+#include "base/collective.hpp"
 
 namespace sharp::mpi {
 
@@ -31,9 +31,9 @@ enum class Outcome : std::uint8_t {
 class CallCounter {
  public:
   static constexpr std::size_t kOutcomes = static_cast<std::size_t>(Outcome::provider_off) + 1;
-  using Counts = std::array<std::array<std::uint64_t, kOutcomes>, kKinds>;
+  using Counts = std::array<std::array<std::uint64_t, kOutcomes>, kCollectives>;
 
-  void add(Kind kind, Outcome outcome) {
+  void add(Collective kind, Outcome outcome) {
     std::atomic_ref(counts_[index(kind)][static_cast<std::size_t>(outcome)])
         .fetch_add(1, std::memory_order_relaxed);
   }

@@ -10,15 +10,14 @@
 namespace sharp::mpi {
 namespace {
 
-bool parse_collectives(std::string_view value, std::bitset<kKinds>& into) {
+bool parse_collectives(std::string_view value, std::bitset<kCollectives>& into) {
   into.reset();
   for (const std::string& item : split(value, ',')) {
     if (item == "all") into.set();
     if (item.empty() || item == "none" || item == "all") continue;
     const std::optional<Collective> named = find_collective(item);
     if (!named) return false;
-    const auto* kind = std::ranges::find(kKindNames, named, find_collective);
-    into.set(static_cast<std::size_t>(kind - kKindNames.begin()));
+    into.set(index(*named));
   }
   return true;
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "mpi/kind.hpp"
+#include "base/collective.hpp"
 
 namespace sharp::mpi {
 
@@ -20,7 +20,7 @@ struct Settings {
 
   bool strict = false;
   bool report = false;
-  std::bitset<kKinds> collectives = std::bitset<kKinds>().set();
+  std::bitset<kCollectives> collectives = std::bitset<kCollectives>().set();
   // After this many calls, offloading them would have saved about the cost of a join.
   std::uint64_t join_after = 1000;
   std::optional<bool> device_memory;  // Empty to detect it.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 
@@ -31,14 +32,47 @@ class PeerMonitor {
   PeerState state() const { return state_; }
 
   // True when the member is due a question. One that does not answer is asked ever more rarely.
-  bool take_turn_to_ask();
-  void note_answer();
+  bool take_turn_to_ask() {
+    if (state_ != PeerState::unknown || context_->polled_time < next_question_) return false;
+    next_question_ = context_->polled_time + pause_;
+    pause_ = std::min(2 * pause_, kLongestPause);
+    return true;
+  }
+  void note_answer() {
+    pause_ = kShortestPause;
+    next_question_ = std::min(next_question_, context_->polled_time + pause_);
+  }
 
   // The member is declared failed after `grace`, unless another cause does that sooner.
-  void fail_after(const Error& why, Duration grace);
-  void probe_liveness(Duration grace);
+  void fail_after(const Error& why, Duration grace) {
+    if (failure_ && deadline_ <= context_->polled_time + grace) return;
+    failure_ = why;
+    deadline_ = context_->polled_time + grace;
+  }
+  void probe_liveness(Duration grace) {
+    if (state_ != PeerState::unknown) return;
+    Directory::Entry& member = (*context_->directory)[peer_];
+    const LivenessAddress& liveness = member.liveness;
+    const Time now = context_->polled_time;
+    const PeerState state =
+        member.gone_since ? PeerState::gone : context_->liveness->probe(liveness, now);
+    if (state == PeerState::gone) {
+      member.gone_since = member.gone_since.value_or(now);
+      fail_after(Error(Status::unreachable, "rank {}{} has died or closed its endpoint", rank_,
+                       liveness.describe()),
+                 grace - (now - *member.gone_since));
+    } else if (state == PeerState::cut_off) {
+      fail_after(Error(Status::unreachable,
+                       "rank {}{} is cut off: its host has not answered within FI_SHARP_CUTOFF",
+                       rank_, liveness.describe()),
+                 {});
+    }
+    state_ = state;
+  }
   // Empty until the member has been declared failed.
-  std::optional<Error> failure() const;
+  std::optional<Error> failure() const {
+    return context_->polled_time >= deadline_ ? failure_ : std::nullopt;
+  }
 
  private:
   // The liveness socket is probed first. A question to a member that has closed would reset its

@@ -1,14 +1,27 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "engine/proto/arguments.hpp"
 #include "engine/proto/envelope.hpp"
-#include "engine/proto/reason.hpp"
 
 // What members tell each other on the set-up lane once something is slow or has failed.
 namespace sharp {
+
+// Why something failed, in a form that can go on the wire.
+class Reason {
+ public:
+  Reason() = default;
+  explicit Reason(std::string_view text) { text.copy(text_.data(), text_.size()); }
+
+  std::string_view text() const { return {text_.begin(), std::ranges::find(text_, '\0')}; }
+
+ private:
+  std::array<char, 240> text_{};
+};
 
 // An Error, on the wire.
 struct WireError {

@@ -33,10 +33,19 @@ class Routes : NonMovable {
  public:
   Routes(Directory& directory, GroupId id, Rank size, Rank rank)
       : directory_(&directory), routes_(size), id_(id), rank_(rank) {}
-  ~Routes();
+  ~Routes() {
+    for (const Route& route : routes_) {
+      if (route.link != nullptr) --route.link->users;
+    }
+  }
 
   // Messages below `short_below` bytes take the set-up lane instead of one that pools connections.
-  void open(std::uint64_t identity, std::span<const Route> routes, std::size_t short_below);
+  void open(std::uint64_t identity, std::span<const Route> routes, std::size_t short_below) {
+    identity_ = identity;
+    short_below_ = static_cast<std::uint32_t>(short_below);
+    std::ranges::copy(routes, routes_.begin());
+    for (const Route& route : routes_) ++route.link->users;
+  }
 
   GroupId id() const { return id_; }
   Rank rank() const { return rank_; }
@@ -45,7 +54,11 @@ class Routes : NonMovable {
   const Route& operator[](Rank rank) const { return routes_[rank]; }
 
   // Before the group is open, only the rank that the message claims can be checked.
-  bool is_from_member(const Message& message) const;
+  bool is_from_member(const Message& message) const {
+    const Rank source = Envelope::of(message).source();
+    return source < routes_.size() &&
+           (routes_[source].link == nullptr || leads_to(message.from, source));
+  }
 
   // The rest need it open. A clear-to-send takes the link of the data that it is for.
   FlowRef find(Rank peer, FlowIndex index, std::size_t size) {
@@ -57,9 +70,17 @@ class Routes : NonMovable {
   ControlQueue::Address control_address(Rank rank) const {
     return {&setup_link(rank), identity_, routes_[rank].group, rank_};
   }
-  std::optional<Rank> rank_at(const Link* link) const;
+  std::optional<Rank> rank_at(const Link* link) const {
+    for (Rank rank = 0; rank < routes_.size(); ++rank) {
+      if (leads_to(link, rank)) return rank;
+    }
+    return std::nullopt;
+  }
   // Link::abort, on both links to a member.
-  void abort(Rank rank, Loss loss) const;
+  void abort(Rank rank, Loss loss) const {
+    routes_[rank].link->abort(loss);
+    if (routes_[rank].link != &setup_link(rank)) setup_link(rank).abort(loss);
+  }
 
  private:
   Link& setup_link(Rank peer) const { return *(*directory_)[routes_[peer].peer].setup; }

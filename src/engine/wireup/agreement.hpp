@@ -6,7 +6,6 @@
 #include <string>
 
 #include "engine/group.hpp"
-#include "engine/proto/reason.hpp"
 #include "engine/settings.hpp"
 #include "engine/wireup/wireup_table.hpp"
 

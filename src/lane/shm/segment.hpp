@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/platform.hpp"
 #include "lane/shm/windows.hpp"
@@ -19,12 +21,20 @@ class Segment {
   };
 
   // Throws Error.
-  Segment(Platform& platform, std::size_t size);
+  Segment(Platform& platform, std::size_t size)
+      : platform_(&platform), file_(create_file("sharp", size)), windows_(file_, kWindowSize) {}
 
   const Descriptor& file() const { return file_; }
 
   // Commits and maps zeroed pages for good, of Windows::kLongestRange at most. Throws Error.
-  Piece allocate(std::size_t size);
+  Piece allocate(std::size_t size) {
+    size = round_to_pages(size);
+    std::byte* memory = windows_.map(used_, size);
+    const int error =
+        memory == nullptr ? ENOSPC : platform_->commit_shared_memory(file_.get(), used_, size);
+    if (error != 0) throw system_error("cannot allocate shared memory", error);
+    return {memory, static_cast<std::uint32_t>(std::exchange(used_, used_ + size))};
+  }
 
  private:
   Platform* platform_;
