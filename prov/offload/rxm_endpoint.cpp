@@ -258,8 +258,9 @@ void RxmEndpoint::read_completions() {
 }
 
 void RxmEndpoint::give_up(ShadowGroup& shadow, int error, std::string reason) {
-  if (std::exchange(shadow.stage, ShadowGroup::Stage::failed) == ShadowGroup::Stage::joining)
+  if (std::exchange(shadow.stage, ShadowGroup::Stage::failed) == ShadowGroup::Stage::joining) {
     --joining_;
+  }
   shadow.group.reset();
   shadow.error = error;
   shadow.reason = std::move(reason);

@@ -41,8 +41,9 @@ class BruckExchange {
     for (HostIndex distance = bit; distance < count_; distance = (distance + 1) | bit) {
       const HostIndex travelled = distance % (2 * bit);
       bundles_[distance].resize(hosts_->size_of(count_ - travelled));
-      for (std::uint32_t& row : bundles_[distance])
+      for (std::uint32_t& row : bundles_[distance]) {
         row = take(hosts_->size_of(distance - travelled));
+      }
     }
     plan_->receive(hosts_->leaders[count_ - bit], in_work(inbound, free_ - inbound));
     plan_->send(hosts_->leaders[bit], in_work(outbound, inbound - outbound));

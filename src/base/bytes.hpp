@@ -46,8 +46,9 @@ inline void copy_bytes(void* to, Bytes from) {
   } else if (size <= 16) {
     for (const std::size_t at : {std::size_t{0}, size - 8}) std::memcpy(to + at, &from[at], 8);
   } else if (size <= 48) {
-    for (const std::size_t at : {std::size_t{0}, size / 2 - 8, size - 16})
+    for (const std::size_t at : {std::size_t{0}, size / 2 - 8, size - 16}) {
       std::memcpy(to + at, &from[at], 16);
+    }
   } else {
     std::memcpy(to, from.data(), size);
   }

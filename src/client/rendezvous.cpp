@@ -20,8 +20,9 @@ Rendezvous::Rendezvous(const RendezvousOptions& options, const Socket& listener)
   } else {
     sockets_[0] = Socket::connect(options.address, timeout_);
     sockets_[0].send(bytes_of(rank_));
-    if (rank_ == RendezvousOptions::kAnyRank)
+    if (rank_ == RendezvousOptions::kAnyRank) {
       rank_ = from_blob<std::size_t>(receive(sockets_[0], 0));
+    }
   }
   const std::string host = (rank_ == 0 ? listener : sockets_[0]).local_name().first;
   if (host.starts_with("127.") || host == "::1") loopback_address_ = host;

@@ -128,8 +128,9 @@ bool Engine::announce_closing() {
 bool Engine::submit(Group& group, const Request& request, void* context, bool reports_success) {
   const Run result = run(group, request, context, nullptr, reports_success);
   try {
-    if (result == Run::finished && reports_success)
+    if (result == Run::finished && reports_success) {
       group_context_.listener->on_finished(context, nullptr);
+    }
   } catch (const std::bad_alloc&) {
     // Every group fails, so that trying the call again cannot put this rank out of step.
     fatal_error_ = group_context_.out_of_memory;
@@ -276,8 +277,9 @@ bool Engine::advance_groups() {
   bool slots_wanted = false;
   lanes_.for_each([&](Lane& lane) {
     moved |= lane.poll(*this);
-    if (const SharedMemory* memory = lane.shared_memory())
+    if (const SharedMemory* memory = lane.shared_memory()) {
       slots_wanted |= memory->wants_slots_back();
+    }
     if (!joins_.empty()) lane.accept_connections();
   });
   if (slots_wanted) {

@@ -139,8 +139,9 @@ void Group::finish_head(Status status) {
 }
 
 void Group::deliver(Message& message) {
-  if (Envelope::of(message).kind() != MessageKind::control)
+  if (Envelope::of(message).kind() != MessageKind::control) {
     return channel_.matcher.deliver(message);
+  }
   deliver_control(message);
   message.release();
 }

@@ -101,8 +101,9 @@ void Group::deliver_control(const Message& message) {
   } else if (const auto question = read_control<Question>(message)) {
     answer({message.from, envelope.signature, question->reply_to, rank()}, question->sequence);
   } else if (const auto reply = read_control<Answer>(message); reply && diagnosis_) {
-    if (const auto mismatch = diagnosis_->on_answer(envelope.source(), *reply))
+    if (const auto mismatch = diagnosis_->on_answer(envelope.source(), *reply)) {
       fail_here(*mismatch);
+    }
   }
 }
 

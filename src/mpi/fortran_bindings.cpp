@@ -111,8 +111,8 @@ void* find_next_procedure(const char* symbol) {
 #endif
 // The arguments after the last list are those of the C function.
 #define SHARP_FORTRAN_COLLECTIVE(name, NAME, kind, parameters, arguments, ...) \
-  SHARP_FORTRAN(name, NAME, Collective::kind, parameters, arguments,           \
-                (call_collective<Collective::kind, int>(__VA_ARGS__)))
+  SHARP_FORTRAN(name, NAME, sharp::Collective::kind, parameters, arguments,    \
+                (call_collective<sharp::Collective::kind, int>(__VA_ARGS__)))
 // NOLINTEND(bugprone-macro-parentheses)
 
 using Fint = const MPI_Fint*;

@@ -183,8 +183,9 @@ bool Sender::is_connected() {
 Transfer* Sender::send(Bytes data, const void* region) {
   const std::scoped_lock lock(endpoint_->mutex());
   if (posted_ == limit_) {
-    if (!std::exchange(has_requested_credit_, true))
+    if (!std::exchange(has_requested_credit_, true)) {
       queue_control(ControlMessage::Kind::credit_request, limit_);
+    }
     poll();
     if (posted_ == limit_) return nullptr;
   }

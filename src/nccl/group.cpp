@@ -208,8 +208,9 @@ Collective* Group::allgather(const void* input, Pieces outputs, Window window, R
     const auto [own_offset, own_size] = share_of(rank_, window);
     if (own_size > 0) std::memmove(all + own_offset, input, own_size);
 
-    if (is_whole(window))
+    if (is_whole(window)) {
       return post(collective, "fi_allgather", FI_ALLGATHER, all, all, own_size, kAsBytes);
+    }
     for (std::size_t rank = 0; rank < group_.members.size(); ++rank) {
       const auto [offset, size] = share_of(rank, window);
       if (size == 0) continue;

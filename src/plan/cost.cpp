@@ -42,8 +42,9 @@ CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use)
         for (bool again = false; const Rank peer : plan.peers_of(step)) {
           Messages& messages = messages_with(peer, blocks);
           ++messages.sent;
-          if (!std::exchange(again, true) || !shape.costs(0, peer).shares_writes)
+          if (!std::exchange(again, true) || !shape.costs(0, peer).shares_writes) {
             ++messages.written;
+          }
         }
         break;
       case Action::wait:

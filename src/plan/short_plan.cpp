@@ -9,8 +9,8 @@ namespace sharp {
 // receive writes nothing until the round's copies are done. An alltoall in place depends on the
 // latter, since it receives into blocks that the same round copies from.
 std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
-  if ((plan.layout.blocks > 1 && !plan.layout.sectioned) || !plan.loops.empty())
-    return std::nullopt;
+  const bool has_equal_blocks = plan.layout.blocks == 1 || plan.layout.sectioned;
+  if (!has_equal_blocks || !plan.loops.empty()) return std::nullopt;
   ShortPlan sorted;
   Round open;
   std::size_t borrowed = 0;
@@ -22,8 +22,9 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
       open.copies.push_back(move);
     } else if (step.action == Action::reduce) {
       const bool ends_round = !sorted.rounds.empty() && (&step - 1)->action == Action::wait;
-      if (!ends_round || std::exchange(borrowed, 0) != sorted.rounds.back().receives.size())
+      if (!ends_round || std::exchange(borrowed, 0) != sorted.rounds.back().receives.size()) {
         return std::nullopt;
+      }
       sorted.rounds.back().reduction = move;
       sorted.rounds.back().position = step.position;
     } else if (step.action == Action::send) {
@@ -35,7 +36,7 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
         open.sends.push_back({peer, move.from, step.peer_count == 1, std::exchange(repeats, true)});
       }
     } else {
-      borrowed += step.action == Action::borrow ? 1 : 0;
+      borrowed += static_cast<std::size_t>(step.action == Action::borrow);
       open.receives.push_back({step.index, {step.target, step.blocks}});
     }
   }

@@ -27,8 +27,9 @@ TEST_CASE("a lane that is added to the table carries collectives", "[engine]") {
   const bool is_alone = GENERATE(false, true);
   Cluster cluster(6, listing(is_alone ? "queue,peer" : "shm,queue,peer"));
   const std::vector<Group*> groups = cluster.join();
-  for (const std::size_t count : {0U, 2U, 3000U, 150001U})
+  for (const std::size_t count : {0U, 2U, 3000U, 150001U}) {
     REQUIRE(cluster.sum_is_right(groups, count));
+  }
   CHECK(bytes_sent_on(cluster, "queue") > 100000);
   CHECK((bytes_sent_on(cluster, "shm") == 0) == is_alone);
   CHECK(bytes_sent_on(cluster, "peer") == 0);

@@ -232,8 +232,9 @@ class Network::SimLiveness final : public Liveness {
     Network& network = *network_;
     const Rank node = load<Rank>(other.host.data()) - 1;
     if (node >= network.stations_.size()) return PeerState::unknown;
-    if (!network.is_parted(node_, node))
+    if (!network.is_parted(node_, node)) {
       return network[node].is_gone ? PeerState::gone : PeerState::unknown;
+    }
     return network.now() - network.cut_at_.begin()->second >= kCutoff ? PeerState::cut_off
                                                                       : PeerState::unknown;
   }

@@ -101,8 +101,9 @@ bool ChunkRunner::open(const Step& step) {
   receive.size = elements() * call().element_size;
   receive.from = step.index;
   const bool is_eager = channel_->is_eager(flow_of(receive), receive.size);
-  if (is_eager && !channel_->expect(receive.from, flow_, receive.size, sends_, receive.record))
+  if (is_eager && !channel_->expect(receive.from, flow_, receive.size, sends_, receive.record)) {
     return false;
+  }
 
   ++receive_count_;
   receive.state = is_eager ? Receive::State::eager : Receive::State::exposing;
@@ -137,8 +138,9 @@ bool ChunkRunner::send(const Step& step) {
     const Link* previous = std::exchange(has_copy, nullptr);
     if (data.size() >= ZeroCopy::kShortest && send_in_place(step, to, data)) continue;
     if (channel_->is_eager(to, data.size())) {
-      if (!channel_->send(to, data, hint_for(peers.size() == 1, previous, *to.link), sends_))
+      if (!channel_->send(to, data, hint_for(peers.size() == 1, previous, *to.link), sends_)) {
         return false;
+      }
       has_copy = to.link;
     } else if (!rendezvous_.put(*channel_, to, data, sends_)) {
       return false;
@@ -213,8 +215,9 @@ void ChunkRunner::reduce(const Step& step) {
   }
   for (Receive& receive : receives()) {
     require_intact(receive.message, receive.from);
-    if (receive.message.offers_direct_write())
+    if (receive.message.offers_direct_write()) {
       zero_copy_.keep_target(receive.from, receive.message);
+    }
     release(receive);
   }
   receive_count_ = 0;

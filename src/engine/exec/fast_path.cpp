@@ -165,8 +165,9 @@ void FastPath::cancel() {
 
 std::optional<Rank> FastPath::first_awaited() const {
   if (round_ == end_) return std::nullopt;
-  if (!is_posted_ && receives_posted_ < round_->receives.size())
+  if (!is_posted_ && receives_posted_ < round_->receives.size()) {
     return round_->receives[receives_posted_].peer;
+  }
   if (!is_posted_ && sends_posted_ < round_->sends.size()) return round_->sends[sends_posted_].peer;
   for (std::size_t i = 0; i < round_->receives.size(); ++i) {
     if (receives_[i].is_awaited) return round_->receives[i].peer;

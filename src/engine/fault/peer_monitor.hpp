@@ -69,6 +69,7 @@ class PeerMonitor {
     }
     state_ = state;
   }
+
   // Empty until the member has been declared failed.
   std::optional<Error> failure() const {
     return context_->polled_time >= deadline_ ? failure_ : std::nullopt;

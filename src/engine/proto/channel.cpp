@@ -117,8 +117,9 @@ Header Channel::header(const FlowRef& to, MessageKind kind, std::uint16_t number
 
 bool Channel::post(const FlowRef& to, MessageKind kind, std::uint16_t number, Bytes payload,
                    SendHint hint, Completion& completion) const {
-  if (!is_accepted(to.link->send(header(to, kind, number), payload, hint, completion), to))
+  if (!is_accepted(to.link->send(header(to, kind, number), payload, hint, completion), to)) {
     return false;
+  }
   to.flow->owed = 0;
   return true;
 }

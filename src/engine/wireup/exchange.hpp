@@ -67,6 +67,7 @@ class Exchange : NonMovable {
     distance_ *= 2;
     return true;
   }
+
   // The same for a pass that fills `all`, which has an equal part for each member, from this rank's
   // upwards.
   bool allgather_step(MutableBytes all) {

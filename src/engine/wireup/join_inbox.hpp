@@ -59,6 +59,7 @@ class JoinInbox {
     }
     return at;
   }
+
   // Drops those from some step on.
   void discard(std::uint64_t join, std::uint32_t first_step = 0) {
     for (auto [entry, end] = fragments_.equal_range(join); entry != end;) {

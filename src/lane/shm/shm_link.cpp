@@ -148,8 +148,9 @@ bool ShmLink::receive(Message& message) {
   const Outbox& inbox = *in_;
   const std::uint32_t number = cells_read_ + 1;
   const Cell& cell = next();
-  if (cell.stamp.load(std::memory_order_acquire) != number)
+  if (cell.stamp.load(std::memory_order_acquire) != number) {
     return !has_inbox() && receive_first(message);
+  }
   const std::uint32_t size = cell.size;
   message.header = cell.header;
   message.short_payload = cell.payload;

@@ -71,8 +71,9 @@ std::size_t Contender::join_rounds() const {
 
 [[gnu::flatten]] void Contender::await(const char* name, const client::Completion& completion) {
   const auto poll = [cq = client_.cq.get()] {
-    if (const ssize_t result = client::deliver_completion(*cq); result < 0)
+    if (const ssize_t result = client::deliver_completion(*cq); result < 0) {
       check(result, "fi_cq_read");
+    }
   };
   if (!client::wait(completion, poll, deadline())) time_out(name);
   if (completion.error() != 0) fail(name, completion.reason());

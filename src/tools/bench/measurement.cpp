@@ -93,9 +93,10 @@ Row Measurement::measure(std::size_t bytes) {
                            &Counts::registrations, &Counts::connections}) {
     row.counts.*count = rendezvous_->max(after.*count - before.*count);
   }
-  if (compare)
+  if (compare) {
     row.against = {median(their_times), median(ratios),
                    rendezvous_->max(their_wrong_results_) == 0};
+  }
   if (options_->overlaps) row.overlap = measure_overlap(bytes, our_calls);
   return row;
 }

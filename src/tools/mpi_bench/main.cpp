@@ -203,8 +203,9 @@ class Bench {
         MPI_Comm_dup(MPI_COMM_WORLD, &comm);
         const double one = 1;
         double sum = 0;
-        for (int i = 0; i < calls; ++i)
+        for (int i = 0; i < calls; ++i) {
           SHARP_CALL(side, Allreduce)(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
+        }
         MPI_Comm_free(&comm);
       }});
     }

@@ -136,8 +136,9 @@ TEST_CASE("the fast path takes several rounds in a large group, and is traced", 
   const std::vector<Group*> groups = cluster.join();
   cluster[0].tracer.subscribe(Recorder::listen, &recorder);
   std::vector<const Sum*> sums;
-  for (Rank rank = 0; rank < kRanks; ++rank)
+  for (Rank rank = 0; rank < kRanks; ++rank) {
     sums.push_back(&cluster.start_sum(rank, *groups[rank], 2));
+  }
   for (const Sum* sum : sums) {
     cluster.await(*sum);
     CHECK(sum->is_right(kRanks));
@@ -175,8 +176,9 @@ TEST_CASE("the simulator runs every collective on the fast path", "[sim]") {
                              collective == Collective::barrier ? 0UL : 2UL, seed % joins.size()};
       // Enough calls to use up a sender's credits.
       sim::Works works;
-      for (int call = 0; call < 3 * kWindow; ++call)
+      for (int call = 0; call < 3 * kWindow; ++call) {
         sim::append(works, world.start_all(joins, terms));
+      }
       sim::require_success(world, works);
       CHECK(std::ranges::all_of(works, &sim::Work::is_short));
     }
