@@ -13,6 +13,8 @@ paired() {
   rm -r "$work/paired"
 }
 
+FI_SHARP_TRACE_SIZE=16m paired allreduce -s 8 --batches 41 |
+  jq -r '.results[0] | "8 B allreduce: \(.against.speedup * 1000 | round / 1000) times as long when traced"'
 paired allreduce -s 1m --batches 101 |
   jq -r '.results[0] | "1 MiB allreduce: \(.against.speedup * 1000 | round / 1000) times as long when traced"'
 
