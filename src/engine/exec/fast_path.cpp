@@ -93,8 +93,8 @@ bool FastPath::wait(const Round& round, Waiter* waiter) {
       if (!wait_and_receive(transfer, open, *waiter)) return false;
     }
     open.is_awaited = false;
-    if (round.reduction) continue;
-    copy_short(address(transfer.range), open.message.payload());
+    if (size > 0 && round.reduction) continue;
+    if (size > 0) copy_short(address(transfer.range), open.message.payload());
     open.message.release();
   }
   return channel_->end_round(sends_, have_all_arrived);
@@ -110,7 +110,7 @@ bool FastPath::wait(const Round& round, Waiter* waiter) {
   return false;
 }
 
-// A barrier has nothing to reduce, and its messages hold nothing to release.
+// A barrier has nothing to reduce, and wait() has released its messages.
 void FastPath::reduce(const Round& round) {
   if (block_size_ == 0) return;
   const auto& [own, result] = *round.reduction;
