@@ -70,6 +70,71 @@ struct sharp_call {
   void* context;
 };
 
+/* The collectives that libfabric lacks. Each does what its namesake in MPI does. */
+enum sharp_collective_op {
+  SHARP_ALLGATHERV = 64,
+  SHARP_GATHERV,
+  SHARP_SCATTERV,
+  SHARP_ALLTOALLV,       /* With FI_UINT8 and parts in bytes, it is MPI_Alltoallw too. */
+  SHARP_REDUCE_SCATTERV, /* MPI_Reduce_scatter. */
+  SHARP_SCAN,
+  SHARP_EXSCAN /* Rank 0's result is left as it is. */
+};
+
+/* The operations that libfabric lacks. */
+enum sharp_reduce_op {
+  /* An element is a C structure of a value and an index. Of equal values, the lower index wins. */
+  SHARP_MINLOC = 64,
+  SHARP_MAXLOC,
+  SHARP_USER_OP
+};
+
+/* Where each rank's part lies in a buffer. Both arrays go by rank, and count elements. */
+struct sharp_parts {
+  const size_t* counts;
+  const ptrdiff_t* displacements; /* Null if the parts follow each other without gaps. */
+};
+
+struct sharp_user_op {
+  /*
+   * Computes inout[i] = in[i] op inout[i]. Each array is aligned as the caller's own buffers are,
+   * up to max_align_t. It runs in whichever thread is making progress, and must not call libfabric.
+   */
+  void (*combine)(const void* in, void* inout, size_t count, void* context);
+  void* context;
+  size_t element_size;
+  int is_commutative; /* If not, the operands are combined in the order of their ranks. */
+};
+
+/*
+ * Any collective with any operation. Fields that it does not use are ignored.
+ *
+ *   Collective             buf holds               result holds
+ *   SHARP_ALLGATHERV       this rank's part        `receive`
+ *   SHARP_GATHERV          `count` elements        `receive`, on the root
+ *   SHARP_SCATTERV         `send`, on the root     `count` elements
+ *   SHARP_ALLTOALLV        `send`                  `receive`
+ *   SHARP_REDUCE_SCATTERV  all `receive.counts`    this rank's part
+ *
+ * In place, buf and result are both the larger buffer. An alltoallv then sends from `receive`, and a
+ * reduce_scatterv leaves its result at the start. Out of place, these five may have buffers that
+ * interleave, or even the same address, as long as no parts overlap. A buffer of no elements may be
+ * null.
+ */
+struct sharp_collective {
+  size_t size; /* sizeof(struct sharp_collective) */
+  fi_addr_t coll_addr;
+  int coll; /* An fi_collective_op or a sharp_collective_op. */
+  int op;   /* An fi_op or a sharp_reduce_op. */
+  enum fi_datatype datatype;
+  enum fi_datatype index_datatype; /* FI_INT32, or for a float or a double the same as `datatype`. */
+  size_t root;                     /* Its rank in the group. */
+  size_t count;
+  struct sharp_parts send;
+  struct sharp_parts receive;
+  struct sharp_user_op user_op;
+};
+
 #define SHARP_PENDING 1
 
 /* A collective whose arguments have been checked, and whose kernel and plan have been chosen. */
@@ -140,6 +205,10 @@ struct sharp_ops_ep {
    * releases all.
    */
   int (*release)(struct fid_ep* ep, struct sharp_prepared* prepared);
+
+  /* As prepare, for any collective and operation. It keeps copies of the arrays. */
+  int (*prepare_collective)(struct fid_ep* ep, const struct sharp_collective* collective,
+                            uint64_t flags, struct sharp_prepared** prepared);
 };
 
 #ifdef __cplusplus
