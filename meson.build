@@ -90,4 +90,4 @@ import('pkgconfig').generate(
   variables: {'providerdir': '${prefix}' / provider_dir},
 )
 
-summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'nccl': have_nccl, 'tools': have_tools, 'man': pandoc.found(), 'tests': have_tests}, bool_yn: true, section: 'Optional parts')
+summary({'verbs': verbs.found(), 'ucx': ucx.found(), 'openmpi': 'openmpi' in mpis, 'mpich': 'mpich' in mpis, 'standard MPI ABI': 'standard' in interposers, 'nccl': have_nccl, 'tools': have_tools, 'man': pandoc.found(), 'tests': have_tests}, bool_yn: true, section: 'Optional parts')

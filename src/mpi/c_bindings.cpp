@@ -1,56 +1,29 @@
 // The functions that a C program finds here instead of in MPI.
-//
-// Some have their PMPI_ form here too, since PMPI tools and MPI's Fortran bindings call that.
 
 #include "mpi/calls.hpp"
+#include "mpi/exports.hpp"
 #include "mpi/lifetimes.hpp"
 #include "mpi/memory.hpp"
+#include "mpi/persistent.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
-#define SHARP_ARGUMENTS_1(prefix) prefix a
-#define SHARP_ARGUMENTS_2(prefix) SHARP_ARGUMENTS_1(prefix), prefix b
-#define SHARP_ARGUMENTS_3(prefix) SHARP_ARGUMENTS_2(prefix), prefix c
-#define SHARP_ARGUMENTS_4(prefix) SHARP_ARGUMENTS_3(prefix), prefix d
-#define SHARP_ARGUMENTS_5(prefix) SHARP_ARGUMENTS_4(prefix), prefix e
-#define SHARP_ARGUMENTS_6(prefix) SHARP_ARGUMENTS_5(prefix), prefix f
-#define SHARP_ARGUMENTS_7(prefix) SHARP_ARGUMENTS_6(prefix), prefix g
-#define SHARP_ARGUMENTS_8(prefix) SHARP_ARGUMENTS_7(prefix), prefix h
-
-// Begins the definition of a function that takes `arity` Words, named a, b, c and so on. Only the
-// linker knows it as `symbol`, which mpi.h has declared with other types.
-#define SHARP_EXPORT(symbol, arity)                                                              \
-  [[gnu::visibility("default")]] int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word)) __asm__( \
-      #symbol);                                                                                  \
-  int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word))
-
-// Defines a function that returns `result`. In that, `pass_on` calls the hidden definition.
-#define SHARP_WRAPPER(prefix, name, arity, successor, result)                             \
-  SHARP_EXPORT(prefix##name, arity) {                                                     \
-    static const Successors successors(#name);                                            \
-    const auto pass_on = [&] { return successors.successor(SHARP_ARGUMENTS_##arity()); }; \
-    return result;                                                                        \
+#define SHARP_COLLECTIVE(symbol, arity, ...)                                  \
+  SHARP_EXPORT(symbol, arity) {                                               \
+    return call_collective<Function{__VA_ARGS__}>(SHARP_ARGUMENTS_##arity()); \
+  }                                                                           \
+  SHARP_EXPORT(P##symbol, arity) {                                            \
+    return call_profiled(Function{__VA_ARGS__}, {SHARP_ARGUMENTS_##arity()}); \
   }
-// A tool goes on to call the PMPI_ form.
-#define SHARP_BOTH_FORMS(name, arity, result)                                             \
-  SHARP_WRAPPER(MPI_, name, arity, call_next, successors.has_tool() ? pass_on() : result) \
-  SHARP_WRAPPER(PMPI_, name, arity, call_mpi, result)
-
-#define SHARP_COLLECTIVE(name, arity, kind, Count)                              \
-  SHARP_EXPORT(MPI_##name, arity) {                                             \
-    return call_collective<Collective::kind, Count>(SHARP_ARGUMENTS_##arity()); \
-  }                                                                             \
-  SHARP_EXPORT(PMPI_##name, arity) {                                            \
-    return call_profiled<Collective::kind, Count>(SHARP_ARGUMENTS_##arity());   \
-  }
-#define SHARP_COLLECTIVES_WITH_DATA(suffix, Count)                         \
-  SHARP_COLLECTIVE(Bcast##suffix, 5, broadcast, Count)                     \
-  SHARP_COLLECTIVE(Reduce##suffix, 7, reduce, Count)                       \
-  SHARP_COLLECTIVE(Allreduce##suffix, 6, allreduce, Count)                 \
-  SHARP_COLLECTIVE(Reduce_scatter_block##suffix, 6, reduce_scatter, Count) \
-  SHARP_COLLECTIVE(Allgather##suffix, 7, allgather, Count)                 \
-  SHARP_COLLECTIVE(Alltoall##suffix, 7, alltoall, Count)                   \
-  SHARP_COLLECTIVE(Gather##suffix, 8, gather, Count)                       \
-  SHARP_COLLECTIVE(Scatter##suffix, 8, scatter, Count)
+#define SHARP_THREE_FORMS(Name, name, NAME, blocking_arity, nonblocking_arity, persistent_arity) \
+  SHARP_COLLECTIVE(MPI_##Name, blocking_arity, Kind::name, Form::blocking)                       \
+  SHARP_COLLECTIVE(MPI_I##name, nonblocking_arity, Kind::name, Form::nonblocking)                \
+  SHARP_COLLECTIVE(MPI_##Name##_init, persistent_arity, Kind::name, Form::persistent)
+#define SHARP_LARGE_FORMS(Name, name, NAME, blocking_arity, nonblocking_arity, persistent_arity) \
+  SHARP_COLLECTIVE(MPI_##Name##_c, blocking_arity, Kind::name, Form::blocking, true)             \
+  SHARP_COLLECTIVE(MPI_I##name##_c, nonblocking_arity, Kind::name, Form::nonblocking, true)      \
+  SHARP_COLLECTIVE(MPI_##Name##_init_c, persistent_arity, Kind::name, Form::persistent, true)
+#define SHARP_EXTENSION_FORM(Name, name, NAME, blocking_arity, nonblocking_arity, arity) \
+  SHARP_COLLECTIVE(MPIX_##Name##_init, arity, Kind::name, Form::persistent)
 
 namespace sharp::mpi {
 
@@ -68,11 +41,30 @@ SHARP_WRAPPER(MPI_, Alloc_mem, 3, call_next,
 SHARP_WRAPPER(MPI_, Free_mem, 1, call_next,
               free_shared(from_word<void*>(a)) ? MPI_SUCCESS : pass_on())
 
-SHARP_COLLECTIVE(Barrier, 1, barrier, int)
-SHARP_COLLECTIVES_WITH_DATA(, int)
-// Open MPI lacks these before release 6. Defining them would mislead programs that probe for them.
-#ifndef OPEN_MPI
-SHARP_COLLECTIVES_WITH_DATA(_c, MPI_Count)
+SHARP_BOTH_FORMS(Op_free, 1, free_op(from_word<MPI_Op*>(a), std::ref(pass_on)))
+SHARP_BOTH_FORMS(Start, 1,
+                 has_persistent_requests()
+                     ? start_requests(1, from_word<MPI_Request*>(a), std::ref(pass_on))
+                     : pass_on())
+SHARP_BOTH_FORMS(Startall, 2,
+                 has_persistent_requests()
+                     ? start_requests(from_word<int>(a), from_word<MPI_Request*>(b),
+                                      std::ref(pass_on))
+                     : pass_on())
+SHARP_BOTH_FORMS(Request_free, 1,
+                 has_persistent_requests()
+                     ? free_request(from_word<MPI_Request*>(a), std::ref(pass_on))
+                     : pass_on())
+
+SHARP_FOR_BARRIER(SHARP_THREE_FORMS)
+SHARP_FOR_KINDS_WITH_DATA(SHARP_THREE_FORMS)
+#ifdef OPEN_MPI
+// Release 4 has the persistent forms under these names. No release before 6 has the forms with
+// large counts, and defining them would mislead programs that probe for them.
+SHARP_FOR_BARRIER(SHARP_EXTENSION_FORM)
+SHARP_FOR_KINDS_WITH_DATA(SHARP_EXTENSION_FORM)
+#else
+SHARP_FOR_KINDS_WITH_DATA(SHARP_LARGE_FORMS)
 #endif
 
 }  // namespace sharp::mpi

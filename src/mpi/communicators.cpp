@@ -25,7 +25,7 @@ Communicator examine(MPI_Comm comm) {
 }
 
 int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
-  const auto on_copy = [](MPI_Comm, int, void*, void*, void*, int* copies) {
+  const auto on_copy = [](MPI_Comm, int, void*, void*, void*, int* copies) -> int {
     *copies = 0;
     return MPI_SUCCESS;
   };
@@ -108,7 +108,7 @@ Communicators::Entry* Communicators::read_attribute(MPI_Comm comm) const {
 
 void Communicators::attach(Entry& entry) {
   if (keyval_ == MPI_KEYVAL_INVALID) {
-    const auto on_delete = [](MPI_Comm comm, int, void* deleted, void* self) {
+    const auto on_delete = [](MPI_Comm comm, int, void* deleted, void* self) -> int {
       static_cast<Communicators*>(self)->on_deleted(comm, *static_cast<Entry*>(deleted));
       return MPI_SUCCESS;
     };

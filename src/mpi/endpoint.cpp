@@ -14,13 +14,6 @@ namespace {
 // A firewall or the wrong interface drops a connection silently, so a join needs a time limit.
 constexpr std::chrono::seconds kJoinLimit{30};
 
-Failure failure_of(Collective kind, int error, std::string_view reason) {
-  const int error_class = error == FI_EINVAL   ? MPI_ERR_ARG
-                          : error == FI_ENOMEM ? MPI_ERR_NO_MEM
-                                               : MPI_ERR_OTHER;
-  return {error_class, fmt::format("MPI_{}: {}", kMpiNames[index(kind)], reason)};
-}
-
 }  // namespace
 
 Endpoint::Endpoint(bool has_threads)
@@ -51,36 +44,6 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
   }
   throw std::runtime_error(fmt::format(
       "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
-}
-
-Prepared Endpoint::prepare(Collective kind, const sharp_call& call, bool is_in_place) const {
-  sharp_prepared* made = nullptr;
-  const int result =
-      extension_->prepare(client_.ep.get(), &call, is_in_place ? SHARP_IN_PLACE : 0, &made);
-  if (result != 0) throw failure_of(kind, -result, fi_strerror(-result));
-  return {made, {extension_, client_.ep.get()}};
-}
-
-[[gnu::noinline]] void Endpoint::await(Collective kind, int posted, client::Completion& completion,
-                                       MpiProgress mpi) const {
-  if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
-  int fault = MPI_SUCCESS;
-  const auto poll_both = [&] {
-    poll();
-    if (fault != MPI_SUCCESS) return;
-    fault = mpi.after_idle_poll();
-    if (fault != MPI_SUCCESS) fi_cancel(&client_.ep->fid, completion.context());
-  };
-  client::wait(completion, poll_both, client::NoDeadline());
-  const int error = completion.error();
-  if (error == 0) [[likely]] {
-    return;
-  }
-  if (fault == MPI_SUCCESS && (error == FI_ECANCELED || error == FI_EHOSTUNREACH)) {
-    fault = mpi.await_fault(error == FI_EHOSTUNREACH);
-  }
-  if (fault != MPI_SUCCESS) raise_fault(mpi.comm(), fault);
-  throw failure_of(kind, error, completion.reason());
 }
 
 }  // namespace sharp::mpi

@@ -5,15 +5,16 @@
 #include <span>
 
 #include "client/client.hpp"
-#include "mpi/cached_call.hpp"
+#include "mpi/call_cache.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
 
 namespace sharp::mpi {
 
+using GroupHold = int;
 struct Group : client::Group {
-  // The latest call of each kind that could be cached, once there is any.
-  std::unique_ptr<std::array<CachedCall, kCollectives>> cached{};
+  CallCache cached{};
+  GroupHold hold() const { return 0; }
 };
 
 // The process's one endpoint, which all communicators share. No lock is held while MPI is called.
@@ -28,16 +29,11 @@ class Endpoint {
   // Throws std::runtime_error.
   Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
 
-  // These throw Failure or Reported. The second returns false, and does nothing, if the buffers
-  // overlap and the call is not in place.
-  Prepared prepare(Collective kind, const sharp_call& call, bool is_in_place) const;
-  [[gnu::always_inline]] bool run(Collective kind, const sharp_prepared& prepared,
-                                  const void* input, void* output, const auto& communicator) {
-    client::Completion completion;
-    const int result =
-        extension_->post(client_.ep.get(), &prepared, input, output, completion.context());
-    if (result == -FI_EADDRINUSE) return false;
-    if (result != 0) await(kind, result, completion, communicator.progress());
+  const sharp_ops_ep& ops() const { return *extension_; }
+  fid_ep* ep() const { return client_.ep.get(); }
+  void cancel(void* context) const { fi_cancel(&client_.ep->fid, context); }
+  bool poll_in_hook() const {
+    poll();
     return true;
   }
 
@@ -48,8 +44,6 @@ class Endpoint {
   void poll() const { client::deliver_completion(*client_.cq); }
 
  private:
-  void await(Collective kind, int posted, client::Completion& completion, MpiProgress mpi) const;
-
   client::Client client_;
   const sharp_ops_ep* extension_;
 };

@@ -4,18 +4,20 @@
 // A procedure of mpi_f08 has the same arguments as the older one, since a handle is an integer in a
 // structure of its own, but the last may be absent.
 
-#include <optional>
+#include <functional>
 #include <string>
+#include <tuple>
 
 #include "mpi/calls.hpp"
+#include "mpi/exports.hpp"
 #include "mpi/lifetimes.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-// Fortran passes every argument by reference. These convert one to its value in C.
-Word c_int(const MPI_Fint* value) {
-  return to_word(*value);
+// Fortran passes every argument by reference.
+MPI_Fint value_at(Word reference) {
+  return *from_word<const MPI_Fint*>(reference);
 }
 
 #ifdef OPEN_MPI
@@ -30,7 +32,10 @@ void* find_sentinel(const std::string& name, const char* in_capitals) {
 struct Conversions {
   // NOLINTBEGIN(readability-identifier-naming)
   SHARP_PMPI(Comm_f2c);
+  SHARP_PMPI(Info_f2c);
   SHARP_PMPI(Op_f2c);
+  SHARP_PMPI(Request_c2f);
+  SHARP_PMPI(Request_f2c);
   SHARP_PMPI(Type_f2c);
   // NOLINTEND(readability-identifier-naming)
   void* in_place = find_sentinel("mpi_fortran_in_place", "MPI_FORTRAN_IN_PLACE");
@@ -42,126 +47,206 @@ const Conversions& conversions() {
   return found;
 }
 
-Word c_address(void* address) {
+Word c_address(Word word) {
+  void* address = from_word<void*>(word);
   if (address == conversions().in_place) return to_word(MPI_IN_PLACE);
   return to_word(address == conversions().bottom ? MPI_BOTTOM : address);
 }
-Word c_comm(const MPI_Fint* handle) {
-  return to_word(conversions().Comm_f2c(*handle));
-}
-Word c_op(const MPI_Fint* handle) {
-  return to_word(conversions().Op_f2c(*handle));
-}
-Word c_type(const MPI_Fint* handle) {
-  return to_word(conversions().Type_f2c(*handle));
-}
 #else
-Word c_comm(const MPI_Fint* handle) {
-  return c_int(handle);
+// The handles are the same in both languages.
+struct Conversions {
+  static int same(int handle) { return handle; }
+  // NOLINTBEGIN(readability-identifier-naming)
+  int (*Comm_f2c)(int) = same;
+  int (*Info_f2c)(int) = same;
+  int (*Op_f2c)(int) = same;
+  int (*Request_c2f)(int) = same;
+  int (*Request_f2c)(int) = same;
+  int (*Type_f2c)(int) = same;
+  // NOLINTEND(readability-identifier-naming)
+};
+
+Conversions conversions() {
+  return {};
+}
+
+Word c_address(Word word) {
+  return word;
 }
 #endif
 
-template <class... Words>
-int initialize_through(const char* name, Words... words) {
-  return initialize([&] { return Successors(name).call_next(Word{}, Word{}, words...); });
+// The arguments of a procedure, with that for the error code, and then zeros.
+using References = std::array<Word, std::tuple_size_v<Arguments> + 1>;
+
+// Arrays of integers are the same in C. Those of datatypes are left as they are.
+[[gnu::always_inline]] inline Arguments to_c(Function function, const References& references) {
+  const KindInfo& kind = info(function.kind);
+  const auto& convert = conversions();
+  Arguments arguments{};
+  const auto set = [&](Position position, auto to_word_of) __attribute__((always_inline)) {
+    const auto at = static_cast<std::size_t>(position);
+    if (position != kAbsent) arguments[at] = to_word_of(references[at]);
+  };
+  const auto integer = [](Word reference) { return to_word(value_at(reference)); };
+  const auto handle = [](auto f2c) {
+    return [f2c](Word reference) { return to_word(f2c(value_at(reference))); };
+  };
+  const auto set_buffer = [&](const BufferPositions& buffer) __attribute__((always_inline)) {
+    set(buffer.address, c_address);
+    set(buffer.count, integer);
+    set(buffer.type, handle(convert.Type_f2c));
+    set(buffer.counts, std::identity());
+    set(buffer.displacements, std::identity());
+    set(buffer.types, std::identity());
+  };
+  set_buffer(kind.send);
+  set_buffer(kind.receive);
+  set(kind.op, handle(convert.Op_f2c));
+  set(kind.root, integer);
+  set(kind.comm, handle(convert.Comm_f2c));
+  if (function.form == Form::persistent) {
+    set(static_cast<Position>(kind.comm + 1), handle(convert.Info_f2c));
+  }
+  return arguments;
 }
 
-// Passes a call to the next procedure of its name: that of a tool, or of an MPI that does not fit.
-// `kind` is empty for those that start MPI.
-int pass_to_procedure(std::optional<Collective> kind, const PassOn& pass_on) {
-  if (!kind) return initialize(pass_on);
-  const ToolCall passing(*kind);
-  return pass_on();
+// A procedure of that name which is not the interposer's.
+class Procedure {
+ public:
+  explicit Procedure(const char* symbol)
+      : next_(find_function(symbol)),
+        comes_first_(!is_right_library() || find_fortran_tool(symbol) != nullptr) {}
+
+  // Whether it gets every call: it is a tool's, or that of an MPI that does not fit.
+  bool comes_first() const { return comes_first_; }
+
+  int call(References references, std::size_t arity) const {
+    if (next_ == nullptr) return MPI_ERR_UNSUPPORTED_OPERATION;
+    MPI_Fint own = MPI_SUCCESS;
+    if (references[arity] == 0) references[arity] = to_word(&own);
+    std::apply(
+        [&](auto... words) { reinterpret_cast<void (*)(decltype(words)...)>(next_)(words...); },
+        references);
+    return value_at(references[arity]);
+  }
+
+ private:
+  void* next_;
+  bool comes_first_;
+};
+
+// A call with arrays of datatypes is handed back to MPI's own procedure, which keeps them in C's
+// form for as long as a request needs them. Any other becomes a call of the C function.
+[[gnu::noinline]] int call_from_fortran(Function function, const Procedure& next,
+                                        const References& references, Communicator* known) {
+  const std::size_t arity = function.arity();
+  const auto pass_on = [&] { return next.call(references, arity); };
+  if (next.comes_first()) return pass_to_tool(function, std::ref(pass_on));
+
+  Arguments arguments = to_c(function, references);
+  MPI_Request request{};
+  const bool has_request = function.form != Form::blocking;
+  if (has_request) arguments[arity - 1] = to_word(&request);
+  int code = MPI_SUCCESS;
+  if (info(function.kind).receive.types == kAbsent) {
+    code = call_uncached(function, arguments, known);
+  } else {
+    Call call(function, arguments);
+    call.send_parts.from_fortran = call.receive_parts.from_fortran = conversions().Type_f2c;
+    const auto hand_back = [&] {
+      const int result = pass_on();
+      if (has_request && result == MPI_SUCCESS) {
+        request = conversions().Request_f2c(value_at(references[arity - 1]));
+      }
+      return result;
+    };
+    code = offload_or(call, known, std::ref(hand_back));
+  }
+  if (has_request && code == MPI_SUCCESS) {
+    *from_word<MPI_Fint*>(references[arity - 1]) = conversions().Request_c2f(request);
+  }
+  return code;
 }
 
-void* find_next_procedure(const char* symbol) {
-  return is_right_library() ? find_fortran_tool(symbol) : find_function(symbol);
+void give_code(Word error, int code) {
+  if (error != 0) *from_word<MPI_Fint*>(error) = code;
+}
+
+// One copy serves all the names of a procedure.
+template <Function Which>
+[[gnu::noinline]] void call_procedure(const Procedure& next, const References& references) {
+  Communicator* known = nullptr;
+  std::optional<int> code;
+  if constexpr (is_cached_inline(Which)) {
+    if (!next.comes_first()) code = try_cached(Call(Which, to_c(Which, references)), known);
+  }
+  give_code(references[Which.arity()],
+            code ? *code : call_from_fortran(Which, next, references, known));
+}
+
+// `name` is that of the C function, which takes two more arguments in front.
+void initialize_from_fortran(const char* name, const Procedure& next, const References& references,
+                             std::size_t arity) {
+  const auto pass_on = [&] {
+    if (next.comes_first()) return next.call(references, arity);
+    return arity == 0 ? Successors(name).call_next(Word{}, Word{})
+                      : Successors(name).call_next(Word{}, Word{}, to_word(value_at(references[0])),
+                                                   references[1]);
+  };
+  give_code(references[arity], initialize(std::ref(pass_on)));
 }
 
 }  // namespace
-}  // namespace sharp::mpi
 
-// Defines a procedure under each name that a compiler may give it. `parameters` and `arguments`
-// have a comma after each, and leave out the last, which is for the error code.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARP_LIST(...) __VA_ARGS__
-#define SHARP_PROCEDURE(symbol, kind, parameters, arguments, call)                               \
-  extern "C" [[gnu::visibility("default")]] void symbol(SHARP_LIST parameters MPI_Fint* error) { \
-    using namespace sharp::mpi;                                                                  \
-    static const auto next = reinterpret_cast<decltype(&symbol)>(find_next_procedure(#symbol));  \
-    const auto pass_on = [&] {                                                                   \
-      MPI_Fint own = MPI_SUCCESS;                                                                \
-      next(SHARP_LIST arguments error != nullptr ? error : &own);                                \
-      return error != nullptr ? *error : own;                                                    \
-    };                                                                                           \
-    const int code = next != nullptr      ? pass_to_procedure(kind, std::ref(pass_on))           \
-                     : is_right_library() ? call                                                 \
-                                          : MPI_ERR_OTHER;                                       \
-    if (error != nullptr) *error = code;                                                         \
+// NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
+// Defines a procedure of `arity` arguments, that for the error code included. The statement has
+// `next` and `references`.
+#define SHARP_PROCEDURE(symbol, arity, ...)                                              \
+  extern "C" [[gnu::visibility("default")]] void symbol(SHARP_ARGUMENTS_##arity(Word)) { \
+    static const Procedure next(#symbol);                                                \
+    const References references{SHARP_ARGUMENTS_##arity()};                              \
+    __VA_ARGS__;                                                                         \
   }
+// The same, under each name that a compiler may give it.
 #ifdef OPEN_MPI
-#define SHARP_FORTRAN(name, NAME, ...)            \
-  SHARP_PROCEDURE(mpi_##name##_f08_, __VA_ARGS__) \
-  SHARP_PROCEDURE(mpi_##name, __VA_ARGS__)        \
-  SHARP_PROCEDURE(mpi_##name##_, __VA_ARGS__)     \
-  SHARP_PROCEDURE(mpi_##name##__, __VA_ARGS__)    \
-  SHARP_PROCEDURE(MPI_##NAME, __VA_ARGS__)
+#define SHARP_FORTRAN(name, NAME, ...)      \
+  SHARP_PROCEDURE(name##_f08_, __VA_ARGS__) \
+  SHARP_PROCEDURE(name, __VA_ARGS__)        \
+  SHARP_PROCEDURE(name##_, __VA_ARGS__)     \
+  SHARP_PROCEDURE(name##__, __VA_ARGS__)    \
+  SHARP_PROCEDURE(NAME, __VA_ARGS__)
 #else
-#define SHARP_FORTRAN(name, NAME, ...) SHARP_PROCEDURE(mpi_##name##_f08_, __VA_ARGS__)
+#define SHARP_FORTRAN(name, NAME, ...) SHARP_PROCEDURE(name##_f08_, __VA_ARGS__)
 #endif
-// The arguments after the last list are those of the C function.
-#define SHARP_FORTRAN_COLLECTIVE(name, NAME, kind, parameters, arguments, ...) \
-  SHARP_FORTRAN(name, NAME, sharp::Collective::kind, parameters, arguments,    \
-                (call_collective<sharp::Collective::kind, int>(__VA_ARGS__)))
-// NOLINTEND(bugprone-macro-parentheses)
 
-using Fint = const MPI_Fint*;
+#define SHARP_AFTER_3 4
+#define SHARP_AFTER_7 8
+#define SHARP_AFTER_8 9
+#define SHARP_AFTER_9 10
+#define SHARP_AFTER_10 11
+#define SHARP_AFTER_11 12
+#define SHARP_FORTRAN_COLLECTIVE(name, NAME, arity, kind, form) \
+  SHARP_FORTRAN(name, NAME, arity,                              \
+                call_procedure<Function{Kind::kind, Form::form}>(next, references))
+// With the error code, each form has as many arguments as the next has in C.
+#define SHARP_FORTRAN_FORMS(Name, name, NAME, first, second, third)                         \
+  SHARP_FORTRAN_COLLECTIVE(mpi_##name, MPI_##NAME, second, name, blocking)                  \
+  SHARP_FORTRAN_COLLECTIVE(mpi_i##name, MPI_I##NAME, third, name, nonblocking)              \
+  SHARP_FORTRAN_COLLECTIVE(mpi_##name##_init, MPI_##NAME##_INIT, SHARP_AFTER_##third, name, \
+                           persistent)
+#define SHARP_FORTRAN_EXTENSION_FORM(Name, name, NAME, first, second, third)                  \
+  SHARP_FORTRAN_COLLECTIVE(mpix_##name##_init, MPIX_##NAME##_INIT, SHARP_AFTER_##third, name, \
+                           persistent)
 
-// NOLINTBEGIN(readability-identifier-naming)
-SHARP_FORTRAN(init, INIT, std::nullopt, (), (), initialize_through("Init"))
-SHARP_FORTRAN(init_thread, INIT_THREAD, std::nullopt, (Fint required, MPI_Fint* provided, ),
-              (required, provided, ),
-              initialize_through("Init_thread", c_int(required), to_word(provided)))
-SHARP_FORTRAN_COLLECTIVE(barrier, BARRIER, barrier, (Fint comm, ), (comm, ), c_comm(comm))
-
+SHARP_FORTRAN(mpi_init, MPI_INIT, 1, initialize_from_fortran("Init", next, references, 0))
+SHARP_FORTRAN(mpi_init_thread, MPI_INIT_THREAD, 3,
+              initialize_from_fortran("Init_thread", next, references, 2))
+SHARP_FOR_BARRIER(SHARP_FORTRAN_FORMS)
 #ifdef OPEN_MPI
-SHARP_FORTRAN_COLLECTIVE(bcast, BCAST, broadcast,
-                         (void* buffer, Fint count, Fint type, Fint root, Fint comm, ),
-                         (buffer, count, type, root, comm, ), c_address(buffer), c_int(count),
-                         c_type(type), c_int(root), c_comm(comm))
-SHARP_FORTRAN_COLLECTIVE(reduce, REDUCE, reduce,
-                         (void* send, void* receive, Fint count, Fint type, Fint op, Fint root,
-                          Fint comm, ),
-                         (send, receive, count, type, op, root, comm, ), c_address(send),
-                         c_address(receive), c_int(count), c_type(type), c_op(op), c_int(root),
-                         c_comm(comm))
-
-#define SHARP_FORTRAN_REDUCTION(name, NAME, kind)                                                  \
-  SHARP_FORTRAN_COLLECTIVE(                                                                        \
-      name, NAME, kind, (void* send, void* receive, Fint count, Fint type, Fint op, Fint comm, ),  \
-      (send, receive, count, type, op, comm, ), c_address(send), c_address(receive), c_int(count), \
-      c_type(type), c_op(op), c_comm(comm))
-#define SHARP_FORTRAN_EXCHANGE(name, NAME)                                              \
-  SHARP_FORTRAN_COLLECTIVE(name, NAME, name,                                            \
-                           (void* send, Fint send_count, Fint send_type, void* receive, \
-                            Fint count, Fint type, Fint comm, ),                        \
-                           (send, send_count, send_type, receive, count, type, comm, ), \
-                           c_address(send), c_int(send_count), c_type(send_type),       \
-                           c_address(receive), c_int(count), c_type(type), c_comm(comm))
-#define SHARP_FORTRAN_ROOTED(name, NAME)                                                      \
-  SHARP_FORTRAN_COLLECTIVE(name, NAME, name,                                                  \
-                           (void* send, Fint send_count, Fint send_type, void* receive,       \
-                            Fint count, Fint type, Fint root, Fint comm, ),                   \
-                           (send, send_count, send_type, receive, count, type, root, comm, ), \
-                           c_address(send), c_int(send_count), c_type(send_type),             \
-                           c_address(receive), c_int(count), c_type(type), c_int(root),       \
-                           c_comm(comm))
-
-SHARP_FORTRAN_REDUCTION(allreduce, ALLREDUCE, allreduce)
-SHARP_FORTRAN_REDUCTION(reduce_scatter_block, REDUCE_SCATTER_BLOCK, reduce_scatter)
-SHARP_FORTRAN_EXCHANGE(allgather, ALLGATHER)
-SHARP_FORTRAN_EXCHANGE(alltoall, ALLTOALL)
-SHARP_FORTRAN_ROOTED(gather, GATHER)
-SHARP_FORTRAN_ROOTED(scatter, SCATTER)
+SHARP_FOR_KINDS_WITH_DATA(SHARP_FORTRAN_FORMS)
+SHARP_FOR_BARRIER(SHARP_FORTRAN_EXTENSION_FORM)
+SHARP_FOR_KINDS_WITH_DATA(SHARP_FORTRAN_EXTENSION_FORM)
 #endif
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+
+}  // namespace sharp::mpi

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/non_movable.hpp"
+#include "mpi/functions.hpp"
 #include "mpi/library.hpp"
 
 // Passing an intercepted call on: to another PMPI tool, or to MPI.
@@ -65,17 +66,21 @@ class Successors {
   bool has_tool_;
 };
 
+const Successors& successors_of(Function function);
+
 // Lives while a collective is passed to a tool. The tool records it and calls the PMPI_ form, where
 // the interposer claims it back. So the tool sees every call, and the provider still runs it. All
 // other calls of a PMPI_ form go straight to MPI.
 class ToolCall : NonMovable {
  public:
-  explicit ToolCall(Collective kind) : kind_(kind), outer_(std::exchange(innermost(), this)) {}
+  explicit ToolCall(Function function)
+      : function_(function.index()), outer_(std::exchange(innermost(), this)) {}
   ~ToolCall() { innermost() = outer_; }
 
-  static bool claim(Collective kind) {
+  static bool claim(Function function) {
     ToolCall* call = innermost();
-    return call != nullptr && call->kind_ == kind && !std::exchange(call->was_claimed_, true);
+    return call != nullptr && call->function_ == function.index() &&
+           !std::exchange(call->was_claimed_, true);
   }
   bool was_claimed() const { return was_claimed_; }
 
@@ -85,7 +90,7 @@ class ToolCall : NonMovable {
     return call;
   }
 
-  Collective kind_;
+  std::size_t function_;
   bool was_claimed_ = false;
   ToolCall* outer_;
 };
@@ -93,7 +98,11 @@ class ToolCall : NonMovable {
 // The next definition of a Fortran procedure, if that is a tool's. Otherwise null.
 void* find_fortran_tool(const std::string& symbol);
 
-// A bit for each Collective that a tool intercepts.
-std::uint32_t collectives_of_tools();
+// A digest of which collectives a tool intercepts, or 0 if none.
+std::uint64_t collectives_of_tools();
+
+// Whether a Fortran tool may pass this call to Open MPI's own procedure. That stores the call's
+// arrays inside the request, which must therefore be one of its own.
+bool is_bound_to_own_requests(Function function);
 
 }  // namespace sharp::mpi

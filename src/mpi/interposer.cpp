@@ -32,7 +32,7 @@ void Interposer::start_world() {
 
   // MPI_Finalize begins by deleting these attributes, the earliest last. So this comes after the
   // clean-up of other libraries, which may still call collectives.
-  const auto on_finalize = [](MPI_Comm, int, void*, void* self) {
+  const auto on_finalize = [](MPI_Comm, int, void*, void* self) -> int {
     try {
       static_cast<Interposer*>(self)->finish_world();
     } catch (...) {
@@ -75,7 +75,7 @@ void Interposer::count_use(Communicator& communicator, std::size_t bytes) {
 }
 
 void Interposer::open_endpoint() {
-  const std::uint32_t of_tools = collectives_of_tools();
+  const std::uint64_t of_tools = collectives_of_tools();
   may_cache_calls_ = of_tools == 0 && !fault_tolerance().is_on();
   own_info_ = {.settings = settings_.digest(),
                .collectives_of_tools = of_tools,
@@ -147,9 +147,10 @@ void Interposer::finish_world() {
   // Members may have died, and MPI_COMM_WORLD may be revoked.
   MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
   const Communicator alive = examine(comm);
-  CallCounter::Counts all{};
-  const int code = mpi.Allreduce(&counter_.counts(), &all, kCollectives * CallCounter::kOutcomes,
-                                 MPI_UINT64_T, MPI_SUM, comm);
+  CallCounter::Counts all = counter_.counts();
+  const int code =
+      mpi.Allreduce(MPI_IN_PLACE, &all, reports_ ? sizeof all / sizeof(std::uint64_t) : 1,
+                    MPI_UINT64_T, MPI_SUM, comm);
   if (comm != mpi.world) mpi.Comm_free(&comm);
   if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
     say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));

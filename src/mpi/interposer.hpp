@@ -9,8 +9,8 @@
 #include "base/non_movable.hpp"
 #include "mpi/communicators.hpp"
 #include "mpi/endpoint.hpp"
-#include "mpi/outcome.hpp"
 #include "mpi/reductions.hpp"
+#include "mpi/report.hpp"
 #include "mpi/settings.hpp"
 #include "mpi/wireup.hpp"
 
@@ -25,8 +25,9 @@ namespace sharp::mpi {
 class Interposer : NonMovable {
  public:
   // Null until a call has run on the provider, so the fast path needs no other check of start-up.
+  // It stays null for a report, which the fast path leaves out.
   static Interposer* serving() { return serving_.load(std::memory_order_acquire); }
-  void start_serving() { serving_.store(this, std::memory_order_release); }
+  void start_serving() { serving_.store(reports() ? nullptr : this, std::memory_order_release); }
 
   // Collective over MPI_COMM_WORLD. Throws Failure in strict mode.
   void start_world();
@@ -52,9 +53,18 @@ class Interposer : NonMovable {
   // Collective, and `bytes` must be the same on all members.
   void count_use(Communicator& communicator, std::size_t bytes);
 
-  [[gnu::always_inline]] void count(Collective kind, Outcome outcome) {
-    if (reports_.load(std::memory_order_relaxed)) counter_.add(kind, outcome);
+  // Both are for the report, and do nothing without one.
+  CallCounter::Clock::time_point start_timing() const {
+    return reports() ? CallCounter::Clock::now() : CallCounter::Clock::time_point();
   }
+  void count(Function function, Outcome outcome, CallCounter::Clock::time_point began) {
+    if (reports()) counter_.add(function, outcome, began);
+  }
+  void ensure_group(Communicator& c, std::size_t bytes, bool) {
+    set_up_if_new(c);
+    count_use(c, bytes);
+  }                                      // TEMP
+  Group duplicate_group(Communicator&);  // TEMP
 
   const Settings& settings() const { return settings_; }
   const Reductions& reductions() const { return reductions_; }
@@ -66,6 +76,7 @@ class Interposer : NonMovable {
   }
 
  private:
+  bool reports() const { return reports_.load(std::memory_order_relaxed); }
   void set_up(Communicator& communicator);
   void open_endpoint();
   Wireup exchange_info(Communicator& communicator);

@@ -98,6 +98,12 @@ int Library::report(MPI_Comm comm, const Failure& failure) const {
   return code;
 }
 
+int Library::announce(const Failure& failure) const {
+  if (is_new_message(failure.what())) say(failure.what());
+  return make_code(failure.error_class,
+                   fmt::format("sharp: {}", failure.what()).substr(0, MPI_MAX_ERROR_STRING - 1));
+}
+
 [[gnu::cold]] int report_current(MPI_Comm comm) noexcept {
   try {
     try {

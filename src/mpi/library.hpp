@@ -1,23 +1,20 @@
 #pragma once
 
+#if SHARP_MPI_HAS_STANDARD_ABI
+#include <mpi_abi.h>
+#else
 #include <mpi.h>
+#endif
 
 #include <stdexcept>
 #include <string>
 #include <string_view>
-
-#include "base/collective.hpp"
 
 // The MPI library of the host program.
 //
 // The interposer is not linked with it. It is preloaded into shells and launchers too, serves
 // several libraries of one ABI, and in Python must find one that is loaded late and privately.
 namespace sharp::mpi {
-
-// By Collective.
-inline constexpr std::array kMpiNames{"Barrier",   "Bcast",     "Alltoall",
-                                      "Allreduce", "Allgather", "Reduce_scatter_block",
-                                      "Reduce",    "Scatter",   "Gather"};
 
 // The variable as MPI itself sees it, or null.
 void* find_symbol(const char* name) noexcept;
@@ -67,9 +64,12 @@ struct Library {
   // Calls the error handler, and gives the code to return. The failure's text is that of
   // MPI_Error_string, and goes to standard error if it cannot be or if the handler ends the job.
   int report(MPI_Comm comm, const Failure& failure) const;
+  // The same for a request's failure, whose handler MPI calls. It always writes the text.
+  int announce(const Failure& failure) const;
 
   MPI_Comm world = MPI_COMM_WORLD;
   MPI_Comm self = MPI_COMM_SELF;
+  MPI_Datatype byte = MPI_BYTE;
   MPI_Datatype no_type = MPI_DATATYPE_NULL;
   MPI_Info no_info = MPI_INFO_NULL;
 
@@ -79,6 +79,8 @@ struct Library {
   SHARP_PMPI(Allreduce);
   SHARP_PMPI(Bcast);
   SHARP_PMPI(Comm_call_errhandler);
+  SHARP_PMPI(Comm_create_errhandler);
+  SHARP_PMPI(Comm_create_group);
   SHARP_PMPI(Comm_create_keyval);
   SHARP_PMPI(Comm_free);
   SHARP_PMPI(Comm_free_keyval);
@@ -95,7 +97,10 @@ struct Library {
   SHARP_PMPI(Errhandler_free);
   SHARP_PMPI(Error_string);
   SHARP_PMPI(Finalized);
+  SHARP_PMPI(Grequest_complete);
+  SHARP_PMPI(Grequest_start);
   SHARP_PMPI(Group_free);
+  SHARP_PMPI(Group_incl);
   SHARP_PMPI(Group_size);
   SHARP_PMPI(Group_translate_ranks);
   SHARP_PMPI(Iallreduce);
@@ -104,11 +109,21 @@ struct Library {
   SHARP_PMPI(Iprobe);
   SHARP_PMPI(Irecv);
   SHARP_PMPI(Isend);
+  SHARP_PMPI(Op_commutative);
+  SHARP_PMPI(Op_free);
   SHARP_PMPI(Pack);
   SHARP_PMPI(Query_thread);
+  SHARP_PMPI(Recv_init);
+  SHARP_PMPI(Reduce_local);
+  SHARP_PMPI(Request_free);
+  SHARP_PMPI(Sendrecv);
+  SHARP_PMPI(Status_set_cancelled);
+  SHARP_PMPI(Status_set_elements);
   SHARP_PMPI(Test);
   SHARP_PMPI(Type_commit);
+  SHARP_PMPI(Type_contiguous);
   SHARP_PMPI(Type_create_hindexed);
+  SHARP_PMPI(Type_create_struct);
   SHARP_PMPI(Type_free);
   SHARP_PMPI(Type_get_contents);
   SHARP_PMPI(Type_get_envelope);

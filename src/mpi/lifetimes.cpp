@@ -14,6 +14,7 @@
 #include "base/parse.hpp"
 #include "client/watcher_fifo.hpp"
 #include "mpi/interposer.hpp"
+#include "mpi/local_channel.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -23,37 +24,23 @@ bool is_strict() noexcept try { return Settings::read().strict; } catch (const s
   return false;
 }
 
-struct Abi {
-  const char* name;
-  const char* symbol;  // Defined by every library of this ABI, and by none of the other.
-};
-constexpr Abi kOpenMpi{"openmpi", "ompi_mpi_comm_world"};
-constexpr Abi kMpich{"mpich", "MPIR_Dup_fn"};
-#ifdef OPEN_MPI
-constexpr Abi kOurs = kOpenMpi;
-constexpr Abi kOther = kMpich;
-#else
-constexpr Abi kOurs = kMpich;
-constexpr Abi kOther = kOpenMpi;
-#endif
-
 // The MPI standard fixes the file name of a library with the standard ABI. Such a library may wrap
 // Open MPI or MPICH, so their symbols do not show which ABI the program uses.
-bool has_standard_abi() {
+std::string_view find_abi() {
   Dl_info library{};
-  return ::dladdr(find_function("PMPI_Comm_rank"), &library) != 0 &&
-         std::string_view(library.dli_fname).find("libmpi_abi.") != std::string_view::npos;
+  if (::dladdr(find_function("PMPI_Comm_rank"), &library) != 0 &&
+      std::string_view(library.dli_fname).find("libmpi_abi.") != std::string_view::npos) {
+    return "standard";
+  }
+  if (find_symbol("ompi_mpi_comm_world") != nullptr) return "openmpi";
+  return find_symbol("MPIR_Dup_fn") != nullptr ? "mpich" : "";
 }
 
-bool has_abi(const Abi& abi) {
-  return find_symbol(abi.symbol) != nullptr && !has_standard_abi();
-}
-
-void warn_of_wrong_abi() {
-  const std::string why =
-      fmt::format("libsharp-mpi-{}.so does not fit this program's MPI; {}", kOurs.name,
-                  has_abi(kOther) ? fmt::format("preload libsharp-mpi-{}.so instead", kOther.name)
-                                  : "sharp serves the ABIs of Open MPI 4 and 5, and of MPICH");
+void warn_of_wrong_abi(std::string_view abi) {
+  const std::string why = fmt::format(
+      "libsharp-mpi-{}.so does not fit this program's MPI; {}", SHARP_MPI_ABI,
+      abi.empty() ? "sharp serves the ABIs of Open MPI 4 and 5, of MPICH, and of the MPI standard"
+                  : fmt::format("preload libsharp-mpi-{}.so instead", abi));
   const Launch launch = find_launch(read_environment(""));
   if (is_strict()) {
     say(why);  // On every rank, since the first to fail ends the job.
@@ -92,20 +79,13 @@ struct Sessions {
   int open = 0;  // Includes those that are being opened.
 };
 
-bool has_live_world() {
-  int has_begun = 0;
-  int has_ended = 0;
-  check(library().Initialized(&has_begun));
-  check(library().Finalized(&has_ended));
-  return has_begun != 0 && has_ended == 0;
-}
-
 }  // namespace
 
 bool check_library() noexcept {
-  if (has_abi(kOurs)) return true;
+  const std::string_view abi = find_abi();
+  if (abi == SHARP_MPI_ABI) return true;
   try {
-    warn_of_wrong_abi();
+    warn_of_wrong_abi(abi);
   } catch (const std::exception& error) {
     say(error.what());
   }

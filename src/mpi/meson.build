@@ -6,12 +6,18 @@ mpi_benches = {}
 interposer_args = ['-DFMT_HEADER_ONLY', '-fno-semantic-interposition'] + cpp.get_supported_arguments('-fno-sanitize=function')
 foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
   mpi = dependency(package, required: get_option(abi), include_type: 'system')
-  if not mpi.found()
-    continue
+  if mpi.found()
+    mpis += {abi: declare_dependency(dependencies: mpi, compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'])}
   endif
-  mpi = declare_dependency(dependencies: mpi, compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'])
-  mpis += {abi: mpi}
+endforeach
+abis = mpis
+# No library has a pkg-config file for the standard ABI, and only its header is needed.
+standard_args = get_option('mpi_abi_include') == '' ? [] : ['-idirafter', get_option('mpi_abi_include')]
+if cpp.has_header('mpi_abi.h', args: standard_args, dependencies: mpis.get('mpich', []), required: standard_args != [])
+  abis += {'standard': declare_dependency(compile_args: standard_args, dependencies: mpis.get('mpich', []))}
+endif
 
+foreach abi, mpi : abis
   # It is preloaded, so whatever it linked would displace the copy that the program or its MPI was
   # built for. It therefore needs only the C library.
   headers = []
@@ -20,28 +26,41 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
   endforeach
   interposers += {abi: shared_library(
     'sharp-mpi-' + abi,
+    'blocking.cpp',
     'c_bindings.cpp',
+    'calls.cpp',
     'communicators.cpp',
+    'datatype.cpp',
     'endpoint.cpp',
-    'fortran_bindings.cpp',
     'forwarding.cpp',
+    'functions.cpp',
     'interposer.cpp',
     'late_libfabric.cpp',
     'library.cpp',
     'lifetimes.cpp',
+    'local_channel.cpp',
     'memory.cpp',
+    'nonblocking.cpp',
     'offload.cpp',
     'operand.cpp',
-    'outcome.cpp',
+    'persistent.cpp',
+    'prepared_call.cpp',
     'progress.cpp',
+    'progress_hook.cpp',
     'reductions.cpp',
+    'report.cpp',
     'settings.cpp',
+    'user_op.cpp',
     'wireup.cpp',
+    abi == 'standard' ? [] : 'fortran_bindings.cpp',
     '../base/launcher.cpp',
     '../base/parse.cpp',
     '../base/socket_address.cpp',
     client_sources,
-    cpp_args: strict_warnings + client_args + interposer_args,
+    cpp_args: strict_warnings + client_args + interposer_args + [
+      '-DSHARP_MPI_ABI="@0@"'.format(abi),
+      '-DSHARP_MPI_HAS_STANDARD_ABI=@0@'.format((abi == 'standard').to_int()),
+    ],
     gnu_symbol_visibility: 'inlineshidden',
     include_directories: core_includes,
     dependencies: [headers, threads, dependency('dl')],
@@ -52,10 +71,12 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     ],
     link_depends: 'exports.map',
     # As one file, which inlines as much and compiles the headers once.
-    override_options: ['b_lto=false', 'unity=on', 'unity_size=32'],
+    override_options: ['b_lto=false', 'unity=on', 'unity_size=64'],
     install: true,
   )}
+endforeach
 
+foreach abi, mpi : mpis
   mpi_benches += {abi: executable(
     'sharp-mpi-bench-' + abi,
     '../tools/mpi_bench/floor.cpp',

@@ -1,59 +1,79 @@
 #pragma once
 
+#include <sharp/ext.h>
+
 #include <cstddef>
+#include <span>
+#include <vector>
 
 #include "base/bytes.hpp"
-#include "mpi/library.hpp"
+#include "mpi/call.hpp"
+#include "mpi/datatype.hpp"
 
 namespace sharp::mpi {
 
-// A buffer as MPI's calls describe it.
-struct Buffer {
-  const void* address = nullptr;
-  MPI_Count count = 0;
-  MPI_Datatype type{};
-};
-
-// A buffer as the provider needs it: sections of packed bytes, one after another. Ranks may lay the
-// same data out differently, so the layout decides only whether this rank works on a copy.
+// A buffer as the provider needs it: one run of bytes, or one for each rank. Ranks may lay the same
+// data out differently, so the layout decides only whether this rank works on a copy.
 class Operand {
  public:
-  Operand() = default;  // One that this rank does not use.
-  // The buffer's count is that of one section.
-  Operand(const Buffer& buffer, std::size_t sections, std::size_t element_size)
-      : buffer_(buffer),
-        sections_(sections),
-        section_size_(static_cast<std::size_t>(buffer.count) * element_size),
-        data_(static_cast<std::byte*>(const_cast<void*>(buffer.address))) {}  // NOLINT(*-cast)
+  struct Part {
+    std::size_t size() const { return count * type.size; }
 
-  explicit operator bool() const { return sections_ > 0; }
-  std::size_t section_size() const { return section_size_; }
-  std::size_t size() const { return sections_ * section_size_; }
-  std::byte* data() const { return data_; }
+    std::size_t count = 0;
+    MPI_Aint displacement = 0;  // As the program gave it.
+    MPI_Count offset = 0;       // The same in bytes.
+    Datatype type{};            // Unknown if there are no elements.
+  };
 
-  // Asks MPI whether the datatype is one run of bytes. Until then, the data counts as packed.
-  void examine();
-  bool is_packed() const { return is_packed_; }
-  const void* lowest_address() const;
+  // Makes it one that this rank does not use. It keeps its memory, for the next call.
+  void clear();
+  // After clear(), either set() it or add() each rank's part. Both return false on overflow.
+  bool set(std::size_t count, const Datatype& type);
+  bool add(const Part& part);
 
-  // Points data() at memory of its own, which pack fills and unpack empties. They take 2 GiB at
-  // most, unless the data is packed already.
+  std::span<const Part> parts() const {
+    return by_rank_.empty() ? std::span(&whole_, 1) : std::span(by_rank_);
+  }
+  bool has_parts_by_rank() const { return !by_rank_.empty(); }
+  std::size_t size() const { return size_; }
+  bool is_predefined() const { return is_predefined_; }
+  bool is_run() const { return is_run_; }  // Each part is one run of bytes.
+
+  // Whether it could have been read from these arrays.
+  bool has_parts(const PartArrays& arrays) const;
+  // In bytes. It must be staged by now, if ever.
+  sharp_parts describe_parts();
+
+  const void* address() const { return address_; }
+  void move_to(const void* address) { address_ = address; }
+  // Of the first part that has any data. There must be one.
+  const void* first_byte() const;
+
+  // Gives it memory of its own, which pack() fills and unpack() empties.
   void stage();
-  void pack(MPI_Comm comm);
-  void unpack(MPI_Comm comm);
+  bool is_staged() const { return is_staged_; }
+  std::size_t staging_capacity() const { return capacity_; }
+  void pack(MPI_Comm comm) const;
+  void unpack(MPI_Comm comm) const;
+  // What the provider works on.
+  void* data() const {
+    return is_staged_ ? copy_.get() : const_cast<void*>(address_);  // NOLINT(*-const-cast)
+  }
 
  private:
-  int elements() const { return static_cast<int>(buffer_.count) * static_cast<int>(sections_); }
+  bool count_in(const Part& part);
 
-  Buffer buffer_;
-  std::size_t sections_ = 0;
-  std::size_t section_size_ = 0;
-  std::byte* data_ = nullptr;
-  bool is_packed_ = true;
+  const void* address_ = nullptr;
+  Part whole_;
+  std::vector<Part> by_rank_;
+  std::vector<std::size_t> sizes_;
+  std::vector<std::ptrdiff_t> offsets_;
+  std::size_t size_ = 0;
+  bool is_predefined_ = true;
+  bool is_run_ = true;
+  bool is_staged_ = false;
   Storage copy_;
+  std::size_t capacity_ = 0;
 };
-
-// The address of the first byte that one element touches.
-const void* start_of(const Buffer& buffer);
 
 }  // namespace sharp::mpi

@@ -1,15 +1,58 @@
 #include "mpi/reductions.hpp"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <initializer_list>
 #include <type_traits>
 
 namespace sharp::mpi {
+namespace {
+
+template <class Value, class Index>
+struct Pair {
+  Value value;
+  Index index;
+};
+
+template <class Value, class Index>
+void copy_pairs(void* to, const void* from, std::size_t count) {
+  using Element = Pair<Value, Index>;
+  constexpr std::size_t kIndex = offsetof(Element, index);
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  for (std::size_t at = 0; at < count * sizeof(Element); at += sizeof(Element)) {
+    std::memcpy(out + at, in + at, sizeof(Value));
+    std::memcpy(out + at + kIndex, in + at + kIndex, sizeof(Index));
+  }
+}
+
+template <class Value, class Index = int>
+std::pair<MPI_Datatype, Reduction> pair_type(MPI_Datatype handle, fi_datatype value) {
+  Datatype elements = Datatype::plain(handle, sizeof(Pair<Value, Index>));
+  elements.is_run = elements.size == sizeof(Value) + sizeof(Index);
+  if (!elements.is_run) elements.copy_fields = copy_pairs<Value, Index>;
+  return {handle, {FI_NOOP, value, std::is_integral_v<Index> ? FI_INT32 : value, elements}};
+}
+
+}  // namespace
 
 Reductions::Reductions()
-    : ops_{{MPI_SUM, FI_SUM},   {MPI_MAX, FI_MAX},  {MPI_MIN, FI_MIN},   {MPI_PROD, FI_PROD},
-           {MPI_LAND, FI_LAND}, {MPI_LOR, FI_LOR},  {MPI_LXOR, FI_LXOR}, {MPI_BAND, FI_BAND},
-           {MPI_BOR, FI_BOR},   {MPI_BXOR, FI_BXOR}} {
+    : ops_{{MPI_SUM, FI_SUM},      {MPI_MAX, FI_MAX},          {MPI_MIN, FI_MIN},
+           {MPI_PROD, FI_PROD},    {MPI_LAND, FI_LAND},        {MPI_LOR, FI_LOR},
+           {MPI_LXOR, FI_LXOR},    {MPI_BAND, FI_BAND},        {MPI_BOR, FI_BOR},
+           {MPI_BXOR, FI_BXOR},    {MPI_MAXLOC, SHARP_MAXLOC}, {MPI_MINLOC, SHARP_MINLOC},
+           {MPI_REPLACE, FI_NOOP}, {MPI_NO_OP, FI_NOOP},       {MPI_OP_NULL, FI_NOOP},
+           {MPI_Op{}, FI_NOOP}},
+      pairs_{pair_type<float>(MPI_FLOAT_INT, FI_FLOAT),
+             pair_type<double>(MPI_DOUBLE_INT, FI_DOUBLE),
+             pair_type<long double>(MPI_LONG_DOUBLE_INT, FI_LONG_DOUBLE),
+             pair_type<short>(MPI_SHORT_INT, FI_INT16),
+             pair_type<int>(MPI_2INT, FI_INT32),
+             pair_type<long>(MPI_LONG_INT, sizeof(long) == 8 ? FI_INT64 : FI_INT32),
+             pair_type<int>(MPI_2INTEGER, FI_INT32),
+             pair_type<float, float>(MPI_2REAL, FI_FLOAT),
+             pair_type<double, double>(MPI_2DOUBLE_PRECISION, FI_DOUBLE)} {
   const auto add = [&](Family family, std::initializer_list<MPI_Datatype> datatypes) {
     for (MPI_Datatype datatype : datatypes) families_.emplace(datatype, family);
   };
@@ -78,17 +121,46 @@ fi_op Reductions::op_for(Family family, fi_op op) {
   return op == FI_LAND ? FI_BAND : op == FI_LOR ? FI_BOR : op == FI_LXOR ? FI_BXOR : FI_NOOP;
 }
 
+bool Reductions::describe(MPI_Datatype datatype, Datatype& found) const {
+  if (datatype == MPI_Datatype{} || datatype == library().no_type) return false;
+  if (families_.contains(datatype)) {
+    MPI_Count size = 0;
+    check(library().Type_size_x(datatype, &size));
+    found = Datatype::plain(datatype, static_cast<std::size_t>(size));
+  } else {
+    found = Datatype::examine(datatype);
+  }
+  return true;
+}
+
 Outcome Reductions::find(MPI_Datatype datatype, MPI_Op op, Reduction& found) const {
-  const auto known_op = std::ranges::find(ops_, op, &std::pair<MPI_Op, fi_op>::first);
-  if (known_op == ops_.end()) return Outcome::operation;
+  found = {};
+  if (!describe(datatype, found.elements)) return Outcome::invalid;
+  const auto known = std::ranges::find(ops_, op, &std::pair<MPI_Op, int>::first);
+  found.op = known != ops_.end() ? known->second : SHARP_USER_OP;
+  switch (found.op) {
+    case FI_NOOP: return Outcome::invalid;
+    case SHARP_USER_OP: return Outcome::taken;
+    case SHARP_MINLOC:
+    case SHARP_MAXLOC: return find_pair(datatype, found.op, found);
+    default: break;
+  }
   const auto family = families_.find(datatype);
   if (family == families_.end()) return Outcome::datatype;
-
-  MPI_Count size = 0;
-  check(library().Type_size_x(datatype, &size));
-  found = {datatype_of(family->second, size), op_for(family->second, known_op->second),
-           static_cast<std::size_t>(size)};
+  found.datatype = datatype_of(family->second, found.elements.extent);
+  found.op = op_for(family->second, static_cast<fi_op>(found.op));
   return found.datatype == FI_VOID || found.op == FI_NOOP ? Outcome::datatype : Outcome::taken;
+}
+
+// Fortran's pairs have another extent if MPI was built with wider default types.
+Outcome Reductions::find_pair(MPI_Datatype datatype, int op, Reduction& found) const {
+  const auto pair = pairs_.find(datatype);
+  if (pair == pairs_.end() || pair->second.elements.extent != found.elements.extent) {
+    return Outcome::datatype;
+  }
+  found = pair->second;
+  found.op = op;
+  return Outcome::taken;
 }
 
 }  // namespace sharp::mpi

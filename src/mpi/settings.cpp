@@ -3,21 +3,34 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/collective.hpp"
 #include "base/digest.hpp"
 #include "base/parse.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-bool parse_collectives(std::string_view value, std::bitset<kCollectives>& into) {
+// A name is that of the blocking form, with or without MPI_, or else libfabric's. So reduce_scatter
+// stands for both MPI_Reduce_scatter and MPI_Reduce_scatter_block.
+bool select_collective(std::string_view typed, std::bitset<kOffloadedKinds>& into) {
+  std::string name = to_lower(typed);
+  std::ranges::replace(name, '-', '_');
+  if (name.starts_with("mpi_") || name.starts_with("fi_")) name.erase(0, name.find('_') + 1);
+  if (name == "broadcast") name = "bcast";
+  if (name == "reduce_scatter") into.set(index(Kind::reduce_scatter_block));
+  for (std::size_t kind = 0; kind < kOffloadedKinds; ++kind) {
+    if (name != to_lower(kKindInfo[kind].name)) continue;
+    into.set(kind);
+    return true;
+  }
+  return false;
+}
+
+bool parse_collectives(std::string_view value, std::bitset<kOffloadedKinds>& into) {
   into.reset();
   for (const std::string& item : split(value, ',')) {
     if (item == "all") into.set();
     if (item.empty() || item == "none" || item == "all") continue;
-    const std::optional<Collective> named = find_collective(item);
-    if (!named) return false;
-    into.set(index(*named));
+    if (!select_collective(item, into)) return false;
   }
   return true;
 }
@@ -45,7 +58,8 @@ Settings Settings::read() {
   };
   take("SHARP_MPI_COLLECTIVES",
        "all, none, or a list of barrier, bcast, allreduce, reduce, reduce_scatter_block, "
-       "allgather, gather, scatter and alltoall",
+       "reduce_scatter, scan, exscan, allgather, allgatherv, gather, gatherv, scatter, scatterv, "
+       "alltoall, alltoallv and alltoallw",
        parse_collectives, settings.collectives);
   take("SHARP_MPI_DEVICE_MEMORY", "auto, yes or no", parse_auto_or_boolean, settings.device_memory);
   take("SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 1000", parse_calls,

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/collective.hpp"
+#include "mpi/functions.hpp"
 
 namespace sharp::mpi {
 
@@ -20,7 +20,7 @@ struct Settings {
 
   bool strict = false;
   bool report = false;
-  std::bitset<kCollectives> collectives = std::bitset<kCollectives>().set();
+  std::bitset<kOffloadedKinds> collectives = std::bitset<kOffloadedKinds>().set();
   // After this many calls, offloading them would have saved about the cost of a join.
   std::uint64_t join_after = 1000;
   std::optional<bool> device_memory;  // Empty to detect it.

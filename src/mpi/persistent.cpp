@@ -1,0 +1,139 @@
+#include "mpi/persistent.hpp"
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+
+#include "base/immortal.hpp"
+#include "mpi/interposer.hpp"
+#include "mpi/nonblocking.hpp"
+#include "mpi/progress_hook.hpp"
+#include "mpi/recording.hpp"
+
+namespace sharp::mpi {
+namespace {
+
+class PersistentCall final : public PendingCall {
+ public:
+  PersistentCall(CallCache::Entry prepared, Group group, MPI_Comm comm)
+      : channel_(comm), group_(std::move(group)), prepared_(std::move(prepared)) {
+    prepared_->retain_handles();
+  }
+
+  void make_request(MPI_Request* request) const {
+    const Library& mpi = library();
+    check(mpi.Recv_init(nullptr, 0, mpi.byte, 0, channel_.tag(), channel_.comm(), request));
+  }
+
+  // The receive has been started. `self` keeps this alive until the collective ends.
+  void start(std::shared_ptr<PersistentCall> self) noexcept {
+    self_ = std::move(self);
+    completion.reset();
+    try {
+      const int posted = prepared_->start(completion.context());
+      if (posted == SHARP_PENDING) return complete_in_hook(*this);
+      if (posted != 0) completion.fail(-posted, fi_strerror(-posted));
+    } catch (...) {
+      completion.fail(FI_EOTHER, "its buffers could not be packed");
+    }
+    complete();
+  }
+
+ private:
+  // A message that is too long is the only way to make the program's wait fail.
+  void complete() noexcept override {
+    static constexpr std::byte kError{};
+    const std::shared_ptr<PersistentCall> self = std::move(self_);
+    const bool has_failed =
+        finish_request(prepared_->function(), prepared_.get(), completion) != MPI_SUCCESS;
+    const Library& mpi = library();
+    MPI_Request send{};
+    if (mpi.Isend(&kError, has_failed ? 1 : 0, mpi.byte, 0, channel_.tag(), channel_.comm(),
+                  &send) == MPI_SUCCESS) {
+      mpi.Request_free(&send);
+    }
+  }
+
+  LocalChannel channel_;
+  Group group_;
+  CallCache::Entry prepared_;
+  std::shared_ptr<PersistentCall> self_;
+};
+
+class PersistentRequests {
+ public:
+  struct Entry {
+    Function function;
+    Outcome outcome{};
+    MPI_Comm comm{};
+    std::shared_ptr<PersistentCall> call{};  // Null if it was handed back.
+  };
+
+  void add(MPI_Request request, Entry entry) {
+    const std::scoped_lock lock(mutex_);
+    std::swap(entries_[request], entry);
+    persistent_requests = entries_.size();
+  }
+
+  std::optional<Entry> find(MPI_Request request) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(request);
+    return found != entries_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  std::shared_ptr<PersistentCall> remove(MPI_Request request) {
+    const std::scoped_lock lock(mutex_);
+    auto node = entries_.extract(request);
+    persistent_requests = entries_.size();
+    return node ? std::move(node.mapped().call) : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<MPI_Request, Entry> entries_;
+};
+
+}  // namespace
+
+void make_persistent(CallCache::Entry prepared, Group group, MPI_Comm comm, MPI_Request* request) {
+  const Function function = prepared->function();
+  auto call = std::make_shared<PersistentCall>(std::move(prepared), std::move(group), comm);
+  call->make_request(request);
+  immortal<PersistentRequests>().add(*request, {function, Outcome::taken, comm, std::move(call)});
+}
+
+void note_handed_back(MPI_Request request, Function function, Outcome outcome,
+                      MPI_Comm comm) noexcept {
+  try {
+    immortal<PersistentRequests>().add(request, {function, outcome, comm});
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): only the report will lack it.
+  }
+}
+
+int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on) noexcept {
+  auto& interposer = immortal<Interposer>();
+  CallCounter::Clock::time_point began = interposer.start_timing();
+  const int code = pass_on();
+  if (code != MPI_SUCCESS || interposer.has_finished()) return code;
+  for (MPI_Request request : std::span(requests, static_cast<std::size_t>(count))) {
+    auto entry = immortal<PersistentRequests>().find(request);
+    if (!entry) continue;
+    if (PersistentCall* call = entry->call.get()) call->start(std::move(entry->call));
+    note_collective_request(request, entry->comm);
+    interposer.count(entry->function, entry->outcome, began);
+    began = interposer.start_timing();
+  }
+  return code;
+}
+
+// The entry goes first, since another thread may get the handle as soon as MPI has freed it.
+int free_request(const MPI_Request* request, const PassOn& pass_on) noexcept {
+  if (request == nullptr || immortal<Interposer>().has_finished()) return pass_on();
+  const std::shared_ptr<PersistentCall> call = immortal<PersistentRequests>().remove(*request);
+  return pass_on();
+}
+
+}  // namespace sharp::mpi

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <sharp/ext.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/non_movable.hpp"
+#include "mpi/local_channel.hpp"
+#include "mpi/operand.hpp"
+#include "mpi/reductions.hpp"
+#include "mpi/user_op.hpp"
+
+namespace sharp::mpi {
+
+// The provider's calls, and the endpoint that they are for.
+struct Provider {
+  void operator()(sharp_prepared* prepared) const { ops->release(ep, prepared); }
+
+  const sharp_ops_ep* ops = nullptr;
+  fid_ep* ep = nullptr;
+};
+
+// One rank's share of a call, as the provider is to run it: read(), prepare(), and then start() and
+// finish() any number of times. It may then be read again, and keeps its memory. Its functions
+// throw Failure or Reported.
+class PreparedCall : NonMovable {
+ public:
+  // Returns `taken`, or why the call goes to MPI. That includes invalid arguments, which MPI
+  // reports in its own way.
+  Outcome read(const Call& call, int rank, int size, const Reductions& reductions);
+  // The bytes for each rank, if MPI requires that to be the same on all ranks. Otherwise 0.
+  std::size_t common_size() const { return common_size_; }
+  // Whether packing would copy more than 2 GiB: on some rank perhaps, and on this one.
+  bool may_be_too_long_to_pack() const;
+  bool is_too_long_to_pack() const;
+  bool is_in_host_memory() const;
+
+  void prepare(Provider provider, fi_addr_t group);
+  // Keeps what the program may free while a request needs it.
+  void retain_handles();
+
+  // Returns what sharp_ops_ep.post does.
+  int start(void* context);
+  void finish();
+
+  Function function() const { return function_; }
+  // Whether the provider needs nothing of it once it has started, and finish() does nothing.
+  bool is_direct() const { return is_direct_; }
+  // Nothing is kept of a datatype that the program can free, or of much memory.
+  bool is_worth_keeping() const;
+  // If `call` differs in its addresses at most, takes those.
+  bool rebind(const Call& call);
+
+  // The same as rebind(), for a direct call that is not a vector one. It changes nothing, and gives
+  // the addresses for post().
+  [[gnu::always_inline]] bool matches_directly(const Call& call, const void*& input,
+                                               void*& output) const {
+    if (call.function.kind == Kind::barrier) return true;
+    return is_direct_ && has_scalars_of(call) && find_addresses(call, input, output);
+  }
+  [[gnu::always_inline]] int post(const void* input, void* output, void* context) const {
+    const Provider& provider = prepared_.get_deleter();
+    return provider.ops->post(provider.ep, prepared_.get(), input, output, context);
+  }
+
+  std::unique_ptr<PreparedCall> older;  // For CallCache.
+
+ private:
+  [[gnu::always_inline]] bool has_scalars_of(const Call& call) const {
+    const KindInfo& kind = info(call.function.kind);
+    return (kind.send.count == kind.receive.count || call.send.count == send_.count) &&
+           (kind.send.type == kind.receive.type || call.send.type == send_.type) &&
+           call.receive.count == receive_.count && call.receive.type == receive_.type &&
+           (!kind.has_root() || call.root == root_) && (!kind.reduces() || call.op == op_);
+  }
+
+  // The buffer in whose place the program may give MPI_IN_PLACE.
+  static constexpr bool omits_receive(Kind kind) {
+    return kind == Kind::scatter || kind == Kind::scatterv;
+  }
+  static bool is_address(const void* address) {
+    return address != MPI_BOTTOM && address != MPI_IN_PLACE;
+  }
+  [[gnu::always_inline]] bool find_addresses(const Call& call, const void*& input,
+                                             void*& output) const {
+    input = call.send.address;
+    const void* result = call.receive.address;
+    if (is_in_place_) {
+      const bool scatters = omits_receive(call.function.kind);
+      if ((scatters ? result : input) != MPI_IN_PLACE) return false;
+      input = result = scatters ? input : result;
+    }
+    output = const_cast<void*>(result);  // NOLINT(*-const-cast): it was given as a void*.
+    return (input_.size() == 0 || is_address(input)) && (output_.size() == 0 || is_address(result));
+  }
+
+  bool read_reduction(const Call& call);
+  bool read_exchange(const Call& call, const Reductions& reductions);
+  bool read_buffer(Operand& into, const Buffer& buffer, const PartArrays& arrays,
+                   std::size_t sections, const Reductions& reductions) const;
+  void check_own_part() const;
+  void describe_parts(sharp_collective& collective);
+  bool has_one_buffer() const { return is_in_place_ || function_.kind == Kind::bcast; }
+  bool is_root() const { return static_cast<std::size_t>(root_) == rank_; }
+
+  // What a repeated call is compared with comes first.
+  std::unique_ptr<sharp_prepared, Provider> prepared_;
+  Buffer send_;
+  Buffer receive_;
+  MPI_Op op_{};
+  int root_ = 0;
+  bool is_direct_ = false;
+  bool is_in_place_ = false;  // Then only one of the two operands is used.
+  Function function_;
+
+  MPI_Comm comm_{};  // For packing.
+  std::size_t rank_ = 0;
+  std::size_t ranks_ = 0;
+  std::size_t common_size_ = 0;
+  Operand input_;
+  Operand output_;
+  Reduction reduction_;
+  std::vector<std::size_t> counts_;  // Of a reduce_scatter.
+  std::optional<LocalChannel> channel_;
+  std::vector<DatatypeReference> references_;
+  std::optional<UserOp> user_op_;
+};
+
+// The error for a call that the provider has refused or failed. `error` is a positive FI_ code.
+Failure failure_of(Function function, int error, std::string_view reason);
+
+}  // namespace sharp::mpi

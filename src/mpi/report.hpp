@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "mpi/functions.hpp"
+#include "mpi/outcome.hpp"
+
+namespace sharp::mpi {
+
+// Counts and times calls for the report. Any thread may add.
+class CallCounter {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // All of it is std::uint64_t, so that the ranks' can be summed as an array.
+  struct Counts {
+    struct OfFunction {
+      std::array<std::uint64_t, kOutcomes> calls;
+      std::uint64_t nanoseconds;
+    };
+
+    std::array<OfFunction, kFunctions> functions;
+    std::uint64_t run_nanoseconds;
+  };
+
+  void add(Function function, Outcome outcome, Clock::time_point began);
+
+  // The run ends now.
+  Counts counts() const;
+
+ private:
+  Counts counts_{};
+  Clock::time_point began_ = Clock::now();
+};
+
+// `whose` finishes the phrase "MPI collectives of".
+std::string describe(const CallCounter::Counts& counts, const std::string& whose);
+
+}  // namespace sharp::mpi
