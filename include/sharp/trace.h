@@ -19,6 +19,8 @@ extern "C" {
 #define SHARP_TRACE_SUFFIX ".trace"
 
 #define SHARP_TRACE_NO_RANK UINT32_MAX
+#define SHARP_TRACE_NO_TAG (-1)
+#define SHARP_TRACE_BEAT_MS 50
 
 /*
  * Times are nanoseconds of the writer's CLOCK_MONOTONIC. The writer holds a POSIX write lock on the
@@ -45,7 +47,12 @@ struct sharp_trace_header {
   uint64_t dropped;   /* Records that were overwritten, or that found no room. */
   uint64_t last_poll; /* When the process was last seen making progress. */
   uint64_t exited;    /* When it called exit(), or 0. */
-  uint64_t reserved[3];
+  /*
+   * While a process records MPI's calls, a thread of its own writes the time here, once in
+   * SHARP_TRACE_BEAT_MS. In any other process it is 0.
+   */
+  uint64_t last_beat;
+  uint64_t reserved[2];
 };
 
 enum sharp_trace_type {
@@ -60,7 +67,8 @@ enum sharp_trace_type {
   SHARP_TRACE_CLOCK,
   SHARP_TRACE_COLLECTIVE,
   SHARP_TRACE_TRANSFER,
-  SHARP_TRACE_POINT_TO_POINT
+  SHARP_TRACE_POINT_TO_POINT,
+  SHARP_TRACE_MPI
 };
 
 /* The values of UCX's ucs_status_t. */
@@ -106,6 +114,22 @@ enum sharp_trace_kind {
 enum sharp_trace_direction { SHARP_DIRECTION_SEND, SHARP_DIRECTION_RECEIVE };
 
 enum sharp_trace_ending { SHARP_ENDING_CLOSED, SHARP_ENDING_EVICTED, SHARP_ENDING_FAILED };
+
+enum sharp_trace_mpi_kind {
+  SHARP_MPI_POINT_TO_POINT, /* With probes, and waits for anything but collectives. */
+  SHARP_MPI_COLLECTIVE,     /* Or a wait for collectives alone, whoever runs them. */
+  SHARP_MPI_OTHER
+};
+
+enum sharp_trace_mpi_flag {
+  SHARP_MPI_SENDS = 1 << 0,
+  SHARP_MPI_RECEIVES = 1 << 1,
+  SHARP_MPI_ANY_SOURCE = 1 << 2,    /* The peers include all that could send. */
+  SHARP_MPI_UNKNOWN_PEERS = 1 << 3, /* There may be more than the record names. */
+  SHARP_MPI_POSTED_SENDS = 1 << 4,  /* The process has requests of sends. */
+  SHARP_MPI_POSTED_RECEIVES = 1 << 5,
+  SHARP_MPI_THREADS = 1 << 6 /* Its other threads may be calling MPI too. */
+};
 
 /* Part of the text that the record's own `text` numbers. It is not terminated. */
 struct sharp_trace_text {
@@ -181,6 +205,7 @@ struct sharp_trace_collective {
   uint8_t collective; /* enum fi_collective_op */
   uint8_t datatype;   /* enum fi_datatype */
   uint8_t op;         /* enum fi_op, for the collectives that reduce. */
+  uint8_t no_wait;    /* It was posted with SHARP_NO_WAIT, so the caller went on meanwhile. */
 };
 
 /* One end of a message of a collective. Its text is the algorithm. */
@@ -214,6 +239,24 @@ struct sharp_trace_point_to_point {
 };
 
 /*
+ * A call that the host's MPI ran. Its text is the call's name. Ranks are those of MPI_COMM_WORLD.
+ * The peers of a collective are its members, and those of a wait are those of its requests.
+ */
+struct sharp_trace_mpi {
+  /* Of a collective, from 1, among those that MPI ran for the same members. Otherwise 0. */
+  uint64_t sequence;
+  uint64_t bytes;    /* In the sends that it waits for. */
+  uint64_t capacity; /* Bytes in the buffers of the receives that it waits for. */
+  uint32_t peer;     /* Or SHARP_TRACE_NO_RANK, if there is not just one. */
+  int32_t tag;       /* Or SHARP_TRACE_NO_TAG. */
+  /* A text that lists the peers otherwise, ascending. In "0,4-6,8-16/4", 4 is a stride. */
+  uint16_t peers;
+  uint16_t stack; /* As for a collective. */
+  uint8_t kind;
+  uint8_t flags;
+};
+
+/*
  * Something that begins and ends. While it lasts, its status is SHARP_UCS_INPROGRESS, its end is 0,
  * and it is never overwritten. It is then completed in place.
  */
@@ -236,6 +279,7 @@ struct sharp_trace_record {
     struct sharp_trace_collective collective;
     struct sharp_trace_transfer transfer;
     struct sharp_trace_point_to_point point_to_point;
+    struct sharp_trace_mpi mpi;
   } as;
 };
 

@@ -18,7 +18,7 @@ class Stack {
   std::string describe() const;
 
  private:
-  static constexpr std::size_t kMaxFrames = 32;
+  static constexpr std::size_t kMaxFrames = 48;
 
   std::array<void*, kMaxFrames> frames_;
   std::size_t count_;

@@ -211,4 +211,8 @@ void TraceFile::note_poll(std::uint64_t time) noexcept {
   store(header_->last_poll, time);
 }
 
+void TraceFile::note_beat() noexcept {
+  store(header_->last_beat, nanoseconds(std::chrono::steady_clock::now()));
+}
+
 }  // namespace sharp

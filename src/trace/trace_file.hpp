@@ -57,6 +57,7 @@ class TraceFile : NonMovable {
   }
   void count_dropped(std::uint64_t records) noexcept;
   void note_poll(std::uint64_t time) noexcept;
+  void note_beat() noexcept;
 
  private:
   Record* block(std::size_t index) const {

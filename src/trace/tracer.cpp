@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "trace/heartbeat.hpp"
 #include "trace/stack.hpp"
 
 namespace sharp {
@@ -126,9 +127,40 @@ TextId Tracer::text(std::string_view text) {
   if (const auto known = stack_texts_.find(digest); known != stack_texts_.end()) {
     return known->second;
   }
-  // The other half is for the texts that matter more.
-  if (text_records_.size() >= kMaxTextRecords / 2) return 0;
+  if (!has_room_for_details()) return 0;
   return stack_texts_[digest] = text(stack.describe());
+}
+
+// Stacks and lists of peers may take half of the room. The rest is for the texts that matter more.
+bool Tracer::has_room_for_details() const {
+  return text_records_.size() < kMaxTextRecords / 2;
+}
+
+// A list that was cut short would name the wrong ranks.
+TextId Tracer::find_peers(std::string_view peers) {
+  const bool can_keep =
+      peers.size() <= kLongestText && (has_room_for_details() || text_numbers_.contains(peers));
+  return can_keep ? text(peers) : 0;
+}
+
+bool Tracer::trace_mpi() {
+  if (file_ != nullptr && !heartbeat_) heartbeat_ = std::make_unique<Heartbeat>(*file_);
+  return file_ != nullptr;
+}
+
+Record& Tracer::begin_mpi(const char* name, std::string_view peers, const sharp_trace_mpi& call) {
+  const TextId title = label(name);
+  const TextId list = peers.empty() ? 0 : find_peers(peers);
+  const TextId stack = caller();
+  Span span = begin(SHARP_TRACE_MPI, now(), [&](Record& record) {
+    record.text = title;
+    record.as.mpi = call;
+    record.as.mpi.peers = list;
+    record.as.mpi.stack = stack;
+    if (list == 0 && !peers.empty()) record.as.mpi.flags |= SHARP_MPI_UNKNOWN_PEERS;
+  });
+  lapse();
+  return *span.release();
 }
 
 }  // namespace sharp

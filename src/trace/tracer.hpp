@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -21,6 +22,7 @@
 
 namespace sharp {
 
+class Heartbeat;
 class Tracer;
 using TextId = std::uint16_t;
 
@@ -52,6 +54,8 @@ class Span {
   }
   // With the failure's words as its text.
   void fail(const Error& failure) noexcept;
+  // Leaves the record open, for another Span to take over.
+  Record* release() { return std::exchange(record_, nullptr); }
 
  private:
   void finish(Status status) noexcept;
@@ -115,6 +119,13 @@ class Tracer : NonMovable {
     if (file_ != nullptr) file_->note_poll(now());
   }
 
+  // The trace_mpi, begin_mpi and end_mpi of ext.h. The first returns false if there is no file.
+  bool trace_mpi();
+  Record& begin_mpi(const char* name, std::string_view peers, const sharp_trace_mpi& call);
+  void end_mpi(Record& record, bool has_failed) noexcept {
+    end(record, has_failed ? Status::io_error : Status::ok);
+  }
+
  private:
   friend class Span;
 
@@ -131,6 +142,8 @@ class Tracer : NonMovable {
   void announce(const Record& record) const noexcept;
   TextId find_label(const char* text);
   TextId find_stack();
+  bool has_room_for_details() const;
+  TextId find_peers(std::string_view peers);
 
   bool on_;
   bool stacks_;
@@ -148,6 +161,7 @@ class Tracer : NonMovable {
   std::deque<std::string> texts_;                          // By number, from 1.
   std::unordered_map<std::string_view, TextId> text_numbers_;
   std::vector<Span> text_records_;
+  std::unique_ptr<Heartbeat> heartbeat_;
 };
 
 }  // namespace sharp
