@@ -6,7 +6,11 @@
 #include <array>
 
 #include "evidence.hpp"
+#include "mpi_call.hpp"
+#include "rank_states.hpp"
+#include "statements.hpp"
 #include "symbols.hpp"
+#include "waits.hpp"
 
 namespace sharp::trace {
 namespace {
@@ -14,99 +18,70 @@ namespace {
 // A waiting process records a poll every few milliseconds, if it gets a core. One that has not done
 // so for this long counts as stopped.
 constexpr std::uint64_t kSilence = 100'000'000;
-// If more ranks than this are to blame, they are listed together like the rest.
-constexpr std::size_t kMostSingledOut = 16;
-
-std::string group_name(std::uint64_t identity) {
-  return fmt::format("group {:08x}", identity >> 32);
-}
 
 bool is_dead(const Process& process) {
   return !process.is_alive() && !process.has_left();
 }
 
-// Collects a statement about each rank, and merges those that are the same.
-class Statements {
- public:
-  void add(Role role, Rank rank, std::string text, std::string detail = {}) {
-    entries_[{role, std::move(text)}].emplace_back(rank, std::move(detail));
-  }
-
-  // A merged statement shows the stack of its first rank.
-  std::vector<Statement> finish(std::map<Rank, std::vector<std::string>> stacks = {}) const {
-    std::vector<Statement> statements;
-    for (const auto& [key, entries] : entries_) {
-      const auto& [role, text] = key;
-      if (role < Role::waiting && entries.size() <= kMostSingledOut) {
-        for (const auto& [rank, detail] : entries) {
-          statements.push_back(
-              {role, {rank}, fmt::format("rank {} {}.{}", rank, text, detail), stacks[rank]});
-        }
-        continue;
-      }
-      std::set<Rank> ranks;
-      for (const auto& [rank, detail] : entries) ranks.insert(rank);
-      statements.push_back(
-          {role, ranks,
-           fmt::format("{}{} {}.", format_ranks(ranks), role < Role::waiting ? "" : ":", text),
-           stacks[*ranks.begin()]});
-    }
-    return statements;
-  }
-
- private:
-  std::map<std::pair<Role, std::string>, std::vector<std::pair<Rank, std::string>>> entries_;
-};
-
 class Examiner {
  public:
   explicit Examiner(Job& job)
-      : job_(&job), evidence_(job), has_survivors_(!std::ranges::all_of(job.processes(), is_dead)) {
+      : job_(&job),
+        evidence_(job),
+        graph_(job, evidence_),
+        has_survivors_(!std::ranges::all_of(job.processes(), is_dead)) {
     for (const Observation& observation : evidence_.open) {
       open_by_process_.emplace(observation.origin.process, &observation);
     }
   }
 
   std::vector<Finding> examine() {
-    std::vector<Finding> findings;
+    RankStates states(*job_, evidence_, graph_, symbols_);
+    std::vector<Finding> findings = states.find_deadlocks();
     for (const auto& [members, calls] : evidence_.joins) examine_join(calls, findings);
     for (const auto& [identity, stuck] : evidence_.unfinished) {
       const auto group = job_->groups().find(identity);
       if (group == job_->groups().end() || stuck.calls.empty()) continue;
-      findings.push_back(examine_collective(identity, group->second, stuck));
+      findings.push_back(examine_collective(identity, group->second.size, stuck));
     }
-    const bool is_explained = !findings.empty();
     const auto add = [&](const char* subject, const char* headline, const Statements& statements) {
       Finding finding{subject, headline, statements.finish()};
       if (!finding.statements.empty()) findings.push_back(std::move(finding));
     };
     add("connections", "Connections have failed.", failures(SHARP_TRACE_CONNECTION));
+    add("mpi", "Calls that MPI ran have failed.", failures(SHARP_TRACE_MPI));
     add("point_to_point", "Point-to-point operations have failed.",
         failures(SHARP_TRACE_POINT_TO_POINT));
     add("point_to_point",
         "Point-to-point operations are outstanding. A receive may be so by design.", outstanding());
-    if (!is_explained) {
-      add("processes", "No join or collective is stuck or has failed.", dead_ranks());
+    if (std::optional<Finding> rest = states.describe_rest(described_)) {
+      findings.push_back(std::move(*rest));
     }
     return findings;
   }
 
  private:
-  std::uint64_t silence_of(const Process& process) const {
-    return evidence_.latest - process.job_time(process.last_seen());
-  }
-
   // Says which process a member is, and whether it is running, has exited or has died.
-  std::string describe_process(const Origin& origin, Rank rank) const {
+  std::string describe_process(const Origin& origin, Rank rank) {
     const Process& process = *origin.process;
+    described_.insert(&process);
     const std::string who =
         origin.endpoint->rank == rank
             ? process.label()
             : fmt::format("{}, number {} in the job", process.label(), origin.endpoint->rank);
-    const std::uint64_t silence = silence_of(process);
+    const std::uint64_t silence = evidence_.silence_of(process);
     const std::string ago = format_duration(silence);
     if (process.header().exited != 0) return fmt::format(" It ({}) has exited.", who);
     if (process.has_left()) return fmt::format(" It ({}) has closed its endpoint.", who);
+    if (evidence_.state_of(process) == ProcessState::stopped) {
+      return fmt::format(" It ({}) is stopped, as by a signal or a debugger.", who);
+    }
+    if (process.records_mpi() && evidence_.state_of(process) == ProcessState::quiet) {
+      const char* verb = process.is_alive() ? "is running" : "ran until the job was killed";
+      return silence < kSilence || !graph_.waits_of(origin.endpoint->rank).empty()
+                 ? fmt::format(" It ({}) {}.", who, verb)
+                 : fmt::format(" It ({}) {}, silent for {}.", who, verb, ago);
+    }
     if (process.is_alive()) {
       return silence < kSilence
                  ? fmt::format(" It ({}) is running.", who)
@@ -119,13 +94,17 @@ class Examiner {
 
   // Says which other call the process is waiting in, as when ranks enter two groups in different
   // orders.
-  std::string describe_other_call(const Process& process) const {
+  std::string describe_other_call(const Origin& origin) const {
+    const Process& process = *origin.process;
+    if (const auto& waits = graph_.waits_of(origin.endpoint->rank); !waits.empty()) {
+      return fmt::format(" It is in {}.", waits.back().text);
+    }
     for (auto [next, end] = open_by_process_.equal_range(&process); next != end; ++next) {
       const Record& record = next->second->record;
       if (record.type == SHARP_TRACE_JOIN) {
         return fmt::format(" It is in a join of {}.", counted(record.as.group.size, "rank"));
       }
-      if (record.type == SHARP_TRACE_COLLECTIVE) {
+      if (record.type == SHARP_TRACE_COLLECTIVE && !process.records_mpi()) {
         return fmt::format(" It is in collective {} of {}.", record.as.collective.sequence,
                            group_name(record.as.collective.group));
       }
@@ -134,22 +113,32 @@ class Examiner {
   }
 
   void add_absent_rank(Statements& statements, Rank rank, const Origin* origin,
-                       const std::string& history = {}) const {
+                       const std::string& history = {}) {
     if (origin == nullptr) {
       statements.add(Role::no_trace, rank, "left no trace, and may never have entered it");
     } else if (is_dead(*origin->process) && has_survivors_) {
       statements.add(Role::died, rank, "died, and never entered it",
                      describe_process(*origin, rank) + history);
     } else {
-      statements.add(
-          Role::never_entered, rank, "never entered it",
-          describe_process(*origin, rank) + describe_other_call(*origin->process) + history);
+      statements.add(Role::never_entered, rank, "never entered it",
+                     describe_process(*origin, rank) + describe_other_call(*origin) + history);
     }
+  }
+
+  // An MPI program cannot leave a blocking collective, so there its beats tell more than its polls.
+  bool has_stopped(const Observation& call) const {
+    const Process& process = *call.origin.process;
+    if (process.has_left()) return true;
+    const bool blocks =
+        call.record.type == SHARP_TRACE_JOIN || call.record.as.collective.no_wait == 0;
+    if (!process.records_mpi() || !blocks) return evidence_.silence_of(process) >= kSilence;
+    const ProcessState state = evidence_.state_of(process);
+    return state == ProcessState::stopped || state == ProcessState::died;
   }
 
   // `awaited` is like "rank 2".
   void add_entered_rank(Statements& statements, Rank rank, const Observation& call,
-                        const std::string& awaited) const {
+                        const std::string& awaited) {
     const Process& process = *call.origin.process;
     if (call.record.status == SHARP_UCS_OK) {
       statements.add(Role::finished, rank, "finished it");
@@ -160,10 +149,12 @@ class Examiner {
           fmt::format("ended with {}{}", sharp_trace_status_name(call.record.status), waiting));
     } else if (is_dead(process) && has_survivors_) {
       statements.add(Role::died, rank, "died in it", describe_process(call.origin, rank));
-    } else if (silence_of(process) >= kSilence || process.has_left()) {
+    } else if (has_stopped(call)) {
       statements.add(Role::stopped, rank, "entered it, and then stopped",
-                     describe_process(call.origin, rank));
+                     describe_process(call.origin, rank) +
+                         (process.records_mpi() ? describe_other_call(call.origin) : ""));
     } else {
+      described_.insert(&process);
       statements.add(Role::waiting, rank, awaited.empty() ? "waiting" : "waiting for " + awaited);
     }
   }
@@ -198,20 +189,13 @@ class Examiner {
     return symbols_.resolve(call.origin.endpoint->text(call.record.as.collective.stack)).frames;
   }
 
-  // A live process is still in an open call now, even if it has stopped polling.
-  std::uint64_t time_in(const Observation& call) const {
-    const Process& process = *call.origin.process;
-    const bool is_still_in = is_open(call.record) && process.is_alive();
-    return process.time_spent_in(call.record) + (is_still_in ? silence_of(process) : 0);
-  }
-
   // Like "was still waiting after 3 s".
   std::string outcome_of(const std::map<Rank, Observation>& calls) const {
     std::uint64_t longest = 0;
     bool is_stuck = false;
     bool has_failed = false;
     for (const auto& [rank, call] : calls) {
-      if (call.record.status != SHARP_UCS_OK) longest = std::max(longest, time_in(call));
+      if (call.record.status != SHARP_UCS_OK) longest = std::max(longest, evidence_.time_in(call));
       is_stuck |= is_open(call.record);
       has_failed |= call.record.status < 0;
     }
@@ -231,13 +215,11 @@ class Examiner {
     return std::ranges::count(votes, most->second, kCount) > 1 ? "" : most->first;
   }
 
-  Finding examine_collective(std::uint64_t identity, const Group& group,
-                             const Evidence::Unfinished& stuck) {
+  Finding examine_collective(std::uint64_t identity, Rank size, const Evidence::Unfinished& stuck) {
     const std::string usual = usual_arguments(stuck.calls);
     Statements statements;
     std::map<Rank, std::vector<std::string>> stacks;
-    for (Rank rank = 0; rank < group.size; ++rank) {
-      const auto member = group.members.find(rank);
+    for (Rank rank = 0; rank < size; ++rank) {
       const auto latest = evidence_.latest_calls.find({identity, rank});
       if (const auto call = stuck.calls.find(rank); call != stuck.calls.end()) {
         const std::string arguments = describe_call(call->second.record.as.collective);
@@ -250,8 +232,7 @@ class Examiner {
         }
         stacks[rank] = stack_of(call->second);
       } else if (latest == evidence_.latest_calls.end()) {
-        add_absent_rank(statements, rank,
-                        member == group.members.end() ? nullptr : &member->second);
+        add_absent_rank(statements, rank, job_->find_member(identity, rank));
       } else if (const auto& last = latest->second.record.as.collective;
                  last.sequence >= stuck.sequence) {
         statements.add(Role::finished, rank, "went on, and the record of it has been dropped");
@@ -264,12 +245,12 @@ class Examiner {
     }
     return {"collective",
             fmt::format("Collective {} of {} ({}{}) {}.", stuck.sequence, group_name(identity),
-                        counted(group.size, "member"), usual.empty() ? "" : "; " + usual,
+                        counted(size, "member"), usual.empty() ? "" : "; " + usual,
                         outcome_of(stuck.calls)),
             statements.finish(std::move(stacks))};
   }
 
-  void examine_join(std::map<Rank, Observation> calls, std::vector<Finding>& findings) const {
+  void examine_join(std::map<Rank, Observation> calls, std::vector<Finding>& findings) {
     std::uint64_t began = UINT64_MAX;
     Rank size = 0;
     for (const auto& [rank, call] : calls) {
@@ -324,6 +305,11 @@ class Examiner {
     Statements statements;
     for (const auto& [record, origin] : evidence_.failures) {
       if (record.type != type) continue;
+      if (type == SHARP_TRACE_MPI) {
+        statements.add(Role::failed, origin.endpoint->rank,
+                       mpi_name(record, *origin.endpoint) + " returned an error");
+        continue;
+      }
       const std::string what = type == SHARP_TRACE_CONNECTION
                                    ? fmt::format("{} to {}", lane_name(record.as.connection.lane),
                                                  peer_named(record.as.connection.peer))
@@ -355,29 +341,22 @@ class Examiner {
     return statements;
   }
 
-  Statements dead_ranks() const {
-    Statements statements;
-    for (Rank rank = 0; rank < job_->size(); ++rank) {
-      const Origin* origin = job_->find_rank(rank);
-      if (origin != nullptr && is_dead(*origin->process)) {
-        statements.add(Role::died, rank, "died", describe_process(*origin, rank));
-      }
-    }
-    return statements;
-  }
-
   const Job* job_;
   Evidence evidence_;
+  WaitGraph graph_;
   bool has_survivors_;  // If not, the whole job may have been killed, and a death proves nothing.
   std::multimap<const Process*, const Observation*> open_by_process_;
+  std::set<const Process*> described_;  // A finding has said what they are doing.
   Symbols symbols_;
 };
 
 }  // namespace
 
 const char* name(Role role) {
-  constexpr std::array kNames{"never_entered", "died",    "stopped", "different_arguments",
-                              "no_trace",      "waiting", "failed",  "finished"};
+  constexpr std::array kNames{
+      "deadlocked", "never_entered", "died",   "stopped", "different_arguments",
+      "no_trace",   "silent",        "exited", "waiting", "failed",
+      "finished"};
   return kNames[static_cast<std::size_t>(role)];
 }
 

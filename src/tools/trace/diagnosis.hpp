@@ -10,11 +10,14 @@ namespace sharp::trace {
 
 // A rank's role in a finding. The roles that are to blame come first.
 enum class Role {
+  deadlocked,
   never_entered,
   died,
   stopped,
   other_arguments,
   no_trace,
+  silent,
+  exited,
   waiting,
   failed,
   finished
@@ -27,15 +30,17 @@ struct Statement {
   std::set<Rank> ranks;  // In the group, if the finding is about one.
   std::string text;
   std::vector<std::string> stack{};
+  std::set<Rank> peers{};  // Whom they wait for, if they are blocked in an MPI program's call.
 };
 
 struct Finding {
-  const char* subject;  // "collective", "join", "point_to_point", "connections" or "processes".
+  // "deadlock", "collective", "join", "point_to_point", "connections", "mpi" or "processes".
+  const char* subject;
   std::string headline;
   std::vector<Statement> statements{};
 };
 
-// Empty if all is well.
+// Empty only if every rank has been seen to make progress or to end well.
 std::vector<Finding> diagnose(Job& job);
 
 }  // namespace sharp::trace

@@ -57,6 +57,10 @@ std::string collective_name(std::uint8_t collective) {
   return name_in(kCollectiveNames, collective, "collective");
 }
 
+std::string group_name(std::uint64_t identity) {
+  return fmt::format("group {:08x}", identity >> 32);
+}
+
 const char* direction_name(std::uint8_t direction) {
   return direction == SHARP_DIRECTION_SEND ? "send" : "receive";
 }
@@ -80,6 +84,11 @@ std::string format_bytes(std::uint64_t bytes) {
 
 std::string format_duration(std::uint64_t nanoseconds) {
   return scaled(nanoseconds, 1000, std::array{"ns", "us", "ms", "s"});
+}
+
+std::string format_share(std::uint64_t part, std::uint64_t whole) {
+  if (whole == 0) return "-";
+  return fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
 }
 
 std::string counted(std::uint64_t count, std::string_view noun) {

@@ -19,11 +19,15 @@ std::string kind_name(std::uint8_t kind);
 std::string collective_name(std::uint8_t collective);
 const char* direction_name(std::uint8_t direction);
 
+std::string group_name(std::uint64_t identity);
+
 // Such as "allreduce of 4 double with sum". Equal exactly when two calls agree.
 std::string describe_call(const sharp_trace_collective& call);
 
 std::string format_bytes(std::uint64_t bytes);
 std::string format_duration(std::uint64_t nanoseconds);
+// Such as "12.5%".
+std::string format_share(std::uint64_t part, std::uint64_t whole);
 // Such as "1 file" or "2 files".
 std::string counted(std::uint64_t count, std::string_view noun);
 // Such as "rank 2" or "ranks 0-3, 7". A long list is cut short.

@@ -178,7 +178,9 @@ Period Job::working_period() const {
   for (const Process& process : processes_) {
     if (process.first_work == 0) continue;
     begin = std::min(begin, process.job_time(process.first_work));
-    end = std::max(end, process.job_time(std::max(process.last_work, process.header().last_poll)));
+    const sharp_trace_header& header = process.header();
+    end = std::max(
+        end, process.job_time(std::max({process.last_work, header.last_poll, header.last_beat})));
   }
   return {std::min(begin, end), end};
 }
@@ -186,6 +188,20 @@ Period Job::working_period() const {
 const Origin* Job::find_rank(Rank rank) const {
   const auto found = ranks_.find(rank);
   return found == ranks_.end() ? nullptr : &found->second;
+}
+
+const Origin* Job::find_member(std::uint64_t group, Rank member) const {
+  const auto known = groups_.find(group);
+  if (known == groups_.end()) return nullptr;
+  const std::map<Rank, Origin>& members = known->second.members;
+  if (const auto found = members.find(member); found != members.end()) return &found->second;
+  // It has no record of the group, but has its own number if the group is the job in its order.
+  const auto is_in_order = [](const auto& each) {
+    return each.first == each.second.endpoint->rank;
+  };
+  return known->second.size == size_ && std::ranges::all_of(members, is_in_order)
+             ? find_rank(member)
+             : nullptr;
 }
 
 Rank Job::rank_of_name(std::uint64_t name) const {

@@ -24,14 +24,6 @@ struct Group {
   std::map<Rank, Origin> members;  // Those that have left a file.
 };
 
-// In job time.
-struct Period {
-  std::uint64_t length() const { return end - begin; }
-
-  std::uint64_t begin;
-  std::uint64_t end;
-};
-
 // A run, or all the runs in a folder, with ranks for its endpoints and one clock.
 //
 // An endpoint's rank in the job is its launcher's number for the process if there is one, and
@@ -56,11 +48,13 @@ class Job : NonMovable {
   std::uint64_t dropped() const;
   // In job time.
   std::uint64_t started() const;
-  // From the first collective or point-to-point operation to the last.
+  // From the first collective, point-to-point operation or MPI call to the last.
   Period working_period() const;
 
   // Null if the rank has left no file.
   const Origin* find_rank(Rank rank) const;
+  // Null if the member has left no file, or cannot be identified.
+  const Origin* find_member(std::uint64_t group, Rank member) const;
   // These return SHARP_TRACE_NO_RANK for a process that has left no file.
   Rank rank_of_name(std::uint64_t name) const;
   Rank rank_of_member(std::uint64_t group, Rank member) const;

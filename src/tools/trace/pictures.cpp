@@ -58,7 +58,7 @@ class Svg {
 
 // Calls `mark(offset, rank)` at round numbers of ranks, along bins of this length.
 void mark_ranks(const RankAxis& axis, double bin_length, auto mark) {
-  constexpr double kLeastGap = 26;
+  constexpr double kLeastGap = 22;
   const std::size_t stride =
       std::bit_ceil(static_cast<std::size_t>(std::ceil(kLeastGap / bin_length)));
   for (std::size_t bin = 0; bin < axis.bins(); bin += stride) {
@@ -151,14 +151,15 @@ ActivityMap::ActivityMap(const Job& job)
     : axis_(job.size()), period_(job.working_period()), is_unfinished_(axis_.bins() * kMoments) {}
 
 void ActivityMap::add(const Record& record, const Origin& origin) {
-  if (record.type != SHARP_TRACE_COLLECTIVE || period_.length() == 0) return;
+  if (activity_of(record, *origin.process) == Activity::none || period_.length() == 0) return;
+  if (!is_open(record) && origin.process->job_time(record.end) < period_.begin) return;
   const auto moment_of = [&](std::uint64_t time) {
     return real(std::clamp(origin.process->job_time(time), period_.begin, period_.end) -
                 period_.begin) /
            real(period_.length()) * kMoments;
   };
   const double from = moment_of(record.begin);
-  const double to = moment_of(is_open(record) ? origin.process->last_seen() : record.end);
+  const double to = moment_of(is_open(record) ? origin.process->last_alive() : record.end);
   const std::size_t row = axis_.bin_of(origin.endpoint->rank) * kMoments;
   Moments& busy = busy_[origin.endpoint->rank];
   for (auto moment = static_cast<std::size_t>(from); moment < kMoments && real(moment) <= to;
@@ -187,7 +188,7 @@ std::string ActivityMap::draw() const {
   const double bottom = kTop + height * real(axis_.bins());
 
   Svg svg(kLeft + kWidth + 36, bottom + 56,
-          "The share of time that each rank spent in collectives");
+          "The share of time that each rank spent in collectives and MPI");
   svg.label(0, 10, "start", "rank");
   mark_ranks(axis_, height, [&](double offset, const std::string& rank) {
     svg.label(kLeft - 8, kTop + offset, "end", rank);
@@ -213,6 +214,59 @@ std::string ActivityMap::draw() const {
   svg.legend(kLeft + 60, bottom + 38, "briefly", "all the time");
   svg.box(kLeft + 300, bottom + 38, 18, 12, kAlertColour);
   svg.label(kLeft + 324, bottom + 44, "start", "in one that failed or never ended");
+  return svg.finish();
+}
+
+std::string draw_time_split(const Summary& summary, const RankAxis& axis) {
+  struct Part {
+    std::uint64_t Times::* time;
+    const char* name;
+    const char* colour;
+    const char* style;
+  };
+  constexpr std::array kParts{Part{&Times::computation, "computation", "#c9d1db", "middle"},
+                              Part{&Times::collectives, "collectives", kRamp[6], "middle light"},
+                              Part{&Times::other_mpi, "other MPI", "#e9b44c", "middle"}};
+  constexpr double kWidth = 1020;
+  constexpr double kTop = 40;
+  const double height = std::clamp(std::floor(256 / real(axis.bins())), 2.0, 22.0);
+  const double bottom = kTop + height * real(axis.bins());
+  Svg svg(kLeft + kWidth + 36, bottom + 28,
+          "Each rank's time in computation, collectives and other MPI");
+
+  const auto draw_bar = [&](double y, double thickness, const std::string& who,
+                            const Times& times) {
+    double x = kLeft;
+    for (const Part& part : kParts) {
+      const std::uint64_t time = times.*part.time;
+      if (time == 0) continue;
+      const double width = kWidth * real(time) / real(times.total());
+      const std::string share = format_share(time, times.total());
+      svg.box(x, y, width, thickness, part.colour,
+              fmt::format("{}: {} in {}, {}", who, format_duration(time), part.name, share));
+      if (thickness >= 14 && width >= 44) {
+        svg.label(x + width / 2, y + thickness / 2, part.style, share);
+      }
+      x += width;
+    }
+  };
+  svg.label(kLeft - 8, 15, "end", "all");
+  draw_bar(0, 30, "all ranks", summary.times);
+
+  std::map<std::size_t, Times> bins;
+  for (const auto& [rank, row] : summary.ranks) bins[axis.bin_of(rank)] += row.times;
+  for (const auto& [bin, times] : bins) {
+    draw_bar(kTop + real(bin) * height, height >= 12 ? height - 2 : height, axis.name(bin), times);
+  }
+  mark_ranks(axis, height, [&](double offset, const std::string& rank) {
+    svg.label(kLeft - 8, kTop + offset, "end", rank);
+  });
+  double x = kLeft;
+  for (const Part& part : kParts) {
+    svg.box(x, bottom + 10, 18, 12, part.colour);
+    svg.label(x + 24, bottom + 16, "start", part.name);
+    x += 130;
+  }
   return svg.finish();
 }
 

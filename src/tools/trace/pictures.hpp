@@ -41,7 +41,7 @@ class TrafficMatrix {
   std::vector<std::uint64_t> bytes_;
 };
 
-// The share of each moment that each rank has spent in collectives.
+// The share of each moment that each rank has spent in collectives and other MPI.
 class ActivityMap {
  public:
   explicit ActivityMap(const Job& job);
@@ -61,6 +61,7 @@ class ActivityMap {
   std::vector<bool> is_unfinished_;  // By bin and moment.
 };
 
+std::string draw_time_split(const Summary& summary, const RankAxis& axis);
 std::string draw_sizes(const SizeCounts& counts);
 std::string draw_stragglers(const Summary& summary);
 

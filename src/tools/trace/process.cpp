@@ -19,8 +19,13 @@ void add_part(std::string& text, const sharp_trace_text& part) {
   text.replace(part.offset, size, part.part, size);
 }
 
-void add_membership(Endpoint& endpoint, const sharp_trace_group& group) {
-  if (!endpoint.largest || group.size > endpoint.largest->size) endpoint.largest = group;
+// A later group of everybody may have another order than the one that MPI's records go by.
+void add_membership(Endpoint& endpoint, const sharp_trace_group& group, std::uint64_t time) {
+  if (!endpoint.largest || group.size > endpoint.largest->size ||
+      (group.size == endpoint.largest->size && time < endpoint.largest_since)) {
+    endpoint.largest = group;
+    endpoint.largest_since = time;
+  }
   if (group.group != 0) endpoint.groups.try_emplace(group.group, group);
 }
 
@@ -48,6 +53,14 @@ Process::Process(const std::filesystem::path& path)
 void Process::take(const Record& record, Endpoint& endpoint) {
   const std::uint64_t latest = std::max(record.begin, is_open(record) ? 0 : record.end);
   last_record = std::max(last_record, latest);
+  if (!is_open(record) && record.type == SHARP_TRACE_JOIN) {
+    first_join_end_ = std::min(first_join_end_, record.end);
+  }
+  if (!is_open(record) &&
+      (record.type == SHARP_TRACE_COLLECTIVE || record.type == SHARP_TRACE_MPI)) {
+    first_call_end_ = std::min(first_call_end_, record.end);
+  }
+  has_threads |= record.type == SHARP_TRACE_MPI && (record.as.mpi.flags & SHARP_MPI_THREADS) != 0;
   switch (record.type) {
     case SHARP_TRACE_TEXT: add_part(endpoint.texts[record.text], record.as.text); break;
     case SHARP_TRACE_ENDPOINT:
@@ -56,7 +69,7 @@ void Process::take(const Record& record, Endpoint& endpoint) {
       break;
     case SHARP_TRACE_JOIN:
     case SHARP_TRACE_GROUP:
-      add_membership(endpoint, record.as.group);
+      add_membership(endpoint, record.as.group, record.begin);
       has_communicated = true;
       break;
     case SHARP_TRACE_CLOCK:
@@ -65,10 +78,11 @@ void Process::take(const Record& record, Endpoint& endpoint) {
     case SHARP_TRACE_COLLECTIVE:
       // The group's own record may have been overwritten since it closed.
       if (const auto& call = record.as.collective; !endpoint.groups.contains(call.group)) {
-        add_membership(endpoint, {call.group, 0, call.rank, call.size, 0, 0, 0});
+        add_membership(endpoint, {call.group, 0, call.rank, call.size, 0, 0, 0}, record.begin);
       }
       [[fallthrough]];
     case SHARP_TRACE_POINT_TO_POINT:
+    case SHARP_TRACE_MPI:
       has_communicated = true;
       if (first_work == 0 || record.begin < first_work) first_work = record.begin;
       last_work = std::max(last_work, latest);
@@ -81,8 +95,18 @@ std::uint64_t Process::last_seen() const {
   return std::max({header().started, last_record, header().last_poll, header().exited});
 }
 
+// A record that was open when the file went round may have begun long before those that were
+// dropped. It ended after them, though.
+Period Process::observed_period() const {
+  const std::uint64_t end = has_open_endpoint || last_record == 0 ? last_alive() : last_record;
+  const std::uint64_t first = first_work != 0 ? first_work : UINT64_MAX;
+  std::uint64_t begin = header().dropped > 0 ? first_call_end_ : std::min(first_join_end_, first);
+  if (begin == UINT64_MAX) begin = first_work != 0 ? first_work : header().started;
+  return {std::min(begin, end), end};
+}
+
 std::uint64_t Process::time_spent_in(const Record& record) const {
-  return is_open(record) ? std::max(last_seen(), record.begin) - record.begin : duration(record);
+  return is_open(record) ? std::max(last_alive(), record.begin) - record.begin : duration(record);
 }
 
 std::string Process::label() const {

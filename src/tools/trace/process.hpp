@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,6 +12,13 @@
 
 namespace sharp::trace {
 
+struct Period {
+  std::uint64_t length() const { return end - begin; }
+
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
 // An endpoint, or the domain that keeps the records of memory regions.
 struct Endpoint {
   const std::string& text(std::uint16_t number) const;
@@ -19,7 +27,8 @@ struct Endpoint {
   Rank rank = SHARP_TRACE_NO_RANK;  // In the job.
   std::map<std::uint16_t, std::string> texts;
   std::map<std::uint64_t, sharp_trace_group> groups;  // By identity.
-  std::optional<sharp_trace_group> largest;           // Of its groups and its joins.
+  std::optional<sharp_trace_group> largest;           // Of its groups and its joins, the earliest.
+  std::uint64_t largest_since = 0;
   // For each peer's name, one for each join.
   std::map<std::uint64_t, std::vector<std::int64_t>> least_delays;
 };
@@ -33,9 +42,14 @@ struct Process {
   bool is_alive() const { return source.is_being_written(); }
   // It has called exit, or has closed the endpoints that it used.
   bool has_left() const { return header().exited != 0 || (has_communicated && !has_open_endpoint); }
-  // By its own clock.
+  // It belongs to an MPI program, and its trace has MPI's blocking calls too.
+  bool records_mpi() const { return header().last_beat != 0; }
+  // These three are by its own clock. The first is when it last recorded or polled.
   std::uint64_t last_seen() const;
-  // An operation that never ended counts until the process was last seen.
+  std::uint64_t last_alive() const { return std::max(last_seen(), header().last_beat); }
+  // The part of its run, after start-up, for which no call's record has been dropped.
+  Period observed_period() const;
+  // An operation that never ended counts for as long as the process was alive.
   std::uint64_t time_spent_in(const Record& record) const;
   // Such as "pid 7 on node1".
   std::string label() const;
@@ -49,7 +63,8 @@ struct Process {
   std::map<std::uint32_t, Endpoint> endpoints;
   bool has_communicated = false;
   bool has_open_endpoint = false;
-  // Of its collectives and point-to-point operations. The first is 0 if there were none.
+  bool has_threads = false;  // Several of them may call MPI at once.
+  // Of its collectives, point-to-point operations and MPI calls. The first is 0 if there were none.
   std::uint64_t first_work = 0;
   std::uint64_t last_work = 0;
   std::uint64_t last_record = 0;
@@ -57,6 +72,9 @@ struct Process {
 
  private:
   void take(const Record& record, Endpoint& endpoint);
+
+  std::uint64_t first_join_end_ = UINT64_MAX;
+  std::uint64_t first_call_end_ = UINT64_MAX;
 };
 
 }  // namespace sharp::trace

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "mpi_call.hpp"
+
 namespace sharp::trace {
 namespace {
 
@@ -41,6 +43,18 @@ Row row_of(const sharp_trace_point_to_point& operation, const Job& job) {
           .key = operation.kind != SHARP_KIND_ACTIVE_MESSAGE ? hex(operation.key) : ""};
 }
 
+Row row_of_mpi(const Record& record, const Endpoint& endpoint) {
+  const sharp_trace_mpi& call = record.as.mpi;
+  Row row{.type = "mpi",
+          .peer = if_known(call.peer),
+          .call = mpi_name(record, endpoint),
+          .peers = endpoint.text(call.peers)};
+  if ((call.flags & SHARP_MPI_SENDS) != 0) row.bytes = call.bytes;
+  if (call.sequence != 0) row.sequence = call.sequence;
+  if (call.tag >= 0) row.tag = static_cast<std::uint64_t>(call.tag);
+  return row;
+}
+
 }  // namespace
 
 std::optional<Row> Row::of(const Record& record, const Origin& origin, const Job& job) {
@@ -49,6 +63,7 @@ std::optional<Row> Row::of(const Record& record, const Origin& origin, const Job
   switch (record.type) {
     case SHARP_TRACE_TRANSFER: return row_of(body.transfer, words, job);
     case SHARP_TRACE_POINT_TO_POINT: return row_of(body.point_to_point, job);
+    case SHARP_TRACE_MPI: return row_of_mpi(record, *origin.endpoint);
     case SHARP_TRACE_COLLECTIVE:
       return Row{.type = "collective",
                  .bytes = body.collective.bytes,

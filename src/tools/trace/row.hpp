@@ -30,6 +30,9 @@ struct Row {
     visit("address", address);
     visit("key", key);
     visit("text", text);
+    visit("call", call);
+    visit("peers", peers);
+    visit("tag", tag);
   }
 
   const char* type = nullptr;
@@ -47,6 +50,9 @@ struct Row {
   std::string algorithm{};
   std::optional<std::uint64_t> message{};
   std::string text{};
+  std::string call{};  // This and those below are for the calls that MPI ran.
+  std::string peers{};
+  std::optional<std::uint64_t> tag{};
 };
 
 }  // namespace sharp::trace

@@ -102,7 +102,7 @@ void Source::refresh() {
     header_.launcher_rank = SHARP_TRACE_NO_RANK;
     header_.launcher_size = 0;
   }
-  for (std::uint64_t* time : {&header_.last_poll, &header_.exited}) {
+  for (std::uint64_t* time : {&header_.last_poll, &header_.exited, &header_.last_beat}) {
     if (!is_plausible(*time)) *time = 0;
   }
 }
@@ -133,7 +133,7 @@ bool Source::read(std::uint64_t& position, std::size_t most, std::vector<Record>
     if (record.type == SHARP_TRACE_EMPTY) continue;
     if (!is_sound(record)) {
       ++skipped.corrupt;
-    } else if (record.type > SHARP_TRACE_POINT_TO_POINT) {
+    } else if (record.type > SHARP_TRACE_MPI) {
       ++skipped.unknown;
     } else {
       ++kept;
@@ -170,6 +170,7 @@ bool Source::is_sound(const Record& record) const {
     case SHARP_TRACE_POINT_TO_POINT:
       return body.point_to_point.bytes < kMostBytes &&
              body.point_to_point.direction <= SHARP_DIRECTION_RECEIVE;
+    case SHARP_TRACE_MPI: return body.mpi.bytes < kMostBytes;
     default: return true;
   }
 }

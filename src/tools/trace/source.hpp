@@ -23,6 +23,12 @@ inline std::uint64_t duration(const Record& record) {
   return record.end > record.begin ? record.end - record.begin : 0;
 }
 
+// The text of its caller's stack, or 0.
+inline std::uint16_t stack_text(const Record& record) {
+  if (record.type == SHARP_TRACE_MPI) return record.as.mpi.stack;
+  return record.type == SHARP_TRACE_COLLECTIVE ? record.as.collective.stack : 0;
+}
+
 // Whether it is a message, as opposed to RMA or an atomic.
 inline bool is_message(const sharp_trace_point_to_point& operation) {
   return operation.kind == SHARP_KIND_ACTIVE_MESSAGE || operation.kind == SHARP_KIND_TAGGED;

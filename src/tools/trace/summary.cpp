@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "mpi_call.hpp"
 #include "symbols.hpp"
 
 namespace sharp::trace {
@@ -38,6 +39,16 @@ void count_collective(Summary& summary, const Record& record, const Endpoint& en
   }
 }
 
+void count_mpi_call(Summary& summary, const Record& record, const Endpoint& endpoint,
+                    Symbols& symbols) {
+  Summary::MpiRow& row = summary.mpi[mpi_name(record, endpoint)];
+  row.add(record);
+  if (record.as.mpi.kind == SHARP_MPI_COLLECTIVE) ++row.collective_calls;
+  if (const std::string& stack = endpoint.text(record.as.mpi.stack); !stack.empty()) {
+    row.callers[symbols.resolve(stack).call_site].add(record);
+  }
+}
+
 }  // namespace
 
 std::size_t size_class(std::uint64_t bytes) {
@@ -50,13 +61,14 @@ std::uint64_t class_limit(std::size_t size_class) {
   return std::uint64_t{1} << size_class >> 1;
 }
 
-void Calls::add(const Record& collective) {
+void Calls::add(const Record& call) {
   ++calls;
-  bytes += collective.as.collective.bytes;
-  if (collective.status == SHARP_UCS_OK) {
-    latency.add(duration(collective));
+  bytes += call.type == SHARP_TRACE_MPI ? call.as.mpi.bytes : call.as.collective.bytes;
+  if (call.status == SHARP_UCS_OK) {
+    latency.add(duration(call));
+    if (call.type == SHARP_TRACE_MPI || call.as.collective.no_wait == 0) blocked += duration(call);
   } else {
-    ++(is_open(collective) ? unfinished : failed);
+    ++(is_open(call) ? unfinished : failed);
   }
 }
 
@@ -74,9 +86,11 @@ void Transfers::add(const Record& record, std::uint8_t direction, std::uint64_t 
 
 Summary::Summary(const Job& job, const Job::Visit& also) {
   Stragglers stragglers(job);
+  TimeSplit split(job);
   Symbols symbols;
   job.for_each_record([&](const Record& record, const Origin& origin) {
     ++records;
+    split.add(record, origin);
     const auto count_transfer = [&](Transfers& total, const auto& transfer) {
       total.add(record, transfer.direction, transfer.bytes);
       RankRow& rank = ranks[origin.endpoint->rank];
@@ -89,13 +103,19 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
       count_transfer(point_to_point, record.as.point_to_point);
     } else if (record.type == SHARP_TRACE_COLLECTIVE) {
       count_collective(*this, record, *origin.endpoint, symbols);
-      stragglers.add(record, origin);
+      if (activity_of(record, *origin.process) != Activity::none) stragglers.add(record, origin);
+    } else if (record.type == SHARP_TRACE_MPI) {
+      count_mpi_call(*this, record, *origin.endpoint, symbols);
     } else {
       count_event(events, record);
     }
     if (also) also(record, origin);
   });
   for (const auto& [rank, blame] : stragglers.blame()) ranks[rank].blame = blame;
+  for (const auto& [rank, own] : split.by_rank()) {
+    ranks[rank].times = own;
+    times += own;
+  }
 }
 
 std::vector<Rank> Summary::stragglers() const {

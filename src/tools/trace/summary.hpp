@@ -10,6 +10,7 @@
 #include "histogram.hpp"
 #include "job.hpp"
 #include "stragglers.hpp"
+#include "time_split.hpp"
 
 namespace sharp::trace {
 
@@ -22,13 +23,14 @@ std::uint64_t class_limit(std::size_t size_class);
 using SizeCounts = std::array<std::uint64_t, kSizeClasses>;
 
 struct Calls {
-  void add(const Record& collective);
+  void add(const Record& call);  // A collective, or a call that MPI ran.
 
   std::uint64_t calls = 0;  // However they ended.
   std::uint64_t bytes = 0;
   std::uint64_t failed = 0;
   std::uint64_t unfinished = 0;
-  Histogram latency;  // Of those that succeeded.
+  Histogram latency;          // Of those that succeeded.
+  std::uint64_t blocked = 0;  // The part of that time for which their callers could not go on.
 };
 
 struct Flow {
@@ -64,6 +66,12 @@ struct Summary {
     Flow sent;  // By collectives and point to point.
     Flow received;
     Stragglers::Blame blame;
+    Times times;
+  };
+
+  struct MpiRow : Calls {
+    std::uint64_t collective_calls = 0;  // Those whose time counts for collectives.
+    std::map<std::string, Calls> callers;
   };
 
   // The rarer records.
@@ -89,6 +97,8 @@ struct Summary {
   Transfers point_to_point;
   std::map<Rank, RankRow> ranks;
   std::map<std::pair<std::uint8_t, std::string>, Calls> callers;  // By collective and function.
+  std::map<std::string, MpiRow> mpi;                              // By name.
+  Times times;                                                    // Of all ranks.
   Events events;
   std::uint64_t records = 0;
 };

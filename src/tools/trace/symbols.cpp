@@ -5,6 +5,8 @@
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <span>
@@ -51,6 +53,26 @@ std::string place_of_call(Dwarf_Die& inlined, Dwarf_Die& unit) {
     return {};
   }
   return place(dwarf_filesrc(files, file, nullptr, nullptr), line);
+}
+
+bool starts_with_any(std::string_view text, const auto& prefixes) {
+  return std::ranges::any_of(prefixes,
+                             [&](std::string_view each) { return text.starts_with(each); });
+}
+
+// Whether the file is sharp's, MPI's, a language binding's or the C library, which calls main.
+bool is_system_file(const std::filesystem::path& path) {
+  constexpr std::array kPrefixes{"libsharp-",   "liboff_sharp", "libfabric.", "libmpi.",
+                                 "libmpi_",     "libmpich",     "libmpifort", "libmpicxx",
+                                 "libopen_mpi", "libopen-pal",  "mca_",       "libboost_mpi",
+                                 "libc.so",     "libpthread."};
+  return starts_with_any(path.filename().string(), kPrefixes) ||
+         path.parent_path().filename() == "mpi4py";
+}
+
+// Such functions are compiled into the application, and say nothing that the record does not.
+bool is_wrapper(const std::string& frame) {
+  return starts_with_any(frame, std::array{"fi_", "MPI_", "PMPI_", "MPI::"});
 }
 
 }  // namespace
@@ -134,10 +156,9 @@ const Symbols::Resolved& Symbols::resolve(const std::string& stack) {
 
   std::istringstream lines(stack);
   for (std::string line; std::getline(lines, line);) add_frames(line, resolved.frames);
-  // libfabric's inline wrapper says nothing that the record does not.
-  if (!resolved.frames.empty() && resolved.frames.front().starts_with("fi_")) {
-    resolved.frames.erase(resolved.frames.begin());
-  }
+  resolved.frames.erase(resolved.frames.begin(),
+                        std::ranges::find_if_not(resolved.frames, is_wrapper));
+  if (resolved.frames.size() > 1 && resolved.frames.back() == "_start") resolved.frames.pop_back();
   constexpr std::size_t kShown = 3;
   const auto innermost = std::span(resolved.frames).first(std::min(resolved.frames.size(), kShown));
   resolved.call_site = fmt::format("{}", fmt::join(innermost, " < "));
@@ -151,6 +172,7 @@ void Symbols::add_frames(const std::string& line, std::vector<std::string>& fram
   std::string path;
   fields >> std::hex >> offset;
   if (!std::getline(fields.ignore(), build_id, ' ') || !std::getline(fields, path)) return;
+  if (is_system_file(path)) return;
 
   std::unique_ptr<Module>& module = modules_[path];
   if (!module) module = std::make_unique<Module>(path);

@@ -14,7 +14,8 @@ namespace sharp::trace {
 class Symbols : NonMovable {
  public:
   struct Resolved {
-    // Innermost first, each like "solve at solver.c:12". Inlined calls have frames of their own.
+    // The application's, innermost first, each like "solve at solver.c:12". Inlined calls have
+    // frames of their own.
     std::vector<std::string> frames;
     std::string call_site;  // The innermost few, on one line.
   };

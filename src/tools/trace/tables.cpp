@@ -34,6 +34,49 @@ Cells call_cells(const Calls& calls) {
          latency_cells(calls.latency);
 }
 
+// Of many ranks it gives those with the greatest `measure`, and says so in the table's foot.
+std::vector<Rank> choose_ranks(const Summary& summary, auto measure, std::string_view how,
+                               Table& table) {
+  constexpr std::size_t kMost = 32;
+  std::vector<Rank> shown;
+  for (const auto& [rank, row] : summary.ranks) shown.push_back(rank);
+  if (shown.size() <= kMost) return shown;
+  std::ranges::stable_sort(shown, std::greater(),
+                           [&](Rank rank) { return measure(summary.ranks.at(rank)); });
+  table.foot = fmt::format("These are the {} of {} ranks that {}.", kMost, shown.size(), how);
+  shown.resize(kMost);
+  return shown;
+}
+
+Table by_activity(const Summary& summary) {
+  Table table{
+      "Time", {"rank", "computation", "", "collectives", "", "other MPI", "", "total"}, ">>>>>>>>"};
+  const auto add = [&](std::string name, const Times& times) {
+    Cells& cells = table.rows.emplace_back(Cells{std::move(name)});
+    for (const std::uint64_t part : {times.computation, times.collectives, times.other_mpi}) {
+      cells = cells + Cells{format_duration(part), format_share(part, times.total())};
+    }
+    cells.push_back(format_duration(times.total()));
+  };
+  if (summary.times.total() == 0) return table;
+  add("all", summary.times);
+  const auto computation = [](const Summary::RankRow& row) { return row.times.computation; };
+  for (const Rank rank : choose_ranks(summary, computation, "computed longest", table)) {
+    add(std::to_string(rank), summary.ranks.at(rank).times);
+  }
+  return table;
+}
+
+Table by_mpi_call(const Summary& summary) {
+  Table table{"By call that MPI ran", Cells{"call"} + call_heads() + Cells{"failed", "unfinished"},
+              "<>>>>>>>>>"};
+  for (const auto& [name, calls] : summary.mpi) {
+    table.rows.push_back(Cells{name} + call_cells(calls) +
+                         Cells{std::to_string(calls.failed), std::to_string(calls.unfinished)});
+  }
+  return table;
+}
+
 Table by_collective(const Summary& summary) {
   Table table{"By collective", Cells{"collective"} + call_heads() + Cells{"failed", "unfinished"},
               "<>>>>>>>>>"};
@@ -74,21 +117,12 @@ Table by_lane(const Summary& summary) {
 }
 
 Table by_rank(const Job& job, const Summary& summary) {
-  constexpr std::size_t kMost = 32;
   Table table{
       "By rank",
       Cells{"rank", "host"} + call_heads() + Cells{"sent", "received", "came last", "kept waiting"},
       "><>>>>>>>>>>>"};
-  std::vector<Rank> shown;
-  for (const auto& [rank, row] : summary.ranks) shown.push_back(rank);
-  if (shown.size() > kMost) {
-    std::ranges::stable_sort(shown, std::greater(),
-                             [&](Rank rank) { return summary.ranks.at(rank).blame.kept_waiting; });
-    table.foot = fmt::format("These are the {} of {} ranks that kept the others waiting longest.",
-                             kMost, shown.size());
-    shown.resize(kMost);
-  }
-  for (const Rank rank : shown) {
+  const auto blame = [](const Summary::RankRow& row) { return row.blame.kept_waiting; };
+  for (const Rank rank : choose_ranks(summary, blame, "kept the others waiting longest", table)) {
     const Summary::RankRow& row = summary.ranks.at(rank);
     table.rows.push_back(
         Cells{std::to_string(rank), job.find_rank(rank)->process->host} + call_cells(row) +
@@ -98,25 +132,82 @@ Table by_rank(const Job& job, const Summary& summary) {
   return table;
 }
 
+struct CallSite {
+  std::string call;
+  const Calls* calls;
+  std::string caller;
+};
+
+// The dearest first.
+std::vector<CallSite> by_time(std::vector<CallSite> sites) {
+  std::ranges::stable_sort(sites, std::greater(),
+                           [](const CallSite& site) { return site.calls->blocked; });
+  return sites;
+}
+
+std::vector<CallSite> call_sites(const Summary& summary) {
+  std::vector<CallSite> sites;
+  sites.reserve(summary.callers.size());
+  for (const auto& [key, calls] : summary.callers) {
+    sites.push_back({collective_name(key.first), &calls, key.second});
+  }
+  for (const auto& [name, row] : summary.mpi) {
+    for (const auto& [caller, calls] : row.callers) sites.push_back({name, &calls, caller});
+  }
+  return by_time(std::move(sites));
+}
+
+std::vector<CallSite> calls_without_sites(const Summary& summary) {
+  std::vector<CallSite> sites;
+  sites.reserve(summary.collectives.size() + summary.mpi.size());
+  for (const auto& [collective, calls] : summary.collectives) {
+    sites.push_back({collective_name(collective), &calls, {}});
+  }
+  for (const auto& [name, calls] : summary.mpi) sites.push_back({name, &calls, {}});
+  return by_time(std::move(sites));
+}
+
+}  // namespace
+
 Table by_caller(const Summary& summary) {
   constexpr std::size_t kMost = 20;
-  Table table{"By caller", Cells{"collective"} + call_heads() + Cells{"called from"}, "<>>>>>>><"};
-  std::multimap<std::uint64_t, Cells, std::greater<>> by_time;
-  for (const auto& [key, calls] : summary.callers) {
-    by_time.emplace(calls.latency.sum(),
-                    Cells{collective_name(key.first)} + call_cells(calls) + Cells{key.second});
-  }
-  for (auto& [time, cells] : by_time) {
-    if (table.rows.size() < kMost) table.rows.push_back(std::move(cells));
-  }
-  if (by_time.size() > kMost) {
+  Table table{"By caller", Cells{"call"} + call_heads() + Cells{"called from"}, "<>>>>>>><"};
+  std::vector<CallSite> sites = call_sites(summary);
+  if (sites.size() > kMost) {
     table.foot =
-        fmt::format("These are the {} of {} callers that took longest.", kMost, by_time.size());
+        fmt::format("These are the {} of {} callers that took longest.", kMost, sites.size());
+    sites.resize(kMost);
+  }
+  for (const auto& [call, calls, caller] : sites) {
+    table.rows.push_back(Cells{call} + call_cells(*calls) + Cells{caller});
   }
   return table;
 }
 
-}  // namespace
+Table dearest_call_sites(const Summary& summary) {
+  constexpr std::size_t kMost = 10;
+  Table table{"Dearest call sites",
+              {"call", "time", "of the run", "calls", "p50", "called from"},
+              "<>>>><",
+              {},
+              "Summed over the ranks. The time of a non-blocking collective is under the call that "
+              "waits for it."};
+  std::vector<CallSite> sites = call_sites(summary);
+  if (sites.empty()) {
+    sites = calls_without_sites(summary);
+    table.title = "Dearest calls";
+    table.heads.back().clear();
+    table.foot += " Run the job with FI_SHARP_TRACE_STACKS=1 to see their call sites.";
+  }
+  sites.resize(std::min(sites.size(), kMost));
+  for (const auto& [call, calls, caller] : sites) {
+    const std::uint64_t time = calls->blocked;
+    table.rows.push_back({call, format_duration(time), format_share(time, summary.times.total()),
+                          std::to_string(calls->calls), latency_cells(calls->latency).front(),
+                          caller});
+  }
+  return table;
+}
 
 std::vector<std::string> overview(const Job& job, const Summary& summary) {
   std::set<std::string> hosts;
@@ -127,6 +218,14 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
       counted(hosts.size(), "host"), counted(summary.records, "record"),
       format_duration(job.working_period().length()), is_running ? ", still running" : "")};
 
+  if (const Times& times = summary.times; times.total() > 0) {
+    lines.push_back(fmt::format(
+        "The ranks spent {} of their time in computation, {} in collectives and {} in other MPI{}.",
+        format_share(times.computation, times.total()),
+        format_share(times.collectives, times.total()),
+        format_share(times.other_mpi, times.total()),
+        job.dropped() > 0 ? ", since the last record that each dropped" : ""));
+  }
   const Summary::Events& events = summary.events;
   lines.push_back(fmt::format(
       "{} ({} failed), {} ({} evicted, {} failed), {} of {}.", counted(events.joins, "join"),
@@ -148,8 +247,8 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
 }
 
 std::vector<Table> make_tables(const Job& job, const Summary& summary) {
-  std::vector<Table> tables{by_collective(summary), by_size(summary), by_lane(summary),
-                            by_rank(job, summary), by_caller(summary)};
+  std::vector<Table> tables{by_activity(summary), by_collective(summary), by_mpi_call(summary),
+                            by_size(summary),     by_lane(summary),       by_rank(job, summary)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

@@ -19,7 +19,11 @@ struct Table {
 // A few sentences on the whole job.
 std::vector<std::string> overview(const Job& job, const Summary& summary);
 
-// Those that have rows. Of many ranks, only the worst stragglers are listed.
+// Those that have rows. Of many ranks, only some are listed.
 std::vector<Table> make_tables(const Job& job, const Summary& summary);
+
+// These may have no rows. The second is a short one, which without stacks goes by call alone.
+Table by_caller(const Summary& summary);
+Table dearest_call_sites(const Summary& summary);
 
 }  // namespace sharp::trace

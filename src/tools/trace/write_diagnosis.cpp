@@ -35,9 +35,12 @@ void write_diagnosis_json(Job& job, std::ostream& out) {
   Json findings = Json::array();
   for (const Finding& finding : diagnose(job)) {
     Json statements = Json::array();
-    for (const auto& [role, ranks, text, stack] : finding.statements) {
-      statements.push_back(
-          {{"part", name(role)}, {"ranks", ranks}, {"text", text}, {"stack", stack}});
+    for (const auto& [role, ranks, text, stack, peers] : finding.statements) {
+      statements.push_back({{"part", name(role)},
+                            {"ranks", ranks},
+                            {"text", text},
+                            {"stack", stack},
+                            {"peers", peers}});
     }
     findings.push_back(
         {{"subject", finding.subject}, {"headline", finding.headline}, {"statements", statements}});

@@ -15,6 +15,7 @@ namespace sharp::trace {
 namespace {
 
 enum Category : std::uint8_t {
+  mpi,
   collectives,
   sends,
   receives,
@@ -23,12 +24,14 @@ enum Category : std::uint8_t {
   memory,
   objects
 };
-constexpr std::array kCategoryNames{"collectives", "sends",         "receives", "point to point",
-                                    "connections", "registrations", "objects"};
+constexpr std::array kCategoryNames{"MPI",           "collectives",    "sends",
+                                    "receives",      "point to point", "connections",
+                                    "registrations", "objects"};
 constexpr std::size_t kMostTracks = 1000;  // In one category.
 
 Category category_of(const Record& record) {
   switch (record.type) {
+    case SHARP_TRACE_MPI: return mpi;
     case SHARP_TRACE_JOIN:
     case SHARP_TRACE_COLLECTIVE: return collectives;
     case SHARP_TRACE_TRANSFER:
@@ -52,6 +55,7 @@ std::string microseconds(std::uint64_t time) {
 
 std::string title_of(const Row& row, const Record& record) {
   if (record.type == SHARP_TRACE_COLLECTIVE) return row.collective;
+  if (record.type == SHARP_TRACE_MPI) return row.call;
   if (record.type == SHARP_TRACE_TRANSFER) return fmt::format("{} {}", row.lane, row.direction);
   if (record.type == SHARP_TRACE_POINT_TO_POINT) {
     return fmt::format("{} {}", row.kind, row.direction);
@@ -89,8 +93,8 @@ class Timeline {
     std::string details = fmt::format(R"("status":"{}")", sharp_trace_status_name(record.status));
     row->for_each_detail(
         [&](std::string_view name, const auto& value) { add_detail(details, name, value); });
-    if (record.type == SHARP_TRACE_COLLECTIVE && record.as.collective.stack != 0) {
-      const auto& stack = symbols_.resolve(origin.endpoint->text(record.as.collective.stack));
+    if (stack_text(record) != 0) {
+      const auto& stack = symbols_.resolve(origin.endpoint->text(stack_text(record)));
       add_detail(details, "stack", fmt::format("{}", fmt::join(stack.frames, "\n")));
     }
     emit(R"("ph":"X","cat":"{}","name":{},{},"ts":{},"dur":{},"args":{{{}}})", row->type,

@@ -131,14 +131,21 @@ void write_report(Job& job, std::ostream& out) {
   }
   print_findings(findings, out);
 
-  print_figure(
-      "Timeline",
-      "Time spent in collectives. A pale row among dark ones is a rank that the others wait for." +
-          binning(job, "row shows the least busy of"),
-      activity.draw(), out);
+  print_figure("Where the time went",
+               "Computation is all the time outside the recorded calls." + binning(job, "row sums"),
+               draw_time_split(summary, RankAxis(job.size())), out);
+  if (const Table dearest = dearest_call_sites(summary); !dearest.rows.empty()) {
+    print_table(dearest, out);
+  }
+  print_figure("Timeline",
+               "Time spent in collectives and MPI. A pale row among dark ones is a rank that the "
+               "others wait for." +
+                   binning(job, "row shows the least busy of"),
+               activity.draw(), out);
   out << "<div class=pair>";
   print_figure("Traffic matrix",
-               "Bytes sent, on a logarithmic scale." + binning(job, "row and column covers"),
+               "Bytes that the provider sent, on a logarithmic scale." +
+                   binning(job, "row and column covers"),
                traffic.draw(), out);
   print_figure("Stragglers",
                summary.stragglers().empty() ? "No rank kept another waiting."
@@ -148,6 +155,7 @@ void write_report(Job& job, std::ostream& out) {
   out << "</div>\n";
   print_sizes(summary, out);
   for (const Table& table : make_tables(job, summary)) print_table(table, out);
+  if (const Table callers = by_caller(summary); !callers.rows.empty()) print_table(callers, out);
   out << "</html>\n";
 }
 

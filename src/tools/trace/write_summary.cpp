@@ -39,6 +39,13 @@ Json json_of(const Histogram& latency) {
           {"total", latency.sum()}};
 }
 
+Json json_of(const Times& times) {
+  return {{"computation", times.computation},
+          {"collectives", times.collectives},
+          {"other_mpi", times.other_mpi},
+          {"total", times.total()}};
+}
+
 Json json_of(const Flow& flow) {
   return {{"transfers", flow.transfers}, {"bytes", flow.bytes}};
 }
@@ -71,9 +78,23 @@ Json json_of_ranks(const Job& job, const Summary& summary) {
     json.update({{"sent", json_of(row.sent)},
                  {"received", json_of(row.received)},
                  {"came_last", row.blame.times_last},
-                 {"kept_waiting_ns", row.blame.kept_waiting}});
+                 {"kept_waiting_ns", row.blame.kept_waiting},
+                 {"time_ns", json_of(row.times)}});
   }
   return ranks;
+}
+
+Json json_of_mpi(const Summary& summary) {
+  Json mpi = Json::object();
+  for (const auto& [name, row] : summary.mpi) {
+    Json callers = Json::array();
+    for (const auto& [site, calls] : row.callers) {
+      callers.push_back(json_of(calls, {{"called_from", site}}));
+    }
+    mpi[name] = json_of(row);
+    mpi[name].update({{"collective_calls", row.collective_calls}, {"callers", callers}});
+  }
+  return mpi;
 }
 
 }  // namespace
@@ -82,6 +103,7 @@ void write_summary(const Job& job, std::ostream& out) {
   const Summary summary(job);
   for (const std::string& line : overview(job, summary)) fmt::print(out, "{}\n", line);
   for (const Table& table : make_tables(job, summary)) print(table, out);
+  if (const Table callers = by_caller(summary); !callers.rows.empty()) print(callers, out);
 }
 
 void write_summary_json(const Job& job, std::ostream& out) {
@@ -112,7 +134,9 @@ void write_summary_json(const Job& job, std::ostream& out) {
       {"dropped", job.dropped()},
       {"duration_ns", job.working_period().length()},
       {"clock_error_ns", job.alignment().error},
+      {"time_ns", json_of(summary.times)},
       {"collectives", collectives},
+      {"mpi", json_of_mpi(summary)},
       {"sizes", sizes},
       {"lanes", lanes},
       {"point_to_point", json_of(summary.point_to_point)},

@@ -139,6 +139,12 @@ TEST_CASE_METHOD(Hung, "groups entered in different orders are shown to be so", 
              contains("rank 2 never entered it") && contains("It is in collective 0 of group"));
 }
 
+TEST_CASE_METHOD(Hung, "a job in which nothing is recorded is not said to be well", "[diagnose]") {
+  run([](const Membership&, std::size_t) {});
+  CHECK(parts() == Parts{{"silent", {0, 1, 2, 3}}});
+  CHECK_THAT(words(), contains("cannot show") && !contains("Nothing is stuck"));
+}
+
 TEST_CASE_METHOD(Hung, "a job that is merely busy is not said to be stuck", "[diagnose]") {
   ranks.start(nothing, [&](Node& node, std::size_t rank) {
     const Membership member = node.join_all();

@@ -65,7 +65,8 @@ struct MadeUpProcess {
                             0,
                             FI_ALLREDUCE,
                             FI_DOUBLE,
-                            FI_SUM};
+                            FI_SUM,
+                            0};
     return record;
   }
 

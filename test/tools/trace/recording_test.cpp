@@ -100,6 +100,32 @@ TEST_CASE_METHOD(Traced, "point-to-point is counted, and no payload is kept", "[
   }
 }
 
+TEST_CASE_METHOD(Traced, "an MPI adds its calls through the extension", "[recording]") {
+  Ranks ranks;
+  ranks.start(nothing, [](Node& node, std::size_t) {
+    const sharp_ops_ep& ops = *node.extension();
+    fid_ep* ep = node.ep.get();
+    sharp_trace_mpi call{};
+    call.bytes = 8;
+    sharp_trace_record* record = nullptr;
+    expect(ops.trace_mpi(ep) == 0, "trace_mpi failed");
+    barrier(node.join_all());
+    expect(ops.begin_mpi(ep, nullptr, "", &call, &record) == -FI_EINVAL &&
+               ops.end_mpi(ep, nullptr, 0) == -FI_EINVAL,
+           "a null argument was taken");
+    for (const int has_failed : {0, 1}) {
+      expect(ops.begin_mpi(ep, "MPI_Send", "", &call, &record) == 0 &&
+                 ops.end_mpi(ep, record, has_failed) == 0,
+             "a call was not recorded");
+    }
+  });
+  REQUIRE(ranks.succeeds());
+  Json sends = summary_of(scratch.path())["mpi"]["MPI_Send"];
+  CHECK(sends["calls"] == 8);
+  CHECK(sends["bytes"] == 64);
+  CHECK(sends["failed"] == 4);
+}
+
 TEST_CASE_METHOD(Traced, "what does not fit is counted and reported", "[recording]") {
   const ScopedEnvironment settings(Variables{{"FI_SHARP_TRACE_SIZE", "64k"}});
   Ranks ranks;
