@@ -141,6 +141,7 @@ if have_tools
     'trace-tests',
     'tools/trace/damage_test.cpp',
     'tools/trace/diagnose_test.cpp',
+    'tools/trace/mpi_test.cpp',
     'tools/trace/outputs_test.cpp',
     'tools/trace/recording_test.cpp',
     cpp_args: ['-g1', '-DSHARP_FIXTURES="@0@"'.format(meson.current_source_dir() / 'trace/fixtures')],

@@ -209,6 +209,16 @@ struct sharp_ops_ep {
   /* As prepare, for any collective and operation. It keeps copies of the arrays. */
   int (*prepare_collective)(struct fid_ep* ep, const struct sharp_collective* collective,
                             uint64_t flags, struct sharp_prepared** prepared);
+
+  /*
+   * For an MPI library or interposer that adds its own calls to the trace. trace_mpi starts the
+   * header's last_beat, or returns -FI_ENODATA if there is no trace file. `name` must stay at its
+   * address, and `peers` is the text of that field, or empty. Each record is ended once.
+   */
+  int (*trace_mpi)(struct fid_ep* ep);
+  int (*begin_mpi)(struct fid_ep* ep, const char* name, const char* peers,
+                   const struct sharp_trace_mpi* call, struct sharp_trace_record** record);
+  int (*end_mpi)(struct fid_ep* ep, struct sharp_trace_record* record, int has_failed);
 };
 
 #ifdef __cplusplus

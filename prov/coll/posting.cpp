@@ -31,8 +31,9 @@ sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uin
   if (const std::uint64_t unknown = flags & ~(SHARP_IN_PLACE | SHARP_NO_WAIT); unknown != 0) {
     refuse(FI_EBADFLAGS, "sharp_ops_ep.prepare: flags {:#x} are not supported", unknown);
   }
-  const PreparedCollective prepared =
+  PreparedCollective prepared =
       check_and_plan(joined(call.coll_addr, call.name()), call, (flags & SHARP_IN_PLACE) != 0);
+  prepared.no_wait = (flags & SHARP_NO_WAIT) != 0;
   return prepared_.take() = {this, call.coll_addr, flags, prepared};
 }
 

@@ -176,6 +176,34 @@ const char* name_algorithm(fi_collective_op coll, std::size_t index) noexcept {
   return index < all.size() ? all[index].name : nullptr;
 }
 
+int trace_mpi(fid_ep* handle) {
+  auto& endpoint = endpoint_of(handle, "sharp_ops_ep.trace_mpi");
+  const std::scoped_lock lock(endpoint.mutex());
+  return endpoint.tracer().trace_mpi() ? 0 : -FI_ENODATA;
+}
+
+int begin_mpi(fid_ep* handle, const char* name, const char* peers, const sharp_trace_mpi* call,
+              Record** record) {
+  constexpr const char* kCall = "sharp_ops_ep.begin_mpi";
+  auto& endpoint = endpoint_of(handle, kCall);
+  require_argument(name, kCall, "name");
+  require_argument(peers, kCall, "peers");
+  require_argument(call, kCall, "call");
+  require_argument(record, kCall, "record");
+  const std::scoped_lock lock(endpoint.mutex());
+  *record = &endpoint.tracer().begin_mpi(name, peers, *call);
+  return 0;
+}
+
+int end_mpi(fid_ep* handle, Record* record, int has_failed) {
+  constexpr const char* kCall = "sharp_ops_ep.end_mpi";
+  auto& endpoint = endpoint_of(handle, kCall);
+  require_argument(record, kCall, "record");
+  const std::scoped_lock lock(endpoint.mutex());
+  endpoint.tracer().end_mpi(*record, has_failed != 0);
+  return 0;
+}
+
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
@@ -193,7 +221,11 @@ sharp_ops_ep* extension_ops() {
                                       Function<allocate_buffer<Contents::any>>::call,
                                       Function<prepare>::call,
                                       post,
-                                      Function<release>::call};
+                                      Function<release>::call,
+                                      nullptr,  // prepare_collective
+                                      Function<trace_mpi>::call,
+                                      Function<begin_mpi>::call,
+                                      Function<end_mpi>::call};
   return &table;
 }
 

@@ -5,12 +5,12 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <set>
 
 #include "base/immortal.hpp"
 #include "base/raised_flag.hpp"
+#include "base/signals_blocked.hpp"
 #include "prov/entry.hpp"
 #include "prov/provider.hpp"
 
@@ -33,20 +33,6 @@ constexpr Clock::duration kPause = 250us;
 struct Running {
   std::mutex mutex;
   std::set<ProgressThread*> threads;
-};
-
-// The application's signals are not for us, and a new thread inherits its maker's mask.
-class SignalsBlocked : NonMovable {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &saved_);
-  }
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
-
- private:
-  sigset_t saved_{};
 };
 
 bool pin(std::thread& thread, std::span<const std::uint16_t> cores) {

@@ -92,7 +92,8 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
                             .stack = stack,
                             .collective = code(call.collective),
                             .datatype = code(call.type),
-                            .op = code(call.op)};
+                            .op = code(call.op),
+                            .no_wait = code(call.no_wait)};
   });
 }
 

@@ -31,6 +31,7 @@ Endpoint::Endpoint(bool has_threads)
   if (extension_ == nullptr || extension_->size < sizeof *extension_) {
     throw std::runtime_error("the provider is of an older release than the interposer");
   }
+  recording_.emplace(client_.ep.get(), *extension_);
 }
 
 void* Endpoint::allocate(std::size_t size) const {

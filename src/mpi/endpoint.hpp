@@ -8,6 +8,7 @@
 #include "mpi/cached_call.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
+#include "mpi/recording.hpp"
 
 namespace sharp::mpi {
 
@@ -52,6 +53,7 @@ class Endpoint {
 
   client::Client client_;
   const sharp_ops_ep* extension_;
+  std::optional<Recording> recording_;  // Last, so that it ends before the endpoint closes.
 };
 
 }  // namespace sharp::mpi

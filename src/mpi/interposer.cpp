@@ -70,6 +70,7 @@ void Interposer::count_use(Communicator& communicator, std::size_t bytes) {
   if (world_ != nullptr && spans_jobs(communicator)) {
     communicator.state = Outcome::other_job;
   } else {
+    const RecordedCall recorded("sharp's join", communicator.handle, CallClass::other);
     join(communicator);
   }
 }

@@ -20,12 +20,14 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
   endforeach
   interposers += {abi: shared_library(
     'sharp-mpi-' + abi,
+    'awaited.cpp',
     'c_bindings.cpp',
     'communicators.cpp',
     'endpoint.cpp',
     'fortran_bindings.cpp',
     'forwarding.cpp',
     'interposer.cpp',
+    'job_ranks.cpp',
     'late_libfabric.cpp',
     'library.cpp',
     'lifetimes.cpp',
@@ -34,6 +36,8 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     'operand.cpp',
     'outcome.cpp',
     'progress.cpp',
+    'recorded_bindings.cpp',
+    'recording.cpp',
     'reductions.cpp',
     'settings.cpp',
     'wireup.cpp',
@@ -52,7 +56,7 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
     ],
     link_depends: 'exports.map',
     # As one file, which inlines as much and compiles the headers once.
-    override_options: ['b_lto=false', 'unity=on', 'unity_size=32'],
+    override_options: ['b_lto=false', 'unity=on', 'unity_size=64'],
     install: true,
   )}
 

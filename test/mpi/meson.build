@@ -28,7 +28,7 @@ foreach name, prefix : libraries
   if abi not in mpis
     continue
   endif
-  foreach suffix, script : {'': 'interposer_test.sh', ' differential': 'differential_test.sh'}
+  foreach suffix, script : {'': 'interposer_test.sh', ' differential': 'differential_test.sh', ' trace': 'trace_test.sh'}
     test(
       name + suffix,
       files(script),

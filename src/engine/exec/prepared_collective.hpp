@@ -45,6 +45,7 @@ struct PreparedCollective : Arguments {
   bool is_short = false;       // It takes the fast path: one chunk, and only short eager messages.
   bool may_stream = false;     // Unless in place, its output is written past the caches.
   bool is_floating = false;
+  bool no_wait = false;  // For its record: the caller goes on while it runs.
 };
 
 }  // namespace sharp
