@@ -8,6 +8,7 @@
 #include "mpi/call_cache.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
+#include "mpi/recording.hpp"
 
 namespace sharp::mpi {
 
@@ -46,6 +47,7 @@ class Endpoint {
  private:
   client::Client client_;
   const sharp_ops_ep* extension_;
+  std::optional<Recording> recording_;  // Last, so that it ends before the endpoint closes.
 };
 
 }  // namespace sharp::mpi

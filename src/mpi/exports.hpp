@@ -5,6 +5,7 @@
 // Macros that define the functions which a C program finds here instead of in MPI.
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
+#define SHARP_ARGUMENTS_0(prefix)
 #define SHARP_ARGUMENTS_1(prefix) prefix a
 #define SHARP_ARGUMENTS_2(prefix) SHARP_ARGUMENTS_1(prefix), prefix b
 #define SHARP_ARGUMENTS_3(prefix) SHARP_ARGUMENTS_2(prefix), prefix c

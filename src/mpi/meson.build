@@ -26,6 +26,7 @@ foreach abi, mpi : abis
   endforeach
   interposers += {abi: shared_library(
     'sharp-mpi-' + abi,
+    'awaited.cpp',
     'blocking.cpp',
     'c_bindings.cpp',
     'calls.cpp',
@@ -35,6 +36,7 @@ foreach abi, mpi : abis
     'forwarding.cpp',
     'functions.cpp',
     'interposer.cpp',
+    'job_ranks.cpp',
     'late_libfabric.cpp',
     'library.cpp',
     'lifetimes.cpp',
@@ -47,6 +49,8 @@ foreach abi, mpi : abis
     'prepared_call.cpp',
     'progress.cpp',
     'progress_hook.cpp',
+    'recorded_bindings.cpp',
+    'recording.cpp',
     'reductions.cpp',
     'report.cpp',
     'settings.cpp',

@@ -130,11 +130,11 @@ int offload_or(const Call& call, Communicator* known, const PassOn& hand_back) n
       return code;
     }
   }
-  if (function.form == Form::nonblocking) note_collective_request(*call.request, call.comm);
+  if (function.form != Form::blocking) note_collective_request(*call.request, call.comm);
   if (function.form != Form::persistent) {
     interposer.count(function, outcome, began);
   } else if (outcome != Outcome::taken) {
-    note_handed_back(*call.request, function, outcome, call.comm);
+    note_handed_back(*call.request, function, outcome);
   }
   return MPI_SUCCESS;
 } catch (...) {

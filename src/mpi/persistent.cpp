@@ -68,7 +68,6 @@ class PersistentRequests {
   struct Entry {
     Function function;
     Outcome outcome{};
-    MPI_Comm comm{};
     std::shared_ptr<PersistentCall> call{};  // Null if it was handed back.
   };
 
@@ -102,13 +101,12 @@ void make_persistent(CallCache::Entry prepared, Group group, MPI_Comm comm, MPI_
   const Function function = prepared->function();
   auto call = std::make_shared<PersistentCall>(std::move(prepared), std::move(group), comm);
   call->make_request(request);
-  immortal<PersistentRequests>().add(*request, {function, Outcome::taken, comm, std::move(call)});
+  immortal<PersistentRequests>().add(*request, {function, Outcome::taken, std::move(call)});
 }
 
-void note_handed_back(MPI_Request request, Function function, Outcome outcome,
-                      MPI_Comm comm) noexcept {
+void note_handed_back(MPI_Request request, Function function, Outcome outcome) noexcept {
   try {
-    immortal<PersistentRequests>().add(request, {function, outcome, comm});
+    immortal<PersistentRequests>().add(request, {function, outcome});
   } catch (const std::exception&) {  // NOLINT(*-empty-catch): only the report will lack it.
   }
 }
@@ -122,7 +120,6 @@ int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on
     auto entry = immortal<PersistentRequests>().find(request);
     if (!entry) continue;
     if (PersistentCall* call = entry->call.get()) call->start(std::move(entry->call));
-    note_collective_request(request, entry->comm);
     interposer.count(entry->function, entry->outcome, began);
     began = interposer.start_timing();
   }
@@ -132,6 +129,7 @@ int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on
 // The entry goes first, since another thread may get the handle as soon as MPI has freed it.
 int free_request(const MPI_Request* request, const PassOn& pass_on) noexcept {
   if (request == nullptr || immortal<Interposer>().has_finished()) return pass_on();
+  forget_request(*request);
   const std::shared_ptr<PersistentCall> call = immortal<PersistentRequests>().remove(*request);
   return pass_on();
 }

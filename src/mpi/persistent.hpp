@@ -16,8 +16,7 @@ namespace sharp::mpi {
 void make_persistent(CallCache::Entry prepared, Group group, MPI_Comm comm, MPI_Request* request);
 
 // Notes a request of MPI's own, so that its starts are counted.
-void note_handed_back(MPI_Request request, Function function, Outcome outcome,
-                      MPI_Comm comm) noexcept;
+void note_handed_back(MPI_Request request, Function function, Outcome outcome) noexcept;
 
 // How many requests those two know of.
 // NOLINTNEXTLINE(*-non-const-global-variables)
