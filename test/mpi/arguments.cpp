@@ -37,32 +37,22 @@ int class_of(int code) {
   return error_class;
 }
 
-void reduce_in_unknown_ways(int rank, int size) {
-  MPI_Op last_wins{};
-  MPI_Op_create([](void*, void*, int*, MPI_Datatype*) {}, 0, &last_wins);
-  int result = -1;
-  MPI_Allreduce(&rank, &result, 1, MPI_INT, last_wins, MPI_COMM_WORLD);
-  require(result == size - 1);
-
-  MPI_Datatype pair{};
-  MPI_Type_contiguous(2, MPI_INT, &pair);
-  MPI_Type_commit(&pair);
-  std::array located{rank == 1 ? -5 : 0, rank};
-  std::array<int, 2> least{};
-  MPI_Allreduce(located.data(), least.data(), 1, pair, last_wins, MPI_COMM_WORLD);
-  require(least[1] == size - 1);
-  MPI_Allreduce(located.data(), least.data(), 1, MPI_2INT, MPI_MINLOC, MPI_COMM_WORLD);
-  require(least == std::array{-5, 1});
-  MPI_Allreduce(located.data(), least.data(), 1, MPI_2INT, MPI_MAXLOC, MPI_COMM_WORLD);
-  require(least == std::array{0, 0});
-
+void reduce_an_unknown_type(int size) {
   MPI_Datatype real{};
   MPI_Type_create_f90_real(10, 30, &real);
   double one = 1;
   MPI_Allreduce(MPI_IN_PLACE, &one, 1, real, MPI_SUM, MPI_COMM_WORLD);
   require(one == size);
-  MPI_Type_free(&pair);
-  MPI_Op_free(&last_wins);
+}
+
+void gather_from_neighbours(int rank, int size) {
+  MPI_Comm line{};
+  const int is_periodic = 0;
+  MPI_Cart_create(MPI_COMM_WORLD, 1, &size, &is_periodic, 0, &line);
+  std::array neighbours{-1, size};
+  MPI_Neighbor_allgather(&rank, 1, MPI_INT, neighbours.data(), 1, MPI_INT, line);
+  require(neighbours == std::array{rank - 1, rank + 1});
+  MPI_Comm_free(&line);
 }
 
 void use_an_intercommunicator(int rank, int size) {
@@ -75,6 +65,9 @@ void use_an_intercommunicator(int rank, int size) {
   MPI_Allreduce(&one, &others, 1, MPI_INT, MPI_SUM, inter);
   require(others == (rank == 0 ? size - 1 : 1));
   MPI_Barrier(inter);
+  MPI_Request request{};
+  MPI_Ibarrier(inter, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
 
   MPI_Comm merged{};
   MPI_Intercomm_merge(inter, rank == 0 ? 1 : 0, &merged);
@@ -109,12 +102,16 @@ void give_bad_arguments(int size) {
 void handed_back() {
   const int rank = rank_in(MPI_COMM_WORLD);
   const int size = size_of(MPI_COMM_WORLD);
-  reduce_in_unknown_ways(rank, size);
+  reduce_an_unknown_type(size);
+  gather_from_neighbours(rank, size);
   use_an_intercommunicator(rank, size);
   give_bad_arguments(size);
   sum_ranks(MPI_COMM_SELF);
+}
 
-  // Nothing, said in two ways.
+// Nothing, said in two ways.
+void no_data() {
+  const int rank = rank_in(MPI_COMM_WORLD);
   MPI_Datatype empty{};
   MPI_Type_contiguous(0, MPI_INT, &empty);
   MPI_Type_commit(&empty);
@@ -122,6 +119,8 @@ void handed_back() {
   MPI_Bcast(&untouched, 1 + rank, empty, 0, MPI_COMM_WORLD);
   MPI_Allreduce(MPI_IN_PLACE, nullptr, 0, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   require(untouched == rank);
+  expect_taken("broadcast");
+  expect_taken("allreduce");
   MPI_Type_free(&empty);
 }
 
@@ -146,7 +145,7 @@ void keeps_mpi_moving() {
 
   // The same for a collective of MPI's own, which one rank finishes before the barrier.
   data.assign(data.size(), 1);
-  MPI_Iallreduce(MPI_IN_PLACE, data.data(), count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+  PMPI_Iallreduce(MPI_IN_PLACE, data.data(), count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
   if (rank == 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
   MPI_Barrier(MPI_COMM_WORLD);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -250,6 +249,7 @@ void large_counts() {
   std::array located{-rank, rank};
   MPI_Allreduce_c(MPI_IN_PLACE, located.data(), 1, MPI_2INT, MPI_MINLOC, world);
   require(located[1] == size - 1);
+  expect_taken("allreduce");
   MPI_Type_free(&wide);
 #else
   require(false, "these headers have the calls of MPI 4");

@@ -44,7 +44,6 @@ contains
     if (far /= 1) error stop 'bcast'
     call MPI_Type_free(absolute, error)
 
-    ! This one is handed back.
     many(0:1) = [-rank, rank]
     call MPI_Allreduce(MPI_IN_PLACE, many, 1, MPI_2INTEGER, MPI_MINLOC, MPI_COMM_WORLD, error)
     if (many(1) /= ranks - 1) error stop 'minloc'
@@ -102,7 +101,7 @@ program collectives
   if (calls == 2) call run_newer()
   call MPI_Finalize()
 
-  print '(9(a, i0), a)', '{"barrier": ', calls, ', "broadcast": ', calls, ', "allreduce": ', calls, &
+  print '(9(a, i0), a)', '{"barrier": ', calls, ', "broadcast": ', calls, ', "allreduce": ', calls + 1, &
     ', "reduce": ', calls, ', "reduce_scatter": ', calls, ', "allgather": ', calls, &
     ', "alltoall": ', calls, ', "gather": ', calls, ', "scatter": ', calls, '}'
 end program

@@ -1,139 +1,106 @@
 // A random program, run twice: each collective through the interposer and through its PMPI_ twin.
 //
-// Communicators, datatypes and ops are made and freed all the time, so MPI reuses their handles.
-// All ranks draw the same steps from SHARP_TEST_SEED. It needs the default settings.
+// Communicators, datatypes and ops are made and freed all the time, also while requests use them,
+// so MPI reuses their handles. All ranks draw the same steps from SHARP_TEST_SEED.
 
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <functional>
+#include <list>
 #include <random>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "harness.hpp"
+#include "trial.hpp"
 
 namespace sharp::test {
 namespace {
 
-constexpr std::array kDrawnNames{"barrier",   "broadcast", "allreduce", "reduce",  "reduce_scatter",
-                                 "allgather", "gather",    "scatter",   "alltoall"};
-constexpr int kDefaultJoinAfter = 1000;
-constexpr int kBytesPerUse = 4096;
-
-// One that holds `ints` ints in each `extent`.
-struct IntType {
-  MPI_Datatype handle = MPI_INT;
-  int ints = 1;
-  int extent = 1;
-};
-
-struct Draw {
-  std::size_t kind;
-  int ints;  // For each rank. A multiple of 6.
-  int root;
-  bool in_place;
-  IntType type;
-  MPI_Op op;
-};
-
-int call_drawn(bool is_ours, const Draw& draw, const void* from, void* to, MPI_Comm comm) {
-  const int count = draw.ints / draw.type.ints;
-  MPI_Datatype type = draw.type.handle;
-  const int root = draw.root % size_of(comm);
-  const void* all_from = draw.in_place ? MPI_IN_PLACE : from;
-  switch (draw.kind) {
-    case 0: return TWIN(Barrier)(comm);
-    case 1: return TWIN(Bcast)(to, count, type, root, comm);
-    case 2: return TWIN(Allreduce)(all_from, to, draw.ints, MPI_INT, draw.op, comm);
-    case 3: return TWIN(Reduce)(from, to, draw.ints, MPI_INT, draw.op, root, comm);
-    case 4: return TWIN(Reduce_scatter_block)(from, to, draw.ints, MPI_INT, draw.op, comm);
-    case 5: return TWIN(Allgather)(all_from, count, type, to, count, type, comm);
-    case 6: return TWIN(Gather)(from, draw.ints, MPI_INT, to, count, type, root, comm);
-    case 7: return TWIN(Scatter)(from, count, type, to, draw.ints, MPI_INT, root, comm);
-    default: return TWIN(Alltoall)(all_from, count, type, to, count, type, comm);
-  }
-}
-
-// A communicator, and what the interposer should know of it.
-struct Slot {
-  MPI_Comm comm = MPI_COMM_NULL;
-  bool has_joined = false;
-  int use = 0;  // At most.
-};
-
 class RandomProgram {
  public:
   RandomProgram(MPI_Comm base, unsigned seed)
-      : base_(base), script_(seed), data_(seed * 1000 + static_cast<unsigned>(rank_in(base))) {}
+      : base_(base), script_(seed), own_(seed * 1000 + static_cast<unsigned>(rank_in(base))) {}
 
   void run(int steps) {
-    Slot base{base_, base_ == MPI_COMM_WORLD};
-    for (Slot& slot : slots_) make(slot, base_);
-    for (step_ = 0; step_ < steps; ++step_) {
-      Slot& slot = pick(slots_);
-      switch (below(10)) {
+    for (MPI_Comm& comm : comms_) make(comm, base_);
+    for (Layout& layout : layouts_) make(layout);
+    op_ = make_user_op(false);
+    for (int step = 0; step < steps; ++step) {
+      MPI_Comm& comm = pick(comms_);
+      switch (below(12)) {
         case 0:
-        case 1: remake(slot); break;
-        case 2: join(slot); break;
-        case 3: remake(pick(types_)); break;
-        case 4: remake_op(); break;
-        case 5: compare(base); break;
-        default: compare(slot);
+        case 1: remake(comm); break;
+        case 2: remake(pick(layouts_)); break;
+        case 3: remake_op(); break;
+        case 4: finish_some(); break;
+        case 5:
+        case 6: start(below(4) == 0 ? base_ : comm); break;
+        default: repeat(below(5) == 0 ? base_ : comm, pick(kMostlyBlocking));
       }
     }
-    for (Slot& slot : slots_) free(slot);
-    for (IntType& type : types_) free(type);
-    if (op_ != MPI_OP_NULL) MPI_Op_free(&op_);
+    finish_all();
+    for (MPI_Comm& comm : comms_) free(comm);
+    for (Layout& layout : layouts_) MPI_Type_free(&layout.type);
+    MPI_Op_free(&op_);
   }
 
  private:
+  static constexpr std::array kMostlyBlocking{Form::blocking, Form::blocking, Form::blocking,
+                                              Form::nonblocking, Form::persistent};
+
+  struct Pending {
+    Pending(MPI_Comm comm, const Shape& shape, Form form)
+        : trial(comm, shape, form), request(trial.start()) {}
+
+    Trial trial;
+    MPI_Request request;
+  };
+
   int below(int limit) { return static_cast<int>(script_() % static_cast<unsigned>(limit)); }
-  template <class T, std::size_t Size>
-  T& pick(std::array<T, Size>& items) {
-    return items[script_() % Size];
+  template <class List>
+  auto pick(List& items) -> decltype(items[0]) {
+    return items[script_() % items.size()];
   }
 
-  void make(Slot& slot, MPI_Comm parent) {
-    slot = {};
+  void make(MPI_Comm& comm, MPI_Comm parent) {
     const int parts = below(4);
     const int direction = below(2) == 0 ? 1 : -1;
     if (parts == 0) {
-      MPI_Comm_dup(parent, &slot.comm);
+      MPI_Comm_dup(parent, &comm);
     } else {
-      MPI_Comm_split(parent, rank_in(parent) % parts, direction * rank_in(parent), &slot.comm);
+      MPI_Comm_split(parent, rank_in(parent) % parts, direction * rank_in(parent), &comm);
     }
   }
 
-  void remake(Slot& slot) {
-    free(slot);
-    const Slot& other = pick(slots_);
-    make(slot, below(2) == 0 || &other == &slot ? base_ : other.comm);
+  void remake(MPI_Comm& comm) {
+    free(comm);
+    const MPI_Comm& other = pick(comms_);
+    make(comm, below(2) == 0 || &other == &comm ? base_ : other);
   }
 
   // A clean-up runs in a delete callback on most ranks, and just before the call on the others.
-  void free(Slot& slot) {
+  void free(MPI_Comm comm) {
     const bool has_clean_up = below(2) == 0;
-    const bool is_in_callback = rank_in(slot.comm) != below(4);
+    // Intel MPI, which runs its own requests, does not always call the callback in time.
+    const bool is_in_callback = rank_in(comm) != below(4) && is_taken(Form::nonblocking, base_);
     const int route = below(3);
-    std::function<void()> clean_up = [&] {
-      if (below(2) == 0) join(slot);
-      compare(slot);
-    };
+    // MPICH would put off the callback until the requests have ended.
+    if (has_clean_up || route == 1) finish_all();
+    prepare_to_free();
+    std::function<void()> clean_up = [this, comm] { repeat(comm, Form::blocking); };
     if (has_clean_up && is_in_callback) {
-      const auto on_delete = [](MPI_Comm, int, void* function, void*) {
+      const auto on_delete = [](MPI_Comm, int, void* function, void*) -> int {
         (*static_cast<std::function<void()>*>(function))();
         return MPI_SUCCESS;
       };
       int keyval = 0;
       MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &keyval, nullptr);
-      MPI_Comm_set_attr(slot.comm, keyval, &clean_up);
+      MPI_Comm_set_attr(comm, keyval, &clean_up);
       MPI_Comm_free_keyval(&keyval);
     } else if (has_clean_up) {
       clean_up();
     }
-    MPI_Comm comm = slot.comm;
     // Disconnecting has a barrier, which a rank that cleans up before it would never reach.
     const auto release = route == 0                    ? PMPI_Comm_free
                          : route == 1 && !has_clean_up ? MPI_Comm_disconnect
@@ -141,87 +108,119 @@ class RandomProgram {
     require(release(&comm) == MPI_SUCCESS);
   }
 
-  static void free(IntType& type) {
-    if (type.handle != MPI_INT) MPI_Type_free(&type.handle);
-    type = {};
-  }
-
-  void remake(IntType& type) {
-    free(type);
-    type.ints = 2 + below(2);
-    const int stride = 1 + below(2);
-    type.extent = (type.ints - 1) * stride + 1;
-    if (stride == 1) {
-      MPI_Type_contiguous(type.ints, MPI_INT, &type.handle);
+  void make(Layout& layout) {
+    const int ints = 2 + below(2);
+    layout.count = 6 / ints;
+    if (below(2) == 0) {
+      MPI_Type_contiguous(ints, MPI_INT, &layout.type);
     } else {
-      MPI_Type_vector(type.ints, 1, stride, MPI_INT, &type.handle);
+      MPI_Type_vector(ints, 1, 2, MPI_INT, &layout.type);
     }
-    MPI_Type_commit(&type.handle);
+    MPI_Type_commit(&layout.type);
+    teach_user_ops(layout.type);
   }
 
-  template <class Combine>
-  static void user_op(void* in, void* in_out, int* count, MPI_Datatype* /*type*/) {  // NOLINT
-    int* results = static_cast<int*>(in_out);
-    std::transform(results, results + *count, static_cast<int*>(in), results, Combine());
+  void remake(Layout& layout) {
+    prepare_to_free();
+    MPI_Type_free(&layout.type);
+    make(layout);
   }
 
   void remake_op() {
-    if (op_ != MPI_OP_NULL) MPI_Op_free(&op_);
-    MPI_Op_create(below(2) == 0 ? user_op<std::bit_xor<>> : user_op<std::bit_or<>>, 1, &op_);
+    prepare_to_free();
+    MPI_Op_free(&op_);
+    op_ = make_user_op(below(2) == 0);
   }
 
-  // One long call pays for a join.
-  static void join(Slot& slot) {
-    if (slot.has_joined) return;
-    std::vector<char> data(std::size_t{kDefaultJoinAfter} * kBytesPerUse,
-                           rank_in(slot.comm) == 0 ? 'x' : ' ');
-    MPI_Bcast(data.data(), static_cast<int>(data.size()), MPI_CHAR, 0, slot.comm);
-    require(data.front() == 'x' && data.back() == 'x');
-    slot.has_joined = true;
-    if (size_of(slot.comm) > 1) expect_taken("broadcast");
+  Layout draw_layout(std::mt19937& random) {
+    return random() % 2 == 0 ? Layout{} : layouts_[random() % layouts_.size()];
   }
 
-  // The same call comes several times, since the interposer caches the latest.
-  void compare(Slot& slot) {
-    std::array ops{MPI_SUM, MPI_MAX, MPI_BXOR, op_ != MPI_OP_NULL ? op_ : MPI_MIN};
-    std::array sizes{1, 1, 2, 11, 300, 3001};
-    const Draw draw{
-        script_() % kDrawnNames.size(),           6 * pick(sizes), below(100), below(3) == 0,
-        below(2) == 0 ? IntType{} : pick(types_), pick(ops)};
+  Shape draw_shape() {
+    static constexpr std::array kUnits{0, 1, 1, 1, 2, 2, 11, 11, 300, 3001};
+    static const std::vector<Element> pairs = pair_elements();
+    Shape shape{.kind = static_cast<Kind>(below(kKinds)),
+                .units = pick(kUnits),
+                .parts = pick(kAllParts),
+                .root = below(100),
+                .in_place = below(3) == 0,
+                .seed = static_cast<unsigned>(below(1000000)),
+                .out = draw_layout(own_),
+                .in = draw_layout(own_),
+                .by_peer = layouts_,
+                .is_scattered = own_() % 2 == 0,
+                .from_bottom = own_() % 8 == 0,
+                .is_wide = own_() % 4 == 0};
+    if (!reduces(shape.kind)) return shape;
+
+    shape.from_bottom = false;
+    const std::array predefined{MPI_MIN, MPI_MAX, MPI_BXOR};
+    switch (below(4)) {
+      case 0:
+        shape.element = &pick(pairs);
+        shape.op = pick(shape.element->ops);
+        shape.in = {shape.element->type, 1};
+        break;
+      case 1:
+        shape.op = op_;
+        shape.in = draw_layout(script_);
+        break;
+      default: shape.op = pick(predefined); shape.in = {};
+    }
+    return shape;
+  }
+
+  // The same call comes several times, since the interposer caches the latest. The parts of a
+  // vector collective may change in between, although its arrays are where they were.
+  void repeat(MPI_Comm comm, Form form) {
+    Shape shape = draw_shape();
     for (int calls = 1 + below(3); calls > 0; --calls) {
-      slot.use += 1 + draw.ints * 4 / kBytesPerUse;
-      if (slot.use > kDefaultJoinAfter) join(slot);
-      compare(draw, slot.comm);
-      const bool has_user_op = draw.kind >= 2 && draw.kind <= 4 && draw.op == op_;
-      if (slot.has_joined && size_of(slot.comm) > 1 && !has_user_op) {
-        expect_taken(kDrawnNames[draw.kind]);
+      compare(comm, shape, choose(form, comm));
+      shape.seed += static_cast<unsigned>(below(2));
+    }
+  }
+
+  void start(MPI_Comm comm) {
+    const Form form = below(3) == 0 ? Form::persistent : Form::nonblocking;
+    pending_.emplace_back(comm, draw_shape(), choose(form, comm));
+  }
+
+  // On one rank, MPI runs the call itself, and its requests would only test MPI.
+  static Form choose(Form form, MPI_Comm comm) {
+    return size_of(comm) == 1 ? Form::blocking : sound_form(form);
+  }
+
+  // A library's own requests do not all keep what they use.
+  void prepare_to_free() {
+    if (!is_taken(Form::nonblocking, base_)) finish_all();
+  }
+
+  // Each rank chooses its own.
+  void finish_some() {
+    finish_if([this] { return own_() % 2 == 0; });
+  }
+  void finish_all() {
+    finish_if([] { return true; });
+  }
+  void finish_if(const std::function<bool()>& is_chosen) {
+    for (auto pending = pending_.begin(); pending != pending_.end();) {
+      if (is_chosen()) {
+        finish(pending->request);
+        pending->trial.check();
+        pending = pending_.erase(pending);
+      } else {
+        ++pending;
       }
     }
   }
 
-  void compare(const Draw& draw, MPI_Comm comm) {
-    const int length = draw.ints / draw.type.ints * draw.type.extent * size_of(comm) + 1;
-    std::vector<int> before(static_cast<std::size_t>(length));
-    int next = static_cast<int>(data_() % 1000);
-    for (int& value : before) value = next = (next * 7 + 1) % 1009;
-    const std::vector<int> input(before.rbegin(), before.rend());
-    std::array results{before, before};
-    const std::string what = std::string(kDrawnNames[draw.kind]) + " at step " +
-                             std::to_string(step_) + " on " + std::to_string(size_of(comm));
-    require(call_drawn(true, draw, input.data(), results[0].data(), comm) == MPI_SUCCESS, what);
-    require(call_drawn(false, draw, input.data(), results[1].data(), comm) == MPI_SUCCESS, what);
-    // MPI may use the receive buffer of a reduce as it likes, except at the root.
-    const bool has_result = draw.kind != 3 || rank_in(comm) == draw.root % size_of(comm);
-    require(!has_result || results[0] == results[1], what);
-  }
-
   MPI_Comm base_;
-  std::mt19937 script_;
-  std::mt19937 data_;
-  int step_ = 0;
-  std::array<Slot, 3> slots_{};
-  std::array<IntType, 2> types_{};
+  std::mt19937 script_;  // The same on all ranks.
+  std::mt19937 own_;
+  std::array<MPI_Comm, 3> comms_{};
+  std::array<Layout, 2> layouts_{};
   MPI_Op op_ = MPI_OP_NULL;
+  std::list<Pending> pending_;
 };
 
 int number_from(const char* variable) {
@@ -233,11 +232,13 @@ int number_from(const char* variable) {
 }  // namespace
 
 void random_program() {
+  teach_user_ops(MPI_INT);
   RandomProgram(MPI_COMM_WORLD, static_cast<unsigned>(number_from("SHARP_TEST_SEED")))
       .run(number_from("SHARP_TEST_STEPS"));
 }
 
 void threads_with_random_programs() {
+  teach_user_ops(MPI_INT);
   std::array<MPI_Comm, 3> comms{};
   for (MPI_Comm& comm : comms) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
   const int steps = number_from("SHARP_TEST_STEPS") / 3;

@@ -6,26 +6,17 @@ set -euo pipefail
 source "$(dirname "$0")/launch.sh"
 tests=$1
 
-# on_hosts SCENARIO STEPS RANKS...: with so many ranks on each host.
-on_hosts() {
-  local scenario=$1 steps=$2 ranks host=0 parts=()
-  echo "at $SECONDS s: seed $SHARP_TEST_SEED, $*"
-  for ranks in "${@:3}"; do
-    parts+=(: -n "$ranks" env "FI_SHARP_HOST_ID=$((host++))" "$SHARP_RUN" --report "$tests" "$scenario")
-  done
-  SHARP_TEST_STEPS=$steps job "${parts[@]:2}"
-  expect_reported
-}
-
 for seed in ${SHARP_TEST_SEEDS:-1}; do
+  echo "Seed $seed"
   export SHARP_TEST_SEED=$seed
-  on_hosts random-program 600 2
+  SHARP_TEST_STEPS=1000 on_hosts 2 "$tests" random-program
   # Intel MPI's own shared-memory transport hangs in one run of five of this, with or without sharp.
-  I_MPI_FABRICS=ofi on_hosts threads-with-random-programs 150 2
+  I_MPI_FABRICS=ofi SHARP_TEST_STEPS=150 on_hosts 2 "$tests" threads-with-random-programs
   # The others do not give up a crowded core, and take minutes.
+  [[ $abi == openmpi || $SHARP_TEST_MPI == mpich-5 ]] || continue
+  SHARP_TEST_STEPS=400 on_hosts '2 1' "$tests" random-program
   [[ $abi == openmpi ]] || continue
-  on_hosts random-program 300 2 1
-  on_hosts threads-with-random-programs 150 3 1 1
-  on_hosts random-program 150 $((5 + seed % 8))
-  on_hosts random-program 100 9 5 1 2
+  SHARP_TEST_STEPS=150 on_hosts '3 1 1' "$tests" threads-with-random-programs
+  SHARP_TEST_STEPS=200 on_hosts $((5 + seed % 8)) "$tests" random-program
+  SHARP_TEST_STEPS=100 on_hosts '9 5 1 2' "$tests" random-program
 done

@@ -32,9 +32,6 @@ void call_by_name(const char* name, Arguments... arguments) {
   require(function != nullptr && function(arguments...) == MPI_SUCCESS, name);
 }
 
-// The intercepted function if `is_ours`, and otherwise MPI's own.
-#define TWIN(name) (is_ours ? MPI_##name : PMPI_##name)
-
 void random_program();
 void threads_with_random_programs();
 
@@ -47,9 +44,26 @@ void revocation();
 void death();
 
 void reduction_twins();
+void pair_twins();
+void user_op_twins();
+void rank_order_twins();
+
 void layout_twins();
+void vector_twins();
+
+void request_twins();
+void mixed_requests();
+void many_requests();
+void progress_in_other_calls();
+void requests_never_wait();
+void freed_while_pending();
+void persistent_in_any_order();
+void threads_with_requests();
+
+void mismatches();
 
 void handed_back();
+void no_data();
 void keeps_mpi_moving();
 void awkward_buffers();
 void large_counts();

@@ -5,26 +5,52 @@ here=$(realpath "$(dirname "$0")")
 # shellcheck source=test/mpi/launch.sh
 source "$here/launch.sh"
 tests=$1
-export SHARP_MPI_JOIN_AFTER=0
 
-scenarios=(reduction-twins layout-twins handed-back keeps-mpi-moving awkward-buffers first-call-joins disagreement calls-in-finalize)
+scenarios=(reduction-twins layout-twins handed-back no-data keeps-mpi-moving awkward-buffers first-call-joins disagreement calls-in-finalize)
 [[ $abi == openmpi ]] || scenarios+=(large-counts)
 taken 3 --report "$tests" "${scenarios[@]}"
 expect_trace '(.lanes | keys) == ["shm"]'
-for reason in 'user-defined op' 'datatype that' intercommunicator 'no data' 'one rank' 'invalid arguments'; do
-  expect 0 "^  .* [0-9]+  .*$reason" cat err
+for reason in 'datatype that' intercommunicator 'communicator of one rank' 'invalid arguments'; do
+  expect 0 "^  .* [0-9]+ .*$reason" cat err
 done
 expect 0 'sharp: MPI_Allreduce: .* on rank . of 3 failed' cat err
-expect 0 '^  Scatter +[1-9][0-9]+ +0$' cat err
+expect_row Scatter '[1-9][0-9]+' 0
+expect_row Ibarrier 0 3
+expect_row Neighbor_allgather 0 3
+expect_row All '[1-9][0-9]+' '[1-9][0-9]+'
+
+twins=(pair-twins user-op-twins vector-twins request-twins)
+requests=(mixed-requests many-requests progress-in-other-calls requests-never-wait freed-while-pending persistent-in-any-order)
+if has_progress_hook; then
+  taken 3 --report "$tests" "${twins[@]}" "${requests[@]}" rank-order-twins
+  expect_row Ialltoallw '[1-9][0-9]+' 0
+  expect_row Barrier_init '[1-9][0-9]+' 0
+  on_hosts 2 "$tests" threads-with-requests "${twins[@]}" "${requests[@]}"
+  on_hosts '1 1' "$tests" vector-twins "${requests[@]}"
+else
+  # These libraries do not give up a crowded core, so most of it runs on two ranks.
+  taken 2 --report "$tests" "${twins[@]}" "${requests[@]}"
+  expect_row Ialltoallw 0 '[1-9][0-9]*' 'no progress hook'
+  expect_row Barrier_init 0 '[1-9][0-9]*' 'no progress hook'
+  on_hosts '2 1' "$tests" rank-order-twins
+fi
+if [[ $abi == openmpi ]]; then
+  on_hosts 5 "$tests" rank-order-twins vector-twins
+  on_hosts '3 1 2' "$tests" rank-order-twins "${twins[@]}" persistent-in-any-order
+fi
+
+echo "Ranks that disagree on the parts of a vector collective, and on requests"
+job 2 "$SHARP_RUN" "$tests" mismatches
+[[ $abi != openmpi ]] || job 3 "$SHARP_RUN" "$tests" mismatches
 
 taken 2 "$tests" threads cached-calls shared-buffers
 expect 0 zcopy "$SHARP_TRACE" export --format csv --run all trace
 # Short collectives take another path when nothing is traced.
 job 2 "$SHARP_RUN" --report "$tests" cached-calls layout-twins disagreement
-expect 0 '^  Allreduce +[1-9][0-9]{3} ' cat err
+expect_row Allreduce '[1-9][0-9]{3}' 0
 if [[ $SHARP_TEST_MPI != openmpi-4 ]]; then
   taken 2 --report "$tests" sessions
-  expect 0 '^  Barrier +1 +0$' cat err
+  expect_row Barrier 1 0
 fi
 [[ $SHARP_TEST_MPI != *-5 ]] || taken 2 "$tests" sessions sessions-left-open sessions # These can start again.
 
@@ -33,8 +59,31 @@ warnings=(-Wall -Wextra -Werror)
 "mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
 if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
 
-echo "Collectives in delete callbacks, and many buffers, at the default settings"
-SHARP_MPI_JOIN_AFTER='' job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
+echo "Every call in every form, through each of Fortran's interfaces"
+# Open MPI 4 has the persistent calls only as an extension, and Open MPI 5 only without it.
+case $SHARP_TEST_MPI in
+openmpi-4) compile=(mpifort.openmpi -DEXTENSION) libraries=() ;;
+openmpi-5) compile=(gfortran "-I$prefix/include") libraries=("-L$prefix/lib" -lmpi_{usempif08,usempi_ignore_tkr,mpifh}) ;;
+*) compile=(mpifort.mpich) libraries=() ;;
+esac
+# mpif.h declares no interfaces, so a buffer's type differs from call to call.
+"${compile[@]}" -w -fallow-argument-mismatch -ffree-line-length-none ${FFLAGS:+"$FFLAGS"} -o every_form \
+  "$here/every_form.F90" "${libraries[@]}"
+# Intel MPI's mpi_f08 has another ABI, and MPICH 4.0's counts the requests of an array from 0.
+interfaces=$(has_progress_hook && echo 3 || echo 2)
+job 2 "$SHARP_RUN" --report ./every_form "$interfaces"
+for call in Barrier Bcast {Allgather,Gather,Scatter,Alltoall}{,v} Alltoallw Allreduce Reduce{,_scatter,_scatter_block} Scan Exscan; do
+  expect_row "$call" $((2 * interfaces)) 0
+  if has_progress_hook; then
+    expect_row "I${call,}" $((2 * interfaces)) 0
+    expect_row "${call}_init" $((4 * interfaces)) 0
+  else
+    expect_row "I${call,}" 0 $((2 * interfaces)) 'no progress hook'
+  fi
+done
+
+echo "Collectives in delete callbacks, and many buffers"
+job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
 expect_reported
 
 # The sanitizer's library must be linked by whatever loads the instrumented interposer.
@@ -46,7 +95,7 @@ echo "Another PMPI tool sees every call, and the provider still runs them"
 with_tool=(env "LD_PRELOAD=$PWD/tool.so" "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0")
 job 2 "${with_tool[@]}" "$SHARP_RUN" --report ./sums
 expect 0 '^2$' grep -c '^tool: 1 init, 4 allreduces, 1 free$' out
-expect 0 '^  Allreduce +8 +0$' cat err
+expect_row Allreduce 8 0
 expect 1 '^0$' grep -c Barrier err
 if [[ $abi == openmpi ]]; then
   job 2 "${with_tool[@]}" "$SHARP_RUN" --report ./fortran older
@@ -59,7 +108,7 @@ if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   for scenario in revocation death; do
     echo "ULFM: $scenario"
     job 4 --with-ft ulfm "$SHARP_RUN" --report "$tests" "$scenario"
-    expect 0 "^  Barrier +$(grep -c '^{' out) +0$" cat err
+    expect_row Barrier "$(grep -c '^{' out)" 0
   done
   echo "sharp on FI_PROVIDER_PATH is left alone by MPI's own choice of transport"
   (
@@ -68,17 +117,6 @@ if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   )
   [[ ! -e unasked ]]
   expect 1 '^0$' grep -c sharp err
-fi
-
-# Intel MPI has one too, but no header for it.
-if [[ $abi == mpich && -e $prefix/../mpich-5/include/mpi_abi.h ]]; then
-  echo "A library of the standard ABI runs the job itself"
-  cc -include "$prefix/../mpich-5/include/mpi_abi.h" -o standard \
-    -x c <(sed '/<mpi.h>/d' "$here/sums.c") -x none "$prefix/lib/libmpi_abi.so.1" -Wl,-rpath,"$prefix/lib"
-  job 2 "$SHARP_RUN" ./standard
-  expect 0 '^2$' grep -c '^right$' out
-  expect 0 '^1$' grep -c "^sharp: using MPI's own collectives, since .* does not fit" err
-  expect 3 'does not fit' "$SHARP_RUN" --strict ./standard
 fi
 
 # MPI's own traffic over the provider, with the twins to make some.

@@ -39,11 +39,19 @@ if [[ -n $prefix ]]; then
   mpirun=(env "LD_LIBRARY_PATH=$scratch:$prefix/lib" "${mpirun[@]}")
 fi
 # The default algorithms of these fail some twins by themselves: a reduce in place at a root other
-# than 0, and an allgather whose ranks have different datatypes.
+# than 0, and an allgather whose ranks have different datatypes. MPICH 5's never give up a crowded core.
 case $SHARP_TEST_MPI in
-mpich-4) export MPIR_CVAR_DEVICE_COLLECTIVES=none ;;
+mpich-*) export MPIR_CVAR_DEVICE_COLLECTIVES=none ;;
 impi) export I_MPI_ADJUST_ALLGATHER=3 I_MPI_ROOT=$prefix FI_PROVIDER_PATH=$prefix/lib FI_PROVIDER=tcp ;;
 esac
+# Others choose an allgatherv's algorithm, or cut up its parts, by a datatype that ranks need not share.
+export OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allgatherv_algorithm=ring \
+  MPIR_CVAR_ALLGATHERV_PIPELINE_MSG_SIZE=1000000000 I_MPI_ADJUST_ALLGATHERV=3
+
+# Whether the interposer takes non-blocking and persistent calls.
+has_progress_hook() {
+  [[ $SHARP_TEST_MPI != mpich-4 && $SHARP_TEST_MPI != impi ]]
+}
 
 # job RANKS COMMAND...: leaves what it prints in $scratch/out and $scratch/err.
 job() {
@@ -65,10 +73,32 @@ expect_trace() {
   expect_json "$1" "$SHARP_TRACE" summary --run all trace
 }
 
+# Adds up JSON objects of counts.
+sum_counts() {
+  # shellcheck disable=SC2016
+  jq --slurp --compact-output 'reduce (.[] | to_entries[]) as $e ({}; .[$e.key] += $e.value)'
+}
+
 # The calls that the ranks of the last job expected the provider to run, summed.
 expected_calls() {
-  # shellcheck disable=SC2016
-  grep '^{' out | jq --slurp --compact-output 'reduce (.[] | to_entries[]) as $e ({}; .[$e.key] += $e.value)'
+  grep '^{' out | sum_counts
+}
+
+# expect_row CALL TAKEN HANDED_BACK [WHY]: patterns for a row of the last job's report.
+expect_row() {
+  expect 0 "^  $1 +$2 +$3 +[0-9.]+ +[0-9.]+%${4:+ +.*$4}" cat err
+}
+
+# on_hosts "RANKS..." ARGUMENTS OF SHARP-RUN...: so many ranks on each simulated host. The report has just
+# the expected calls as taken.
+on_hosts() {
+  local ranks host=0 parts=()
+  echo "at $SECONDS s: hosts of ${*##*/}"
+  for ranks in $1; do
+    parts+=(: -n "$ranks" env "FI_SHARP_HOST_ID=$((host++))" "$SHARP_RUN" --report "${@:2}")
+  done
+  job "${parts[@]:2}"
+  expect_reported
 }
 
 # The report of the last job, which need not have been traced, has just those as taken.
@@ -76,7 +106,8 @@ expect_reported() {
   local expected reported
   expected=$(expected_calls)
   reported=$(sed -nE 's/^  ([A-Z][a-z_]+) +([1-9][0-9]*) .*/{"\L\1": \2}/p' err |
-    sed 's/bcast/broadcast/; s/_block//' | jq --slurp 'add | del(.all)')
+    sed 's/"i/"/; s/_init//; s/bcast/broadcast/; s/alltoallw/alltoallv/; s/_scatter"/_scatterv"/; s/_block//' |
+    sum_counts | jq 'del(.all)')
   expect 0 '^true$' jq --null-input "[$expected, $reported] | if .[0] != {} and .[0] == .[1] then true else . end"
 }
 

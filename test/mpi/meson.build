@@ -1,16 +1,26 @@
+mpi_test_sources = files(
+  'arguments.cpp',
+  'calls.cpp',
+  'datatypes.cpp',
+  'differential.cpp',
+  'fast_calls.cpp',
+  'faults.cpp',
+  'footprint.cpp',
+  'layout_twins.cpp',
+  'lifetimes.cpp',
+  'main.cpp',
+  'mismatches.cpp',
+  'reduction_twins.cpp',
+  'requests.cpp',
+  'trial.cpp',
+)
+
 # Each program is built once for an ABI, and runs on every library that has it.
 mpi_tests = {}
 foreach abi, mpi : mpis
   mpi_tests += {abi: executable(
     'mpi-tests-' + abi,
-    'arguments.cpp',
-    'differential.cpp',
-    'faults.cpp',
-    'footprint.cpp',
-    'lifetimes.cpp',
-    'main.cpp',
-    'fast_calls.cpp',
-    'twins.cpp',
+    mpi_test_sources,
     dependencies: [mpi, threads, dependency('dl')],
     override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
   )}
@@ -40,7 +50,31 @@ foreach name, prefix : libraries
   endforeach
 endforeach
 
-if mpis.keys().length() == 2
+# MPICH 5 has the header of the standard ABI. Intel MPI has only the library.
+if 'mpich-5' in libraries and 'standard' in interposers
+  standard_tests = executable(
+    'mpi-tests-standard',
+    mpi_test_sources,
+    cpp_args: ['-DMPI_ABI', '-isystem', libraries['mpich-5'] / 'include'],
+    link_args: [libraries['mpich-5'] / 'lib/libmpi_abi.so', '-Wl,--allow-shlib-undefined'],
+    dependencies: [threads, dependency('dl')],
+    override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
+  )
+  foreach name : ['mpich-5', 'impi']
+    if name in libraries
+      test(
+        name + ' standard ABI',
+        files('standard_abi_test.sh'),
+        args: standard_tests.full_path(),
+        env: mpi_env + {'SHARP_TEST_MPI': name, 'SHARP_TEST_MPI_PREFIX': libraries[name]},
+        depends: [provider, run_tool, trace_tool, interposers['standard'], interposers['mpich'], standard_tests],
+        kwargs: common,
+      )
+    endif
+  endforeach
+endif
+
+if 'openmpi' in mpis and 'mpich' in mpis
   common += {'env': mpi_env + {'SHARP_TEST_MPI': 'openmpi-4'}}
   used = [mpi_tests['openmpi'], interposers['openmpi'], interposers['mpich'], mpi_benches['openmpi']]
   paths = []
