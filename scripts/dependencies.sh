@@ -12,7 +12,7 @@ BUILD_PACKAGES=(
   catch2 iproute2 jq nftables                                                        # The tests.
 )
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
-MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy valgrind)
+MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy python3-petsc4py valgrind)
 SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
 DEB_PACKAGES=(build-essential debhelper git)
 DEB_TEST_PACKAGES=(man-db openmpi-bin)

@@ -7,6 +7,21 @@ source "$here/launch.sh"
 
 taken 3 /usr/bin/python3 "$here/collectives.py"
 
+# Debian keeps petsc4py where only PETSC_DIR leads to it.
+PETSC_DIR=$(compgen -G "/usr/lib/petscdir/petsc*/*-real" | tail -n 1)
+export PETSC_DIR
+for method in cg pipecg; do
+  echo "PETSc's $method"
+  job 2 /usr/bin/python3 "$here/poisson.py" "$method"
+  own=$(<out)
+  expect 0 '^[1-9][0-9]{2} iterations$' cat out
+  job 2 "$SHARP_RUN" --report /usr/bin/python3 "$here/poisson.py" "$method"
+  expect 0 "^$own$" cat out
+  expect_row "$([[ $method == cg ]] && echo Allreduce || echo Iallreduce)" '[0-9]{3,}' '[0-9]+'
+  # shellcheck disable=SC2016
+  expect 0 '^enough$' awk '$1 == "All" && $2 >= 99 * $3 { print "enough" } { print }' err
+done
+
 # The rows of LAMMPS's table, as JSON.
 thermo() {
   sed -n '/^ *Step/,/^Loop/p' out | grep -E '^ *[0-9]' | jq --raw-input '[splits(" +") | select(. != "") | tonumber]'
