@@ -35,7 +35,7 @@ Runs an MPI program with its collectives on sharp.
   --report     at the end, print how many calls were taken, and why the rest were not
   --trace DIR  record the job in DIR, for sharp-trace
   --strict     fail if the provider cannot start, instead of using MPI's own collectives
-  --abi ABI    openmpi or mpich, if neither the program nor its launcher shows which
+  --abi ABI    openmpi, mpich or standard, if neither the program nor its launcher shows which
   --version    print the release
   --help       print this
 )";
@@ -98,18 +98,23 @@ std::string detect_abi(const std::string& program) {
   // Each vendor has its own name, such as libmpich or libmpi_cray, but keeps the ABI's number.
   std::istringstream words(list_libraries(program));
   bool has_other_mpi = false;
+  std::string vendor_abi;
   for (std::string word; words >> word;) {
-    if (word.starts_with("libmpi") && word.ends_with(".so.40")) return "openmpi";
-    if (word.starts_with("libmpi") && word.ends_with(".so.12")) return "mpich";
-    has_other_mpi |= word.starts_with("libmpi");
+    // The library of MPI 5's standard ABI may itself link its vendor's, wherever that is listed.
+    if (word.starts_with("libmpi_abi.so")) return "standard";
+    if (!word.starts_with("libmpi") || !vendor_abi.empty()) continue;
+    if (word.ends_with(".so.40")) vendor_abi = "openmpi";
+    if (word.ends_with(".so.12")) vendor_abi = "mpich";
+    has_other_mpi = true;
   }
+  if (!vendor_abi.empty()) return vendor_abi;
   // A script, or an interpreter that loads MPI later.
   if (!variable("OMPI_COMM_WORLD_RANK").empty()) return "openmpi";
   // An interposer that does not fit says so itself, and passes the calls on.
   if (!variable("MPI_LOCALRANKID").empty() || has_other_mpi) return "mpich";
   throw ExitError(kBadUsage,
                   fmt::format("{} does not link Open MPI or MPICH, and the launcher of neither has "
-                              "started it; give --abi openmpi or --abi mpich",
+                              "started it; give --abi openmpi, mpich or standard",
                               program));
 }
 
@@ -163,8 +168,10 @@ int run(int argc, char** argv) {
         break;
       case 'a':
         abi = optarg;
-        if (abi == "openmpi" || abi == "mpich") break;
-        throw ExitError(kBadUsage, "--abi takes openmpi, or mpich for MPICH and Intel MPI");
+        if (abi == "openmpi" || abi == "mpich" || abi == "standard") break;
+        throw ExitError(kBadUsage,
+                        "--abi takes openmpi, mpich for MPICH and Intel MPI, or standard for MPI "
+                        "5's libmpi_abi");
       case 'v': fmt::print("sharp-run {}.{}\n", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR); return 0;
       case 'h': fmt::print("{}", kUsage); return 0;
       default: throw ExitError(kBadUsage, "--help lists the options");
