@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# What must hold under every MPI. Usage: interposer_test.sh MPI_TESTS
+# What must hold under every MPI. Usage: interposer_test.sh MPI_TESTS BENCH
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=test/mpi/launch.sh
 source "$here/launch.sh"
-tests=$1
+tests=$1 bench=$2
 
 scenarios=(reduction-twins layout-twins handed-back no-data keeps-mpi-moving awkward-buffers first-call-joins disagreement calls-in-finalize)
 [[ $abi == openmpi ]] || scenarios+=(large-counts)
@@ -37,6 +37,13 @@ fi
 if [[ $abi == openmpi ]]; then
   on_hosts 5 "$tests" rank-order-twins vector-twins
   on_hosts '3 1 2' "$tests" rank-order-twins "${twins[@]}" persistent-in-any-order
+fi
+
+if has_progress_hook; then
+  echo "The benchmark, whose calls are taken"
+  job 2 "$SHARP_RUN" --report "$bench" extended iallreduce ialltoallw scan_init --sizes 4k --batches 1 --json
+  expect 0 '^true$' jq --slurp 'length == 13 and all(.sharp_us > 0 and .mpi_us > 0)' out
+  for call in Alltoallw Exscan Allreduce Iallreduce Ialltoallw Scan_init; do expect_row "$call" '[1-9][0-9]*' 0; done
 fi
 
 echo "Ranks that disagree on the parts of a vector collective, and on requests"

@@ -42,9 +42,9 @@ foreach name, prefix : libraries
     test(
       name + suffix,
       files(script),
-      args: mpi_tests[abi].full_path(),
+      args: [mpi_tests[abi].full_path(), mpi_benches[abi].full_path()],
       env: mpi_env + {'SHARP_TEST_MPI': name, 'SHARP_TEST_MPI_PREFIX': prefix},
-      depends: [provider, run_tool, trace_tool, interposers[abi], mpi_tests[abi]],
+      depends: [provider, run_tool, trace_tool, interposers[abi], mpi_benches[abi], mpi_tests[abi]],
       kwargs: common,
     )
   endforeach

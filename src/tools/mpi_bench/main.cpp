@@ -1,16 +1,13 @@
-// sharp-mpi-bench: times MPI_ calls, which the interposer takes, against their PMPI_ twins.
+// sharp-mpi-bench: times MPI_ calls, which the interposer takes, against the library's own.
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 #include <mpi.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,61 +15,13 @@
 #include <string>
 #include <vector>
 
-#include "base/collective.hpp"
+#include "cases.hpp"
 #include "floor.hpp"
 #include "options.hpp"
+#include "sides.hpp"
 
 namespace sharp::mpi_bench {
 namespace {
-
-// sharp is called through the MPI_ functions, and the library's own code through the PMPI_ ones.
-enum class Side : std::uint8_t { sharp, mpi };
-constexpr std::array kSides{Side::sharp, Side::mpi};
-#define SHARP_CALL(side, name) ((side) == Side::sharp ? MPI_##name : PMPI_##name)
-
-struct Case {
-  std::string_view name;
-  bool sends_to_each;
-  void (*call)(Side side, float* in, float* out, int count);
-};
-
-#define SHARP_CASE(name, function, sends_to_each, ...)                           \
-  Case {                                                                         \
-    name, sends_to_each,                                                         \
-        [](Side side, [[maybe_unused]] float* in, [[maybe_unused]] float* out,   \
-           [[maybe_unused]] int count) {                                         \
-          SHARP_CALL(side, function)(__VA_ARGS__ __VA_OPT__(, ) MPI_COMM_WORLD); \
-        }                                                                        \
-  }
-constexpr std::array kCases{
-    SHARP_CASE("barrier", Barrier, false),
-    SHARP_CASE("bcast", Bcast, false, in, count, MPI_FLOAT, 0),
-    SHARP_CASE("allreduce", Allreduce, false, in, out, count, MPI_FLOAT, MPI_SUM),
-    SHARP_CASE("reduce", Reduce, false, in, out, count, MPI_FLOAT, MPI_SUM, 0),
-    SHARP_CASE("reduce_scatter_block", Reduce_scatter_block, true, in, out, count, MPI_FLOAT,
-               MPI_SUM),
-    SHARP_CASE("allgather", Allgather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
-    SHARP_CASE("gather", Gather, false, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
-    SHARP_CASE("scatter", Scatter, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT, 0),
-    SHARP_CASE("alltoall", Alltoall, true, in, count, MPI_FLOAT, out, count, MPI_FLOAT),
-};
-
-std::vector<std::string_view> list_cases(const Options& options) {
-  std::vector<std::string_view> names;
-  for (const std::string& name : options.cases) {
-    if (name == "all") {
-      for (const Case& each : kCases) names.push_back(each.name);
-    } else if (name == "communicators" || name == "alloc-mem") {
-      names.emplace_back(name);
-    } else if (const auto named = find_collective(name)) {
-      const auto number_of = [](const Case& each) { return find_collective(each.name); };
-      names.push_back(std::ranges::find(kCases, named, number_of)->name);
-    } else {
-      throw std::invalid_argument(fmt::format("there is no case {}; --help lists them", name));
-    }
-  }
-  return names;
-}
 
 // One side's buffers.
 struct Buffers {
@@ -81,10 +30,10 @@ struct Buffers {
       const std::size_t size = std::max<std::size_t>(count, 1) * sizeof(float);
       void* memory = nullptr;
       if (allocates) {
-        SHARP_CALL(side, Alloc_mem)(static_cast<MPI_Aint>(size), MPI_INFO_NULL,
-                                    static_cast<void*>(&memory));
+        SHARP_FUNCTION(side, Alloc_mem)(static_cast<MPI_Aint>(size), MPI_INFO_NULL,
+                                        static_cast<void*>(&memory));
       }
-      owners.push_back(allocates ? std::shared_ptr<void>(memory, SHARP_CALL(side, Free_mem))
+      owners.push_back(allocates ? std::shared_ptr<void>(memory, SHARP_FUNCTION(side, Free_mem))
                                  : std::shared_ptr<void>(operator new(size),
                                                          [](void* p) { operator delete(p); }));
       *span = {static_cast<float*>(owners.back().get()), count};
@@ -100,7 +49,7 @@ struct Buffers {
 // What is timed, and the input that is rewritten before each call: as in a real program, that is
 // then fresh in this core's cache and in no other.
 struct Contestant {
-  std::function<void()> work;
+  Work work;
   std::span<float> input{};
   std::vector<double> times{};
 };
@@ -116,6 +65,13 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+// Collective.
+void require_everywhere(bool holds, const std::string& error) {
+  int all_hold = holds ? 1 : 0;
+  PMPI_Allreduce(MPI_IN_PLACE, &all_hold, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  if (all_hold == 0) throw std::runtime_error(error);
+}
+
 class Bench {
  public:
   explicit Bench(const Options& options) : options_(options) {
@@ -124,92 +80,104 @@ class Bench {
   }
 
   void run() {
-    const std::vector<std::string_view> names = list_cases(options_);
+    for (const std::string& name : options_.cases) {
+      if (name != "communicators" && name != "splits" && name != "alloc-mem" &&
+          find_cases(name).empty()) {
+        throw std::invalid_argument(fmt::format("there is no case {}; --help lists them", name));
+      }
+    }
     if (rank_ == 0 && !options_.json) {
-      fmt::print("{:<22}{:>10}{:>14}{:>14}{:>10}{}\n", "Case", "Size", "sharp (us)", "MPI (us)",
+      fmt::print("{:<26}{:>10}{:>14}{:>14}{:>10}{}\n", "Case", "Size", "sharp (us)", "MPI (us)",
                  "Speed-up", options_.has_floor ? "    Floor (us)  Over floor" : "");
     }
-    for (const std::string_view name : names) {
-      const auto* found = std::ranges::find(kCases, name, &Case::name);
-      if (name == "alloc-mem") {
-        for (const std::size_t bytes : options_.sizes) time_allocation(bytes);
-      } else if (found == kCases.end()) {
-        // The third is the worst case for the default SHARP_MPI_JOIN_AFTER: it joins, and has few
-        // calls left to gain from that.
-        for (const int calls : {1, 30, 1100, 30000}) time_communicators(calls);
-      } else if (name == "barrier") {
-        time_collective(*found, 0);
-      } else {
-        for (const std::size_t bytes : options_.sizes) time_collective(*found, bytes);
+    for (const std::string& name : options_.cases) run(name);
+  }
+
+ private:
+  void run(const std::string& name) {
+    if (name == "alloc-mem") {
+      for (const std::size_t bytes : options_.sizes) time_allocation(bytes);
+    } else if (name == "communicators" || name == "splits") {
+      for (const int calls : {1, 30, 1100, 30000}) time_communicators(name, calls);
+    }
+    for (const Case& each : find_cases(name)) {
+      if (each.operation->name == "barrier") {
+        time_collective(each, 0);
+        continue;
+      }
+      // A pair takes the room of two floats.
+      const std::size_t least = each.operation->name == "allreduce_maxloc" ? 8 : 0;
+      for (const std::size_t bytes : options_.sizes) {
+        if (bytes >= least) time_collective(each, bytes);
       }
     }
   }
 
- private:
   void time_collective(const Case& each, std::size_t bytes) {
+    const std::string name = each.name();
     const std::size_t count = bytes / sizeof(float);
-    const auto ranks = static_cast<std::size_t>(size_);
+    const std::size_t all = count * static_cast<std::size_t>(size_);
     std::vector<Buffers> buffers;
     std::vector<Contestant> contestants;
     for (const Side side : kSides) {
-      const Buffers& own = buffers.emplace_back(
-          side, options_.allocates, each.sends_to_each ? count * ranks : count, count * ranks);
-      contestants.push_back({[call = each.call, side, in = own.in.data(), out = own.out.data(),
-                              count] { call(side, in, out, static_cast<int>(count)); },
-                             own.in});
+      const Buffers& own = buffers.emplace_back(side, options_.allocates,
+                                                each.operation->sends_to_each ? all : count, all);
+      fill_with_pattern(own.in, rank_);
+      contestants.push_back(
+          {each.prepare(side, own.in.data(), own.out.data(), static_cast<int>(count)), own.in});
     }
     std::optional<Floor> floor;
-    if (options_.has_floor && (each.name == "allreduce" || each.name == "barrier")) {
+    if (options_.has_floor && (name == "allreduce" || name == "barrier")) {
       contestants.push_back(
           {[bare = &floor.emplace(count)] { bare->allreduce(); }, floor->input()});
+      fill_with_pattern(floor->input(), rank_);
     }
 
-    for (const Contestant& contestant : contestants) {
-      fill_with_pattern(contestant.input, rank_);
-      contestant.work();
-    }
-    int agrees =
+    for (const Contestant& contestant : contestants) contestant.work();
+    const bool has_result = each.operation->name != "exscan" || rank_ > 0;
+    require_everywhere(
         std::ranges::equal(buffers[0].in, buffers[1].in) &&
-                std::ranges::equal(buffers[0].out, buffers[1].out) &&
-                (!floor || std::ranges::equal(floor->result(), buffers[1].out.first(count)))
-            ? 1
-            : 0;
-    PMPI_Allreduce(MPI_IN_PLACE, &agrees, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    if (agrees == 0) {
-      throw std::runtime_error(fmt::format("{} of {} bytes differs from MPI's", each.name, bytes));
-    }
-    compare(each.name, bytes, contestants);
+            (!has_result || std::ranges::equal(buffers[0].out, buffers[1].out)) &&
+            (!floor || std::ranges::equal(floor->result(), buffers[1].out.first(count))),
+        fmt::format("{} of {} bytes differs from MPI's", name, bytes));
+    compare(name, bytes, contestants);
   }
 
   void time_allocation(std::size_t bytes) {
     std::vector<Contestant> contestants;
     for (const Side side : kSides) {
-      contestants.push_back({[=] {
+      contestants.push_back({[bytes, allocate = SHARP_FUNCTION(side, Alloc_mem),
+                              release = SHARP_FUNCTION(side, Free_mem)] {
         void* memory = nullptr;
-        SHARP_CALL(side, Alloc_mem)(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL,
-                                    static_cast<void*>(&memory));
+        allocate(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL, static_cast<void*>(&memory));
         std::memset(memory, 1, bytes);
-        SHARP_CALL(side, Free_mem)(memory);
+        release(memory);
       }});
     }
     compare("alloc-mem", bytes, contestants);
   }
 
-  void time_communicators(int calls) {
+  void time_communicators(std::string_view name, int calls) {
+    bool is_right = true;
     std::vector<Contestant> contestants;
     for (const Side side : kSides) {
-      contestants.push_back({[=] {
-        MPI_Comm comm{};
-        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-        const double one = 1;
-        double sum = 0;
-        for (int i = 0; i < calls; ++i) {
-          SHARP_CALL(side, Allreduce)(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
-        }
-        MPI_Comm_free(&comm);
-      }});
+      contestants.push_back(
+          {[this, calls, &is_right, splits = name == "splits",
+            duplicate = SHARP_FUNCTION(side, Comm_dup), split = SHARP_FUNCTION(side, Comm_split),
+            allreduce = SHARP_FUNCTION(side, Allreduce),
+            release = SHARP_FUNCTION(side, Comm_free)] {
+            MPI_Comm comm{};
+            splits ? split(MPI_COMM_WORLD, 0, -rank_, &comm) : duplicate(MPI_COMM_WORLD, &comm);
+            const double one = 1;
+            double sum = 0;
+            for (int i = 0; i < calls; ++i) allreduce(&one, &sum, 1, MPI_DOUBLE, MPI_SUM, comm);
+            is_right &= sum == size_;
+            release(&comm);
+          }});
+      contestants.back().work();
     }
-    compare("communicators", static_cast<std::size_t>(calls), contestants);
+    require_everywhere(is_right, "an allreduce on a new communicator is wrong");
+    compare(name, static_cast<std::size_t>(calls), contestants);
   }
 
   // Microseconds a call on the slowest rank. Rewriting the input is left out, unless that takes
@@ -257,7 +225,7 @@ class Bench {
         fmt::runtime(
             options_.json
                 ? R"({{"case": "{}", "size": {}, "sharp_us": {:.4f}, "mpi_us": {:.4f}, "speedup": {:.3f})"
-                : "{:<22}{:>10}{:>14.3f}{:>14.3f}{:>10.2f}"),
+                : "{:<26}{:>10}{:>14.3f}{:>14.3f}{:>10.2f}"),
         name, size, median(contestants[0].times), median(contestants[1].times), ratio(1, 0));
     if (contestants.size() > 2) {
       fmt::print(fmt::runtime(options_.json ? R"(, "floor_us": {:.4f}, "over_floor": {:.3f})"
@@ -271,15 +239,6 @@ class Bench {
   int rank_ = 0;
   int size_ = 0;
 };
-
-// Otherwise MPI would be timed against itself.
-void require_interposer() {
-  Dl_info library{};
-  if (::dladdr(::dlsym(RTLD_NEXT, "MPI_Allreduce"), &library) == 0 ||
-      std::string_view(library.dli_fname).find("libsharp-mpi") == std::string_view::npos) {
-    throw std::invalid_argument("the interposer is not loaded; start it through sharp-run");
-  }
-}
 
 }  // namespace
 }  // namespace sharp::mpi_bench

@@ -10,10 +10,17 @@ namespace sharp::mpi_bench {
 inline constexpr std::string_view kUsage =
     R"(Usage: mpirun ... sharp-run sharp-mpi-bench-ABI [OPTIONS] [CASE...]
 
-Times sharp against MPI's own collectives, in alternating batches. The cases are barrier, bcast,
-allreduce (the default), reduce, reduce_scatter_block, allgather, gather, scatter and alltoall;
-all, for those nine; communicators, which makes one, calls allreduce on it some number of
-times, and frees it; and alloc-mem, which allocates a buffer, fills it and frees it.
+Times sharp against MPI's own collectives, in alternating batches. The default case is allreduce.
+
+  all            barrier, bcast, allreduce, reduce, reduce_scatter_block, allgather, gather,
+                 scatter and alltoall, each of which is a case too
+  extended       allgatherv, gatherv, scatterv, alltoallv, alltoallw, reduce_scatterv, scan,
+                 exscan, allreduce_maxloc and allreduce_user_op, likewise
+  nonblocking    all of those in the form of iallreduce: the call and its wait
+  persistent     all of those in the form of allreduce_init: a start and its wait
+  communicators  duplicates one, calls allreduce on it some number of times, and frees it
+  splits         the same with MPI_Comm_split
+  alloc-mem      allocates a buffer, fills it and frees it
 
   --sizes LIST   bytes of floats for each rank (default: 8,256,4k,64k,1m,16m)
   --sweep        sizes from 4 bytes to 48 MiB, two for each doubling, most of them odd
