@@ -127,8 +127,10 @@ void preload(const std::string& abi) {
   const std::string file = fmt::format("libsharp-mpi-{}.so", abi);
   const std::string path = client::find_beside(file, {SHARP_LIB_FROM_BIN, "../mpi"});
   if (path.empty()) {
+    const std::string option =
+        abi == "standard" ? "mpi_abi_include=FOLDER_OF_MPI_ABI_H" : abi + "=enabled";
     throw ExitError(kCannotRun,
-                    fmt::format("{} is not installed; build sharp with -D{}=enabled", file, abi));
+                    fmt::format("{} is not installed; build sharp with -D{}", file, option));
   }
   if (path.find_first_of(" :") != std::string::npos) {
     throw ExitError(kCannotRun,
