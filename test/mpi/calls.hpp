@@ -42,6 +42,10 @@ constexpr bool reduces(Kind kind) {
   return kind >= Kind::allreduce;
 }
 
+constexpr bool exchanges(Kind kind) {
+  return kind == Kind::alltoall || kind == Kind::alltoallv || kind == Kind::alltoallw;
+}
+
 enum class Form : std::uint8_t { blocking, nonblocking, persistent };
 inline constexpr std::array kForms{Form::blocking, Form::nonblocking, Form::persistent};
 

@@ -17,6 +17,21 @@ Shape movement_of(Kind kind, int turn, MPI_Comm comm) {
           .by_peer = int_layouts()};
 }
 
+// Four turns in a row are short and long, apart and in place.
+Shape vector_of(Kind kind, Parts parts, int turn, MPI_Comm comm) {
+  const int rank = rank_in(comm);
+  const int variant = (turn - 1) % 4;
+  Shape shape = movement_of(kind, turn, comm);
+  shape.parts = parts;
+  shape.in_place = variant % 2 == 1;
+  shape.units = variant < 2 ? 3 : parts == Parts::equal ? 700 : 12001;
+  shape.is_scattered = (turn + rank) % 3 != 0;
+  shape.from_bottom = (turn + rank) % 7 == 0;
+  shape.is_wide = (turn / 3 + rank) % 2 == 0;
+  if (turn % 5 < 2) shape.out = shape.in = {};  // Nothing to pack.
+  return shape;
+}
+
 // The columns of a matrix, as in the standard's examples. Each element reaches past the next one.
 void move_columns(MPI_Comm comm) {
   MPI_Datatype column{};
@@ -55,20 +70,11 @@ void layout_twins() {
 
 void vector_twins() {
   for_each_communicator([](MPI_Comm comm) {
-    const int rank = rank_in(comm);
     int turn = comm == MPI_COMM_WORLD ? 0 : 1000;
     for (const Kind kind : kVectorMovers) {
       for (const Parts parts : kAllParts) {
         for (int variant = 0; variant < 4; ++variant) {
-          Shape shape = movement_of(kind, ++turn, comm);
-          shape.parts = parts;
-          shape.in_place = variant % 2 == 1;
-          shape.units = variant < 2 ? 3 : parts == Parts::equal ? 700 : 12001;
-          shape.is_scattered = (turn + rank) % 3 != 0;
-          shape.from_bottom = (turn + rank) % 7 == 0;
-          shape.is_wide = (turn / 3 + rank) % 2 == 0;
-          if (turn % 5 < 2) shape.out = shape.in = {};  // Nothing to pack.
-          compare(comm, shape);
+          compare(comm, vector_of(kind, parts, ++turn, comm));
         }
       }
       compare(comm, {.kind = kind, .units = 0, .is_scattered = true});

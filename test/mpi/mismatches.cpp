@@ -56,12 +56,11 @@ void disagree_on_a_part(const Mismatch& mismatch, Form form) {
   call.send.address = input.data();
   call.receive.address = output.data();
 
-  const bool exchanges = call.kind == Kind::alltoallv || call.kind == Kind::alltoallw;
   const int step = call.kind == Kind::alltoallw ? room * int{sizeof(int)} : room;
   for (int peer = 0; peer < size; ++peer) {
     // In an exchange, they disagree only on what rank 1 sends to rank 0.
-    const bool sends_odd_part = exchanges ? rank == 1 && peer == 0 : peer == 1;
-    const bool receives_odd_part = peer == 1 && (!exchanges || rank == 0);
+    const bool sends_odd_part = exchanges(call.kind) ? rank == 1 && peer == 0 : peer == 1;
+    const bool receives_odd_part = peer == 1 && (!exchanges(call.kind) || rank == 0);
     call.send.add_part(sends_odd_part ? believed : 2, peer * step, MPI_INT);
     call.receive.add_part(receives_odd_part ? believed : 2, peer * step, MPI_INT);
   }

@@ -98,8 +98,9 @@ void complete_mixed_array(Completion complete, int turn) {
   constexpr int kFirstTrial = 2;
   constexpr int kActive = 6;
   std::deque<Trial> trials;
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 4; ++i) {
     trials.emplace_back(MPI_COMM_WORLD, nth_shape(turn * 4 + i), sound_form(nth(kRequestForms, i)));
+  }
   const bool has_persistent = sound_form(Form::persistent) == Form::persistent;
   Trial idle(MPI_COMM_WORLD, {}, Form::persistent);
 
@@ -329,8 +330,8 @@ void requests_never_wait() {
 // Rank 0 frees them before the others have started. Objects that are made next may reuse the memory
 // and the handles.
 void freed_while_pending() {
-  if (!is_taken(Form::nonblocking))
-    return;  // A library's own requests do not all keep what they use.
+  // A library's own requests do not all keep what they use.
+  if (!is_taken(Form::nonblocking)) return;
   const int rank = rank_in(MPI_COMM_WORLD);
   int turn = 0;
   for (const Kind kind : {Kind::allreduce, Kind::scan, Kind::allgatherv, Kind::alltoallw}) {

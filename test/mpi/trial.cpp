@@ -86,12 +86,6 @@ int Trial::units_between(int from, int to) const {
   }
 }
 
-void Trial::describe_equal(Side& side, Buffer& buffer, Layout layout, int units, int parts) {
-  side.count = units * layout.count;
-  side.type = layout.type;
-  buffer.parts.push_back({0, side.count * parts, layout.type});
-}
-
 void Trial::describe_vector(Side& side, Buffer& buffer, Layout layout, const Units& units) {
   const bool has_bytes = shape_.kind == Kind::alltoallw;
   const bool has_own_types = has_bytes && !shape_.by_peer.empty();
@@ -124,34 +118,38 @@ void Trial::describe_vector(Side& side, Buffer& buffer, Layout layout, const Uni
   side.type = layout.type;
 }
 
+// `has_many` says that the buffer has a part for each rank.
+void Trial::describe_side(bool sends, bool has_many) {
+  Side& side = sends ? ours_.send : ours_.receive;
+  Buffer& buffer = sends ? send_ : receive_;
+  const Layout layout = sends ? shape_.out : shape_.in;
+  const bool is_vector = shape_.kind >= Kind::allgatherv;
+  const Units units = [&](int peer) {
+    if (!exchanges(shape_.kind)) return units_between(0, peer);
+    return sends ? units_between(rank_, peer) : units_between(peer, rank_);
+  };
+  if (is_vector && has_many) return describe_vector(side, buffer, layout, units);
+  side.count = (is_vector ? units(rank_) : shape_.units) * layout.count;
+  side.type = layout.type;
+  buffer.parts.push_back({0, side.count * (has_many ? size_ : 1), layout.type});
+}
+
 void Trial::describe_movement() {
   const Kind kind = shape_.kind;
   if (kind == Kind::barrier) return;
   const bool is_root = rank_ == ours_.root;
   const bool gathers = kind == Kind::gather || kind == Kind::gatherv;
   const bool scatters = kind == Kind::scatter || kind == Kind::scatterv;
-  const bool exchanges =
-      kind == Kind::alltoall || kind == Kind::alltoallv || kind == Kind::alltoallw;
-  const bool is_vector = kind >= Kind::allgatherv;
-  const auto describe = [&](Side& side, Buffer& buffer, Layout layout, bool has_many, bool sends) {
-    const Units units = [&](int peer) {
-      if (!exchanges) return units_between(0, peer);
-      return sends ? units_between(rank_, peer) : units_between(peer, rank_);
-    };
-    if (is_vector && has_many) return describe_vector(side, buffer, layout, units);
-    describe_equal(side, buffer, layout, is_vector ? units(rank_) : shape_.units,
-                   has_many ? size_ : 1);
-  };
 
   if (shape_.in_place && !scatters && (is_root || !gathers)) {
     ours_.send.address = MPI_IN_PLACE;
   } else if (kind != Kind::bcast && (is_root || !scatters)) {
-    describe(ours_.send, send_, shape_.out, scatters || exchanges, true);
+    describe_side(true, scatters || exchanges(kind));
   }
   if (shape_.in_place && scatters && is_root) {
     ours_.receive.address = MPI_IN_PLACE;
   } else if (is_root || !gathers) {
-    describe(ours_.receive, receive_, shape_.in, !scatters && kind != Kind::bcast, false);
+    describe_side(false, !scatters && kind != Kind::bcast);
   }
 }
 

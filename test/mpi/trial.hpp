@@ -90,7 +90,7 @@ class Trial {
 
   void describe_movement();
   void describe_reduction();
-  static void describe_equal(Side& side, Buffer& buffer, Layout layout, int units, int parts);
+  void describe_side(bool sends, bool has_many);
   void describe_vector(Side& side, Buffer& buffer, Layout layout, const Units& units);
   void bind(Side Call::* side, Buffer& buffer);
   MPI_Datatype at_address(MPI_Datatype type, const void* address);
