@@ -32,8 +32,10 @@ Shape avoid_defects(Shape shape, Form form, MPI_Comm comm) {
   // A rank of Open MPI 4 that has no share in a request loses step with the others.
   if (form != Form::blocking) shape.parts = Parts::equal;
 #endif
-  // MPICH and Intel MPI crash on a reduction from MPI_BOTTOM.
-  if (reduces(shape.kind)) shape.from_bottom = false;
+  // MPICH and Intel MPI crash on some calls from MPI_BOTTOM.
+  if (reduces(shape.kind) || shape.kind == Kind::gather || shape.kind == Kind::scatter) {
+    shape.from_bottom = false;
+  }
   // Their persistent gathers and scatters fail, or keep the data that they first saw.
   if (sound_form(form) != form && shape.kind > Kind::bcast && shape.kind <= Kind::allgatherv) {
     shape.kind = Kind::bcast;
