@@ -58,9 +58,11 @@ foreach abi, package : {'openmpi': 'ompi-c', 'mpich': 'mpich'}
 
   mpi_benches += {abi: executable(
     'sharp-mpi-bench-' + abi,
+    '../tools/mpi_bench/cases.cpp',
     '../tools/mpi_bench/floor.cpp',
     '../tools/mpi_bench/main.cpp',
     '../tools/mpi_bench/options.cpp',
+    '../tools/mpi_bench/sides.cpp',
     '../base/parse.cpp',
     cpp_args: strict_warnings,
     include_directories: core_includes,

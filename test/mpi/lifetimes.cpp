@@ -94,7 +94,7 @@ void threads() {
 
 // As libraries clean up: from an attribute of MPI_COMM_SELF.
 void calls_in_finalize() {
-  const auto clean_up = [](MPI_Comm, int, void*, void*) {
+  const auto clean_up = [](MPI_Comm, int, void*, void*) -> int {
     sum_ranks(MPI_COMM_WORLD);
     return MPI_SUCCESS;
   };
@@ -129,7 +129,7 @@ void collectives_in_callbacks() {
   // The interposer's attribute is the newer. MPICH deletes both only when rank 0's receive ends.
   MPI_Comm comm = copy_of_world();
   MPI_Comm_free_keyval(&keyval);
-  const auto sum_on_delete = [](MPI_Comm dying, int, void*, void*) {
+  const auto sum_on_delete = [](MPI_Comm dying, int, void*, void*) -> int {
     sum_ranks(dying);
     expect_taken("allreduce");
     return MPI_SUCCESS;
