@@ -30,12 +30,15 @@ core = static_library(
   'algo/broadcast.cpp',
   'algo/gather_scatter.cpp',
   'algo/hierarchy.cpp',
+  'algo/in_order.cpp',
   'algo/patterns.cpp',
   'algo/recursive_multiplying.cpp',
   'algo/reduce.cpp',
   'algo/reduce_scatter.cpp',
   'algo/ring.cpp',
   'algo/rounds.cpp',
+  'algo/runs.cpp',
+  'algo/scan.cpp',
   'algo/scatter_gather.cpp',
   'algo/team.cpp',
   'algo/tree.cpp',
@@ -66,6 +69,8 @@ core = static_library(
   'engine/settings.cpp',
   'engine/fault/liveness_socket.cpp',
   'engine/exec/chunk_runner.cpp',
+  'engine/exec/chunk.cpp',
+  'engine/proto/parts.cpp',
   'lane/message.cpp',
   'lane/peer/peer_lane.cpp',
   'lane/self/self_lane.cpp',
@@ -98,6 +103,7 @@ core = static_library(
 # and compile them again for every program.
 kernels = static_library(
   'sharp-kernels',
+  'reduce/pair_kernels.cpp',
   'reduce/scalar_kernels.cpp',
   'reduce/vector_kernels.cpp',
   # Checking each of their loads for undefined behaviour takes minutes to compile.

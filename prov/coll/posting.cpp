@@ -1,8 +1,20 @@
 // How a collective reaches the engine: it is prepared, bound to its buffers, and submitted.
 
 #include "prov/coll/collective_endpoint.hpp"
+#include "prov/entry.hpp"
 
 namespace sharp::prov {
+namespace {
+
+// Returns whether they ask for a call in place.
+bool read_prepare_flags(std::uint64_t flags, const char* call) {
+  if (const std::uint64_t unknown = flags & ~(SHARP_IN_PLACE | SHARP_NO_WAIT); unknown != 0) {
+    refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", call, unknown);
+  }
+  return (flags & SHARP_IN_PLACE) != 0;
+}
+
+}  // namespace
 
 PreparedCollective CollectiveEndpoint::check_and_plan(const Multicast& multicast,
                                                       const CollectiveCall& call, bool in_place) {
@@ -28,12 +40,28 @@ int CollectiveEndpoint::run(const CollectiveCall& call) {
 }
 
 sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uint64_t flags) {
-  if (const std::uint64_t unknown = flags & ~(SHARP_IN_PLACE | SHARP_NO_WAIT); unknown != 0) {
-    refuse(FI_EBADFLAGS, "sharp_ops_ep.prepare: flags {:#x} are not supported", unknown);
-  }
+  const bool in_place = read_prepare_flags(flags, "sharp_ops_ep.prepare");
   const PreparedCollective prepared =
-      check_and_plan(joined(call.coll_addr, call.name()), call, (flags & SHARP_IN_PLACE) != 0);
+      check_and_plan(joined(call.coll_addr, call.name()), call, in_place);
   return prepared_.take() = {this, call.coll_addr, flags, prepared};
+}
+
+sharp_prepared& CollectiveEndpoint::prepare(const sharp_collective& call, std::uint64_t flags) {
+  constexpr const char* kCall = "sharp_ops_ep.prepare_collective";
+  const bool in_place = read_prepare_flags(flags, kCall);
+  if (call.size < sizeof call) {
+    refuse(FI_EINVAL, "{}: size is {}, and must be sizeof(struct sharp_collective)", kCall,
+           call.size);
+  }
+  const Group& group = *joined(call.coll_addr, kCall).group;
+  PreparedCollective checked = check_collective(call, in_place, group.plans(), parts_);
+  group.choose_plan(checked, in_place);
+  sharp_prepared& prepared = prepared_.take();
+  prepared.owner = this;
+  prepared.coll_addr = call.coll_addr;
+  prepared.flags = flags;
+  prepared.call = std::move(checked);
+  return prepared;
 }
 
 int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, void* output,
@@ -42,6 +70,10 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
   const PreparedCollective& call = prepared.call;
   if (call.count == 0) return start(*multicast.group, {&call}, context, prepared.flags);
   require_buffers(call, input, output);
+  if (call.parts != nullptr) [[unlikely]] {
+    const std::optional<Request> request = call.bind_parts(input, output);
+    return request ? start(*multicast.group, *request, context, prepared.flags) : -FI_EADDRINUSE;
+  }
   const std::optional<Request> request = call.bind(input, output);
   const bool must_match = call.input_size > 0 && call.output_size > 0;
   if (!request ||

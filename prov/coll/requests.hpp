@@ -36,6 +36,9 @@ CollectiveCall call_of(const sharp_call& call);
 
 // Checks all of a call but its buffers, for this rank of a group. Throws Refusal.
 PreparedCollective check_call(const CollectiveCall& call, Rank rank, Rank size, Rank root);
+// The same for any collective and operation, on the rank and the group that `plans` are for.
+PreparedCollective check_collective(const sharp_collective& call, bool in_place,
+                                    const PlanCache& plans, SharedPool<Parts>& pool);
 // Throws Refusal if a buffer that this rank needs is null.
 void require_buffers(const PreparedCollective& prepared, const void* input, const void* output);
 // PreparedCollective::bind, after that check. Throws Refusal if it fails.

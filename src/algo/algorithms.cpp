@@ -5,6 +5,7 @@
 
 #include "algo/hierarchy.hpp"
 #include "algo/planners.hpp"
+#include "algo/runs.hpp"
 #include "algo/schemes.hpp"
 
 namespace sharp {
@@ -35,6 +36,17 @@ constexpr Algorithm two_level(const char* name) {
     plan_two_level(plan, Across, MaxLeaders, task);
   };
   return {name, planner, MaxLeaders};
+}
+
+template <const Scheme& Chosen, Rank Radix>
+void in_order(PlanBuilder& plan, const Task& task) {
+  plan_in_order(plan, Chosen, Radix, task);
+}
+
+template <auto Planner, auto... Options>
+constexpr Algorithm scan_of(const char* name, Rank max_leaders = 0, bool is_chain = false) {
+  const auto planner = [](PlanBuilder& plan, const Task& task) { Planner(plan, task, Options...); };
+  return {name, planner, max_leaders, is_chain, nullptr, true};
 }
 
 std::size_t all_sections(const Shape& shape) {
@@ -83,14 +95,41 @@ constexpr auto kAlltoall = std::to_array<Algorithm>({
     {"direct", alltoall_directly},
     {"bruck", alltoall_by_bruck, 1, false, widest_bundle},
 });
+template <bool IsExclusive>
+constexpr auto kScan = std::to_array<Algorithm>({
+    scan_of<scan_by_multiplying, IsExclusive, Rank{2}>("doubling"),
+    scan_of<scan_by_multiplying, IsExclusive, kWidest>("flat"),
+    scan_of<scan_by_runs, IsExclusive>("two-level", 1),
+    scan_of<scan_by_chain, IsExclusive>("chain", 1, true),
+});
 
 constexpr auto kOrderedAllreduce = std::to_array<Algorithm>({
     {"ordered-doubling", by_rank<kRecursiveMultiplying>},
     {"ordered-halving", by_rank<kScatterGather>},
 });
-constexpr auto kOrderedReduce = std::to_array<Algorithm>({{"ordered-tree", reduce_in_rank_order}});
+constexpr auto kOrderedReduce = std::to_array<Algorithm>({{"ordered-tree", reduce_reproducibly}});
 constexpr auto kOrderedReduceScatter =
-    std::to_array<Algorithm>({{"ordered-tree", reduce_scatter_in_rank_order}});
+    std::to_array<Algorithm>({{"ordered-tree", reduce_scatter_reproducibly}});
+template <bool IsExclusive>
+constexpr std::array kOrderedScan{
+    scan_of<scan_by_multiplying, IsExclusive, Rank{2}>("ordered-doubling")};
+
+// In each of these, the reproducible ones come first.
+constexpr auto kInOrderAllreduce = std::to_array<Algorithm>({
+    {"in-order-doubling", in_order<kRecursiveMultiplying, 2>},
+    {"in-order-halving", in_order<kScatterGather, 2>},
+    {"in-order-flat", in_order<kRecursiveMultiplying, kWidest>},
+    {"in-order-flat-split", in_order<kScatterGather, kWidest>},
+    {"in-order-two-level", allreduce_in_order_by_runs, 1},
+});
+constexpr auto kInOrderReduce = std::to_array<Algorithm>({
+    {"in-order-tree", reduce_in_order},
+    {"in-order-two-level", reduce_in_order_by_runs, 1},
+});
+constexpr auto kInOrderReduceScatter = std::to_array<Algorithm>({
+    {"in-order-direct", reduce_scatter_in_order},
+    {"in-order-tree", reduce_scatter_in_order_by_tree, 1, false, all_sections},
+});
 
 // In a group of one, the input crosses the self lane to the output.
 void plan_alone(PlanBuilder& plan, const Task& /*task*/) {
@@ -103,13 +142,27 @@ void plan_alone(PlanBuilder& plan, const Task& /*task*/) {
 
 Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place) const {
   PlanBuilder builder;
-  (shape.size() == 1 ? plan_alone : planner)(builder, {&shape, rank, root, in_place});
+  (shape.size() == 1 && !is_scan ? plan_alone : planner)(builder, {&shape, rank, root, in_place});
   return std::move(builder).finish();
 }
 
-NetworkUse Algorithm::network_use(const Shape& shape) const {
-  return {max_leaders > 0 ? count_leaders(shape, max_leaders) : shape.largest_host(),
-          is_chain && shape.hosts() > 2 ? shape.hosts() - 2 : 0};
+std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
+  NetworkUse use{max_leaders > 0 ? count_leaders(shape, max_leaders) : shape.largest_host(), 0};
+  if (!is_scan) {
+    if (is_chain && shape.hosts() > 2) use.relays = shape.hosts() - 2;
+    return {CostModel(plan(shape, 0), shape, use)};
+  }
+  const Rank middle = shape.size() / 2;
+  const Runs runs(shape, Team::in_rank_order(shape.size(), middle));
+  if (is_chain && shape.size() > 2) {
+    use.remote_hops = runs.lasts.size() - 1;
+    use.local_hops = shape.size() - runs.lasts.size();
+  }
+  std::vector<CostModel> models;
+  for (const Rank rank : {middle, runs.own.ranks.back(), shape.size() - 1}) {
+    models.emplace_back(plan(shape, rank), shape, use, rank);
+  }
+  return models;
 }
 
 // Chunks are never finer than an element, so one of each section must fit in a message.
@@ -125,20 +178,41 @@ std::span<const Algorithm> algorithms(Collective collective) {
     case Collective::allreduce: return kAllreduce;
     case Collective::broadcast: return kBroadcast;
     case Collective::reduce: return kReduce;
+    case Collective::gatherv:
     case Collective::gather: return kGather;
+    case Collective::scatterv:
     case Collective::scatter: return kScatter;
+    case Collective::allgatherv:
     case Collective::allgather: return kAllgather;
+    case Collective::reduce_scatterv:
     case Collective::reduce_scatter: return kReduceScatter;
+    case Collective::alltoallv:
     case Collective::alltoall: return kAlltoall;
+    case Collective::scan: return kScan<false>;
+    case Collective::exscan: return kScan<true>;
   }
   return {};
 }
 
 std::span<const Algorithm> reproducible_algorithms(Collective collective) {
-  switch (collective) {
+  switch (with_equal_parts(collective)) {
     case Collective::allreduce: return kOrderedAllreduce;
     case Collective::reduce: return kOrderedReduce;
     case Collective::reduce_scatter: return kOrderedReduceScatter;
+    case Collective::scan: return kOrderedScan<false>;
+    case Collective::exscan: return kOrderedScan<true>;
+    default: return {};
+  }
+}
+
+std::span<const Algorithm> in_order_algorithms(Collective collective, bool is_reproducible) {
+  const auto of = [&](std::span<const Algorithm> all, std::size_t reproducible) {
+    return is_reproducible ? all.first(reproducible) : all;
+  };
+  switch (with_equal_parts(collective)) {
+    case Collective::allreduce: return of(kInOrderAllreduce, 2);
+    case Collective::reduce: return of(kInOrderReduce, 1);
+    case Collective::reduce_scatter: return of(kInOrderReduceScatter, 1);
     default: return {};
   }
 }

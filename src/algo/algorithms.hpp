@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "algo/planners.hpp"
 #include "base/collective.hpp"
@@ -13,7 +14,7 @@
 namespace sharp {
 
 // A way to do one collective that is right for every shape. An allreduce of no elements is a
-// barrier.
+// barrier. A collective whose parts have counts of their own has the algorithms of the one without.
 struct Algorithm {
   const char* name;
   void (*planner)(PlanBuilder& plan, const Task& task);
@@ -25,9 +26,12 @@ struct Algorithm {
   bool is_chain = false;
   // The most sections that one of its messages has, if it bundles them.
   std::size_t (*bundle)(const Shape& shape) = nullptr;
+  // Its ranks differ in their work, and its chain is one of ranks.
+  bool is_scan = false;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false) const;
-  NetworkUse network_use(const Shape& shape) const;
+  // One for each rank that may have the most work.
+  std::vector<CostModel> cost_models(const Shape& shape) const;
   // Whether a lane can carry its messages, for a count of elements that makes so many bytes.
   bool fits(const Shape& shape, std::size_t bytes) const;
 };
@@ -35,9 +39,14 @@ struct Algorithm {
 // Of two algorithms that cost the same, the earlier is chosen.
 std::span<const Algorithm> algorithms(Collective collective = Collective::allreduce);
 
-// Those of a reduction whose order of operations depends on the number of ranks alone. All of them,
-// of all three collectives, have the same order.
+// Those of a reduction whose order of operations depends on the number of ranks alone. All of them
+// have the same order, except those of the scans.
 std::span<const Algorithm> reproducible_algorithms(Collective collective);
+
+// Those of a reduction that combine their operands in the order of the ranks. With
+// `is_reproducible`, only those that also bracket them alike for any count and placement. A scan
+// has none of its own, since all of its algorithms are in order.
+std::span<const Algorithm> in_order_algorithms(Collective collective, bool is_reproducible = false);
 
 const Algorithm* find_algorithm(std::string_view name,
                                 Collective collective = Collective::allreduce);

@@ -90,13 +90,14 @@ void alltoall_directly(PlanBuilder& plan, const Task& task) {
       }
     }
     for (Rank i = 0; i < partners.size(); ++i) {
-      plan.receive(partners[i], task.in_place ? in_work(i) : in_output(partners[i]));
+      plan.receive(partners[i],
+                   task.in_place ? in_work_for(partners[i], i) : in_output(partners[i]));
     }
     for (const Rank partner : partners) plan.send(partner, in_input(partner));
     if (first == 0) plan.copy(in_input(task.rank), in_output(task.rank));
     plan.wait();
     for (Rank i = 0; task.in_place && i < partners.size(); ++i) {
-      plan.copy(in_work(i), in_output(partners[i]));
+      plan.copy(in_work_for(partners[i], i), in_output(partners[i]));
     }
   }
 }

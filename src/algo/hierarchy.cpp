@@ -61,12 +61,14 @@ void Hierarchy::scatter(PlanBuilder& plan) const {
 }
 
 void Hierarchy::pack(PlanBuilder& plan) const {
+  plan.bundle_in_order(everybody.ranks);
   for (Rank place = 0; place < everybody.size(); ++place) {
     plan.copy(in_input(everybody[place]), in_work(place));
   }
 }
 
 void Hierarchy::unpack(PlanBuilder& plan) const {
+  plan.bundle_in_order(everybody.ranks);
   for (Rank place = 0; place < everybody.size(); ++place) {
     plan.copy(in_work(place), in_output(everybody[place]));
   }

@@ -41,17 +41,31 @@ void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks) {
   }
 }
 
-void reduce_to_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks) {
-  for (const Team& family : families(team, radix)) {
-    if (family.me == 0) {
-      borrow_from_others(plan, family, blocks);
+void reduce_to_member(PlanBuilder& plan, const Team& team, Rank radix, Rank collector,
+                      Blocks blocks) {
+  // The member that collects for some consecutive ones.
+  const auto head_of = [&](std::uint64_t first, std::uint64_t count) {
+    return collector - first < count ? collector : static_cast<Rank>(first);
+  };
+  for (std::uint64_t stride = 1; stride < team.size(); stride *= radix) {
+    const std::uint64_t first = team.me - team.me % (stride * radix);
+    const std::uint64_t end = std::min<std::uint64_t>(first + stride * radix, team.size());
+    if (const Rank parent = head_of(first, end - first); parent != team.me) {
+      plan.send(team[parent], blocks);
       plan.wait();
-      plan.reduce(0, blocks);
-    } else {
-      plan.send(family[0], blocks);
-      plan.wait();
+      return;
     }
+    if (end - first <= stride) continue;
+    for (std::uint64_t child = first; child < end; child += stride) {
+      if (head_of(child, stride) != team.me) plan.borrow(team[head_of(child, stride)], blocks);
+    }
+    plan.wait();
+    plan.reduce(static_cast<Rank>((team.me - first) / stride), blocks);
   }
+}
+
+void reduce_to_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks) {
+  reduce_to_member(plan, team, radix, 0, blocks);
 }
 
 void spread_from_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks) {

@@ -12,6 +12,10 @@ namespace sharp {
 // Borrows `blocks` from every other member, in team order, which is then the operand order.
 void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks);
 
+// Up a k-nomial tree to any member, with the operands in team order.
+void reduce_to_member(PlanBuilder& plan, const Team& team, Rank radix, Rank collector,
+                      Blocks blocks);
+
 // Up and down a k-nomial tree whose root is the team's first member.
 void reduce_to_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks);
 void spread_from_first(PlanBuilder& plan, const Team& team, Rank radix, Blocks blocks);

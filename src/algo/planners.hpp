@@ -25,6 +25,10 @@ struct Scheme;
 // leaders that hold the same share on all hosts form a team.
 void plan_two_level(PlanBuilder& plan, const Scheme& across, Rank max_leaders, const Task& task);
 
+// These and the others named "in order" combine their operands in the order of the ranks.
+void plan_in_order(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Task& task);
+void allreduce_in_order_by_runs(PlanBuilder& plan, const Task& task);
+
 void broadcast_by_tree(PlanBuilder& plan, const Task& task);
 void broadcast_by_chain(PlanBuilder& plan, const Task& task);
 
@@ -32,7 +36,9 @@ void reduce_by_tree(PlanBuilder& plan, const Task& task);
 void reduce_by_chain(PlanBuilder& plan, const Task& task);
 // The most ranks of a host among which it shares the vector out.
 inline constexpr Rank kMostShares = 8;
-void reduce_in_rank_order(PlanBuilder& plan, const Task& task);
+void reduce_reproducibly(PlanBuilder& plan, const Task& task);
+void reduce_in_order(PlanBuilder& plan, const Task& task);
+void reduce_in_order_by_runs(PlanBuilder& plan, const Task& task);
 
 void gather_directly(PlanBuilder& plan, const Task& task);
 void gather_by_tree(PlanBuilder& plan, const Task& task);
@@ -46,11 +52,18 @@ void allgather_by_ring(PlanBuilder& plan, const Task& task);
 void reduce_scatter_directly(PlanBuilder& plan, const Task& task);
 void reduce_scatter_by_tree(PlanBuilder& plan, const Task& task);
 void reduce_scatter_by_ring(PlanBuilder& plan, const Task& task);
-void reduce_scatter_in_rank_order(PlanBuilder& plan, const Task& task);
+void reduce_scatter_reproducibly(PlanBuilder& plan, const Task& task);
+void reduce_scatter_in_order(PlanBuilder& plan, const Task& task);
+void reduce_scatter_in_order_by_tree(PlanBuilder& plan, const Task& task);
 
 void alltoall_directly(PlanBuilder& plan, const Task& task);
 void alltoall_by_bruck(PlanBuilder& plan, const Task& task);
 // The most sections that one of its messages can have.
 std::size_t widest_bundle(const Shape& shape);
+
+// These are all in order, and serve a group of one too.
+void scan_by_multiplying(PlanBuilder& plan, const Task& task, bool is_exclusive, Rank radix);
+void scan_by_runs(PlanBuilder& plan, const Task& task, bool is_exclusive);
+void scan_by_chain(PlanBuilder& plan, const Task& task, bool is_exclusive);
 
 }  // namespace sharp

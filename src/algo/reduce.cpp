@@ -3,6 +3,7 @@
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
+#include "algo/runs.hpp"
 
 namespace sharp {
 namespace {
@@ -45,7 +46,19 @@ void reduce_by_chain(PlanBuilder& plan, const Task& task) {
   plan.wait();
 }
 
-void reduce_in_rank_order(PlanBuilder& plan, const Task& task) {
+void reduce_in_order(PlanBuilder& plan, const Task& task) {
+  plan.lay_out({}, home_of(task));
+  reduce_to_member(plan, Team::in_rank_order(task.shape->size(), task.rank),
+                   Hierarchy::kRemoteRadix, task.root, kOnlyBlock);
+}
+
+void reduce_in_order_by_runs(PlanBuilder& plan, const Task& task) {
+  plan.lay_out({}, home_of(task));
+  Runs(*task.shape, Team::in_rank_order(task.shape->size(), task.rank))
+      .reduce(plan, task.root, kOnlyBlock);
+}
+
+void reduce_reproducibly(PlanBuilder& plan, const Task& task) {
   plan.lay_out({}, home_of(task));
   reduce_as_doubling_does(plan, Team::in_rank_order(task.shape->size(), task.rank), kOnlyBlock);
   if (task.root != 0) {

@@ -12,12 +12,6 @@ namespace sharp {
 // The whole chunk, in the default Layout.
 inline constexpr Blocks kOnlyBlock{0, 1};
 
-// Some blocks of one buffer.
-struct Place {
-  Buffer buffer;
-  Blocks blocks;
-};
-
 constexpr Place in_input(std::uint32_t block) {
   return {Buffer::input, {block, 1}};
 }
@@ -30,6 +24,11 @@ constexpr Place in_work(std::uint32_t first, std::uint32_t count = 1) {
   return {Buffer::work, {first, count}};
 }
 
+// A block of the work buffer that holds a slice of some rank's part.
+constexpr Place in_work_for(Rank part, std::uint32_t block = 0) {
+  return {Buffer::work, {block, 1}, part};
+}
+
 // Writes a plan step by step. Given Blocks and not a Place, it keeps track of where the rank's own
 // data is: in the input until something has been received or reduced, and at `home` from then on.
 class PlanBuilder {
@@ -40,8 +39,14 @@ class PlanBuilder {
     home_ = home;
   }
 
+  void bundle_in_order(const std::vector<Rank>& order) { plan_.order = order; }
+
   void receive(Rank from, Place to) {
-    add({.action = Action::receive, .target = written(to), .blocks = to.blocks, .index = from});
+    add({.action = Action::receive,
+         .target = written(to),
+         .blocks = to.blocks,
+         .index = from,
+         .part = to.part});
   }
 
   void receive(Rank from, Blocks blocks) {
@@ -49,8 +54,12 @@ class PlanBuilder {
     received_ = true;
   }
 
-  void borrow(Rank from, Blocks blocks) {
-    add({.action = Action::borrow, .blocks = blocks, .index = from});
+  void borrow(Rank from, Blocks blocks, Rank part = 0) {
+    add({.action = Action::borrow,
+         .target = Buffer::work,
+         .blocks = blocks,
+         .index = from,
+         .part = part});
   }
 
   void send(std::span<const Rank> to, Place from) {
@@ -58,6 +67,7 @@ class PlanBuilder {
          .buffer = from.buffer,
          .blocks = from.blocks,
          .index = count(plan_.peers),
+         .part = from.part,
          .peer_count = count(to) & INT32_MAX >> 1});
     plan_.peers.insert(plan_.peers.end(), to.begin(), to.end());
   }
@@ -77,7 +87,17 @@ class PlanBuilder {
          .target = written(to),
          .position = static_cast<std::uint8_t>(position),
          .blocks = own.blocks,
-         .index = to.blocks.first - own.blocks.first});
+         .index = to.blocks.first - own.blocks.first,
+         .part = part_of(own, to)});
+  }
+
+  // Reduces two operands that are both here already.
+  void combine(Place left, Place right, Place to) {
+    add({.action = Action::include,
+         .buffer = left.buffer,
+         .blocks = left.blocks,
+         .part = left.part});
+    reduce(right, 1, to);
   }
 
   // For blocks that are still in `own` although others have moved on.
@@ -94,10 +114,11 @@ class PlanBuilder {
                     .buffer = from.buffer,
                     .target = written(to),
                     .blocks = from.blocks,
-                    .index = to.blocks.first - from.blocks.first};
+                    .index = to.blocks.first - from.blocks.first,
+                    .part = part_of(from, to)};
     Step* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
     if (last != nullptr && last->action == step.action && last->buffer == step.buffer &&
-        last->target == step.target && last->index == step.index &&
+        last->target == step.target && last->index == step.index && last->part == step.part &&
         last->blocks.first + last->blocks.count == step.blocks.first) {
       last->blocks.count += step.blocks.count;
     } else {
@@ -132,6 +153,9 @@ class PlanBuilder {
 
  private:
   static std::uint32_t count(const auto& items) { return static_cast<std::uint32_t>(items.size()); }
+  static Rank part_of(Place from, Place to) {
+    return from.buffer == Buffer::work ? from.part : to.part;
+  }
   void add(const Step& step) { plan_.steps.push_back(step); }
 
   Buffer written(Place place) {

@@ -19,13 +19,19 @@ std::uint64_t trips(const TransferCosts& lane, std::uint64_t bytes) {
   return bytes > lane.eager_limit ? 2 : 1;
 }
 
+// From one rank's send to the end of the next rank's reduction.
+std::uint64_t hop_time(const TransferCosts& lane, std::uint64_t bytes) {
+  return trips(lane, bytes) * (lane.latency_ns + 2 * lane.message_ns) * kPicosecondsPerNanosecond +
+         bytes * (lane.byte_ps + 2 * kOperandBytePs);
+}
+
 }  // namespace
 
-CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use)
+CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
     : layout_(plan.layout), shape_(&shape), use_(use) {
   std::optional<std::pair<bool, std::uint32_t>> slowest;  // Of this round.
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
-    const std::pair kind(shape.host_of(peer) != shape.host_of(0), blocks);
+    const std::pair kind(shape.host_of(peer) != shape.host_of(rank), blocks);
     slowest = std::max(slowest.value_or(kind), kind);
     return messages_[kind];
   };
@@ -36,13 +42,14 @@ CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use)
     const Step& step = cursor.step();
     const std::uint32_t blocks = step.blocks.count;
     switch (step.action) {
+      case Action::include: ++operands; break;
       case Action::borrow: ++operands; [[fallthrough]];
       case Action::receive: ++messages_with(step.index, blocks).received; break;
       case Action::send:
         for (bool again = false; const Rank peer : plan.peers_of(step)) {
           Messages& messages = messages_with(peer, blocks);
           ++messages.sent;
-          if (!std::exchange(again, true) || !shape.costs(0, peer).shares_writes) {
+          if (!std::exchange(again, true) || !shape.costs(rank, peer).shares_writes) {
             ++messages.written;
           }
         }
@@ -98,13 +105,17 @@ std::uint64_t CostModel::time(std::size_t bytes) const {
     }
   }
 
+  travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(1)) +
+            use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(1));
+  const std::uint64_t relays = std::uint64_t{use_.relays} + use_.local_hops + use_.remote_hops;
+
   const std::uint64_t port = std::max(port_out, port_in);
   const std::uint64_t alone = processor + port + travel;
   // Each link of a chain has chunks of its own in flight.
-  const std::uint64_t in_flight = std::uint64_t{kChunksInFlight} * (1 + use_.relays);
+  const std::uint64_t in_flight = std::uint64_t{kChunksInFlight} * (1 + relays);
   const std::uint64_t pace = std::max({processor, port, alone / in_flight});
   // The first chunk goes alone, but only a rank that waits for the others notices.
-  const std::uint64_t serial = use_.relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);
+  const std::uint64_t serial = relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);
   return serial * alone + (chunks - serial) * pace;
 }
 

@@ -19,13 +19,17 @@ inline constexpr std::size_t kShortestUncached = 4 * MiB;
 struct NetworkUse {
   Rank senders;  // The ranks of a host that share its port.
   Rank relays;   // The hosts that pass the data on, beyond those that rank 0 talks to.
+  // Of a scan along a chain of all ranks: its steps within hosts, and those between them.
+  Rank local_hops = 0;
+  Rank remote_hops = 0;
 };
 
-// Estimates how long a collective takes, from the plan of rank 0 as its root: every algorithm gives
-// that rank as much work as any other. It uses whole numbers, so that all members agree.
+// Estimates how long a collective takes, from the plan of a rank that has as much work as any
+// other. Except in a scan, that is rank 0 as the root. It uses whole numbers, so that all members
+// agree.
 class CostModel {
  public:
-  CostModel(Plan plan, const Shape& shape, NetworkUse use);
+  CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank = 0);
 
   // In picoseconds, for a count of elements that makes `bytes`.
   std::uint64_t time(std::size_t bytes) const;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -27,7 +26,8 @@ class Expressions {
     return intern({id, kUndefined});
   }
 
-  // The inputs in `root`, sorted, each as often as it occurs. Stops once it has found `most`.
+  // The inputs in `root` from left to right, each as often as it occurs. Stops once it has found
+  // `most`.
   std::vector<Id> inputs(Id root, std::size_t most) const {
     std::vector<Id> found;
     std::vector<Id> open{root};
@@ -37,11 +37,10 @@ class Expressions {
       if (id < inputs_) {
         found.push_back(id);
       } else if (id != kUndefined) {
-        open.push_back(nodes_[id - inputs_].left);
         open.push_back(nodes_[id - inputs_].right);
+        open.push_back(nodes_[id - inputs_].left);
       }
     }
-    std::ranges::sort(found);
     return found;
   }
 

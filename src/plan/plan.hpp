@@ -13,7 +13,8 @@
 // chunk after chunk, several at a time, which is all that pipelining takes.
 //
 // Where a buffer has a section for each rank, as in allgather, a chunk is the same slice of every
-// section, and each slice is a block.
+// section, and each slice is a block. Sections may differ in length, as the parts of an allgatherv
+// do. A block then has as much of the slice as its part reaches, which may be nothing.
 namespace sharp {
 
 // The most receives that a rank may have open at once.
@@ -32,10 +33,19 @@ struct Blocks {
   friend bool operator==(Blocks, Blocks) = default;
 };
 
+// Some blocks of one buffer.
+struct Place {
+  Buffer buffer;
+  Blocks blocks;
+  // For a block of the work buffer in a plan without an `order`: the rank whose part it holds.
+  Rank part = 0;
+};
+
 // The steps up to a `wait` are a round. A round has at most one receive from each peer.
 enum class Action : std::uint8_t {
   receive,  // Opens a receive into the target.
   borrow,   // Opens a receive whose data stays where the lane puts it, for the next `reduce`.
+  include,  // Takes blocks that are already here as the other operand of the `reduce` just after.
   send,     // Starts a send to each peer. May block until that peer has opened its receive.
   wait,     // Blocks until all that was opened or started has finished.
   reduce,   // Target = the borrowed data in order, with this rank's own at `position` among them.
@@ -45,13 +55,14 @@ enum class Action : std::uint8_t {
 
 struct Step {
   Action action = Action::wait;
-  Buffer buffer = Buffer::output;  // send, reduce, copy: where this rank's own data is.
-  Buffer target = Buffer::output;  // receive, reduce, copy
+  Buffer buffer = Buffer::output;  // send, include, reduce, copy: where this rank's own data is.
+  Buffer target = Buffer::output;  // receive, reduce, copy. A borrow has `work`.
   std::uint8_t position = 0;       // reduce
   Blocks blocks{};
   // receive, borrow: the peer. send: into Plan::peers. loop: into Plan::loops. reduce, copy: how
   // far the blocks move, modulo 2^32.
   std::uint32_t index = 0;
+  Rank part = 0;                      // As in Place.
   std::uint32_t peer_count : 30 = 0;  // send
   // send: no later step of this rank computes into these blocks, so they may be read where they
   // are until the chunk ends. A later receive cannot come before they have been, as its data
@@ -63,6 +74,11 @@ struct Step {
 
   // Where a reduction or a copy puts these blocks.
   Blocks moved(Blocks from) const { return {from.first + index, from.count}; }
+  // What it reads, and what it writes, given its blocks in the current pass.
+  Place source(Blocks now) const { return {buffer, now, part}; }
+  Place destination(Blocks now) const {
+    return {target, action == Action::reduce || action == Action::copy ? moved(now) : now, part};
+  }
 };
 
 // Runs the `length` steps before it `times` times in all. Each pass moves every block `stride`
@@ -84,11 +100,11 @@ struct Layout {
 
   friend bool operator==(Layout, Layout) = default;
 
-  // The elements in a chunk whose longest message is `transfer` bytes at most.
+  // The elements in a chunk whose longest message is `transfer` bytes at most, or one element.
   std::size_t chunk_elements(std::size_t transfer, std::size_t element_size) const {
     const std::size_t per_block = transfer / (widest * element_size);
     if (sectioned) return std::max<std::size_t>(per_block, 1);
-    return per_block > 0 ? per_block * blocks : transfer / element_size;
+    return per_block > 0 ? per_block * blocks : std::max<std::size_t>(transfer / element_size, 1);
   }
 };
 
@@ -98,6 +114,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Rank> peers;
   std::vector<Loop> loops;
+  // If its messages bundle sections: the rank whose part each block of the work buffer holds.
+  std::vector<Rank> order;
 
   std::span<const Rank> peers_of(const Step& send) const {
     return std::span(peers).subspan(send.index, send.peer_count);

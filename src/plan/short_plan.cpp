@@ -15,11 +15,17 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
   Round open;
   std::size_t borrowed = 0;
   for (const Step& step : plan.steps) {
-    const Move move{{step.buffer, step.blocks}, {step.target, step.moved(step.blocks)}};
+    const Move move{step.source(step.blocks), step.destination(step.blocks)};
     if (step.action == Action::wait) {
       sorted.rounds.push_back(std::exchange(open, {}));
     } else if (step.action == Action::copy) {
       open.copies.push_back(move);
+    } else if (step.action == Action::include) {
+      open.included = move.from;
+    } else if (step.action == Action::reduce && open.included) {
+      open.reduction = move;
+      open.position = step.position;
+      sorted.rounds.push_back(std::exchange(open, {}));
     } else if (step.action == Action::reduce) {
       const bool ends_round = !sorted.rounds.empty() && (&step - 1)->action == Action::wait;
       if (!ends_round || std::exchange(borrowed, 0) != sorted.rounds.back().receives.size()) {
@@ -37,7 +43,7 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
       }
     } else {
       borrowed += static_cast<std::size_t>(step.action == Action::borrow);
-      open.receives.push_back({step.index, {step.target, step.blocks}});
+      open.receives.push_back({step.index, move.to});
     }
   }
   if (!open.copies.empty()) sorted.rounds.push_back(std::move(open));

@@ -8,24 +8,19 @@
 
 namespace sharp {
 
-// A plan sorted into rounds, for a vector that is one chunk of equal, contiguous blocks. In this
+// A plan sorted into rounds, for a vector that is one chunk of whole sections. In this
 // form it can be run with no step to decode.
 struct ShortPlan {
-  struct Range {
-    Buffer buffer;
-    Blocks blocks;
-  };
-
   struct Transfer {
     Rank peer;
-    Range range;
+    Place range;
     bool has_one_receiver = false;  // No other send of the round has the same data.
     bool same_as_previous = false;  // It has the data of the send before it.
   };
 
   struct Move {
-    Range from;
-    Range to;
+    Place from;
+    Place to;
   };
 
   // Its parts run in this order, except that the receives complete after the copies.
@@ -35,6 +30,7 @@ struct ShortPlan {
     std::vector<Move> copies;
     std::optional<Move> reduction;  // Then the receives are its other operands, and have no range.
     std::uint32_t position = 0;     // Of the rank's own among them.
+    std::optional<Place> included;  // The other operand, in a round without receives.
   };
 
   // Empty if the plan has loops, uneven blocks, or a round that does not fit this form.

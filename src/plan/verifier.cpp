@@ -55,10 +55,14 @@ enum class Overlay : std::uint8_t { apart, at_own_section, at_start };
 
 class Verifier {
  public:
-  Verifier(std::span<const Plan> plans, Collective collective, Rank root, Overlay overlay)
+  Verifier(std::span<const Plan> plans, Collective collective, Rank root, Overlay overlay,
+           bool is_in_order)
       : plans_(plans),
         layout_(plans.front().layout),
-        collective_(collective),
+        collective_(with_equal_parts(collective)),
+        is_in_order_(is_in_order || is_scan(collective)),
+        is_framed_(is_pairwise(collective) && layout_.widest > 1),
+        has_extents_(has_parts(collective) && !is_framed_),
         root_(root),
         size_(static_cast<Rank>(plans.size())),
         expressions_(layout_.sectioned ? size_ * size_ : size_) {
@@ -88,6 +92,7 @@ class Verifier {
     Rank from;
     Blocks blocks;
     Blocks target;  // In memory. Empty if borrowed.
+    Values extents;
     Values data{};  // Empty until it has arrived.
   };
 
@@ -95,6 +100,7 @@ class Verifier {
     Cursor cursor;
     std::array<Blocks, 3> buffers{};  // Where each Buffer is in memory.
     Values memory{};
+    Values held{};  // The extent with which each block of the work buffer was last written.
     std::vector<Receive> receives{};  // Of this round.
     std::vector<Blocks> sending{};    // The memory that this round's sends read.
     bool has_sent = false;
@@ -122,7 +128,8 @@ class Verifier {
     const Blocks work{input.count + output.count, plans_[rank].work_blocks};
     State state{Cursor(plans_[rank]),
                 {input, output, work},
-                Values(work.first + work.count, Expressions::kUndefined)};
+                Values(work.first + work.count, Expressions::kUndefined),
+                Values(work.count)};
     for (std::uint32_t block = 0; block < input.count; ++block) {
       state.memory[input.first + block] = input_of(rank, block);
     }
@@ -148,6 +155,50 @@ class Verifier {
     return locate(rank, buffer, blocks);
   }
 
+  // Names the count that gives a block of one of the caller's buffers its length.
+  Expressions::Id count_of(Rank rank, Buffer buffer, std::uint32_t block) const {
+    if (collective_ == Collective::alltoall) {
+      return buffer == Buffer::input ? rank * size_ + block : block * size_ + rank;
+    }
+    return extent_of(rank, buffer).count == size_ ? block : rank;
+  }
+
+  // The same for each block of a place, as Chunk finds it. Empty if all counts are equal.
+  Values extents_of(Rank rank, Place place) const {
+    Values extents;
+    const std::vector<Rank>& order = plans_[rank].order;
+    const Buffer by_rank =
+        extent_of(rank, Buffer::output).count == size_ ? Buffer::output : Buffer::input;
+    for (std::uint32_t i = 0; has_extents_ && i < place.blocks.count; ++i) {
+      const std::uint32_t block = place.blocks.first + i;
+      if (place.buffer != Buffer::work) {
+        extents.push_back(count_of(rank, place.buffer, block));
+        continue;
+      }
+      require(order.empty() ? place.blocks.count == 1 && place.part < size_ : block < order.size(),
+              rank, "does not say whose part block {} holds", block);
+      extents.push_back(count_of(rank, by_rank, order.empty() ? place.part : order[block]));
+    }
+    return extents;
+  }
+
+  Values extents_read(Rank rank, Place place) const {
+    Values extents = extents_of(rank, place);
+    require(
+        place.buffer != Buffer::work || std::equal(extents.begin(), extents.end(),
+                                                   ranks_[rank].held.begin() + place.blocks.first),
+        rank, "reads block {} with the count of another part", place.blocks.first);
+    return extents;
+  }
+
+  Values extents_written(Rank rank, Place place) {
+    Values extents = extents_of(rank, place);
+    if (place.buffer == Buffer::work) {
+      std::ranges::copy(extents, ranks_[rank].held.begin() + place.blocks.first);
+    }
+    return extents;
+  }
+
   // False if the step blocks.
   bool perform(Rank rank, const Step& step, Blocks blocks) {
     if (step.action == Action::wait) return wait(rank);
@@ -160,14 +211,36 @@ class Verifier {
       copy(rank, step, blocks);
       return true;
     }
+    if (step.action == Action::include) {
+      include(rank, step, blocks);
+      return true;
+    }
+    require(
+        !is_framed_ || (step.action == Action::send ? step.buffer : step.target) == Buffer::work,
+        rank, "bundles parts, and yet transfers one without a frame");
     require(
         blocks.count > 0 && (layout_.sectioned || blocks.first + blocks.count <= layout_.blocks),
         rank, "names blocks outside the chunk");
     require(blocks.count <= layout_.widest, rank, "has a message wider than its layout says");
     if (step.action == Action::send) return send(rank, step, blocks);
-    open(rank, {step.index, blocks,
-                step.action == Action::borrow ? Blocks{} : locate_run(rank, step.target, blocks)});
+    const Place to = step.destination(blocks);
+    if (step.action == Action::borrow) {
+      open(rank, {step.index, blocks, {}, extents_of(rank, to)});
+    } else {
+      open(rank,
+           {step.index, blocks, locate_run(rank, step.target, blocks), extents_written(rank, to)});
+    }
     return true;
+  }
+
+  void include(Rank rank, const Step& step, Blocks blocks) {
+    Cursor next = ranks_[rank].cursor;
+    next.advance();
+    require(!next.done() && next.step().action == Action::reduce, rank,
+            "includes data that it never reduces");
+    const Blocks source = locate_run(rank, step.buffer, blocks);
+    ranks_[rank].borrowed.push_back(
+        {rank, blocks, {}, extents_read(rank, step.source(blocks)), read(rank, source)});
   }
 
   void open(Rank rank, const Receive& receive) {
@@ -199,6 +272,8 @@ class Verifier {
       require(are_alike(receive->blocks, blocks), rank, "sends other blocks than rank {} expects",
               peer);
       receive->data = read(rank, source);
+      require(receive->extents == extents_read(rank, step.source(blocks)), rank,
+              "sends another part than rank {} expects", peer);
       runnable_.push_back(peer);
       ++state.peers_served;
     }
@@ -236,6 +311,11 @@ class Verifier {
     require(are_alike(blocks, step.moved(blocks)) && (source == target || !overlap(source, target)),
             rank, "reduces into the wrong blocks");
     const Values own = read(rank, source);
+    const Values extents = extents_read(rank, step.source(blocks));
+    require(std::ranges::count(state.borrowed, extents, &Receive::extents) ==
+                    std::ssize(state.borrowed) &&
+                extents_written(rank, step.destination(blocks)) == extents,
+            rank, "reduces different parts with each other");
     Values operands;
     for (std::uint32_t i = 0; i < blocks.count; ++i) {
       operands.clear();
@@ -254,6 +334,11 @@ class Verifier {
     require(layout_.sectioned, rank, "copies, which only a layout in sections allows");
     const Blocks source = locate(rank, step.buffer, blocks);
     const Blocks target = locate(rank, step.target, step.moved(blocks));
+    require(!is_framed_ || step.buffer == Buffer::work || step.target == Buffer::work, rank,
+            "bundles parts, and yet copies one without a frame");
+    const Values extents = extents_read(rank, step.source(blocks));
+    require(extents_written(rank, step.destination(blocks)) == extents, rank,
+            "copies block {} to the place of another part", blocks.first);
     if (source == target) return;
     require(!overlap(source, target) && !is_being_received(rank, source) &&
                 !is_being_received(rank, target) && !is_being_sent(rank, target),
@@ -309,21 +394,29 @@ class Verifier {
     const bool must_match = collective_ == Collective::allreduce && rank > 0;
     if (must_match && result(rank, block) == result(0, block)) return;
 
-    const Values inputs = expressions_.inputs(result(rank, block), size_ + 1);
+    Values inputs = expressions_.inputs(result(rank, block), size_ + 1);
+    const bool is_sorted = std::ranges::is_sorted(inputs);
+    std::ranges::sort(inputs);
     if (const auto twice = std::ranges::adjacent_find(inputs); twice != inputs.end()) {
       reject(rank, "counts rank {} twice in block {}", *twice % size_, block);
     }
-    for (Rank member = 0; member < size_; ++member) {
-      require(std::ranges::binary_search(inputs, input_of(member, rank)), rank,
-              "leaves rank {} out of block {}", member, block);
+    const Rank members =
+        is_scan(collective_) ? rank + (collective_ == Collective::scan ? 1 : 0) : size_;
+    for (Rank member = 0; member < members; ++member) {
+      require(std::ranges::binary_search(inputs, input_of(member, is_scan(collective_) ? 0 : rank)),
+              rank, "leaves rank {} out of block {}", member, block);
     }
-    require(inputs.size() == size_, rank, "mixes another section into block {}", block);
+    require(inputs.size() == members, rank, "mixes another section into block {}", block);
+    require(is_sorted || !is_in_order_, rank, "computes block {} out of rank order", block);
     require(!must_match, rank, "computes block {} in another order than rank 0", block);
   }
 
   std::span<const Plan> plans_;
   Layout layout_;
   Collective collective_;
+  bool is_in_order_;
+  bool is_framed_;
+  bool has_extents_;
   Rank root_;
   Rank size_;
   Expressions expressions_;
@@ -334,17 +427,17 @@ class Verifier {
 }  // namespace
 
 std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
-                                  std::span<const Plan> plans_in_place) {
+                                  std::span<const Plan> plans_in_place, bool is_in_order) {
   const char* mode = "";
   try {
     for (const std::span<const Plan> each : {plans, plans_in_place}) {
       for (Rank rank = 0; rank < each.size(); ++rank) check_form(each[rank], rank, plans);
     }
-    Verifier(plans, collective, root, Overlay::apart).verify();
+    Verifier(plans, collective, root, Overlay::apart, is_in_order).verify();
     mode = "in place, ";
-    Verifier(plans_in_place, collective, root, Overlay::at_own_section).verify();
-    if (collective == Collective::reduce_scatter) {
-      Verifier(plans_in_place, collective, root, Overlay::at_start).verify();
+    Verifier(plans_in_place, collective, root, Overlay::at_own_section, is_in_order).verify();
+    if (with_equal_parts(collective) == Collective::reduce_scatter) {
+      Verifier(plans_in_place, collective, root, Overlay::at_start, is_in_order).verify();
     }
     return std::nullopt;
   } catch (const Error& flaw) {

@@ -16,10 +16,15 @@ namespace sharp {
 //  - nothing touches blocks that a transfer is still writing, or writes those it is still reading;
 //  - every block of every output has the right data, and a reduction counts each input once;
 //  - in an allreduce, all ranks reach it by the same operations in the same order, and so get the
-//    same bits. Each has then heard from all the others, so the same plans also make a barrier.
+//    same bits. Each has then heard from all the others, so the same plans also make a barrier;
+//  - in a scan, or if `is_in_order`, the operands of every result are in the order of their ranks;
+//  - where parts have counts of their own, both ends of a message or a copy, and all operands of a
+//    reduction, take their length from the same part. So all this holds for any counts, and a step
+//    whose slice is empty is empty for its peer too. Where only two ranks know each count, a plan
+//    that bundles may touch the caller's buffers only to copy to and from frames of a fixed size.
 //
 // Ranks block only on named peers, so what holds for one schedule holds for all.
 std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
-                                  std::span<const Plan> plans_in_place);
+                                  std::span<const Plan> plans_in_place, bool is_in_order = false);
 
 }  // namespace sharp

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/collective.hpp"
+
 namespace sharp {
 
-// Both enumerations are numbered as in libfabric.
+// Numbered as in libfabric.
 enum class DataType : std::uint8_t {
   int8,
   uint8,
@@ -31,10 +33,32 @@ enum class DataType : std::uint8_t {
   float8_e5m2,
 };
 
-enum class ReduceOp : std::uint8_t { min, max, sum, prod, lor, land, bor, band, lxor, bxor };
+enum class ReduceOp : std::uint8_t {
+  // Numbered as in libfabric.
+  min,
+  max,
+  sum,
+  prod,
+  lor,
+  land,
+  bor,
+  band,
+  lxor,
+  bxor,
+  // On a value and a 32-bit index.
+  minloc,
+  maxloc,
+  // On a value and an index of the same type.
+  minloc_alike,
+  maxloc_alike,
+  // The caller's own.
+  user_commutative,
+  user_in_order,
+};
 
 inline constexpr std::size_t kDataTypes = 20;
-inline constexpr std::size_t kReduceOps = 10;
+inline constexpr std::size_t kReduceOps = 10;  // Those of libfabric.
+inline constexpr std::size_t kAllReduceOps = 16;
 
 struct DataTypeInfo {
   std::string_view name;
@@ -69,12 +93,38 @@ constexpr const DataTypeInfo& info(DataType type) {
   return kDataTypeInfo[static_cast<std::size_t>(type)];
 }
 
-inline constexpr std::array<std::string_view, kReduceOps> kReduceOpNames = {
-    "FI_MIN",  "FI_MAX", "FI_SUM",  "FI_PROD", "FI_LOR",
-    "FI_LAND", "FI_BOR", "FI_BAND", "FI_LXOR", "FI_BXOR"};
+inline constexpr std::array<std::string_view, kAllReduceOps> kReduceOpNames = {
+    "FI_MIN",
+    "FI_MAX",
+    "FI_SUM",
+    "FI_PROD",
+    "FI_LOR",
+    "FI_LAND",
+    "FI_BOR",
+    "FI_BAND",
+    "FI_LXOR",
+    "FI_BXOR",
+    "SHARP_MINLOC",
+    "SHARP_MAXLOC",
+    "SHARP_MINLOC on a floating index",
+    "SHARP_MAXLOC on a floating index",
+    "a commutative user op",
+    "a non-commutative user op"};
 
 constexpr std::string_view name(ReduceOp op) {
   return kReduceOpNames[static_cast<std::size_t>(op)];
+}
+
+constexpr bool is_user(ReduceOp op) {
+  return op >= ReduceOp::user_commutative;
+}
+
+// Its public number: an fi_op or a sharp_reduce_op.
+constexpr std::uint8_t code(ReduceOp op) {
+  using enum ReduceOp;
+  if (op == minloc || op == minloc_alike) return kFirstExtension;
+  if (op == maxloc || op == maxloc_alike) return kFirstExtension + 1;
+  return is_user(op) ? std::uint8_t{kFirstExtension + 2} : static_cast<std::uint8_t>(op);
 }
 
 constexpr bool is_logical(ReduceOp op) {

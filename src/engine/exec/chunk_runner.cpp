@@ -15,11 +15,6 @@ void require_intact(const Message& message, Rank from) {
   }
 }
 
-void write_bytes(std::byte* target, Bytes data, bool is_streamed) {
-  if (target == data.data()) return;
-  is_streamed ? stream_bytes(target, data) : copy_short(target, data);
-}
-
 }  // namespace
 
 void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request,
@@ -27,16 +22,14 @@ void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Re
   channel_ = &channel;
   scratch_ = &scratch;
   request_ = &request;
-  cursor_ = Cursor(plan());
-  const std::uint32_t parts = plan().layout.sectioned ? 1 : plan().layout.blocks;
   flow_ = flow;
-  chunk_offset_ = first * call().element_size;
-  per_block_ = count / parts;
-  longer_blocks_ = count % parts;
+  cursor_ = {};
+  chunk_.begin(request, first, count);
+  cursor_ = Cursor(plan());
   if (plan().work_blocks == 0) return;
   work_owner_ = &scratch_->take();
-  const std::size_t size = elements_before(plan().work_blocks) * call().element_size;
-  work_ = work_owner_->reserve(size, channel_->log.lanes().stable_memory()).data();
+  chunk_.set_work(
+      work_owner_->reserve(chunk_.work_size(), channel_->log.lanes().stable_memory()).data());
 }
 
 // The protocol is inlined into this loop. What only long messages and failures need is marked
@@ -55,6 +48,7 @@ void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Re
       case Action::wait:
         if (!wait()) return false;
         break;
+      case Action::include: include(step); break;
       case Action::reduce: reduce(step); break;
       case Action::copy: copy(step); break;
       case Action::loop: break;  // The cursor takes these itself.
@@ -76,29 +70,15 @@ void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Re
   return false;
 }
 
-std::size_t ChunkRunner::elements_before(std::uint32_t block) const {
-  return block * per_block_ + std::min<std::size_t>(block, longer_blocks_);
-}
-
-std::size_t ChunkRunner::elements() const {
-  const Blocks blocks = cursor_.blocks();
-  return elements_before(blocks.first + blocks.count) - elements_before(blocks.first);
-}
-
-std::byte* ChunkRunner::address(Buffer buffer, std::uint32_t block) const {
-  const std::size_t packed = elements_before(block) * call().element_size;
-  if (buffer == Buffer::work) return work_ + packed;
-  auto* input = const_cast<std::byte*>(request_->input);  // NOLINT(*-const-cast): never written.
-  return (buffer == Buffer::input ? input : request_->output) + chunk_offset_ +
-         (plan().layout.sectioned ? block * call().section_size : packed);
-}
-
 bool ChunkRunner::open(const Step& step) {
   if (receive_count_ > 0 && receives().back().state == Receive::State::exposing) {
     return expose(receives().back());
   }
   Receive& receive = receives_[receive_count_];
-  receive.size = elements() * call().element_size;
+  const Place place = destination();
+  receive.size = chunk_.size_of(place);
+  if (chunk_.omits(receive.size)) return true;
+  receive.announced = chunk_.announced(place);
   receive.from = step.index;
   const bool is_eager = channel_->is_eager(flow_of(receive), receive.size);
   if (is_eager && !channel_->expect(receive.from, flow_, receive.size, sends_, receive.record)) {
@@ -109,7 +89,7 @@ bool ChunkRunner::open(const Step& step) {
   receive.state = is_eager ? Receive::State::eager : Receive::State::exposing;
   receive.borrowed = step.action == Action::borrow;
   receive.is_streamed = is_streamed(step);
-  receive.target = receive.borrowed ? nullptr : address(step.target, cursor_.blocks().first);
+  receive.target = receive.borrowed ? nullptr : chunk_.address(place);
   if (is_eager) return true;
 
   if (receive.borrowed) {
@@ -131,7 +111,10 @@ bool ChunkRunner::expose(Receive& receive) {
 }
 
 bool ChunkRunner::send(const Step& step) {
-  const Bytes data(address(step.buffer, cursor_.blocks().first), elements() * call().element_size);
+  const Place place = source();
+  const Bytes data(chunk_.address(place), chunk_.size_of(place));
+  if (chunk_.omits(data.size())) return true;
+  const Announcement announcement(*channel_, chunk_.announced(place));
   const std::span<const Rank> peers = plan().peers_of(step);
   for (const Link* has_copy = nullptr; peers_served_ < peers.size(); ++peers_served_) {
     const FlowRef to = channel_->routes.find(peers[peers_served_], flow_, data.size());
@@ -159,7 +142,7 @@ bool ChunkRunner::send(const Step& step) {
 
   DirectWriteTarget target;
   if (step.offers_direct_write) {
-    target.place = address(Buffer::output, cursor_.blocks().first);
+    target.place = chunk_.address({Buffer::output, cursor_.blocks()});
     for (const Receive& open : receives()) {
       if (open.from == to.peer && open.state == Receive::State::eager) ++target.number;
     }
@@ -172,14 +155,18 @@ bool ChunkRunner::is_streamed(const Step& step) const {
          step.target == Buffer::output;
 }
 
+bool ChunkRunner::take(Receive& receive) {
+  const Announcement announcement(*channel_, receive.announced);
+  return channel_->receive(flow_of(receive), receive.size, receive.message, receive.record);
+}
+
 bool ChunkRunner::wait() {
   bool have_all_arrived = true;
   for (Receive& receive : receives()) {
     if (receive.state == Receive::State::exposed &&
         receive.rendezvous.has_landed(*channel_, flow_of(receive), receive.size, receive.record)) {
       receive.state = Receive::State::arrived;
-    } else if (receive.state == Receive::State::eager &&
-               channel_->receive(flow_of(receive), receive.size, receive.message, receive.record)) {
+    } else if (receive.state == Receive::State::eager && take(receive)) {
       receive.state = Receive::State::arrived;
       if (receive.borrowed) continue;
       write_bytes(receive.target, receive.message.payload(), receive.is_streamed);
@@ -193,10 +180,18 @@ bool ChunkRunner::wait() {
   return true;
 }
 
+// The blocks stand in for a borrowed message that has arrived.
+void ChunkRunner::include(const Step& step) {
+  Receive& operand = receives_[receive_count_++];
+  operand.state = Receive::State::arrived;
+  operand.borrowed = true;
+  operand.target = chunk_.address(step.source(cursor_.blocks()));
+}
+
 void ChunkRunner::reduce(const Step& step) {
-  if (elements() > 0) {
+  if (const std::size_t size = chunk_.size_of(source()); size > 0) {
     std::array<const std::byte*, kMaxFanIn + 1> all;
-    all[step.position] = address(step.buffer, cursor_.blocks().first);
+    all[step.position] = chunk_.address(source());
     std::size_t others = 0;
     for (const Receive& receive : receives()) {
       if (!receive.borrowed) continue;
@@ -205,12 +200,13 @@ void ChunkRunner::reduce(const Step& step) {
       ++others;
     }
     const std::span operands(all.data(), others + 1);
-    const DefaultFloatEnvironment environment(call().is_floating);
-    std::byte* target = address(step.target, step.moved(cursor_.blocks()).first);
-    if (is_streamed(step)) {
+    const MutableBytes target(chunk_.address(destination()), size);
+    const bool has_kernel = !is_user(call().op);
+    if (has_kernel && is_streamed(step)) {
       reduce_streaming(target, operands);
-    } else if (!reduce_into_peer(target, operands)) {
-      call().kernel(target, operands, elements(), nullptr);
+    } else if (!has_kernel || !reduce_into_peer(target, operands)) {
+      call().reduce(target.data(), operands, size, *scratch_,
+                    channel_->log.lanes().stable_memory());
     }
   }
   for (Receive& receive : receives()) {
@@ -225,7 +221,7 @@ void ChunkRunner::reduce(const Step& step) {
 
 // If the result is about to be sent to a rank that has offered a direct write, one pass writes it
 // to this rank's buffer and to that rank's.
-[[gnu::noinline]] bool ChunkRunner::reduce_into_peer(std::byte* target,
+[[gnu::noinline]] bool ChunkRunner::reduce_into_peer(MutableBytes target,
                                                      std::span<const std::byte*> operands) {
   const auto offer = std::ranges::find_if(
       receives(), [](const Receive& receive) { return receive.message.offers_direct_write(); });
@@ -242,37 +238,31 @@ void ChunkRunner::reduce(const Step& step) {
     return false;
   }
   return zero_copy_.write_early(flow_of(*offer), offer->message, [&](std::byte* place) {
-    call().kernel(target, operands, elements(), place);
+    const DefaultFloatEnvironment environment(call().is_floating);
+    call().kernel(target.data(), operands, target.size() / call().element_size, place);
   });
 }
 
 // It goes through a buffer that stays in the nearest cache, so that no kernel needs a second form.
-[[gnu::noinline]] void ChunkRunner::reduce_streaming(std::byte* target,
+[[gnu::noinline]] void ChunkRunner::reduce_streaming(MutableBytes target,
                                                      std::span<const std::byte*> operands) const {
   alignas(kCacheLine) std::array<std::byte, KiB> piece;
+  const DefaultFloatEnvironment environment(call().is_floating);
   const std::size_t element_size = call().element_size;
   // Pieces end on the target's cache lines, if its elements do.
-  const std::size_t skew = reinterpret_cast<std::uintptr_t>(target) % kCacheLine;
+  const std::size_t skew = reinterpret_cast<std::uintptr_t>(target.data()) % kCacheLine;
   std::size_t length = piece.size() - (skew % element_size == 0 ? skew : 0);
-  for (std::size_t left = elements() * element_size; left > 0;
-       left -= std::exchange(length, piece.size())) {
-    length = std::min(length, left);
+  for (; !target.empty(); length = piece.size()) {
+    length = std::min(length, target.size());
     call().kernel(piece.data(), operands, length / element_size, nullptr);
-    stream_bytes(target, Bytes(piece).first(length));
-    target += length;
+    stream_bytes(target.data(), Bytes(piece).first(length));
+    target = target.subspan(length);
     for (const std::byte*& operand : operands) operand += length;
   }
 }
 
-// Only plans over sections copy. Their blocks are contiguous if the chunk is the whole vector.
 void ChunkRunner::copy(const Step& step) const {
-  const Blocks from = cursor_.blocks();
-  const std::size_t block_size = per_block_ * call().element_size;
-  const std::uint32_t run = block_size < call().section_size ? 1 : from.count;
-  for (std::uint32_t i = 0; i < from.count; i += run) {
-    write_bytes(address(step.target, step.moved(from).first + i),
-                {address(step.buffer, from.first + i), run * block_size}, is_streamed(step));
-  }
+  chunk_.copy(source(), destination(), is_streamed(step));
   channel_->log.tracer().lapse();
 }
 
@@ -322,7 +312,8 @@ bool ChunkRunner::drain() {
 std::optional<Rank> ChunkRunner::first_awaited() const {
   if (cursor_.done()) return std::nullopt;
   if (cursor_.step().action == Action::send) return plan().peers_of(cursor_.step())[peers_served_];
-  if (cursor_.step().action != Action::wait) return cursor_.step().index;
+  if (cursor_.step().action == Action::receive || cursor_.step().action == Action::borrow)
+    return cursor_.step().index;
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/exec/prepared_collective.hpp"
+#include "engine/exec/chunk.hpp"
 #include "engine/proto/rendezvous.hpp"
 #include "engine/proto/zero_copy.hpp"
 
@@ -43,7 +43,8 @@ class ChunkRunner {
     bool is_streamed;
     Rank from;
     std::size_t size;
-    std::byte* target;  // Null for data that stays in `message`.
+    std::size_t announced;  // As in Chunk.
+    std::byte* target;      // Null for data that stays in `message`.
     Message message{};
     Span record;
     // For rendezvous only, and idle between uses. `scratch` holds the target of a borrow.
@@ -55,42 +56,40 @@ class ChunkRunner {
   bool open(const Step& step);
   bool send(const Step& step);
   bool wait();
+  void include(const Step& step);
   void reduce(const Step& step);
   void copy(const Step& step) const;
 
   bool blocked();
+  bool take(Receive& receive);
   bool expose(Receive& receive);
   bool send_in_place(const Step& step, const FlowRef& to, Bytes data);
-  bool reduce_into_peer(std::byte* target, std::span<const std::byte*> operands);
-  void reduce_streaming(std::byte* target, std::span<const std::byte*> operands) const;
+  bool reduce_into_peer(MutableBytes target, std::span<const std::byte*> operands);
+  void reduce_streaming(MutableBytes target, std::span<const std::byte*> operands) const;
   bool is_streamed(const Step& step) const;
   void release(Receive& receive) const;
   void release_work();
 
-  // The size of the current step's blocks, and where a block is.
-  std::size_t elements() const;
-  std::byte* address(Buffer buffer, std::uint32_t block) const;
-  std::size_t elements_before(std::uint32_t block) const;
+  // What the current step reads, and what it writes.
+  Place source() const { return cursor_.step().source(cursor_.blocks()); }
+  Place destination() const { return cursor_.step().destination(cursor_.blocks()); }
   FlowRef flow_of(const Receive& receive) const {
     return channel_->routes.find(receive.from, flow_, receive.size);
   }
   const PreparedCollective& call() const { return *request_->call; }
-  const Plan& plan() const { return call().chosen->plan; }
+  const Plan& plan() const { return chunk_.plan(); }
   std::span<Receive> receives() { return {receives_.data(), receive_count_}; }
 
   Channel* channel_ = nullptr;
   Pool<ScratchBuffer>* scratch_ = nullptr;
   const Request* request_ = nullptr;
+  Chunk chunk_;
   Cursor cursor_;
   ScratchBuffer* work_owner_ = nullptr;
-  std::byte* work_ = nullptr;
   std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.
   std::uint32_t peers_served_ = 0;   // By the current send.
   Sends sends_;
   FlowIndex flow_ = 0;
-  std::size_t chunk_offset_ = 0;   // In bytes, from the start of the vector or of a section.
-  std::size_t per_block_ = 0;      // Elements.
-  std::size_t longer_blocks_ = 0;  // The first so many have one more.
   bool is_canceled_ = false;
   RendezvousSend rendezvous_;
   ZeroCopy zero_copy_;

@@ -1,12 +1,18 @@
 #include "engine/exec/executor.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace sharp {
 
 void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
   request_ = &request;
-  if (is_short()) return fast_path_.begin(channel, scratch, request);
+  if (request.call->is_short_and_plain) return fast_path_.begin(channel, scratch, request);
+  begin_general(channel, scratch);
+}
+
+[[gnu::noinline]] void Executor::begin_general(Channel& channel, Pool<ScratchBuffer>& scratch) {
+  if (is_short()) return fast_path_.begin_general(channel, scratch, *request_);
   channel_ = &channel;
   scratch_ = &scratch;
   begin_chunk(0, 0);
@@ -17,11 +23,20 @@ void Executor::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   busy_ |= 1U << flow;
   first_[flow] = first;
   runners_[flow].begin(*channel_, *scratch_, *request_, flow, first,
-                       std::min(call.chunk, call.count - first));
+                       std::min(first == 0 ? call.first_chunk : call.chunk, call.length - first));
 }
 
 bool Executor::run(Waiter* waiter) {
-  return is_short() ? fast_path_.run(waiter) : run_pipeline();
+  return request_->call->is_short_and_plain ? fast_path_.run(waiter) : run_general(waiter);
+}
+
+[[gnu::noinline]] bool Executor::run_general(Waiter* waiter) {
+  if (!(is_short() ? fast_path_.run_general(waiter) : run_pipeline())) return false;
+  if (const Parts* parts = request_->call->parts; parts != nullptr && parts->moves_result) {
+    std::memmove(request_->output, request_->output + parts->output[0].offset,
+                 parts->output[0].size);
+  }
+  return true;
 }
 
 [[gnu::noinline]] bool Executor::run_pipeline() {
@@ -33,8 +48,9 @@ bool Executor::run(Waiter* waiter) {
     // A finished chunk makes way for the next on its flow. The first makes way for one on each.
     const std::size_t finished = first_[flow];
     for (FlowIndex ahead = finished == 0 ? 1 : kFlows; ahead <= kFlows; ++ahead) {
-      const std::size_t first = finished + ahead * call.chunk;
-      if (first >= call.count) break;
+      const std::size_t first =
+          (finished == 0 ? call.first_chunk : finished + call.chunk) + (ahead - 1) * call.chunk;
+      if (first >= call.length) break;
       begin_chunk((flow + ahead) % kFlows, first);
     }
   }

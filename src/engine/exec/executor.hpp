@@ -41,6 +41,8 @@ class Executor : NonMovable {
  private:
   bool is_short() const { return request_->call->is_short; }
   bool is_busy(FlowIndex flow) const { return (busy_ >> flow & 1) != 0; }
+  void begin_general(Channel& channel, Pool<ScratchBuffer>& scratch);
+  bool run_general(Waiter* waiter);
   bool run_pipeline();
   void begin_chunk(FlowIndex flow, std::size_t first);
 

@@ -24,44 +24,74 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   }
 }
 
-// The eager protocol is inlined into this loop.
+[[gnu::flatten]] void FastPath::begin_general(Channel& channel, Pool<ScratchBuffer>& scratch,
+                                              const Request& request) {
+  const PlanCache::Entry& chosen = *request.call->chosen;
+  channel_ = &channel;
+  call_ = request.call;
+  scratch_ = &scratch;
+  round_ = std::to_address(chosen.short_plan->rounds.begin());
+  end_ = std::to_address(chosen.short_plan->rounds.end());
+  chunk_.begin(request, 0, request.call->length);
+  if (chosen.plan.work_blocks == 0) return;
+  work_ = &scratch.take();
+  chunk_.set_work(work_->reserve(chunk_.work_size(), channel.log.lanes().stable_memory()).data());
+}
+
+// The eager protocol is inlined into these two.
 [[gnu::noinline, gnu::flatten]] bool FastPath::run(Waiter* waiter) {
+  return run_rounds<Form::plain>(waiter);
+}
+
+[[gnu::noinline, gnu::flatten]] bool FastPath::run_general(Waiter* waiter) {
+  return run_rounds<Form::general>(waiter);
+}
+
+template <FastPath::Form Which>
+bool FastPath::run_rounds(Waiter* waiter) {
   for (; round_ != end_; ++round_) {
     const Round& round = *round_;
-    if ((!is_posted_ && !start(round, waiter)) || !wait(round, waiter)) return false;
+    if ((!is_posted_ && !start<Which>(round, waiter)) || !wait<Which>(round, waiter)) return false;
     is_posted_ = false;
-    if (round.reduction) reduce(round);
+    if (round.reduction) reduce<Which>(round);
   }
   release_work();
-  if (call_->chosen->short_plan->is_one_way) prefetch_next_call();
+  if (call_->chosen->short_plan->is_one_way) prefetch_next_call<Which>();
   return true;
 }
 
+template <FastPath::Form Which>
 bool FastPath::start(const Round& round, Waiter* waiter) {
   Channel& channel = *channel_;
   for (auto next = round.receives.begin() + receives_posted_; next != round.receives.end();
        ++next) {
     Receive& open = receives_[receives_posted_];
-    if (!channel.expect(next->peer, 0, size_of(next->range), sends_, open.record)) return blocked();
+    if (!channel.expect(next->peer, 0, size_of<Which>(next->range), sends_, open.record))
+      return blocked();
     open.is_awaited = true;
     ++receives_posted_;
   }
   const Link* previous = nullptr;
   for (auto next = round.sends.begin() + sends_posted_; next != round.sends.end();
        ++next, ++sends_posted_) {
-    previous = send(*next, previous);
-    if (previous == nullptr && !wait_and_send(*next, waiter)) return false;
+    previous = send<Which>(*next, previous);
+    if (previous == nullptr && !wait_and_send<Which>(*next, waiter)) return false;
   }
   for (const auto& [from, to] : round.copies) {
-    if (address(from) != address(to)) copy_short(address(to), {address(from), size_of(from)});
+    if constexpr (Which == Form::general) {
+      chunk_.copy(from, to, false);
+    } else if (address<Which>(from) != address<Which>(to)) {
+      copy_short(address<Which>(to), {address<Which>(from), size_of<Which>(from)});
+    }
   }
   receives_posted_ = sends_posted_ = 0;
   return is_posted_ = true;
 }
 
 // Returns the link that it has taken, or null. `previous` is that of the send just before, or null.
+template <FastPath::Form Which>
 const Link* FastPath::send(const Transfer& transfer, const Link* previous) {
-  const Bytes data(address(transfer.range), size_of(transfer.range));
+  const Bytes data(address<Which>(transfer.range), size_of<Which>(transfer.range));
   const FlowRef to = channel_->routes.find(transfer.peer, 0, data.size());
   const SendHint hint =
       hint_for(transfer.has_one_receiver, transfer.same_as_previous ? previous : nullptr, *to.link);
@@ -69,40 +99,42 @@ const Link* FastPath::send(const Transfer& transfer, const Link* previous) {
 }
 
 // A credit comes as a message, and so can be waited for. Room on the link does not.
-[[gnu::noinline]] bool FastPath::wait_and_send(const Transfer& transfer, Waiter* waiter) {
+template <FastPath::Form Which>
+bool FastPath::wait_and_send(const Transfer& transfer, Waiter* waiter) {
   const Route& route = channel_->routes[transfer.peer];
   do {
     if (waiter == nullptr || route.flows[0].credits > 0) return blocked();
     if (!waiter->wait(*route.link)) return false;
-  } while (send(transfer, nullptr) == nullptr);
+  } while (send<Which>(transfer, nullptr) == nullptr);
   return true;
 }
 
+template <FastPath::Form Which>
 bool FastPath::wait(const Round& round, Waiter* waiter) {
   bool have_all_arrived = true;
   for (Receive* next = receives_.data(); const Transfer& transfer : round.receives) {
     Receive& open = *next++;
     if (!open.is_awaited) continue;
-    const std::size_t size = size_of(transfer.range);
+    const std::size_t size = size_of<Which>(transfer.range);
     if (!channel_->receive(channel_->routes.find(transfer.peer, 0, size), size, open.message,
                            open.record)) {
       if (waiter == nullptr) {
         have_all_arrived = false;
         continue;
       }
-      if (!wait_and_receive(transfer, open, *waiter)) return false;
+      if (!wait_and_receive<Which>(transfer, open, *waiter)) return false;
     }
     open.is_awaited = false;
     if (size > 0 && round.reduction) continue;
-    if (size > 0) copy_short(address(transfer.range), open.message.payload());
+    if (size > 0) copy_short(address<Which>(transfer.range), open.message.payload());
     open.message.release();
   }
   return channel_->end_round(sends_, have_all_arrived);
 }
 
-[[gnu::noinline, gnu::flatten]] bool FastPath::wait_and_receive(const Transfer& transfer,
-                                                                Receive& open, Waiter& waiter) {
-  const std::size_t size = size_of(transfer.range);
+template <FastPath::Form Which>
+bool FastPath::wait_and_receive(const Transfer& transfer, Receive& open, Waiter& waiter) {
+  const std::size_t size = size_of<Which>(transfer.range);
   const FlowRef from = channel_->routes.find(transfer.peer, 0, size);
   while (waiter.wait(*from.link)) {
     if (channel_->receive(from, size, open.message, open.record)) return true;
@@ -110,19 +142,27 @@ bool FastPath::wait(const Round& round, Waiter* waiter) {
   return false;
 }
 
-// A barrier has nothing to reduce, and wait() has released its messages.
+// A barrier or an empty part has nothing to reduce, and wait() has released its messages.
+template <FastPath::Form Which>
 void FastPath::reduce(const Round& round) {
-  if (block_size_ == 0) return;
   const auto& [own, result] = *round.reduction;
+  if ((Which == Form::general ? chunk_.size_of(own) : block_size_) == 0) return;
   const std::span borrowed(receives_.data(), round.receives.size());
   std::array<const std::byte*, kMaxFanIn + 1> operands;
-  operands[round.position] = address(own);
+  operands[round.position] = address<Which>(own);
   for (std::size_t i = 0; i < borrowed.size(); ++i) {
     operands[i + (i >= round.position ? 1 : 0)] = borrowed[i].message.payload().data();
   }
-  const DefaultFloatEnvironment environment(call_->is_floating);
-  call_->kernel(address(result), {operands.data(), borrowed.size() + 1},
-                own.blocks.count * call_->count, nullptr);
+  if constexpr (Which == Form::general) {
+    if (round.included) operands[1 - round.position] = chunk_.address(*round.included);
+    call_->reduce(chunk_.address(result),
+                  {operands.data(), round.included ? 2 : borrowed.size() + 1}, chunk_.size_of(own),
+                  *scratch_, channel_->log.lanes().stable_memory());
+  } else {
+    const DefaultFloatEnvironment environment(call_->is_floating);
+    call_->kernel(address<Which>(result), {operands.data(), borrowed.size() + 1},
+                  own.blocks.count * call_->count, nullptr);
+  }
   for (Receive& receive : borrowed) receive.message.release();
 }
 
@@ -133,13 +173,15 @@ void FastPath::reduce(const Round& round) {
 }
 
 // A one-way collective returns before its cache lines have moved, so prefetch the next call's.
-[[gnu::noinline]] void FastPath::prefetch_next_call() const {
+template <FastPath::Form Which>
+void FastPath::prefetch_next_call() const {
   for (const Round& round : call_->chosen->short_plan->rounds) {
     for (const Transfer& send : round.sends) {
-      channel_->routes[send.peer].link->prefetch(Direction::send, size_of(send.range));
+      channel_->routes[send.peer].link->prefetch(Direction::send, size_of<Which>(send.range));
     }
     for (const Transfer& receive : round.receives) {
-      channel_->routes[receive.peer].link->prefetch(Direction::receive, size_of(receive.range));
+      channel_->routes[receive.peer].link->prefetch(Direction::receive,
+                                                    size_of<Which>(receive.range));
     }
   }
 }

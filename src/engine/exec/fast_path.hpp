@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/exec/prepared_collective.hpp"
+#include "engine/exec/chunk.hpp"
 #include "engine/exec/spinner.hpp"
 #include "engine/proto/channel.hpp"
 
@@ -15,11 +15,16 @@ namespace sharp {
 // instructions. It sends the same messages through the same calls of the Channel, so members need
 // not agree on using it, and it is matched, credited and traced like any other. Its calls are as in
 // ChunkRunner.
+//
+// It is compiled twice. The plain form needs equal blocks and a built-in kernel, and the general
+// one asks a Chunk where everything is.
 class FastPath {
  public:
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
   void move_to(const PreparedCollective& copy) { call_ = &copy; }
   bool run(Waiter* waiter);  // Without one, it never waits.
+  void begin_general(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
+  bool run_general(Waiter* waiter);
 
   void cancel();
   bool drain() { return sends_.reset(); }
@@ -37,19 +42,36 @@ class FastPath {
     bool is_awaited = false;
   };
 
+  enum class Form : std::uint8_t { plain, general };
+
+  template <Form Which>
+  bool run_rounds(Waiter* waiter);
+  template <Form Which>
   bool start(const Round& round, Waiter* waiter);
+  template <Form Which>
   bool wait(const Round& round, Waiter* waiter);
+  template <Form Which>
   void reduce(const Round& round);
+  template <Form Which>
   const Link* send(const Transfer& transfer, const Link* previous);
-  bool wait_and_send(const Transfer& transfer, Waiter* waiter);
-  bool wait_and_receive(const Transfer& transfer, Receive& open, Waiter& waiter);
+  template <Form Which>
+  [[gnu::noinline]] bool wait_and_send(const Transfer& transfer, Waiter* waiter);
+  template <Form Which>
+  [[gnu::noinline, gnu::flatten]] bool wait_and_receive(const Transfer& transfer, Receive& open,
+                                                        Waiter& waiter);
+  template <Form Which>
+  [[gnu::noinline]] void prefetch_next_call() const;
   bool blocked() const;
-  void prefetch_next_call() const;
   void release_work();
 
-  std::size_t size_of(ShortPlan::Range range) const { return range.blocks.count * block_size_; }
-  std::byte* address(ShortPlan::Range range) const {
-    return buffers_[code(range.buffer)] + range.blocks.first * block_size_;
+  template <Form Which>
+  std::size_t size_of(Place place) const {
+    return Which == Form::general ? chunk_.size_of(place) : place.blocks.count * block_size_;
+  }
+  template <Form Which>
+  std::byte* address(Place place) const {
+    return Which == Form::general ? chunk_.address(place)
+                                  : buffers_[code(place.buffer)] + place.blocks.first * block_size_;
   }
 
   Channel* channel_ = nullptr;
@@ -67,6 +89,7 @@ class FastPath {
   bool is_posted_ = false;
   Sends sends_;
   std::array<Receive, kMaxFanIn> receives_;
+  Chunk chunk_;
 };
 
 }  // namespace sharp

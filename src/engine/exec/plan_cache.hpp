@@ -27,6 +27,9 @@ struct AlgorithmRule {
   bool covers(Collective called, std::size_t bytes) const {
     return collective.value_or(called) == called && min_bytes <= bytes && bytes <= max_bytes;
   }
+  bool covers_all_sizes(Collective called) const {
+    return covers(called, 0) && max_bytes == SIZE_MAX;
+  }
 };
 
 // The settings that decide how a collective runs.
@@ -51,10 +54,25 @@ class PlanCache : NonMovable {
   const Algorithm& choose(const Arguments& call) const;
   // The entry lasts as long as the cache.
   const Entry& find(const Arguments& call, bool in_place = false) const;
+  const Entry& find(const Algorithm& algorithm, Rank root, bool in_place) const;
+
+  // Where only two ranks know the count of a part, those that pass it on cannot know it. So an
+  // algorithm that bundles carries only the start of each part, in a frame of this many bytes that
+  // begins with the part's size. What does not fit goes directly.
+  static constexpr std::size_t frame_size(Collective collective) {
+    return collective == Collective::alltoallv ? 64 : 256;
+  }
 
   const Shape& shape() const { return shape_; }
   Rank rank() const { return rank_; }
   std::size_t transfer_size() const { return transfer_size_; }
+  std::size_t eager_limit() const {
+    return eager_limit_;
+  }  // On every lane, and one transfer at most.
+  // An element is never split, so it must fit in a message.
+  std::size_t largest_element() const {
+    return std::min(shape_.local_costs().max_transfer, shape_.remote_costs().max_transfer);
+  }
   std::size_t short_limit() const { return short_limit_; }  // The fast path's longest message.
   std::size_t streaming_threshold() const { return options_.streaming_threshold; }
 
@@ -64,6 +82,15 @@ class PlanCache : NonMovable {
   using BySize = std::array<const Algorithm*, kSizeClasses>;
   using Key = std::tuple<const Algorithm*, Rank, bool>;  // With the root, and whether in place.
 
+  // Which algorithms a call may take. These are bits.
+  static constexpr unsigned kReproducible = 1;
+  static constexpr unsigned kInOrder = 2;
+
+  unsigned demands_of(Collective collective, const Arguments& call) const;
+  static std::span<const Algorithm> candidates(Collective collective, unsigned demands);
+  const Algorithm& choose_by_size(Collective collective, unsigned demands, std::size_t bytes) const;
+  const Algorithm& choose_pairwise(Collective collective) const;
+  const Algorithm& cheapest(Collective collective, unsigned demands, std::size_t bytes) const;
   BySize price(std::span<const Algorithm> candidates) const;
   Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place) const;
 
@@ -71,10 +98,11 @@ class PlanCache : NonMovable {
   Rank rank_;
   PlanOptions options_;
   std::size_t transfer_size_;
+  std::size_t eager_limit_;
   std::size_t short_limit_;
   mutable std::map<Key, Entry> entries_;
-  // The cheapest algorithms by collective: of all, and of the reproducible ones.
-  mutable std::array<std::array<BySize, 2>, kCollectives> cheapest_{};
+  // The cheapest algorithms by collective and demands, or null until they have been priced.
+  mutable std::array<std::array<std::unique_ptr<BySize>, 4>, kCollectives> cheapest_{};
 };
 
 // The caches made last, which groups of the same shape share.

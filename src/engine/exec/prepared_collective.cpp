@@ -1,29 +1,108 @@
 #include "engine/exec/prepared_collective.hpp"
 
+#include <algorithm>
+#include <utility>
+
+#include "reduce/float_environment.hpp"
+
 namespace sharp {
 
 PreparedCollective::PreparedCollective(const Arguments& call, Kernel reduce, Rank rank, Rank size)
     : Arguments(call),
       kernel(reduce),
-      element_size(info(call.type).size),
+      element_size(call.element_bytes()),
       section_size(call.bytes()),
-      is_floating(info(call.type).floating) {
+      is_floating(info(call.type).floating),
+      length(call.count) {
   const Sections sections = sections_of(collective, size, rank == root);
   input_size = sections.input * section_size;
   output_size = sections.output * section_size;
   own_offset = sections.input == sections.output ? 0 : rank * section_size;
 }
 
+PreparedCollective::PreparedCollective(const Arguments& call, Kernel reduce, SharedParts shared)
+    : Arguments(call),
+      kernel(reduce),
+      element_size(reduces(call.collective) ? call.element_bytes() : 1),
+      section_size(std::max((*shared).input.longest(), (*shared).output.longest())),
+      input_size((*shared).input.total()),
+      output_size((*shared).output.total()),
+      is_floating(info(call.type).floating),
+      length(reduces(call.collective) ? section_size / element_size : section_size),
+      shared_parts_(std::move(shared)) {
+  count = std::max(input_size, output_size) / element_bytes();
+  // If all know that there is nothing to move, it runs a barrier's plan, which has no parts.
+  if (count > 0 || is_pairwise(collective)) parts = &*shared_parts_;
+}
+
 void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group, bool in_place) {
-  chosen = &plans.find(*this, in_place && collective == Collective::alltoall);
+  in_place = in_place && with_equal_parts(collective) == Collective::alltoall;
+  chosen = &plans.find(*this, in_place);
   signature = Signature(*this, group);
+  if (parts != nullptr) return cut_parts(plans, in_place);
   const Layout& layout = chosen->plan.layout;
   is_short = chosen->short_plan && layout.widest * section_size <= plans.short_limit();
+  is_short_and_plain = is_short && !is_user(op) && !is_scan(collective);
   if (is_short) return;
-  chunk = section_size <= plans.transfer_size() && !layout.sectioned
-              ? count
-              : layout.chunk_elements(plans.transfer_size(), element_size);
+  first_chunk = chunk = section_size <= plans.transfer_size() && !layout.sectioned
+                            ? count
+                            : layout.chunk_elements(plans.transfer_size(), element_size);
   may_stream = (layout.sectioned ? layout.blocks : 1) * section_size >= plans.streaming_threshold();
+}
+
+// Both ends of a part must cut it alike, so only what they both know may go into a chunk's size.
+[[gnu::noinline]] void PreparedCollective::cut_parts(const PlanCache& plans, bool in_place) {
+  const std::size_t transfer = plans.transfer_size();
+  const std::size_t total = std::max(input_size, output_size);
+  const std::uint32_t widest = chosen->plan.layout.widest;
+  std::size_t longest_message = section_size;
+  if (is_pairwise(collective)) {
+    // Every pair's first message is eager whatever its count, and is sent even if it is empty. So
+    // it arrives, and shows whether the two agree, before either relies on that.
+    first_chunk = plans.eager_limit();
+    chunk = transfer;
+    if (widest > 1) {
+      frame_size = PlanCache::frame_size(collective);
+      first_chunk = frame_size - sizeof(FrameHead);
+      longest_message = widest * frame_size;
+      direct_plan = &plans.find(algorithms(collective).front(), root, in_place).plan;
+    }
+  } else {
+    if (widest > 1) longest_message = total;
+    chunk = longest_message <= transfer
+                ? length
+                : chosen->plan.layout.chunk_elements(transfer, element_size);
+    // Short parts leave room in a bundle for more of the long ones.
+    while (widest > 1 && chunk < length &&
+           parts->by_rank().total_within(2 * chunk * element_size) <= transfer) {
+      chunk *= 2;
+    }
+    first_chunk = chunk;
+  }
+  is_short = chosen->short_plan && length <= first_chunk && longest_message <= plans.short_limit();
+  may_stream = total >= plans.streaming_threshold();
+}
+
+void PreparedCollective::reduce(std::byte* out, std::span<const std::byte* const> in,
+                                std::size_t size, Pool<ScratchBuffer>& scratch,
+                                StableMemory& stable) const {
+  if (is_user(op)) {
+    const MutableBytes room = scratch.next().reserve(UserOp::scratch_size(element_size), stable);
+    return user_op.fold(out, in, size, element_size, room.data());
+  }
+  const DefaultFloatEnvironment environment(is_floating);
+  kernel(out, in, size / element_size, nullptr);
+}
+
+std::optional<Request> PreparedCollective::bind_parts(const void* input, void* output) const {
+  Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output)};
+  if (input_size == 0 || output_size == 0) return request;
+  request.is_in_place = parts->is_in_place;
+  const auto distance = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(input) -
+                                                    reinterpret_cast<std::uintptr_t>(output));
+  if (request.is_in_place ? distance != 0 : parts->output.overlaps(parts->input, distance))
+    return std::nullopt;
+  return request;
 }
 
 std::optional<Request> PreparedCollective::bind(const void* input, void* output) const {

@@ -3,9 +3,12 @@
 #include <cstddef>
 #include <optional>
 
+#include "base/shared_pool.hpp"
 #include "engine/exec/plan_cache.hpp"
 #include "engine/proto/signature.hpp"
+#include "lane/stable_memory.hpp"
 #include "reduce/kernels.hpp"
+#include "reduce/user_op.hpp"
 
 namespace sharp {
 
@@ -20,31 +23,59 @@ struct Request {
 };
 
 // All that follows from a collective's arguments on one rank of one group, except its buffers. It
-// can be run any number of times while the group is open, and owns nothing.
+// can be run any number of times while the group is open. Copies share the parts.
 struct PreparedCollective : Arguments {
+  using SharedParts = SharedPool<Parts>::Reference;
+
   PreparedCollective() = default;
   // The arguments must be valid. It cannot run until Group::choose_plan has been given it.
   PreparedCollective(const Arguments& call, Kernel reduce, Rank rank, Rank size);
-  // `group` is the group's identity. Only an alltoall has another plan if it is to run `in_place`.
+  // For a collective that has_parts(). The call's count is worked out here.
+  PreparedCollective(const Arguments& call, Kernel reduce, SharedParts shared);
+  // `group` is the group's identity. Only an alltoall or an alltoallv has another plan if it is to
+  // run `in_place`.
   void choose_plan(const PlanCache& plans, std::uint64_t group, bool in_place);
 
   // Empty if the buffers overlap in any way other than in place. In place, the smaller buffer is
   // the rank's own section of the larger. The caller may point at that section, or give one pointer
   // twice, which for reduce_scatter puts the result at the start, as MPI does.
   std::optional<Request> bind(const void* input, void* output) const;
+  // The same for one with parts, which is in place only if it was prepared so.
+  std::optional<Request> bind_parts(const void* input, void* output) const;
+
+  // Applies the kernel or the user op to operands of `size` bytes.
+  void reduce(std::byte* out, std::span<const std::byte* const> in, std::size_t size,
+              Pool<ScratchBuffer>& scratch, StableMemory& stable) const;
 
   Kernel kernel = nullptr;
   const PlanCache::Entry* chosen = nullptr;
   Signature signature;
-  std::size_t element_size = 1;
-  std::size_t section_size = 0;  // Bytes in `count` elements.
+  std::size_t element_size = 1;  // Chunks are cut between these. Parts that are only moved have 1.
+  std::size_t section_size = 0;  // Bytes in `count` elements, or in the longest part.
   std::size_t input_size = 0;    // 0 for a buffer that this rank does not use.
   std::size_t output_size = 0;
   std::size_t own_offset = 0;  // Of the smaller buffer in the larger, in place.
-  std::size_t chunk = 0;       // Elements.
   bool is_short = false;       // It takes the fast path: one chunk, and only short eager messages.
-  bool may_stream = false;     // Unless in place, its output is written past the caches.
+  bool is_short_and_plain = false;  // It has no parts and no user op, and is no scan.
+  bool may_stream = false;          // Unless in place, its output is written past the caches.
   bool is_floating = false;
+
+  // In elements: a section, the first chunk's slice of it, and each later chunk's.
+  std::size_t length = 0;
+  std::size_t first_chunk = 0;
+  std::size_t chunk = 0;
+  // If the first chunk goes in frames: their size, and the plan of the later chunks.
+  std::size_t frame_size = 0;
+  const Plan* direct_plan = nullptr;
+  UserOp user_op;
+
+ private:
+  void cut_parts(const PlanCache& plans, bool in_place);
+
+  SharedParts shared_parts_;
 };
+
+// A frame starts with the size of its whole part.
+using FrameHead = std::uint64_t;
 
 }  // namespace sharp

@@ -18,6 +18,23 @@ const char* words_for(CollectiveState state) {
   }
 }
 
+std::optional<Error> compare(const Arguments& ours, Rank from, const Answer& answer) {
+  const std::optional<Arguments> theirs = answer.arguments();
+  if (!theirs) return std::nullopt;
+  if (const char* difference = ours.difference(*theirs)) {
+    return Error(Status::mismatch, "rank {} called it with other arguments: {} differs ({})", from,
+                 difference, theirs->describe());
+  }
+  if (answer.has_sizes == 0 || !is_pairwise(ours.collective)) return std::nullopt;
+  if (answer.sent != ours.received_from(from)) {
+    return unequal_parts(from, "sends", answer.sent, ours.received_from(from));
+  }
+  if (answer.expected != ours.sent_to(from)) {
+    return unequal_parts(from, "expects", answer.expected, ours.sent_to(from));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Error> StallDiagnosis::check(const std::vector<Rank>& awaited) {
@@ -66,10 +83,7 @@ void StallDiagnosis::ask(Rank rank) const {
 
 std::optional<Error> StallDiagnosis::on_answer(Rank from, const Answer& answer) {
   if (answer.sequence != sequence_) return std::nullopt;
-  if (const std::optional<Arguments> theirs = answer.arguments(); theirs && *theirs != call_) {
-    return Error(Status::mismatch, "rank {} called it with other arguments: {} differs ({})", from,
-                 call_.difference(*theirs), theirs->describe());
-  }
+  if (std::optional<Error> mismatch = compare(call_, from, answer)) return mismatch;
 
   Awaited* member = find(from);
   if (member == nullptr) return std::nullopt;

@@ -54,6 +54,23 @@ struct Channel : NonMovable {
   TransferLog log;
 };
 
+// While it lives, the messages that are sent and taken announce a part: see Signature::announcing.
+class Announcement : NonMovable {
+ public:
+  Announcement(Channel& channel, std::size_t size) : matcher_(&channel.matcher), size_(size) {
+    toggle();
+  }
+  ~Announcement() { toggle(); }
+
+ private:
+  void toggle() const {
+    if (size_ > 0) matcher_->set_signature(matcher_->signature().announcing(size_));
+  }
+
+  Matcher* matcher_;
+  std::size_t size_;
+};
+
 // For one of the sends of a payload. `previous` is the link that has just been sent it, or null.
 inline SendHint hint_for(bool is_only_send, const Link* previous, const Link& next) {
   if (is_only_send) return SendHint::single_reader;

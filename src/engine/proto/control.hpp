@@ -79,20 +79,28 @@ struct Culprit {
 struct Answer {
   static constexpr Subject kSubject = Subject::answer;
 
-  void set_arguments(const Arguments& call) {
+  void set_arguments(const Arguments& call, Rank asker) {
     has_arguments = 1;
     collective = call.collective;
     type = call.type;
     op = call.op;
     root = call.root;
     count = call.count;
+    extent = call.extent;
+    counts_digest = call.counts_digest;
+    if (call.parts == nullptr || !is_pairwise(call.collective)) return;
+    has_sizes = 1;
+    sent = call.sent_to(asker);
+    expected = call.received_from(asker);
   }
 
   std::optional<Arguments> arguments() const {
     const bool is_valid = has_arguments != 0 && index(collective) < kCollectives &&
                           static_cast<std::size_t>(type) < kDataTypes &&
-                          static_cast<std::size_t>(op) < kReduceOps;
-    return is_valid ? std::optional(Arguments{collective, type, op, root, count}) : std::nullopt;
+                          static_cast<std::size_t>(op) < kAllReduceOps;
+    return is_valid
+               ? std::optional(Arguments{collective, type, op, root, count, extent, counts_digest})
+               : std::nullopt;
   }
 
   std::uint64_t sequence = 0;
@@ -102,10 +110,16 @@ struct Answer {
   Collective collective{};
   DataType type{};
   ReduceOp op{};
-  std::uint16_t unused = 0;
+  std::uint16_t has_sizes = 0;
   Rank root = 0;
   Rank culprit = 0;
   std::uint64_t count = 0;
+  std::uint64_t counts_digest = 0;
+  // If it `has_sizes`: the bytes that it has for the member that asks, and expects from it.
+  std::uint64_t sent = 0;
+  std::uint64_t expected = 0;
+  std::uint32_t extent = 0;
+  std::uint32_t unused = 0;
 };
 
 // The joins of the envelope's identity can never end.
