@@ -13,9 +13,11 @@ test_includes = [include_directories('.'), core_includes]
 
 reference = static_library(
   'sharp-test-support',
+  'support/any_collective.cpp',
   'support/reference.cpp',
   cpp_args: '-fno-sanitize=all',
   include_directories: test_includes,
+  dependencies: libfabric,
   override_options: bulk_options,
 )
 support_dep = declare_dependency(
@@ -80,6 +82,8 @@ unit_tests = executable(
   'lane/tagged/tagged_lane_test.cpp',
   'trace/trace_file_test.cpp',
   'plan/verifier_test.cpp',
+  'engine/exec/any_collective_test.cpp',
+  'reduce/pair_kernels_test.cpp',
   verbs.found() ? ['support/fake_verbs.cpp', 'lane/verbs/verbs_test.cpp'] : [],
   cpp_args: test_args,
   dependencies: [support_dep, simulator_dep],
@@ -119,6 +123,7 @@ api_tests = executable(
   'prov/endpoint/subscriber_test.cpp',
   'prov/wait/waiting_test.cpp',
   'support/allocations.cpp',
+  'prov/coll/any_collective_test.cpp',
   cpp_args: test_args,
   dependencies: [support_dep, world_dep, ucx.partial_dependency(compile_args: true, includes: true)],
   override_options: test_options,

@@ -97,12 +97,12 @@ struct sharp_parts {
 
 struct sharp_user_op {
   /*
-   * Computes inout[i] = in[i] op inout[i]. Each array is aligned as the caller's own buffers are,
-   * up to max_align_t. It runs in whichever thread is making progress, and must not call libfabric.
+   * Computes inout[i] = in[i] op inout[i]. Both arrays are aligned for max_align_t, and `in` is a
+   * copy. It runs in whichever thread is making progress, and must not call libfabric.
    */
   void (*combine)(const void* in, void* inout, size_t count, void* context);
   void* context;
-  size_t element_size;
+  size_t element_size; /* Up to 256 KiB. Beyond, all members alike may get -FI_EMSGSIZE. */
   int is_commutative; /* If not, the operands are combined in the order of their ranks. */
 };
 
@@ -149,8 +149,11 @@ struct sharp_prepared;
 struct sharp_ops_ep {
   size_t size;
 
-  /* `bytes` is the size of `count` elements, taken to be floating point, and 0 for a barrier. */
-  int (*choice)(struct fid_ep* ep, fi_addr_t coll_addr, enum fi_collective_op coll, size_t bytes,
+  /*
+   * `coll` is an fi_collective_op or a sharp_collective_op. `bytes` is the size of `count` elements
+   * or of all parts, taken to be floating point, and 0 for a barrier.
+   */
+  int (*choice)(struct fid_ep* ep, fi_addr_t coll_addr, int coll, size_t bytes,
                 struct sharp_choice* choice);
 
   /* `lane` is "self" or a name that FI_SHARP_LANES takes. */
@@ -183,7 +186,7 @@ struct sharp_ops_ep {
   int (*free)(struct fid_ep* ep, void* buf);
 
   /* The names that FI_SHARP_ALGO takes for a collective, from index 0 on. Null after the last. */
-  const char* (*algorithm)(enum fi_collective_op coll, size_t index);
+  const char* (*algorithm)(int coll, size_t index);
 
   /* The same as alloc, except that the memory may still hold what a freed buffer held. */
   int (*alloc_uninitialized)(struct fid_ep* ep, size_t size, void** buf);

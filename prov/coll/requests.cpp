@@ -253,8 +253,7 @@ PreparedCollective check_call(const CollectiveCall& call, Rank rank, Rank size, 
 
 PreparedCollective check_collective(const sharp_collective& call, bool in_place,
                                     const PlanCache& plans, SharedPool<Parts>& pool) {
-  const std::optional<Collective> collective =
-      collective_numbered(static_cast<std::size_t>(call.coll));
+  const std::optional<Collective> collective = collective_numbered(call.coll);
   if (!collective) refuse(FI_EOPNOTSUPP, "there is no collective {}", call.coll);
   const Rank size = plans.shape().size();
   Arguments arguments{.collective = *collective};

@@ -66,7 +66,8 @@ constexpr std::uint8_t code(Collective collective) {
       at < kFabricCollectives ? at : at - kFabricCollectives + kFirstExtension);
 }
 
-constexpr std::optional<Collective> collective_numbered(std::size_t number) {
+constexpr std::optional<Collective> collective_numbered(int public_number) {
+  const auto number = static_cast<std::size_t>(public_number);
   if (number < kFabricCollectives) return static_cast<Collective>(number);
   if (number - kFirstExtension >= kCollectives - kFabricCollectives) return std::nullopt;
   return static_cast<Collective>(number - kFirstExtension + kFabricCollectives);

@@ -25,20 +25,32 @@ bool is_quadratic(Collective collective, const Algorithm& algorithm, const Shape
 }
 
 void verify_all(const Shape& shape, bool with_quadratic = true) {
+  // To save time, most large groups verify only what libfabric's own calls can run.
+  const bool is_thorough = shape.size() <= 24 || shape.size() % 10 == 0;
   for (const Collective collective : kCollectivesWithData) {
+    if (!is_thorough && index(collective) >= kFabricCollectives) continue;
+    // Those with parts have the same plans, and verifying them shows all the same and more.
+    const auto is_twin = [&](Collective other) {
+      return other != collective && with_equal_parts(other) == collective;
+    };
+    if (is_thorough && shape.size() > 8 && std::ranges::any_of(kAllCollectives, is_twin)) continue;
     // Every root in small groups, and one in the middle of the others.
     const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
     const bool takes_all = has_root(collective) && shape.size() < 12;
     for (Rank root = takes_all ? 0 : middle; root <= (takes_all ? shape.size() - 1 : middle);
          ++root) {
-      for (const auto family : {algorithms(collective), reproducible_algorithms(collective)}) {
+      const std::span<const Algorithm> in_order =
+          is_thorough ? in_order_algorithms(collective) : std::span<const Algorithm>();
+      for (const auto family :
+           {algorithms(collective), reproducible_algorithms(collective), in_order}) {
         for (const Algorithm& algorithm : family) {
           if (!with_quadratic && is_quadratic(collective, algorithm, shape)) continue;
           CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
           const std::vector<Plan> plans = plans_of(algorithm, shape, root);
-          const bool differs_in_place = collective == Collective::alltoall;
+          const bool differs_in_place = with_equal_parts(collective) == Collective::alltoall;
           REQUIRE(verify(collective, root, plans,
-                         differs_in_place ? plans_of(algorithm, shape, root, true) : plans)
+                         differs_in_place ? plans_of(algorithm, shape, root, true) : plans,
+                         family.data() == in_order.data())
                       .value_or("sound") == "sound");
         }
       }
@@ -154,10 +166,34 @@ TEST_CASE("the other collectives spare the network", "[algorithms]") {
   CHECK(network_use(alltoall, "direct", shape).second == 16UL * 12);
 }
 
+TEST_CASE("scans and reductions in order spare the network", "[algorithms]") {
+  const Shape shape = even_shape(32, 8);
+  CHECK(network_use(Collective::scan, "chain", shape).first == 3);
+  CHECK(network_use(Collective::exscan, "chain", shape).first == 3);
+  CHECK(network_use(Collective::scan, "two-level", shape).first == 6);
+
+  const auto chosen = [](const Shape& of, Collective collective, std::size_t bytes,
+                         ReduceOp op = ReduceOp::sum) -> std::string {
+    return PlanCache(of, 0, {}).choose({.collective = collective, .op = op, .count = bytes}).name;
+  };
+  CHECK(chosen(even_shape(8, 8), Collective::scan, 8) == "flat");
+  CHECK(chosen(even_shape(256, 32), Collective::scan, 8) == "two-level");
+  CHECK(chosen(shape, Collective::scan, 64 * MiB) == "chain");
+  CHECK(chosen(shape, Collective::exscan, 64 * MiB) == "chain");
+  CHECK(chosen(shape, Collective::allreduce, 8, ReduceOp::user_in_order) == "in-order-two-level");
+  CHECK(chosen(even_shape(256, 16), Collective::gatherv, 0) == "tree");
+  CHECK(chosen(even_shape(256, 16), Collective::alltoallv, MiB) == "bruck");
+  CHECK(chosen(even_shape(64, 64), Collective::alltoallv, 8) == "direct");
+}
+
 TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
   const Shape shape = even_shape(8192, 128);
   const PlanCache plans(shape, 1, {});
   for (const Collective collective : kAllCollectives) {
+    if (is_pairwise(collective)) {
+      const Layout layout = plans.find({.collective = collective}).plan.layout;
+      CHECK(layout.widest * PlanCache::frame_size(collective) <= shape.transfer_size());
+    }
     for (const DataType type :
          {DataType::uint8, DataType::float64, DataType::long_double_complex}) {
       CAPTURE(std::string(name(collective)), info(type).name);

@@ -38,6 +38,38 @@ TEST_CASE("the verifier accepts a sound plan", "[verifier]") {
   CHECK(verdict(swap_and_reduce) == "sound");
 }
 
+TEST_CASE("the verifier finds operands that are out of rank order", "[verifier]") {
+  const std::vector<Plan> plans = plans_of(*find_algorithm("doubling"), Shape(even_hosts(3, 3)));
+  CHECK(!verify(Collective::allreduce, 0, plans, plans));
+  CHECK_THAT(verify(Collective::allreduce, 0, plans, plans, true).value_or(""),
+             contains("out of rank order"));
+
+  const auto scan = plans_of(*find_algorithm("chain", Collective::scan), Shape(even_hosts(3, 3)));
+  std::vector<Plan> swapped = scan;
+  for (Step& step : swapped[2].steps) step.position = 0;
+  CHECK_THAT(verify(Collective::scan, 0, swapped, swapped).value_or(""),
+             contains("out of rank order"));
+  swapped[2] = plans_of(*find_algorithm("chain", Collective::exscan), Shape(even_hosts(3, 3)))[2];
+  CHECK_THAT(verify(Collective::scan, 0, swapped, swapped).value_or(""),
+             contains("leaves rank 2 out"));
+}
+
+TEST_CASE("the verifier finds a step that takes the count of another part", "[verifier]") {
+  const auto sound =
+      plans_of(*find_algorithm("ring", Collective::reduce_scatter), Shape(even_hosts(3, 3)));
+  std::size_t spoilt = 0;
+  for (std::size_t at = 0; at < sound[1].steps.size(); ++at) {
+    std::vector<Plan> plans = sound;
+    Step& step = plans[1].steps[at];
+    if (step.buffer != Buffer::work && step.target != Buffer::work) continue;
+    step.part = (step.part + 1) % 3;
+    CHECK(!verify(Collective::reduce_scatter, 0, plans, plans));
+    CHECK_THAT(verify(Collective::reduce_scatterv, 0, plans, plans).value_or(""), contains("part"));
+    ++spoilt;
+  }
+  CHECK(spoilt == 4);
+}
+
 TEST_CASE("the verifier finds wrong results", "[verifier]") {
   CHECK_THAT(verdict([](PlanBuilder&, Rank, Rank) {}), contains("leaves rank 0 out"));
   CHECK_THAT(verdict([](PlanBuilder& plan, Rank, Rank other) { swap_and_reduce(plan, 0, other); }),

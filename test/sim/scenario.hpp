@@ -54,7 +54,7 @@ inline Simulation::Prepare random_algorithms(std::uint64_t seed) {
 }
 
 inline Terms random_terms(Network& network, std::size_t size) {
-  const auto collective = static_cast<Collective>(network.random(kCollectives));
+  const auto collective = static_cast<Collective>(network.random(kFabricCollectives));
   const Sections sections = sections_of(collective, static_cast<Rank>(size), true);
   const std::size_t longest = 60000 / std::max(sections.input, sections.output);
   const std::size_t count = network.random(network.random(2) == 0 ? 12 : longest);

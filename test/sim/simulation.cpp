@@ -82,6 +82,7 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
     work.buffers = std::vector<std::byte>();
   }
 
+  SharedPool<Parts> parts;
   std::unique_ptr<Engine> engine;
   std::vector<std::string> warnings;
   bool is_stopped = false;
@@ -190,12 +191,28 @@ Work& Simulation::start(const Work& join, const Arguments& call) {
   const Sections sections = sections_of(call.collective, join.group->plans().shape().size(), true);
   std::vector<std::byte>& memory = is_hollow_ ? shared_buffer_ : work.buffers;
   const std::size_t input_size = sections.input * call.bytes();
-  memory.resize(std::max(memory.size(), input_size + sections.output * call.bytes()));
+  memory.resize(std::max(memory.size(), input_size + std::max(sections.output, 1U) * call.bytes()));
   const bool is_one_buffer = call.collective == Collective::broadcast;
   call_engine(work, [&](Node& self) {
     submit(*self.engine, *join.group, call,
            is_hollow_ ? hollow_kernel : kernels().find(call.type, call.op), memory.data(),
            memory.data() + (is_one_buffer ? 0 : input_size), work);
+  });
+  return work;
+}
+
+Work& Simulation::start(const Work& join, const sharp_collective& call, bool in_place,
+                        const void* input, void* output) {
+  Work& work = add_work(join.node);
+  call_engine(work, [&](Node& self) {
+    PreparedCollective prepared =
+        prov::check_collective(call, in_place, join.group->plans(), self.parts);
+    join.group->choose_plan(prepared, in_place);
+    work.is_short = prepared.is_short;
+    const std::optional<Request> request = prepared.parts != nullptr
+                                               ? prepared.bind_parts(input, output)
+                                               : prepared.bind(input, output);
+    self.engine->submit(*join.group, request.value(), &work, true);
   });
   return work;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdma/fi_endpoint.h>
+#include <sharp/ext.h>
 
 #include <deque>
 #include <functional>
@@ -53,6 +54,9 @@ class Simulation : NonMovable {
   Work& start(const Work& join, const tools::Exercise::Terms& terms);
   // One whose result is not.
   Work& start(const Work& join, const Arguments& call);
+  // As sharp_ops_ep.prepare_collective, post and release would.
+  Work& start(const Work& join, const sharp_collective& call, bool in_place, const void* input,
+              void* output);
   Work& start_in_place(const Work& join, const Arguments& call, void* buffer);
 
   // By position in `members`, or of all nodes. Throws if the join fails.

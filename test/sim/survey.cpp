@@ -80,6 +80,7 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
 void Survey::for_each_choice(std::size_t most_bytes,
                              const std::function<void(const Choice&)>& visit) {
   for (const Collective collective : kCollectivesWithData) {
+    if (has_parts(collective)) continue;  // They are priced as those with equal parts are.
     const Sections sections = sections_of(collective, simulation_.size(), true);
     for (const std::size_t bytes : kSurveyedSizes) {
       if (bytes * std::max(sections.input, sections.output) > most_bytes) break;

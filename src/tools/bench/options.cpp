@@ -57,7 +57,8 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 }
 
 std::vector<std::string> operation_names() {
-  std::vector<std::string> names(kCollectiveNames.begin(), kCollectiveNames.end());
+  std::vector<std::string> names(kCollectiveNames.begin(),
+                                 kCollectiveNames.begin() + kFabricCollectives);
   names.insert(names.end(), {"pingpong", "resources", "startup", "tune"});
   return names;
 }

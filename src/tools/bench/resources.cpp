@@ -12,7 +12,7 @@ namespace {
 // `bytes` is that of the larger buffer. Calls in a row let some ranks run ahead of the others.
 void run_every_collective(Contender& contender, const Options& options, std::size_t bytes) {
   constexpr std::uint32_t kCalls = 3;
-  for (std::size_t which = 0; which < kCollectives; ++which) {
+  for (std::size_t which = 0; which < kFabricCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
     tools::Exercise exercise = options.make_exercise(
         collective,

@@ -37,7 +37,7 @@ class Tuner : NonMovable {
       force(fmt::format("{}", fmt::join(rules, ",")));
       Contender& added = contenders_.emplace_back("sharp", options, rendezvous);
       rules.clear();
-      for (std::size_t which = 0; which < kCollectives; ++which) {
+      for (std::size_t which = 0; which < kFabricCollectives; ++which) {
         const char* name =
             added.nth_algorithm(static_cast<fi_collective_op>(which), contenders_.size() - 1);
         if (name != nullptr) {
@@ -143,7 +143,7 @@ std::string tune(const Options& options, Rendezvous& rendezvous) {
                "Gain");
   }
   std::vector<std::string> rules;
-  for (std::size_t which = 0; which < kCollectives; ++which) {
+  for (std::size_t which = 0; which < kFabricCollectives; ++which) {
     const auto collective = static_cast<fi_collective_op>(which);
     std::vector<std::size_t> sizes =
         collective == FI_BARRIER ? std::vector<std::size_t>{0} : options.sizes;

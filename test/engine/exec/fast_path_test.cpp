@@ -170,7 +170,7 @@ TEST_CASE("the simulator runs every collective on the fast path", "[sim]") {
   for (const std::uint64_t seed : sim::seeds(12)) {
     sim::Simulation world(sim::random_network(seed, 2, 40));
     const sim::Works joins = world.join();
-    for (const Collective collective : kAllCollectives) {
+    for (const Collective collective : std::span(kAllCollectives).first<kFabricCollectives>()) {
       CAPTURE(seed, std::string(name(collective)));
       const sim::Terms terms{static_cast<fi_collective_op>(collective), joins.size(),
                              collective == Collective::barrier ? 0UL : 2UL, seed % joins.size()};

@@ -24,7 +24,7 @@ Arguments spoil(Network& network, Rank size, const Arguments& call) {
       other.root = static_cast<Rank>(network.random(size));
     }
     if (field == 4) other.count = network.random(2) == 0 ? call.count + 1 : network.random(3000);
-    if (other != call) return other;
+    if (other.difference(call) != nullptr) return other;
   }
 }
 

@@ -124,10 +124,10 @@ TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
 }
 
 TEST_CASE("hot objects keep their size", "[channel]") {
-  CHECK(sizeof(Step) == 20);
+  CHECK(sizeof(Step) == 24);
   CHECK(sizeof(Envelope) == 16);
   CHECK(sizeof(Group) <= 384);
-  CHECK(sizeof(Executor) <= 15 * KiB);
+  CHECK(sizeof(Executor) <= 16 * KiB);
 }
 
 }  // namespace

@@ -92,7 +92,7 @@ void survive(const Ranks& job, Node& node, std::size_t rank, Ending ending,
              const std::string& lane) {
   const std::size_t survivor = rank - (rank > kVictim ? 1 : 0);
   std::list<Membership> groups;
-  for (std::size_t i = 0; i < kCollectiveNames.size(); ++i) {
+  for (std::size_t i = 0; i < kFabricCollectives; ++i) {
     groups.push_back(join_calmly(node, {0, 1, 2, 3}));
   }
   Part(groups.front(), {FI_ALLREDUCE, 4, 3000}, rank).expect_right();
