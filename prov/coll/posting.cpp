@@ -70,10 +70,6 @@ int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, 
   const PreparedCollective& call = prepared.call;
   if (call.count == 0) return start(*multicast.group, {&call}, context, prepared.flags);
   require_buffers(call, input, output);
-  if (call.parts != nullptr) [[unlikely]] {
-    const std::optional<Request> request = call.bind_parts(input, output);
-    return request ? start(*multicast.group, *request, context, prepared.flags) : -FI_EADDRINUSE;
-  }
   const std::optional<Request> request = call.bind(input, output);
   const bool must_match = call.input_size > 0 && call.output_size > 0;
   if (!request ||

@@ -147,6 +147,12 @@ Kernel read_operation(const sharp_collective& call, std::size_t largest_element,
   return read_types(plain, arguments);
 }
 
+std::uint64_t digest_of(std::span<const std::size_t> counts) {
+  Digest digest;
+  for (const std::size_t count : counts) digest.add(count);
+  return digest.value();
+}
+
 // Turns the counts and displacements of one call into Parts.
 class PartsReader {
  public:
@@ -156,7 +162,9 @@ class PartsReader {
         rank_(rank),
         size_(size) {}
 
-  void read(const sharp_collective& call, Collective collective, Parts& parts) const {
+  void read(const sharp_collective& call, Collective collective, bool in_place,
+            Parts& parts) const {
+    parts.is_in_place = in_place;
     parts.input.clear();
     parts.output.clear();
     parts.moves_result = false;
@@ -257,7 +265,6 @@ PreparedCollective check_collective(const sharp_collective& call, bool in_place,
   if (!collective) refuse(FI_EOPNOTSUPP, "there is no collective {}", call.coll);
   const Rank size = plans.shape().size();
   Arguments arguments{.collective = *collective};
-  if (collective == Collective::barrier) return {arguments, nullptr, plans.rank(), size};
   if (has_root(*collective)) {
     if (call.root >= size) {
       refuse(FI_EINVAL, "{}: root {} is not one of the group's {} ranks",
@@ -265,26 +272,24 @@ PreparedCollective check_collective(const sharp_collective& call, bool in_place,
     }
     arguments.root = static_cast<Rank>(call.root);
   }
-  const Kernel kernel = read_operation(call, plans.largest_element(), arguments);
+  const bool has_data = collective != Collective::barrier;
+  const Kernel kernel =
+      has_data ? read_operation(call, plans.largest_element(), arguments) : nullptr;
 
-  const auto with_user_op = [&](PreparedCollective prepared) {
-    prepared.user_op = {call.user_op.combine, call.user_op.context};
-    return prepared;
-  };
-  if (!has_parts(*collective)) {
+  PreparedCollective::SharedParts parts;
+  if (has_parts(*collective)) {
+    parts = pool.take();
+    PartsReader(arguments, plans.rank(), size).read(call, *collective, in_place, *parts);
+    if (!is_pairwise(*collective)) arguments.counts_digest = digest_of({call.receive.counts, size});
+  } else if (has_data) {
     arguments.count = call.count;
     check_size(arguments, size);
-    return with_user_op({arguments, kernel, plans.rank(), size});
   }
-  PreparedCollective::SharedParts parts = pool.take();
-  (*parts).is_in_place = in_place;
-  PartsReader(arguments, plans.rank(), size).read(call, *collective, *parts);
-  if (!is_pairwise(*collective)) {
-    Digest digest;
-    for (const std::size_t count : std::span(call.receive.counts, size)) digest.add(count);
-    arguments.counts_digest = digest.value();
-  }
-  return with_user_op({arguments, kernel, std::move(parts)});
+  PreparedCollective prepared = has_parts(*collective)
+                                    ? PreparedCollective(arguments, kernel, std::move(parts))
+                                    : PreparedCollective(arguments, kernel, plans.rank(), size);
+  prepared.user_op = {call.user_op.combine, call.user_op.context};
+  return prepared;
 }
 
 void require_buffers(const PreparedCollective& prepared, const void* input, const void* output) {

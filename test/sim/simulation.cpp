@@ -209,10 +209,7 @@ Work& Simulation::start(const Work& join, const sharp_collective& call, bool in_
         prov::check_collective(call, in_place, join.group->plans(), self.parts);
     join.group->choose_plan(prepared, in_place);
     work.is_short = prepared.is_short;
-    const std::optional<Request> request = prepared.parts != nullptr
-                                               ? prepared.bind_parts(input, output)
-                                               : prepared.bind(input, output);
-    self.engine->submit(*join.group, request.value(), &work, true);
+    self.engine->submit(*join.group, prepared.bind(input, output).value(), &work, true);
   });
   return work;
 }

@@ -7,9 +7,9 @@
 
 namespace sharp {
 
-PreparedCollective::PreparedCollective(const Arguments& call, Kernel reduce, Rank rank, Rank size)
+PreparedCollective::PreparedCollective(const Arguments& call, Kernel builtin, Rank rank, Rank size)
     : Arguments(call),
-      kernel(reduce),
+      kernel(builtin),
       element_size(call.element_bytes()),
       section_size(call.bytes()),
       is_floating(info(call.type).floating),
@@ -20,9 +20,9 @@ PreparedCollective::PreparedCollective(const Arguments& call, Kernel reduce, Ran
   own_offset = sections.input == sections.output ? 0 : rank * section_size;
 }
 
-PreparedCollective::PreparedCollective(const Arguments& call, Kernel reduce, SharedParts shared)
+PreparedCollective::PreparedCollective(const Arguments& call, Kernel builtin, SharedParts shared)
     : Arguments(call),
-      kernel(reduce),
+      kernel(builtin),
       element_size(reduces(call.collective) ? call.element_bytes() : 1),
       section_size(std::max((*shared).input.longest(), (*shared).output.longest())),
       input_size((*shared).input.total()),
@@ -94,7 +94,8 @@ void PreparedCollective::reduce(std::byte* out, std::span<const std::byte* const
   kernel(out, in, size / element_size, nullptr);
 }
 
-std::optional<Request> PreparedCollective::bind_parts(const void* input, void* output) const {
+[[gnu::noinline]] std::optional<Request> PreparedCollective::bind_parts(const void* input,
+                                                                        void* output) const {
   Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output)};
   if (input_size == 0 || output_size == 0) return request;
   request.is_in_place = parts->is_in_place;
@@ -106,6 +107,9 @@ std::optional<Request> PreparedCollective::bind_parts(const void* input, void* o
 }
 
 std::optional<Request> PreparedCollective::bind(const void* input, void* output) const {
+  if (parts != nullptr) [[unlikely]] {
+    return bind_parts(input, output);
+  }
   Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output),
                   input == output};
   if (input_size == 0 || output_size == 0) return request;

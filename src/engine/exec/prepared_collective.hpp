@@ -29,19 +29,18 @@ struct PreparedCollective : Arguments {
 
   PreparedCollective() = default;
   // The arguments must be valid. It cannot run until Group::choose_plan has been given it.
-  PreparedCollective(const Arguments& call, Kernel reduce, Rank rank, Rank size);
+  PreparedCollective(const Arguments& call, Kernel builtin, Rank rank, Rank size);
   // For a collective that has_parts(). The call's count is worked out here.
-  PreparedCollective(const Arguments& call, Kernel reduce, SharedParts shared);
+  PreparedCollective(const Arguments& call, Kernel builtin, SharedParts shared);
   // `group` is the group's identity. Only an alltoall or an alltoallv has another plan if it is to
   // run `in_place`.
   void choose_plan(const PlanCache& plans, std::uint64_t group, bool in_place);
 
   // Empty if the buffers overlap in any way other than in place. In place, the smaller buffer is
   // the rank's own section of the larger. The caller may point at that section, or give one pointer
-  // twice, which for reduce_scatter puts the result at the start, as MPI does.
+  // twice, which for reduce_scatter puts the result at the start, as MPI does. One with parts is in
+  // place only if it was prepared so, and then has one pointer twice.
   std::optional<Request> bind(const void* input, void* output) const;
-  // The same for one with parts, which is in place only if it was prepared so.
-  std::optional<Request> bind_parts(const void* input, void* output) const;
 
   // Applies the kernel or the user op to operands of `size` bytes.
   void reduce(std::byte* out, std::span<const std::byte* const> in, std::size_t size,
@@ -70,6 +69,7 @@ struct PreparedCollective : Arguments {
   UserOp user_op;
 
  private:
+  std::optional<Request> bind_parts(const void* input, void* output) const;
   void cut_parts(const PlanCache& plans, bool in_place);
 
   SharedParts shared_parts_;
