@@ -147,7 +147,7 @@ Kernel read_operation(const sharp_collective& call, std::size_t largest_element,
   return read_types(plain, arguments);
 }
 
-std::uint64_t digest_of(std::span<const std::size_t> counts) {
+std::uint64_t digest_counts(std::span<const std::size_t> counts) {
   Digest digest;
   for (const std::size_t count : counts) digest.add(count);
   return digest.value();
@@ -212,8 +212,9 @@ class PartsReader {
     for (Rank rank = 0; rank < size_; ++rank) {
       list.add(part_of(given.counts[rank],
                        given.displacements != nullptr ? given.displacements[rank] : next));
-      if (list.total() > kMaxBytes)
+      if (list.total() > kMaxBytes) {
         refuse(FI_EMSGSIZE, "{}: {} add up to more than memory can hold", name_, field);
+      }
       next += static_cast<std::ptrdiff_t>(given.counts[rank]);
     }
   }
@@ -280,7 +281,9 @@ PreparedCollective check_collective(const sharp_collective& call, bool in_place,
   if (has_parts(*collective)) {
     parts = pool.take();
     PartsReader(arguments, plans.rank(), size).read(call, *collective, in_place, *parts);
-    if (!is_pairwise(*collective)) arguments.counts_digest = digest_of({call.receive.counts, size});
+    if (!is_pairwise(*collective)) {
+      arguments.counts_digest = digest_counts({call.receive.counts, size});
+    }
   } else if (has_data) {
     arguments.count = call.count;
     check_size(arguments, size);

@@ -15,8 +15,9 @@ void reduce_scatter_directly(PlanBuilder& plan, const Task& task) {
   plan.lay_out(Layout::of_sections(all.size(), 1));
   for (Rank first = 1; first < all.size(); first += kMaxFanIn) {
     const Rank end = std::min<Rank>(first + kMaxFanIn, all.size());
-    for (Rank steps = first; steps < end; ++steps)
+    for (Rank steps = first; steps < end; ++steps) {
       plan.borrow(all.behind(steps), kOnlyBlock, task.rank);
+    }
     for (Rank steps = first; steps < end; ++steps) {
       plan.send(all.ahead(steps), in_input(all.ahead(steps)));
     }

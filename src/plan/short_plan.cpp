@@ -4,6 +4,15 @@
 #include <utility>
 
 namespace sharp {
+namespace {
+
+void add_sends(ShortPlan::Round& round, std::span<const Rank> peers, Place from) {
+  for (bool repeats = false; const Rank peer : peers) {
+    round.sends.push_back({peer, from, peers.size() == 1, std::exchange(repeats, true)});
+  }
+}
+
+}  // namespace
 
 // Sorting a round's steps is safe for eager messages only. A send copies its data at once, and a
 // receive writes nothing until the round's copies are done. An alltoall in place depends on the
@@ -38,9 +47,7 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
       if (step.buffer != Buffer::input && !open.copies.empty()) {
         sorted.rounds.emplace_back().copies = std::exchange(open.copies, {});
       }
-      for (bool repeats = false; const Rank peer : plan.peers_of(step)) {
-        open.sends.push_back({peer, move.from, step.peer_count == 1, std::exchange(repeats, true)});
-      }
+      add_sends(open, plan.peers_of(step), move.from);
     } else {
       borrowed += static_cast<std::size_t>(step.action == Action::borrow);
       open.receives.push_back({step.index, move.to});

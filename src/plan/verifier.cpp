@@ -156,7 +156,7 @@ class Verifier {
   }
 
   // Names the count that gives a block of one of the caller's buffers its length.
-  Expressions::Id count_of(Rank rank, Buffer buffer, std::uint32_t block) const {
+  Expressions::Id count_behind(Rank rank, Buffer buffer, std::uint32_t block) const {
     if (collective_ == Collective::alltoall) {
       return buffer == Buffer::input ? rank * size_ + block : block * size_ + rank;
     }
@@ -172,12 +172,12 @@ class Verifier {
     for (std::uint32_t i = 0; has_extents_ && i < place.blocks.count; ++i) {
       const std::uint32_t block = place.blocks.first + i;
       if (place.buffer != Buffer::work) {
-        extents.push_back(count_of(rank, place.buffer, block));
+        extents.push_back(count_behind(rank, place.buffer, block));
         continue;
       }
       require(order.empty() ? place.blocks.count == 1 && place.part < size_ : block < order.size(),
               rank, "does not say whose part block {} holds", block);
-      extents.push_back(count_of(rank, by_rank, order.empty() ? place.part : order[block]));
+      extents.push_back(count_behind(rank, by_rank, order.empty() ? place.part : order[block]));
     }
     return extents;
   }

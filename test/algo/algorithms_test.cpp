@@ -24,6 +24,25 @@ bool is_quadratic(Collective collective, const Algorithm& algorithm, const Shape
   return !has_root(collective) && algorithm.plan(shape, 0).layout.blocks > shape.size() / 4;
 }
 
+void verify_family(Collective collective, std::span<const Algorithm> family, const Shape& shape,
+                   bool with_quadratic, bool is_in_order = false) {
+  // Every root in small groups, and one in the middle of the others.
+  const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
+  const bool takes_all = has_root(collective) && shape.size() < 12;
+  for (Rank root = takes_all ? 0 : middle; root <= (takes_all ? shape.size() - 1 : middle);
+       ++root) {
+    for (const Algorithm& algorithm : family) {
+      if (!with_quadratic && is_quadratic(collective, algorithm, shape)) continue;
+      CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
+      const std::vector<Plan> plans = plans_of(algorithm, shape, root);
+      const bool differs_in_place = with_equal_parts(collective) == Collective::alltoall;
+      REQUIRE(verify(collective, root, plans,
+                     differs_in_place ? plans_of(algorithm, shape, root, true) : plans, is_in_order)
+                  .value_or("sound") == "sound");
+    }
+  }
+}
+
 void verify_all(const Shape& shape, bool with_quadratic = true) {
   // To save time, most large groups verify only what libfabric's own calls can run.
   const bool is_thorough = shape.size() <= 24 || shape.size() % 10 == 0;
@@ -34,26 +53,10 @@ void verify_all(const Shape& shape, bool with_quadratic = true) {
       return other != collective && with_equal_parts(other) == collective;
     };
     if (is_thorough && shape.size() > 8 && std::ranges::any_of(kAllCollectives, is_twin)) continue;
-    // Every root in small groups, and one in the middle of the others.
-    const Rank middle = has_root(collective) ? shape.size() * 2 / 3 : 0;
-    const bool takes_all = has_root(collective) && shape.size() < 12;
-    for (Rank root = takes_all ? 0 : middle; root <= (takes_all ? shape.size() - 1 : middle);
-         ++root) {
-      const std::span<const Algorithm> in_order =
-          is_thorough ? in_order_algorithms(collective) : std::span<const Algorithm>();
-      for (const auto family :
-           {algorithms(collective), reproducible_algorithms(collective), in_order}) {
-        for (const Algorithm& algorithm : family) {
-          if (!with_quadratic && is_quadratic(collective, algorithm, shape)) continue;
-          CAPTURE(std::string(name(collective)), algorithm.name, shape.size(), shape.hosts(), root);
-          const std::vector<Plan> plans = plans_of(algorithm, shape, root);
-          const bool differs_in_place = with_equal_parts(collective) == Collective::alltoall;
-          REQUIRE(verify(collective, root, plans,
-                         differs_in_place ? plans_of(algorithm, shape, root, true) : plans,
-                         family.data() == in_order.data())
-                      .value_or("sound") == "sound");
-        }
-      }
+    verify_family(collective, algorithms(collective), shape, with_quadratic);
+    verify_family(collective, reproducible_algorithms(collective), shape, with_quadratic);
+    if (is_thorough) {
+      verify_family(collective, in_order_algorithms(collective), shape, with_quadratic, true);
     }
   }
 }

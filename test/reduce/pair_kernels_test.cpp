@@ -21,8 +21,9 @@ void check_pairs(DataType type, ReduceOp min, ReduceOp max) {
     const PairKernel pair = find_pair_kernel(type, op);
     REQUIRE(pair.element_size == sizeof(Element));
     std::array<const std::byte*, 3> in{};
-    for (std::size_t i = 0; i < in.size(); ++i)
+    for (std::size_t i = 0; i < in.size(); ++i) {
       in.at(i) = reinterpret_cast<const std::byte*>(&operands.at(i));
+    }
     Element result{};
     Element second{};
     pair.kernel(reinterpret_cast<std::byte*>(&result), in, 1,

@@ -122,12 +122,24 @@ AnyCollective::Buffer AnyCollective::lay_out(Member& member, std::vector<std::si
     length += buffer.counts[part];
   }
   const std::size_t before = is_scattered ? random_() % (length + 1) : 0;
-  for (std::ptrdiff_t& displacement : buffer.displacements)
+  for (std::ptrdiff_t& displacement : buffer.displacements) {
     displacement -= static_cast<std::ptrdiff_t>(before);
+  }
   const std::size_t start = member.memory.size() + kGuard + random_() % 2 * (random_() % kGuard);
   buffer.origin = start + before * element_size_;
   member.memory.resize(start + length * element_size_ + kGuard);
   return buffer;
+}
+
+void AnyCollective::fill(Data& memory) {
+  // Few values, so that MAXLOC meets ties.
+  const std::uint64_t mask =
+      terms_.operation == Operation::maxloc ? 0x8000000780000003 : UINT64_MAX;
+  memory.resize((memory.size() + 7) / 8 * 8);
+  for (std::size_t at = 0; at < memory.size(); at += sizeof mask) {
+    const std::uint64_t word = random_() & mask;
+    std::memcpy(&memory[at], &word, sizeof word);
+  }
 }
 
 void AnyCollective::describe(std::size_t rank) {
@@ -159,14 +171,7 @@ void AnyCollective::describe(std::size_t rank) {
       smaller.displacements = {larger.displacements[rank]};
     }
   }
-  // Few values, so that MAXLOC meets ties.
-  const std::uint64_t mask =
-      terms_.operation == Operation::maxloc ? 0x8000000780000003 : UINT64_MAX;
-  member.memory.resize((member.memory.size() + 7) / 8 * 8);
-  for (std::size_t at = 0; at < member.memory.size(); at += sizeof mask) {
-    const std::uint64_t word = random_() & mask;
-    std::memcpy(&member.memory[at], &word, sizeof word);
-  }
+  fill(member.memory);
 
   member.buf = sections.input > 0 ? &member.memory[input.origin] : nullptr;
   member.result = sections.output > 0 ? &member.memory[output.origin] : nullptr;
@@ -212,8 +217,9 @@ void AnyCollective::expect(std::size_t rank) {
         is_scan(collective) ? rank + (collective == Collective::scan ? 1 : 0) : terms_.ranks;
     for (std::size_t from = 1; reduces(collective) && from < end; ++from) {
       Data right = sent(from, rank);
-      for (std::size_t at = 0; at < right.size(); at += element_size_)
+      for (std::size_t at = 0; at < right.size(); at += element_size_) {
         apply(terms_.operation, &result[at], &right[at], element_size_);
+      }
       result = std::move(right);
     }
     std::ranges::copy(result, &member.expected[start_of(outputs_[rank], part)]);

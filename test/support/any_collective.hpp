@@ -63,6 +63,7 @@ class AnyCollective {
 
   std::size_t count(std::size_t from, std::size_t to) const;
   Buffer lay_out(Member& member, std::vector<std::size_t> counts, bool is_scattered);
+  void fill(Data& memory);
   void describe(std::size_t rank);
   void expect(std::size_t rank);
   std::size_t start_of(const Buffer& buffer, std::size_t part) const;

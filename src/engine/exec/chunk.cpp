@@ -15,8 +15,8 @@ void Chunk::begin(const Request& request, std::size_t first, std::size_t count) 
   const PreparedCollective& call = *request.call;
   plan_ = first > 0 && call.frame_size > 0 ? call.direct_plan : &call.chosen->plan;
   parts_ = call.parts;
-  buffers_ = {const_cast<std::byte*>(request.input),
-              request.output};  // NOLINT(*-const-cast): never written.
+  // NOLINTNEXTLINE(*-const-cast): the input is never written.
+  buffers_ = {const_cast<std::byte*>(request.input), request.output};
   element_size_ = call.element_size;
   offset_ = first * element_size_;
   width_ = count * element_size_;
@@ -32,8 +32,9 @@ void Chunk::begin(const Request& request, std::size_t first, std::size_t count) 
     longer_blocks_ = count % layout.blocks;
   } else if (parts_ != nullptr && frame_size_ == 0 && !plan_->order.empty()) {
     starts_.push_back(0);
-    for (const Rank rank : plan_->order)
+    for (const Rank rank : plan_->order) {
       starts_.push_back(starts_.back() + slice_of(parts_->by_rank()[rank]));
+    }
   }
 }
 

@@ -27,10 +27,12 @@ class Chunk {
 
   std::size_t size_of(Place place) const {
     const auto [first, count] = place.blocks;
-    if (parts_ != nullptr && place.buffer != Buffer::work)
+    if (parts_ != nullptr && place.buffer != Buffer::work) {
       return slice_of(part_at(place.buffer, first));
-    if (parts_ != nullptr && frame_size_ == 0 && starts_.empty())
+    }
+    if (parts_ != nullptr && frame_size_ == 0 && starts_.empty()) {
       return slice_of(parts_->by_rank()[place.part]);
+    }
     return work_offset(first + count) - work_offset(first);
   }
 
@@ -38,8 +40,9 @@ class Chunk {
     std::byte* start = buffers_[index(place.buffer)];
     const std::uint32_t block = place.blocks.first;
     if (place.buffer == Buffer::work) return start + work_offset(block);
-    if (parts_ == nullptr)
+    if (parts_ == nullptr) {
       return start + offset_ + (section_size_ > 0 ? block * section_size_ : work_offset(block));
+    }
     const Part& part = part_at(place.buffer, block);
     return part.size > offset_ ? start + part.offset + offset_ : start;
   }

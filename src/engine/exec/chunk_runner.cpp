@@ -312,8 +312,9 @@ bool ChunkRunner::drain() {
 std::optional<Rank> ChunkRunner::first_awaited() const {
   if (cursor_.done()) return std::nullopt;
   if (cursor_.step().action == Action::send) return plan().peers_of(cursor_.step())[peers_served_];
-  if (cursor_.step().action == Action::receive || cursor_.step().action == Action::borrow)
+  if (cursor_.step().action == Action::receive || cursor_.step().action == Action::borrow) {
     return cursor_.step().index;
+  }
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }

@@ -66,8 +66,9 @@ bool FastPath::start(const Round& round, Waiter* waiter) {
   for (auto next = round.receives.begin() + receives_posted_; next != round.receives.end();
        ++next) {
     Receive& open = receives_[receives_posted_];
-    if (!channel.expect(next->peer, 0, size_of<Which>(next->range), sends_, open.record))
+    if (!channel.expect(next->peer, 0, size_of<Which>(next->range), sends_, open.record)) {
       return blocked();
+    }
     open.is_awaited = true;
     ++receives_posted_;
   }

@@ -30,8 +30,9 @@ PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)
     for (std::size_t size = 0;
          size < kSizeClasses && algorithm.fits(shape_, std::size_t{1} << size); ++size) {
       std::uint64_t time = 0;
-      for (const CostModel& model : models)
+      for (const CostModel& model : models) {
         time = std::max(time, model.time(std::size_t{1} << size));
+      }
       if (time < least[size]) {
         least[size] = time;
         best[size] = &algorithm;
@@ -54,8 +55,9 @@ unsigned PlanCache::demands_of(Collective collective, const Arguments& call) con
 }
 
 std::span<const Algorithm> PlanCache::candidates(Collective collective, unsigned demands) {
-  if ((demands & kInOrder) != 0)
+  if ((demands & kInOrder) != 0) {
     return in_order_algorithms(collective, (demands & kReproducible) != 0);
+  }
   return demands == kReproducible ? reproducible_algorithms(collective) : algorithms(collective);
 }
 
@@ -86,11 +88,13 @@ const Algorithm& PlanCache::choose_pairwise(Collective collective) const {
   const Algorithm& direct = algorithms(collective).front();
   const Algorithm* chosen = nullptr;
   for (const AlgorithmRule& rule : options_.algorithm_rules) {
-    if (chosen == nullptr && rule.covers_all_sizes(collective))
+    if (chosen == nullptr && rule.covers_all_sizes(collective)) {
       chosen = find_algorithm(rule.algorithm->name, collective);
+    }
   }
-  if (chosen == nullptr && shape_.hosts() > 1)
+  if (chosen == nullptr && shape_.hosts() > 1) {
     chosen = &cheapest(collective, 0, frame_size(collective));
+  }
   const bool bundles = chosen != nullptr && chosen->bundle != nullptr && shape_.size() > 1 &&
                        chosen->bundle(shape_) * frame_size(collective) <= transfer_size_;
   return bundles ? *chosen : direct;

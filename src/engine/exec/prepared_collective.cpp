@@ -101,8 +101,9 @@ void PreparedCollective::reduce(std::byte* out, std::span<const std::byte* const
   request.is_in_place = parts->is_in_place;
   const auto distance = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(input) -
                                                     reinterpret_cast<std::uintptr_t>(output));
-  if (request.is_in_place ? distance != 0 : parts->output.overlaps(parts->input, distance))
+  if (request.is_in_place ? distance != 0 : parts->output.overlaps(parts->input, distance)) {
     return std::nullopt;
+  }
   return request;
 }
 

@@ -18,7 +18,7 @@ const char* words_for(CollectiveState state) {
   }
 }
 
-std::optional<Error> compare(const Arguments& ours, Rank from, const Answer& answer) {
+std::optional<Error> find_mismatch(const Arguments& ours, Rank from, const Answer& answer) {
   const std::optional<Arguments> theirs = answer.arguments();
   if (!theirs) return std::nullopt;
   if (const char* difference = ours.difference(*theirs)) {
@@ -83,7 +83,7 @@ void StallDiagnosis::ask(Rank rank) const {
 
 std::optional<Error> StallDiagnosis::on_answer(Rank from, const Answer& answer) {
   if (answer.sequence != sequence_) return std::nullopt;
-  if (std::optional<Error> mismatch = compare(call_, from, answer)) return mismatch;
+  if (std::optional<Error> mismatch = find_mismatch(call_, from, answer)) return mismatch;
 
   Awaited* member = find(from);
   if (member == nullptr) return std::nullopt;

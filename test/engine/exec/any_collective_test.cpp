@@ -22,15 +22,39 @@ Works start_any(Simulation& world, const Works& joins, AnyCollective& call) {
   return works;
 }
 
-Simulation::Prepare forcing(Collective collective, const Algorithm& algorithm) {
+Simulation::Prepare forcing_for(Collective collective, const Algorithm& algorithm) {
   return [=, &algorithm](Rank, Settings& settings) {
     settings.algorithm_rules.push_back({.collective = collective, .algorithm = &algorithm});
   };
 }
 
+// All are in flight at once, so that the messages of one meet those of the next.
+void require_all_right(Simulation& world, std::mt19937_64& random) {
+  const Works joins = world.join();
+  const bool is_large = joins.size() > 9;
+  std::deque<AnyCollective> calls;
+  std::vector<AnyCollective::Terms> terms;
+  Works works;
+  for (const std::size_t longest : {random() % 300, random() % (is_large ? 9000 : 110000)}) {
+    for (const Collective collective : kAllCollectives) {
+      if (index(collective) < kFabricCollectives && !reduces(collective) && longest >= 300) {
+        continue;
+      }
+      terms.push_back(AnyCollective::random_terms(collective, joins.size(), longest, random));
+      if (is_large) terms.back().user_size = std::min(terms.back().user_size, 1000UL);
+      append(works, start_any(world, joins, calls.emplace_back(terms.back(), random())));
+    }
+  }
+  require_success(world, works);
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    CAPTURE(std::string(name(terms[i].collective)), terms[i].longest, terms[i].operation,
+            terms[i].user_size);
+    for (Rank rank = 0; rank < joins.size(); ++rank) REQUIRE(calls[i].find_error(rank) == "");
+  }
+}
+
 TEST_CASE("every collective gives the right result with any counts and operation", "[sim]") {
   for (const std::uint64_t seed : seeds(24)) {
-    std::mt19937_64 random(seed);
     NetworkOptions options = random_network(seed, 1, seed % 4 == 0 ? 36 : 9);
     if (seed % 2 == 0) std::ranges::sort(options.hosts);
     options.remote.max_transfer = 32 * KiB;
@@ -39,29 +63,9 @@ TEST_CASE("every collective gives the right result with any counts and operation
       settings.reproducible = seed % 5 == 4;
       if (seed % 3 == 0) settings.streaming_threshold = 4 * KiB;
     });
-    const Works joins = world.join();
-
-    // All are in flight at once, so that the messages of one meet those of the next.
-    std::deque<AnyCollective> calls;
-    std::vector<AnyCollective::Terms> terms;
-    Works works;
-    for (const std::size_t longest :
-         {random() % 300, random() % (joins.size() > 9 ? 9000 : 110000)}) {
-      for (const Collective collective : kAllCollectives) {
-        if (index(collective) < kFabricCollectives && !reduces(collective) && longest >= 300)
-          continue;
-        terms.push_back(AnyCollective::random_terms(collective, joins.size(), longest, random));
-        if (joins.size() > 9) terms.back().user_size = std::min(terms.back().user_size, 1000UL);
-        append(works, start_any(world, joins, calls.emplace_back(terms.back(), random())));
-      }
-    }
-    CAPTURE(seed, joins.size());
-    require_success(world, works);
-    for (std::size_t i = 0; i < calls.size(); ++i) {
-      CAPTURE(std::string(name(terms[i].collective)), terms[i].longest, terms[i].operation,
-              terms[i].user_size);
-      for (Rank rank = 0; rank < joins.size(); ++rank) REQUIRE(calls[i].find_error(rank) == "");
-    }
+    CAPTURE(seed, world.size());
+    std::mt19937_64 random(seed);
+    require_all_right(world, random);
   }
 }
 
@@ -118,7 +122,7 @@ TEST_CASE("two ranks that disagree on the count of a part are told so", "[sim]")
   NetworkOptions options = random_network(sent + expected);
   options.hosts = {0, 0, 1, 1, 2, 2};
   std::vector<std::byte> memory(2UL * kRanks * kRanks * kRoom);
-  Simulation world(options, forcing(collective, algorithm));
+  Simulation world(options, forcing_for(collective, algorithm));
   const Works joins = world.join();
 
   Works works;

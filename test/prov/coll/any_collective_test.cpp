@@ -43,8 +43,9 @@ struct AnyWorld {
       const AnyCollective::Member& member = any[rank];
       if (const int error =
               start(rank, member.call, member.flags() | flags, member.buf, member.result);
-          error != 0)
+          error != 0) {
         return error;
+      }
     }
     world.await_all(calls);
     return 0;
@@ -107,8 +108,9 @@ TEST_CASE("the further collectives read shared buffers in place, and never write
                             reinterpret_cast<void**>(&shared.at(rank))) == 0);
       std::ranges::copy(member.memory, shared.at(rank));
       if (member.buf != nullptr) member.buf = shared.at(rank) + (member.buf - member.memory.data());
-      if (member.result != nullptr)
+      if (member.result != nullptr) {
         member.result = shared.at(rank) + (member.result - member.memory.data());
+      }
     }
     REQUIRE(any.run(call) == 0);
     for (std::size_t rank = 0; rank < shared.size(); ++rank) {
@@ -169,7 +171,7 @@ TEST_CASE_METHOD(AnyWorld, "buffers with parts may interleave, but not overlap",
 TEST_CASE_METHOD(AnyWorld, "a user op takes long elements, and the caller's rounding mode",
                  "[extension]") {
   AnyCollective call({GENERATE(Collective::allreduce, Collective::reduce_scatter, Collective::scan),
-                      2, 600000, AnyCollective::Operation::non_commutative, 256 * 1024},
+                      2, 600000, AnyCollective::Operation::non_commutative, 256UL * 1024},
                      1);
   REQUIRE(run(call) == 0);
   CHECK(call.find_error(0) + call.find_error(1) == "");
@@ -185,8 +187,9 @@ TEST_CASE_METHOD(AnyWorld, "a user op takes long elements, and the caller's roun
                    &modes, 8, 1};
   std::array<double, 2> values{};
   std::fesetround(FE_UPWARD);
-  for (const std::size_t rank : {0UL, 1UL})
+  for (const std::size_t rank : {0UL, 1UL}) {
     CHECK(start(rank, probe, SHARP_IN_PLACE, &values.at(rank), &values.at(rank)) == 0);
+  }
   world.await_all(calls);
   std::fesetround(FE_TONEAREST);
   CHECK(modes == std::vector{FE_UPWARD, FE_UPWARD});
@@ -213,16 +216,18 @@ TEST_CASE_METHOD(AnyWorld, "prepare_collective refuses bad input, and starts not
   CHECK(ops.prepare_collective(ep(0), nullptr, 0, &unmade) == -FI_EINVAL);
   CHECK(prepare(0, of_bytes(SHARP_SCAN, counts.data()), 0, nullptr) == -FI_EINVAL);
   CHECK(with(SHARP_SCAN, as_it_is, 64) == -FI_EBADFLAGS);
-  for (const int coll : {-1, 9, 63, SHARP_EXSCAN + 1})
+  for (const int coll : {-1, 9, 63, SHARP_EXSCAN + 1}) {
     CHECK(with(coll, as_it_is) == -FI_EOPNOTSUPP);
-  for (const int op : {-1, 10, SHARP_USER_OP + 1})
+  }
+  for (const int op : {-1, 10, SHARP_USER_OP + 1}) {
     CHECK(with(SHARP_SCAN, [&](auto& call) { call.op = op; }) == -FI_EOPNOTSUPP);
+  }
   CHECK(with(SHARP_SCAN, [](auto& call) { call.size = 8; }) == -FI_EINVAL);
   CHECK(with(SHARP_SCAN, [](auto& call) { call.count = SIZE_MAX; }) == -FI_EMSGSIZE);
   CHECK(with(SHARP_SCAN, [](auto& call) { call.op = SHARP_MINLOC; }) == -FI_EOPNOTSUPP);
   CHECK(with(SHARP_SCAN, [](auto& call) { call.op = SHARP_USER_OP; }) == -FI_EINVAL);
   CHECK(with(SHARP_SCAN, user_op(0)) == -FI_EINVAL);
-  CHECK(with(SHARP_SCAN, user_op(256 * 1024 + 1)) == -FI_EMSGSIZE);
+  CHECK(with(SHARP_SCAN, user_op(256UL * 1024 + 1)) == -FI_EMSGSIZE);
   CHECK(with(SHARP_GATHERV, [](auto& call) { call.root = 2; }) == -FI_EINVAL);
   CHECK(with(SHARP_GATHERV, [](auto& call) { call.count = 2; }) == -FI_EINVAL);
   CHECK(with(SHARP_SCATTERV, [](auto& call) { call.send.counts = nullptr; }) == -FI_EINVAL);
