@@ -61,6 +61,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   ssize_t submit(const CollectiveCall& call);
   int run(const CollectiveCall& call);
   sharp_prepared& prepare(const CollectiveCall& call, std::uint64_t flags);
+  sharp_prepared& prepare(const sharp_collective& call, std::uint64_t flags);
   int post(const sharp_prepared& prepared, const void* input, void* output, void* context);
   void release(sharp_prepared& prepared);
 
@@ -104,7 +105,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   std::uint64_t name_;
   bool reports_every_success_ = true;
   bool closing_ = false;
-  PeerLane* peer_lane_;  // The engine's.
+  PeerLane* peer_lane_;      // The engine's.
+  SharedPool<Parts> parts_;  // The engine's operations refer to these.
   Engine engine_;
   Backoff backoff_;
   Spinner<DomainLock> spinner_{*owner_.lock, backoff_, engine_.takeovers()};

@@ -22,18 +22,18 @@ LaneKind lane_named(const char* lane, const char* call) {
   return *kind;
 }
 
-int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes,
+int get_choice(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
                sharp_choice* choice) {
   constexpr const char* kCall = "sharp_ops_ep.choice";
   Endpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(choice, kCall, "choice");
-  if (static_cast<std::size_t>(coll) >= kCollectives) return -FI_EOPNOTSUPP;
+  const std::optional<Collective> collective = collective_numbered(coll);
+  if (!collective) return -FI_EOPNOTSUPP;
 
   const std::scoped_lock lock(endpoint.mutex());
   const Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
   // A narrow float, so that every size is a whole number of them.
-  const Arguments call{
-      .collective = static_cast<Collective>(coll), .type = DataType::float8_e4m3, .count = bytes};
+  const Arguments call{.collective = *collective, .type = DataType::float8_e4m3, .count = bytes};
   *choice = {group.plans().choose(call).name, name(group.lanes().local),
              name(group.lanes().remote)};
   return 0;
@@ -121,6 +121,17 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   return 0;
 }
 
+[[gnu::flatten]] int prepare_collective(fid_ep* handle, const sharp_collective* collective,
+                                        std::uint64_t flags, sharp_prepared** prepared) {
+  constexpr const char* kCall = "sharp_ops_ep.prepare_collective";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(collective, kCall, "collective");
+  require_argument(prepared, kCall, "prepared");
+  const std::scoped_lock lock(endpoint.mutex());
+  *prepared = &endpoint.collectives(kCall).prepare(*collective, flags);
+  return 0;
+}
+
 [[gnu::flatten]] int post(fid_ep* handle, const sharp_prepared* prepared, const void* input,
                           void* output, void* context) noexcept {
   return guarded([&] {
@@ -170,9 +181,10 @@ int free_buffer(fid_ep* handle, void* buffer) {
   return 0;
 }
 
-const char* name_algorithm(fi_collective_op coll, std::size_t index) noexcept {
-  if (static_cast<std::size_t>(coll) >= kCollectives) return nullptr;
-  const std::span<const Algorithm> all = algorithms(static_cast<Collective>(coll));
+const char* name_algorithm(int coll, std::size_t index) noexcept {
+  const std::optional<Collective> collective = collective_numbered(coll);
+  if (!collective) return nullptr;
+  const std::span<const Algorithm> all = algorithms(*collective);
   return index < all.size() ? all[index].name : nullptr;
 }
 
@@ -193,7 +205,8 @@ sharp_ops_ep* extension_ops() {
                                       Function<allocate_buffer<Contents::any>>::call,
                                       Function<prepare>::call,
                                       post,
-                                      Function<release>::call};
+                                      Function<release>::call,
+                                      Function<prepare_collective>::call};
   return &table;
 }
 

@@ -144,7 +144,7 @@ class Group : NonMovable {
   void defer_mismatch(const Mismatch& mismatch);
   StallDiagnosis& diagnosis();
   void deliver_control(const Message& message);
-  void answer(const ControlQueue::Address& asker, std::uint64_t sequence);
+  void answer(const ControlQueue::Address& asker, Rank from, std::uint64_t sequence);
   void fail_here(const Error& cause);
   void warn_and_fail(const Error& error);
   void fail_from(std::uint64_t sequence, const Error& error);

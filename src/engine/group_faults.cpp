@@ -99,7 +99,8 @@ void Group::deliver_control(const Message& message) {
   } else if (const auto news = read_control<FailureMessage>(message)) {
     fail_from(news->first_failed, news->why.error());
   } else if (const auto question = read_control<Question>(message)) {
-    answer({message.from, envelope.signature, question->reply_to, rank()}, question->sequence);
+    answer({message.from, envelope.signature, question->reply_to, rank()}, envelope.source(),
+           question->sequence);
   } else if (const auto reply = read_control<Answer>(message); reply && diagnosis_) {
     if (const auto mismatch = diagnosis_->on_answer(envelope.source(), *reply)) {
       fail_here(*mismatch);
@@ -107,7 +108,7 @@ void Group::deliver_control(const Message& message) {
   }
 }
 
-void Group::answer(const ControlQueue::Address& asker, std::uint64_t sequence) {
+void Group::answer(const ControlQueue::Address& asker, Rank from, std::uint64_t sequence) {
   if (failure_ && failure_->covers(sequence)) {
     faults().control.send(asker, failure_->to_wire());
     return;
@@ -115,12 +116,12 @@ void Group::answer(const ControlQueue::Address& asker, std::uint64_t sequence) {
   Answer reply{.sequence = sequence};
   if (sequence < sequence_) {
     reply.state = CollectiveState::finished;
-    if (const auto call = context_->history.find(id(), sequence)) reply.set_arguments(*call);
+    if (const auto call = context_->history.find(id(), sequence)) reply.set_arguments(*call, from);
   } else if (sequence < submitted_) {
     const Operation* operation = head_;
     for (std::uint64_t ahead = sequence_; ahead < sequence; ++ahead) operation = operation->next;
     reply.state = CollectiveState::present;
-    reply.set_arguments(operation->call);
+    reply.set_arguments(operation->call, from);
     const Culprit culprit = diagnosis_ ? diagnosis_->culprit() : Culprit{};
     reply.culprit = culprit.rank;
     reply.culprit_state = culprit.state;

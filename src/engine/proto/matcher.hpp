@@ -38,6 +38,7 @@ class Matcher : NonMovable {
     if (!unexpected_.empty()) check_unexpected();
   }
   Signature signature() const { return signature_; }
+  void set_signature(Signature signature) { signature_ = signature; }  // Of the same collective.
   const std::optional<Mismatch>& mismatch() const { return mismatch_; }
 
   // For a message that no step has asked for yet.

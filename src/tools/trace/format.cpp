@@ -1,6 +1,7 @@
 #include "format.hpp"
 
 #include <fmt/core.h>
+#include <sharp/ext.h>
 
 #include <algorithm>
 #include <array>
@@ -25,6 +26,7 @@ constexpr std::array kDataTypes{"int8",          "uint8",
                                 "float8_e4m3",   "float8_e5m2"};
 constexpr std::array kOps{"min",  "max", "sum",  "prod", "lor",
                           "land", "bor", "band", "lxor", "bxor"};
+constexpr std::array kFurtherOps{"minloc", "maxloc", "a user op"};
 
 std::string name_in(const auto& names, std::uint8_t value, std::string_view what) {
   return value < names.size() ? std::string(names[value]) : fmt::format("{} {}", what, value);
@@ -54,7 +56,8 @@ std::string kind_name(std::uint8_t kind) {
 }
 
 std::string collective_name(std::uint8_t collective) {
-  return name_in(kCollectiveNames, collective, "collective");
+  const std::optional<Collective> known = collective_numbered(collective);
+  return known ? std::string(name(*known)) : fmt::format("collective {}", collective);
 }
 
 const char* direction_name(std::uint8_t direction) {
@@ -63,12 +66,18 @@ const char* direction_name(std::uint8_t direction) {
 
 std::string describe_call(const sharp_trace_collective& call) {
   std::string text = collective_name(call.collective);
-  const auto collective = static_cast<Collective>(call.collective);
-  if (collective != Collective::barrier) {
+  const Collective collective = collective_numbered(call.collective).value_or(Collective::gather);
+  if (is_pairwise(collective)) {  // Members differ in their counts, and are compared by this text.
+    text += " of " + name_in(kDataTypes, call.datatype, "type");
+  } else if (call.op == SHARP_USER_OP) {
+    text += fmt::format(" of {} elements in {} bytes", call.count, call.bytes);
+  } else if (collective != Collective::barrier) {
     text += fmt::format(" of {} {}", call.count, name_in(kDataTypes, call.datatype, "of type"));
   }
   if (reduces(collective)) {
-    text += " with " + name_in(kOps, call.op, "op");
+    const std::size_t further = call.op - kFirstExtension;
+    text += " with " +
+            (further < kFurtherOps.size() ? kFurtherOps[further] : name_in(kOps, call.op, "op"));
   }
   if (call.root != SHARP_TRACE_NO_RANK) text += fmt::format(", root {}", call.root);
   return text;
