@@ -79,15 +79,17 @@ Outcome read_and_run(const Call& call, Communicator& communicator, Interposer& i
                                   ? std::make_unique<PreparedCall>()
                                   : communicator.group.cached.take(call, is_cached);
   if (!is_cached) {
-    const Outcome outcome = read_and_agree(*prepared, call, communicator, interposer, has_voted);
+    Outcome outcome = read_and_agree(*prepared, call, communicator, interposer, has_voted);
     if (outcome != Outcome::taken) return outcome;
     if (form == Form::persistent) {
       Group group = interposer.duplicate_group(communicator);
-      prepared->prepare(provider_of(interposer), group.address());
+      outcome = prepared->prepare(provider_of(interposer), group.address());
+      if (outcome != Outcome::taken) return outcome;
       make_persistent(std::move(prepared), std::move(group), call.comm, call.request);
-      return Outcome::taken;
+      return outcome;
     }
-    prepared->prepare(provider_of(interposer), communicator.group.address());
+    outcome = prepared->prepare(provider_of(interposer), communicator.group.address());
+    if (outcome != Outcome::taken) return outcome;
   }
 
   if (form == Form::blocking) {

@@ -11,6 +11,7 @@ enum class Outcome : std::uint8_t {
   not_joined_yet,
   one_rank,
   datatype,
+  long_elements,
   neighbourhood,
   intercommunicator,
   other_job,

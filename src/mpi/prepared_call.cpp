@@ -209,7 +209,7 @@ void PreparedCall::describe_parts(sharp_collective& collective) {
   }
 }
 
-void PreparedCall::prepare(Provider provider, fi_addr_t group) {
+Outcome PreparedCall::prepare(Provider provider, fi_addr_t group) {
   check_own_part();
   const KindInfo& kind = info(function_.kind);
   // MPI forbids buffers that overlap, but its libraries put up with some. The provider finds those
@@ -243,9 +243,11 @@ void PreparedCall::prepare(Provider provider, fi_addr_t group) {
                               (function_.form == Form::blocking ? 0 : SHARP_NO_WAIT);
   sharp_prepared* made = nullptr;
   const int result = provider.ops->prepare_collective(provider.ep, &collective, flags, &made);
+  if (result == -FI_EMSGSIZE && user_op_) return Outcome::long_elements;
   if (result != 0) throw failure_of(function_, -result, fi_strerror(-result));
   prepared_ = {made, provider};
   is_direct_ = !input_.is_staged() && !output_.is_staged() && !user_op_;
+  return Outcome::taken;
 }
 
 void PreparedCall::retain_handles() {

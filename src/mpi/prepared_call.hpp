@@ -37,7 +37,8 @@ class PreparedCall : NonMovable {
   bool is_too_long_to_pack() const;
   bool is_in_host_memory() const;
 
-  void prepare(Provider provider, fi_addr_t group);
+  // Returns `taken`, or why no rank can prepare it.
+  Outcome prepare(Provider provider, fi_addr_t group);
   // Keeps what the program may free while a request needs it.
   void retain_handles();
 

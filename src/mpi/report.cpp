@@ -13,6 +13,7 @@ constexpr std::array<const char*, kOutcomes> kReasons{
     "communicator has not joined (SHARP_MPI_JOIN_AFTER, or no blocking call yet)",
     "communicator of one rank",
     "datatype that sharp does not reduce with this op",
+    "user op on elements that are too long",
     "neighbourhood collective",
     "intercommunicator",
     "communicator with processes of another job",

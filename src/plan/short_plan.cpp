@@ -4,6 +4,15 @@
 #include <utility>
 
 namespace sharp {
+namespace {
+
+void add_sends(ShortPlan::Round& round, std::span<const Rank> peers, Place from) {
+  for (bool repeats = false; const Rank peer : peers) {
+    round.sends.push_back({peer, from, peers.size() == 1, std::exchange(repeats, true)});
+  }
+}
+
+}  // namespace
 
 // Sorting a round's steps is safe for eager messages only. A send copies its data at once, and a
 // receive writes nothing until the round's copies are done. An alltoall in place depends on the
@@ -15,11 +24,17 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
   Round open;
   std::size_t borrowed = 0;
   for (const Step& step : plan.steps) {
-    const Move move{{step.buffer, step.blocks}, {step.target, step.moved(step.blocks)}};
+    const Move move{step.source(step.blocks), step.destination(step.blocks)};
     if (step.action == Action::wait) {
       sorted.rounds.push_back(std::exchange(open, {}));
     } else if (step.action == Action::copy) {
       open.copies.push_back(move);
+    } else if (step.action == Action::include) {
+      open.included = move.from;
+    } else if (step.action == Action::reduce && open.included) {
+      open.reduction = move;
+      open.position = step.position;
+      sorted.rounds.push_back(std::exchange(open, {}));
     } else if (step.action == Action::reduce) {
       const bool ends_round = !sorted.rounds.empty() && (&step - 1)->action == Action::wait;
       if (!ends_round || std::exchange(borrowed, 0) != sorted.rounds.back().receives.size()) {
@@ -32,12 +47,10 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
       if (step.buffer != Buffer::input && !open.copies.empty()) {
         sorted.rounds.emplace_back().copies = std::exchange(open.copies, {});
       }
-      for (bool repeats = false; const Rank peer : plan.peers_of(step)) {
-        open.sends.push_back({peer, move.from, step.peer_count == 1, std::exchange(repeats, true)});
-      }
+      add_sends(open, plan.peers_of(step), move.from);
     } else {
       borrowed += static_cast<std::size_t>(step.action == Action::borrow);
-      open.receives.push_back({step.index, {step.target, step.blocks}});
+      open.receives.push_back({step.index, move.to});
     }
   }
   if (!open.copies.empty()) sorted.rounds.push_back(std::move(open));
