@@ -1,18 +1,51 @@
 #include "prov/log.hpp"
 
 #include <rdma/providers/fi_log.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/digest.hpp"
 #include "base/launcher.hpp"
+#include "base/parse.hpp"
 
 namespace sharp::prov {
 namespace {
 
-void write_log(const fi_provider& provider, fi_log_level level, std::string_view text) {
-  fi_log(&provider, level, FI_LOG_CORE, provider.name, 0, "%.*s\n", static_cast<int>(text.size()),
-         text.data());
+constexpr std::array kLevelNames{"warn", "trace", "info", "debug"};  // By fi_log_level.
+
+// As libfabric reads them. FI_LOG_PROV is a list of providers, or after ^ of those to leave out.
+bool passes_filters(fi_log_level level) try {
+  const Environment set = read_environment("FI_LOG_");
+  if (const auto providers = set.find("FI_LOG_PROV"); providers != set.end()) {
+    const bool excludes = providers->second.starts_with('^');
+    const auto names = split(std::string_view(providers->second).substr(excludes ? 1 : 0), ',');
+    if (!providers->second.empty() && (std::ranges::count(names, "sharp") > 0) == excludes)
+      return false;
+  }
+  const auto chosen = set.find("FI_LOG_LEVEL");
+  return chosen != set.end() &&
+         std::count(kLevelNames.begin() + level, kLevelNames.end(), to_lower(chosen->second)) > 0;
+} catch (const std::bad_alloc&) {
+  return level == FI_LOG_WARN;
+}
+
+bool is_logged(const fi_provider* provider, fi_log_level level) {
+  return provider != nullptr ? fi_log_enabled(provider, level, FI_LOG_CORE) != 0
+                             : passes_filters(level);
+}
+
+void write_log(const fi_provider* provider, fi_log_level level, std::string_view text) {
+  const auto size = static_cast<int>(text.size());
+  if (provider != nullptr) {
+    fi_log(provider, level, FI_LOG_CORE, provider->name, 0, "%.*s\n", size, text.data());
+  } else {
+    static_cast<void>(std::fprintf(stderr, "sharp:%d:<%s> %.*s\n", ::getpid(), kLevelNames[level],
+                                   size, text.data()));
+  }
 }
 
 }  // namespace
@@ -20,14 +53,12 @@ void write_log(const fi_provider& provider, fi_log_level level, std::string_view
 void LoggingPlatform::warn_of(std::string_view cause, std::string_view text) {
   const bool is_shown = std::getenv("FI_LOG_LEVEL") == nullptr  // NOLINT(*-mt-unsafe)
                             ? is_first_to_meet(cause)
-                            : fi_log_enabled(provider_, FI_LOG_WARN, FI_LOG_CORE) != 0;
-  if (is_shown) write_log(*provider_, FI_LOG_WARN, text);
+                            : is_logged(provider_, FI_LOG_WARN);
+  if (is_shown) write_log(provider_, FI_LOG_WARN, text);
 }
 
 void LoggingPlatform::inform(std::string_view text) {
-  if (fi_log_enabled(provider_, FI_LOG_INFO, FI_LOG_CORE) != 0) {
-    write_log(*provider_, FI_LOG_INFO, text);
-  }
+  if (is_logged(provider_, FI_LOG_INFO)) write_log(provider_, FI_LOG_INFO, text);
 }
 
 bool LoggingPlatform::is_first_to_meet(std::string_view cause) try {

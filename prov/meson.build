@@ -32,6 +32,12 @@ prov_objects = static_library(
   'offload/peer_endpoint.cpp',
   'offload/rxm.cpp',
   'offload/rxm_endpoint.cpp',
+  'endpoint/owner_endpoint.cpp',
+  'owner/api.cpp',
+  'owner/interfaces.cpp',
+  'owner/multihomed_liveness.cpp',
+  'owner/transport_endpoint.cpp',
+  'owner/transport_lane.cpp',
   'endpoint/point_to_point.cpp',
   'objects/poll_set.cpp',
   'wait/poller.cpp',
@@ -56,31 +62,37 @@ prov_dep = declare_dependency(
   dependencies: core_dep,
 )
 
-exports = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
-
-own_throw = static_library('sharp-throw', 'throw.cpp', cpp_args: strict_warnings, override_options: ['b_lto=false'])
+own_throw = static_library('sharp-throw', 'library/throw.cpp', cpp_args: strict_warnings, override_options: ['b_lto=false'])
 is_instrumented = get_option('b_sanitize') != 'none'
+exports = '-Wl,--version-script=' + meson.current_source_dir() / 'library'
 
-provider = shared_library(
-  'sharp-fi',
+# imports.cpp defines all that it uses of libfabric, so --as-needed leaves that out.
+engine_library = shared_library(
+  'sharp-engine',
+  'library/imports.cpp',
+  cpp_args: strict_warnings,
+  include_directories: prov_includes,
   link_whole: [prov_objects, is_instrumented ? [] : own_throw],
   dependencies: core_dep,
   # It is never unloaded, since UCX's memory hooks may point into it.
-  link_args: exports + ['-Wl,-z,nodelete'] + (is_instrumented ? [] : ['-Wl,--wrap=__cxa_throw']),
-  link_depends: 'exports.map',
+  link_args: [exports / 'engine.map', '-Wl,-z,nodelete'] + (is_instrumented ? [] : ['-Wl,--wrap=__cxa_throw']),
+  link_depends: 'library/engine.map',
+  override_options: ['b_asneeded=true'],
   install: true,
-  install_dir: provider_dir,
 )
 
-offload_provider = shared_library(
-  'off_sharp-fi',
-  'offload/shim.cpp',
-  cpp_args: strict_warnings,
-  include_directories: prov_includes,
-  dependencies: [libfabric.partial_dependency(compile_args: true, includes: true), dependency('dl')],
-  link_args: exports,
-  link_depends: 'exports.map',
-  install: true,
-  install_dir: provider_dir,
-)
+shim = {
+  'include_directories': prov_includes,
+  'link_with': engine_library,
+  'dependencies': libfabric,
+  # The engine keeps pointers into it, and into libfabric.
+  'link_args': [exports / 'shim.map', '-Wl,-z,nodelete'],
+  'link_depends': 'library/shim.map',
+  'override_options': ['b_lto=false'],
+  'install': true,
+  'install_dir': provider_dir,
+  'install_rpath': '$ORIGIN/..',
+}
+provider = shared_library('sharp-fi', 'library/shim.cpp', cpp_args: strict_warnings + ['-DSHARP_OFFLOAD=false'], kwargs: shim)
+offload_provider = shared_library('off_sharp-fi', 'library/shim.cpp', cpp_args: strict_warnings + ['-DSHARP_OFFLOAD=true'], kwargs: shim)
 provider_build_dir = meson.current_build_dir()

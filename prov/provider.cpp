@@ -6,11 +6,11 @@
 
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
+#include "prov/library/providers.hpp"
 #include "prov/log.hpp"
 #include "prov/objects/fabric.hpp"
 #include "prov/offload/info.hpp"
 #include "prov/offload/objects.hpp"
-#include "prov/providers.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -22,24 +22,33 @@ fi_provider provider_named(const char* name) {
   return {kVersion, fi_version(), {}, name, Function<GetInfo>::call, Function<Open>::call, nullptr};
 }
 
-Providers& providers() {
-  static Providers both{provider_named<get_info, Fabric::open>(kProviderName),
-                        provider_named<offload::get_info, offload::open_fabric>(offload::kName)};
-  return both;
-}
-
-void define_parameters() {
-  for (const Setting& setting : setting_table()) {
-    fi_param_define(&providers(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
-                    setting.accepts().c_str());
-  }
+LoggingPlatform& logging_platform() {
+  static LoggingPlatform& one = *new LoggingPlatform;  // It is used until the process ends.
+  return one;
 }
 
 }  // namespace
 
-Platform& platform() {
-  static Platform& one = *new LoggingPlatform(providers());  // It is used until the process ends.
+fi_provider& provider() {
+  static fi_provider one = provider_named<get_info, Fabric::open>(kProviderName);
   return one;
+}
+
+fi_provider& offload_provider() {
+  static fi_provider one = provider_named<offload::get_info, offload::open_fabric>(offload::kName);
+  return one;
+}
+
+void start_providers() {
+  logging_platform().log_as(provider());
+  for (const Setting& setting : setting_table()) {
+    fi_param_define(&provider(), setting.name, FI_PARAM_STRING, "%s. Takes %s.", setting.meaning,
+                    setting.accepts().c_str());
+  }
+}
+
+Platform& platform() {
+  return logging_platform();
 }
 
 void warn_once(const std::string& text) {
@@ -60,11 +69,3 @@ Settings current_settings() {
 }
 
 }  // namespace sharp::prov
-
-// fi_getinfo must not be called from here: libfabric holds its lock.
-extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
-  using namespace sharp::prov;
-  // off_sharp's library calls this too.
-  static const int result = guarded([] { return define_parameters(), 0; });
-  return result == 0 ? &providers() : nullptr;
-}

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/providers/fi_prov.h>
+
 #include <string>
 
 #include "base/platform.hpp"
@@ -9,7 +11,12 @@ namespace sharp::prov {
 
 inline constexpr const char* kProviderName = "sharp";
 
-// The running system, logging through libfabric.
+// What libfabric is given, once it has loaded a provider's library and that has started them.
+void start_providers();
+fi_provider& provider();
+fi_provider& offload_provider();
+
+// The running system, with the log.
 Platform& platform();
 
 // For complaints about the environment, which every fi_getinfo would otherwise repeat.

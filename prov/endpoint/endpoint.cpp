@@ -3,10 +3,8 @@
 #include <rdma/fi_cm.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "prov/endpoint/extension.hpp"
 #include "prov/entry.hpp"
 #include "prov/inner/inner_sockets.hpp"
 #include "prov/names.hpp"
@@ -32,14 +30,12 @@ Object* in_domain(fid* object, const Domain& domain) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
-    : domain_(domain),
-      lock_(domain.lock().get()),
-      thread_(domain.progress_thread()),
+    : OwnerEndpoint(*domain.lock(), domain.progress_thread(), domain.settings().trace, info->caps,
+                    context),
+      domain_(domain),
       info_(duplicate(info)),
-      tracer_(platform(), domain.settings().trace),
-      transfers_(tracer_, contexts_),
+      transfers_(tracer(), contexts_),
       inner_(domain, info, contexts_) {
-  fid = {FI_CLASS_EP, context, fid_ops<Endpoint>()};
   install_tables();
   if (info->tx_attr != nullptr) transmit().op_flags = info->tx_attr->op_flags;
   if (info->rx_attr != nullptr) receive().op_flags = info->rx_attr->op_flags;
@@ -173,14 +169,16 @@ void Endpoint::enable() {
   inner_.enable(av_->inner(), transmit(), receive(),
                 std::ranges::any_of(pollers(), &Poller::sleeps));
   sinks_ = {&transfers_};
-  record_opening();
+  record_opening(
+      fmt::format("{} {}", inner_.provider().name(), printed_name(*inner_.get(), av_->inner())),
+      own_name(*inner_.get(), domain_->addr_format()));
 
   if (has_collectives()) {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
     fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
     const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(), domain_->lock(),
-                                          &domain_->stable_memory(), &tracer_, this};
+                                          &domain_->stable_memory(), &tracer(), this};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     peer_->report_successes(transmit().reports_success(transmit().op_flags));
@@ -190,25 +188,6 @@ void Endpoint::enable() {
   enabled_ = true;
   for (Poller* poller : pollers()) poller->add(*this);
   wake_thread();
-}
-
-void Endpoint::record_opening() {
-  const TextId text = tracer_.text(
-      fmt::format("{} {}", inner_.provider().name(), printed_name(*inner_.get(), av_->inner())));
-  const std::uint64_t name = own_name(*inner_.get(), domain_->addr_format());
-  record_ = tracer_.begin(SHARP_TRACE_ENDPOINT, tracer_.now(), [&](Record& record) {
-    record.text = text;
-    record.as.endpoint = {name, info_->caps};
-  });
-}
-
-int Endpoint::open_ops(::fid* /*endpoint*/, const char* name, std::uint64_t flags, void** table,
-                       void* /*context*/) {
-  if (name == nullptr || std::strcmp(name, SHARP_OPS_EP) != 0) return -FI_ENOSYS;
-  if (flags != 0) refuse(FI_EBADFLAGS, "fi_open_ops: flags must be 0");
-  require_argument(table, "fi_open_ops", "ops");
-  *table = extension_ops();
-  return 0;
 }
 
 int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* context) {
@@ -248,31 +227,6 @@ int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* 
   return 0;
 }
 
-ssize_t Endpoint::submit(const CollectiveCall& call) {
-  const ssize_t result = collectives(call.name()).submit(call);
-  leave_to_thread(call.count);
-  return result;
-}
-
-int Endpoint::run(const CollectiveCall& call) {
-  const int result = collectives(call.name()).run(call);
-  if (result != 0) leave_to_thread(call.count);
-  return result;
-}
-
-int Endpoint::post(const sharp_prepared& prepared, const void* input, void* output, void* context) {
-  const int result = collectives("sharp_ops_ep.post").post(prepared, input, output, context);
-  if (result != 0) leave_to_thread(prepared.call.count);
-  return result;
-}
-
-void Endpoint::leave_to_thread(std::size_t count) const {
-  constexpr std::size_t kLong = 32768;  // Elements. Their work dwarfs waking a thread.
-  if (thread_ == nullptr || !peer_->engine().has_work()) return;
-  thread_->wake();
-  if (count >= kLong) thread_->hand_over();
-}
-
 // Polling the inner provider takes a system call, several times the cost of a collective on shared
 // memory. While only those are in flight it is polled rarely: enough to hear of a failure, and to
 // keep the application's own transfers moving.
@@ -281,32 +235,21 @@ bool Endpoint::should_poll_inner() {
   return ++polls_ % (has_point_to_point_ ? 32 : 256) == 0;
 }
 
-// Counting polls is not enough for an application that polls rarely.
-bool Endpoint::is_overdue() {
-  const std::uint64_t clock = platform().coarse_clock();
-  return std::exchange(clock_, clock) != clock;
-}
-
 Polled Endpoint::progress() {
   if (!enabled_) return {};
   if (thread_ != nullptr) thread_->note_poll_by_application();
-  const bool overdue = waiting_ && is_overdue();
+  const bool overdue = is_wait_overdue();
   const bool completions = (overdue || should_poll_inner()) && inner_.poll(sinks_);
   if (!peer_) {
-    if (tracer_.has_file() && is_overdue()) tracer_.note_poll();
+    if (tracer().has_file() && is_overdue()) tracer().note_poll();
     return {.moved = completions};
   }
 
-  const Activity activity = peer_->engine().progress(overdue);
-  waiting_ = activity == Activity::waiting;
+  const Polled polled = advance_collectives(overdue, completions);
   if (joining_.load(std::memory_order_relaxed) && !peer_->engine().is_joining()) {
     joining_.store(false, std::memory_order_release);
   }
-  if (activity == Activity::waiting && !completions) {
-    return {.should_yield = peer_->backoff().should_yield(), .is_waiting = true};
-  }
-  peer_->backoff().reset();
-  return {.moved = completions || activity == Activity::moved};
+  return polled;
 }
 
 bool Endpoint::needs_polling() const {
@@ -358,13 +301,6 @@ PointToPoint& Endpoint::begin_transfer(const Transfer& transfer) {
 
 std::uint64_t Endpoint::reserved_tag_bits() const {
   return has_collectives() ? ~(inner_.peer_tag_bit() - 1) : 0;
-}
-
-void Endpoint::refuse_collective(const char* call) const {
-  if (!has_collectives()) {
-    refuse(FI_EOPNOTSUPP, "{}: the endpoint was opened without FI_COLLECTIVE", call);
-  }
-  refuse(FI_EOPBADSTATE, "{}: call fi_enable first", call);
 }
 
 }  // namespace sharp::prov

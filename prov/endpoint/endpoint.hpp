@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "prov/coll/collective_endpoint.hpp"
+#include "prov/endpoint/owner_endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/inner/inner_endpoint.hpp"
 #include "prov/objects/av.hpp"
@@ -21,17 +21,14 @@ namespace sharp::prov {
 
 // The application's endpoint, and the owner of the collective endpoint. Point-to-point calls go to
 // the inner provider (forwarding.hpp), and collective ones to the peer.
-class Endpoint final : public FabricObject<fid_ep>, PeerLane::Helper {
+class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
  public:
   Endpoint(Domain& domain, const fi_info* info, void* context);
   ~Endpoint() override;
-  DomainLock& mutex() const { return *lock_; }
 
-  int close();
-  int bind(::fid* object, std::uint64_t flags);
-  int control(int command, void* argument);
-  static int open_ops(::fid* endpoint, const char* name, std::uint64_t flags, void** table,
-                      void* context);
+  int close() override;
+  int bind(::fid* object, std::uint64_t flags) override;
+  int control(int command, void* argument) override;
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
 
   // For the queues, which hold the lock.
@@ -49,19 +46,10 @@ class Endpoint final : public FabricObject<fid_ep>, PeerLane::Helper {
   void note_replaced(std::uint64_t name);
 
   InnerEndpoint& inner() { return inner_; }
-  Tracer& tracer() { return tracer_; }
   // For a transfer of the application's. Throws Refusal.
   PointToPoint& begin_transfer(const Transfer& transfer);
   // The tag bits that the application may not use.
   std::uint64_t reserved_tag_bits() const;
-  ssize_t submit(const CollectiveCall& call);
-  int run(const CollectiveCall& call);
-  int post(const sharp_prepared& prepared, const void* input, void* output, void* context);
-  // Throws Refusal.
-  CollectiveEndpoint& collectives(const char* call) {
-    if (!peer_) refuse_collective(call);
-    return *peer_;
-  }
 
  private:
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
@@ -71,42 +59,30 @@ class Endpoint final : public FabricObject<fid_ep>, PeerLane::Helper {
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);
   std::vector<Poller*> pollers();
-  bool has_collectives() const { return (info_->caps & FI_COLLECTIVE) != 0; }
   void enable();
-  void record_opening();
   Side& transmit() { return transfers_.side(Direction::send); }
   Side& receive() { return transfers_.side(Direction::receive); }
   Side& side_named_by(const std::uint64_t* flags);
   void wake_thread() const {
     if (thread_ != nullptr) thread_->wake();
   }
-  void leave_to_thread(std::size_t count) const;
   void linger();
   bool should_poll_inner();
-  bool is_overdue();
-  [[noreturn]] void refuse_collective(const char* call) const;
 
   Use<Domain> domain_;
-  DomainLock* lock_;
-  ProgressThread* thread_;
   InfoPtr info_;
   Use<AddressVector> av_;
   Use<EventQueue> eq_;
   std::list<Use<Counter>> counters_;
   std::uint64_t counted_ = 0;  // The operations that have a counter.
 
-  Tracer tracer_;  // Before all that keeps records.
-  Span record_;
   TrackedContexts contexts_;
   PointToPoint transfers_;
   InnerEndpoint inner_;
   InnerEndpoint::CompletionSinks sinks_;
-  std::unique_ptr<CollectiveEndpoint> peer_;  // Once enabled, with FI_COLLECTIVE.
   bool enabled_ = false;
 
   std::uint32_t polls_ = 0;
-  std::uint64_t clock_ = 0;
-  bool waiting_ = false;             // The last poll was fruitless.
   bool has_point_to_point_ = false;  // The application has posted some.
   std::atomic<bool> joining_ = false;
 };

@@ -1,6 +1,5 @@
 // Where each call on an endpoint goes: to the collective endpoint, to the inner one, or nowhere.
 
-#include "prov/coll/collective_table.hpp"
 #include "prov/endpoint/blank_tables.hpp"
 #include "prov/endpoint/endpoint.hpp"
 #include "prov/endpoint/forwarding.hpp"
@@ -8,10 +7,6 @@
 
 namespace sharp::prov {
 namespace {
-
-[[gnu::flatten]] ssize_t submit_collective(fid_ep* handle, const CollectiveCall& call) noexcept {
-  return on_endpoint(handle, [&](Endpoint& endpoint) { return endpoint.submit(call); });
-}
 
 template <auto Call, class... Args>
 auto to_inner(fid* handle, Args... args) noexcept {
@@ -32,7 +27,6 @@ void Endpoint::install_tables() {
     t.getname = to_inner<&InnerEndpoint::get_name>;
     t.join = Method<&Endpoint::join>::call;
   });
-  collective = table_instance<CollectiveTable<submit_collective>::make>();
   forwarding::install_message_tables(*this);
   forwarding::install_access_tables(*this);
 }

@@ -2,17 +2,17 @@
 
 #include <optional>
 
-#include "prov/endpoint/endpoint.hpp"
+#include "prov/endpoint/owner_endpoint.hpp"
 #include "prov/entry.hpp"
 
 namespace sharp::prov {
 namespace {
 
-Endpoint& endpoint_of(fid_ep* handle, const char* call) {
-  if (handle == nullptr || !is_a<Endpoint>(&handle->fid)) {
+OwnerEndpoint& endpoint_of(fid_ep* handle, const char* call) {
+  if (handle == nullptr || !is_a<OwnerEndpoint>(&handle->fid)) {
     refuse(FI_EINVAL, "{}: ep is not an endpoint of sharp", call);
   }
-  return object_of<Endpoint>(handle);
+  return object_of<OwnerEndpoint>(handle);
 }
 
 LaneKind lane_named(const char* lane, const char* call) {
@@ -25,7 +25,7 @@ LaneKind lane_named(const char* lane, const char* call) {
 int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::size_t bytes,
                sharp_choice* choice) {
   constexpr const char* kCall = "sharp_ops_ep.choice";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(choice, kCall, "choice");
   if (static_cast<std::size_t>(coll) >= kCollectives) return -FI_EOPNOTSUPP;
 
@@ -41,7 +41,7 @@ int get_choice(fid_ep* handle, fi_addr_t coll_addr, fi_collective_op coll, std::
 
 int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
   constexpr const char* kCall = "sharp_ops_ep.traffic";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(traffic, kCall, "traffic");
   const LaneKind kind = lane_named(lane, kCall);
 
@@ -55,7 +55,7 @@ int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
 
 int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
   constexpr const char* kCall = "sharp_ops_ep.lane_state";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(state, kCall, "state");
   const LaneKind kind = lane_named(lane, kCall);
 
@@ -74,7 +74,7 @@ int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
 
 int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
   constexpr const char* kCall = "sharp_ops_ep.subscribe";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(callback, kCall, "callback");
   const std::scoped_lock lock(endpoint.mutex());
   endpoint.tracer().subscribe(callback, context);
@@ -83,7 +83,7 @@ int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
 
 int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
   constexpr const char* kCall = "sharp_ops_ep.unsubscribe";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   if (!endpoint.tracer().unsubscribe(callback, context)) {
     refuse(FI_ENOENT, "{}: this callback and context have not subscribed", kCall);
@@ -93,7 +93,7 @@ int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
 
 int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   constexpr const char* kCall = "sharp_ops_ep.join_rounds";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(rounds, kCall, "rounds");
   const std::scoped_lock lock(endpoint.mutex());
   *rounds = endpoint.collectives(kCall).joined(coll_addr, kCall).group->join_rounds();
@@ -103,7 +103,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 [[gnu::flatten]] int run_collective(fid_ep* handle, const sharp_call* call) noexcept {
   return guarded([&] {
     constexpr const char* kCall = "sharp_ops_ep.run";
-    Endpoint& endpoint = endpoint_of(handle, kCall);
+    auto& endpoint = endpoint_of(handle, kCall);
     require_argument(call, kCall, "call");
     const std::scoped_lock lock(endpoint.mutex());
     return endpoint.run(call_of(*call));
@@ -113,7 +113,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 [[gnu::flatten]] int prepare(fid_ep* handle, const sharp_call* call, std::uint64_t flags,
                              sharp_prepared** prepared) {
   constexpr const char* kCall = "sharp_ops_ep.prepare";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(call, kCall, "call");
   require_argument(prepared, kCall, "prepared");
   const std::scoped_lock lock(endpoint.mutex());
@@ -125,7 +125,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
                           void* output, void* context) noexcept {
   return guarded([&] {
     constexpr const char* kCall = "sharp_ops_ep.post";
-    Endpoint& endpoint = endpoint_of(handle, kCall);
+    auto& endpoint = endpoint_of(handle, kCall);
     require_argument(prepared, kCall, "prepared");
     const std::scoped_lock lock(endpoint.mutex());
     return endpoint.post(*prepared, input, output, context);
@@ -134,7 +134,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 
 int release(fid_ep* handle, sharp_prepared* prepared) {
   constexpr const char* kCall = "sharp_ops_ep.release";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   if (prepared != nullptr) endpoint.collectives(kCall).release(*prepared);
   return 0;
@@ -143,7 +143,7 @@ int release(fid_ep* handle, sharp_prepared* prepared) {
 template <Contents Which>
 int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
   constexpr const char* kCall = "sharp_ops_ep.alloc";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   require_argument(buffer, kCall, "buf");
   const std::scoped_lock lock(endpoint.mutex());
   const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
@@ -161,7 +161,7 @@ int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
 
 int free_buffer(fid_ep* handle, void* buffer) {
   constexpr const char* kCall = "sharp_ops_ep.free";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  auto& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   Lane* lane = endpoint.collectives(kCall).engine().lanes().find(LaneKind::shm);
   if (buffer != nullptr && (lane == nullptr || !lane->shared_memory()->free(buffer))) {

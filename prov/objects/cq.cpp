@@ -1,5 +1,7 @@
 #include "prov/objects/cq.hpp"
 
+#include <sharp/ext.h>
+
 #include <cstring>
 
 #include "base/raised_flag.hpp"
@@ -83,20 +85,33 @@ ssize_t CompletionQueue::read_from(void* buffer, std::size_t count, fi_addr_t* s
 
 ssize_t CompletionQueue::poll(void* buffer, std::size_t count, fi_addr_t* sources, Polled& polled) {
   if (count > 0) require_argument(buffer, "fi_cq_read", "buf");
-  {
-    const std::scoped_lock lock(*lock_);
-    if (entries_.empty() || count == 0) {
-      const RaisedFlag reading(is_being_read_);
-      polled = endpoints_.progress();
-    }
-    const ssize_t result = entries_.empty() ? -FI_EAGAIN : take(buffer, count, sources);
-    if (wait_.fd() != nullptr) [[unlikely]] {
-      update_wait_fd();
-    }
-    if (result != -FI_EAGAIN) return result;
+  std::unique_lock lock(*lock_);
+  const ssize_t result = advance_and_take(buffer, count, sources, polled);
+  lock.unlock();
+  if (result == -FI_EAGAIN && polled.should_yield) platform().yield();
+  return result;
+}
+
+ssize_t CompletionQueue::advance_and_take(void* buffer, std::size_t count, fi_addr_t* sources,
+                                          Polled& polled) {
+  if (entries_.empty() || count == 0) {
+    const RaisedFlag reading(is_being_read_);
+    polled = endpoints_.progress();
   }
-  if (polled.should_yield) platform().yield();
-  return -FI_EAGAIN;
+  const ssize_t result = entries_.empty() ? -FI_EAGAIN : take(buffer, count, sources);
+  if (wait_.fd() != nullptr) [[unlikely]] {
+    update_wait_fd();
+  }
+  return result;
+}
+
+int CompletionQueue::control(int command, void* argument) {
+  if (command != SHARP_CQ_TRY_READ) return wait_.control(command, argument);
+  require_argument(argument, "fi_control", "arg");
+  const std::unique_lock lock(*lock_, std::try_to_lock);
+  if (!lock || is_being_read_) return -FI_EBUSY;
+  Polled polled;
+  return static_cast<int>(advance_and_take(argument, 1, nullptr, polled));
 }
 
 // For programs that sleep once a read has found nothing, without asking fi_trywait.

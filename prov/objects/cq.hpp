@@ -30,7 +30,7 @@ class CompletionQueue : public FabricObject<fid_cq>, public Shared {
                              const void* condition, int timeout);
   ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
   int signal();
-  int control(int command, void* argument) const { return wait_.control(command, argument); }
+  int control(int command, void* argument);
   int try_wait();
 
   // The rest is for endpoints, which hold the lock.
@@ -68,6 +68,7 @@ class CompletionQueue : public FabricObject<fid_cq>, public Shared {
   }
   void update_wait_fd();
   ssize_t poll(void* buffer, std::size_t count, fi_addr_t* sources, Polled& polled);
+  ssize_t advance_and_take(void* buffer, std::size_t count, fi_addr_t* sources, Polled& polled);
   ssize_t take(void* buffer, std::size_t count, fi_addr_t* sources);
 
   Use<Domain> domain_;

@@ -91,6 +91,7 @@ int Domain::open_poll_set(fi_poll_attr* /*attr*/, fid_poll** set) {
 }
 
 int Domain::open_endpoint(fi_info* info, fid_ep** ep, void* context) {
+  require_argument(info, "fi_endpoint", "info");
   require_argument(ep, "fi_endpoint", "ep");
   const std::scoped_lock lock(*lock_);
   *ep = new Endpoint(*this, info, context);

@@ -256,11 +256,10 @@ Open<fid_mr> Client::register_memory(MutableBytes memory, std::uint64_t access,
                         0U, key, 0U);
 }
 
-const sharp_ops_ep* Client::extension() const {
+const sharp_ops_ep* extension_of(fid_ep& ep) {
   void* ops = nullptr;
-  return fi_open_ops(&ep->fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0
-             ? static_cast<sharp_ops_ep*>(ops)
-             : nullptr;
+  return fi_open_ops(&ep.fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0 ? static_cast<sharp_ops_ep*>(ops)
+                                                                   : nullptr;
 }
 
 }  // namespace sharp::client

@@ -56,6 +56,9 @@ bool post(std::string_view name, auto&& call, auto&& poll, auto&& deadline) {
 ssize_t start_collective(fid_ep* ep, const sharp_call& call, std::uint64_t flags = 0,
                          void* desc = nullptr);
 
+// Null if the endpoint is not sharp's.
+const sharp_ops_ep* extension_of(fid_ep& ep);
+
 using Name = Blob;  // An endpoint's address, from fi_getname.
 
 struct Group {
@@ -114,8 +117,7 @@ struct Client {
                             std::string_view key = {}) const;
 
   Open<fid_mr> register_memory(MutableBytes memory, std::uint64_t access, std::uint64_t key) const;
-  // Null if the provider is not sharp.
-  const sharp_ops_ep* extension() const;
+  const sharp_ops_ep* extension() const { return extension_of(*ep); }
 
   Open<fi_info> info;
   Open<fid_fabric> fabric;

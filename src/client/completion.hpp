@@ -3,6 +3,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
+#include <sharp/ext.h>
 
 #include <array>
 #include <atomic>
@@ -78,17 +79,26 @@ using ErrorData = std::array<char, 2048>;
                             : fi_strerror(entry.err));
 }
 
-// Makes progress, and delivers at most one entry to its Completion. Returns how many it delivered,
-// or a negative FI_ code if the read fails, which leaves the operations in flight. The CQ's format
-// must be FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG.
-// NOLINTNEXTLINE(bugprone-exception-escape): where there is a CQ, libfabric cannot fail to load.
-inline ssize_t deliver_completion(fid_cq& cq) noexcept {
-  fi_cq_msg_entry entry{};
-  const ssize_t result = fi_cq_read(&cq, &entry, 1);
+// Passes on what a read of one entry has returned.
+inline ssize_t deliver_entry(fid_cq& cq, ssize_t result, const fi_cq_msg_entry& entry) noexcept {
   if (result > 0) static_cast<Completion*>(entry.op_context)->succeed(entry.len);
   if (result != -FI_EAVAIL) return result == -FI_EAGAIN ? 0 : result;
   deliver_failure(cq);
   return 1;
+}
+
+// Makes progress, and delivers at most one entry to its Completion. Returns how many it delivered,
+// or a negative FI_ code if the read fails, which leaves the operations in flight. The CQ's format
+// must be FI_CQ_FORMAT_CONTEXT or FI_CQ_FORMAT_MSG.
+inline ssize_t deliver_completion(fid_cq& cq) noexcept {
+  fi_cq_msg_entry entry{};
+  return deliver_entry(cq, fi_cq_read(&cq, &entry, 1), entry);
+}
+
+// The same on sharp, but it never yields, and returns -FI_EBUSY if the domain is in use.
+inline ssize_t try_to_deliver_completion(fid_cq& cq) noexcept {
+  fi_cq_msg_entry entry{};
+  return deliver_entry(cq, fi_control(&cq.fid, SHARP_CQ_TRY_READ, &entry), entry);
 }
 
 }  // namespace sharp::client

@@ -4,7 +4,7 @@ foreach part : get_option('bindir').split('/')
   up_from_bin += '../'
 endforeach
 client_args = ['-DSHARP_LIB_FROM_BIN="@0@"'.format(up_from_bin / get_option('libdir'))]
-client_sources = files('client.cpp', 'find_provider.cpp')
+client_sources = files('client.cpp', 'find_provider.cpp', 'owner.cpp')
 
 client_dep = declare_dependency(
   link_with: static_library(

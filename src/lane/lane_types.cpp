@@ -10,6 +10,7 @@
 #include "lane/ucx/ucx_lane.hpp"
 #endif
 #if SHARP_HAVE_VERBS
+#include "lane/verbs/other_fabrics.hpp"
 #include "lane/verbs/verbs_lane.hpp"
 #endif
 
@@ -24,6 +25,7 @@ std::unique_ptr<Lane> open_shm(const LaneEnvironment& with) {
 
 #if SHARP_HAVE_VERBS
 std::unique_ptr<Lane> open_verbs(const LaneEnvironment& with) {
+  verbs::check_use(with.verbs->use, "/sys/class");
   const auto find_log = [platform = with.platform]() -> const verbs::UnmapLog* {
     try {
       return &verbs::process_unmap_log();

@@ -23,19 +23,38 @@ Failure failure_of(Collective kind, int error, std::string_view reason) {
 
 }  // namespace
 
-Endpoint::Endpoint(bool has_threads)
-    : client_({.caps = FI_COLLECTIVE,
-               .threading = has_threads ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
-               .is_guest = true}),
-      extension_(client_.extension()) {
+Endpoint::Endpoint(Transport* transport, bool has_threads, bool is_one_host) {
+  if (transport != nullptr) {
+    sharp_owner owner = transport->describe();
+    owner.flags =
+        (has_threads ? SHARP_OWNER_THREADS : 0) | (is_one_host ? SHARP_OWNER_ONE_HOST : 0);
+    ep_ = owner_.emplace(owner).ep();
+    name_ = owner_->name(static_cast<fi_addr_t>(transport->rank()));
+  } else {
+    client_.emplace(
+        client::ClientOptions{.caps = FI_COLLECTIVE,
+                              .threading = has_threads ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
+                              .is_guest = true});
+    ep_ = client_->ep.get();
+    name_ = client_->name();
+  }
+  extension_ = client::extension_of(*ep_);
   if (extension_ == nullptr || extension_->size < sizeof *extension_) {
     throw std::runtime_error("the provider is of an older release than the interposer");
   }
 }
 
+bool Endpoint::poll_in_hook() const {
+  if (owner_) return owner_->poll(SHARP_POLL_NESTED);
+  ssize_t result = client::try_to_deliver_completion(*client_->cq);
+  if (result == -FI_EBUSY) return false;
+  while (result > 0) result = client::try_to_deliver_completion(*client_->cq);
+  return true;
+}
+
 void* Endpoint::allocate(std::size_t size) const {
   void* memory = nullptr;
-  return extension_->alloc_uninitialized(client_.ep.get(), size, &memory) == 0 ? memory : nullptr;
+  return extension_->alloc_uninitialized(ep_, size, &memory) == 0 ? memory : nullptr;
 }
 
 Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi) {
@@ -46,19 +65,19 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
   // A key must stand for one list of members, and `key` is unique only on the first of them.
   const std::string unique_key = std::to_string(key).append(
       reinterpret_cast<const char*>(names.front().data()), names.front().size());
-  if (auto group = client_.join(names, kJoinLimit, poll_mpi, unique_key)) {
-    return {std::move(*group)};
-  }
-  throw std::runtime_error(fmt::format(
-      "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
+  std::optional<client::Group> group = owner_
+                                           ? owner_->join(names, kJoinLimit, poll_mpi, unique_key)
+                                           : client_->join(names, kJoinLimit, poll_mpi, unique_key);
+  if (group) return {std::move(*group)};
+  throw std::runtime_error(fmt::format("the ranks did not reach each other in {} s{}",
+                                       kJoinLimit.count(), owner_ ? "" : "; check FI_SHARP_IFACE"));
 }
 
 Prepared Endpoint::prepare(Collective kind, const sharp_call& call, bool is_in_place) const {
   sharp_prepared* made = nullptr;
-  const int result =
-      extension_->prepare(client_.ep.get(), &call, is_in_place ? SHARP_IN_PLACE : 0, &made);
+  const int result = extension_->prepare(ep_, &call, is_in_place ? SHARP_IN_PLACE : 0, &made);
   if (result != 0) throw failure_of(kind, -result, fi_strerror(-result));
-  return {made, {extension_, client_.ep.get()}};
+  return {made, {extension_, ep_}};
 }
 
 [[gnu::noinline]] void Endpoint::await(Collective kind, int posted, client::Completion& completion,
@@ -69,7 +88,7 @@ Prepared Endpoint::prepare(Collective kind, const sharp_call& call, bool is_in_p
     poll();
     if (fault != MPI_SUCCESS) return;
     fault = mpi.after_idle_poll();
-    if (fault != MPI_SUCCESS) fi_cancel(&client_.ep->fid, completion.context());
+    if (fault != MPI_SUCCESS) cancel(completion.context());
   };
   client::wait(completion, poll_both, client::NoDeadline());
   const int error = completion.error();

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <tuple>
 
 #include "base/immortal.hpp"
 #include "mpi/fault_tolerance.hpp"
@@ -29,6 +30,7 @@ void Interposer::start_world() {
   if (world_ != nullptr) return;  // A tool's MPI_Init has called MPI_Init_thread.
   const Library& mpi = library();
   world_ = &communicators_.find(mpi.world);
+  if (transport_) transport_->communicator().note_world();
 
   // MPI_Finalize begins by deleting these attributes, the earliest last. So this comes after the
   // clean-up of other libraries, which may still call collectives.
@@ -74,7 +76,7 @@ void Interposer::count_use(Communicator& communicator, std::size_t bytes) {
   }
 }
 
-void Interposer::open_endpoint() {
+void Interposer::describe_self() {
   const std::uint32_t of_tools = collectives_of_tools();
   may_cache_calls_ = of_tools == 0 && !fault_tolerance().is_on();
   own_info_ = {.settings = settings_.digest(),
@@ -86,24 +88,66 @@ void Interposer::open_endpoint() {
   if (world_ == nullptr && settings_.report) {
     static_cast<void>(std::atexit([] { immortal<Interposer>().report_alone(); }));
   }
-  try {
-    if (!settings_.invalid.empty()) throw std::runtime_error(settings_.invalid);
-    endpoint_ = std::make_unique<Endpoint>(world_ == nullptr || may_have_threads());
-    const client::Name name = endpoint_->name();
-    if (name.size() > own_info_.name.size()) throw std::runtime_error("its address is too long");
-    copy_bytes(own_info_.name.data(), name);
-    own_info_.name_size = static_cast<std::uint32_t>(name.size());
-  } catch (const std::exception& error) {
-    own_info_.has_failed = true;
-    failure_ = error.what();
+}
+
+// The endpoint goes on MPI if the first communicator to get here holds the whole job, as
+// MPI_COMM_WORLD does. An inner provider may have a slower network than MPI, so unless it is named
+// it serves only a communicator on one host.
+Survey Interposer::open_endpoint(const Communicator& communicator) {
+  while (true) {
+    // Two threads that waited for this lock in opposite orders on two ranks would never go on.
+    std::unique_lock claim(opening_, std::defer_lock);
+    const bool is_busy = !is_open_ && !claim.try_lock();
+    const bool is_open = is_open_;
+    const Survey survey(communicator, is_open, is_busy);
+    if (survey.is_any_busy) continue;
+    if (is_open) return survey;
+
+    if (!survey.is_any_open && !survey.names_inner_provider) {
+      if (auto job = PrivateCommunicator::make(communicator.handle)) {
+        transport_ = std::make_unique<Transport>(std::move(job));
+      }
+    }
+    if (!transport_ && !survey.may_use_inner_provider()) return survey;
+    try {
+      if (!settings_.invalid.empty()) throw std::runtime_error(settings_.invalid);
+      endpoint_ = std::make_unique<Endpoint>(
+          transport_.get(), world_ == nullptr || may_have_threads(), survey.is_one_host);
+      if (endpoint_->name().size() > own_info_.name.size())
+        throw std::runtime_error("its address is too long");
+    } catch (const std::exception& error) {
+      failure_ = error.what();
+    }
+    is_open_ = true;
+    return survey;
   }
 }
 
+void Interposer::close_endpoint(std::optional<MPI_Comm> alive) {
+  if (transport_ && !transport_->shut_down(alive)) std::ignore = endpoint_.release();
+  endpoint_.reset();
+  transport_.reset();
+  failure_.clear();
+  is_open_ = false;
+}
+
 Wireup Interposer::exchange_info(Communicator& communicator) {
-  std::call_once(opened_, [&] { open_endpoint(); });
+  std::call_once(described_, [&] { describe_self(); });
+  const Survey survey = open_endpoint(communicator);
   WireupInfo own = own_info_;
   own.key = ++joins_;
-  Wireup wireup(communicator, own, failure_);
+  const bool has_network = is_open_ && (transport_ || survey.may_use_inner_provider());
+  const std::string failure =
+      has_network ? failure_
+                  : "the first communicator with a collective did not hold the whole job, so MPI "
+                    "cannot carry its transfers between hosts; set FI_SHARP_PEER_PROVIDER";
+  own.has_failed = !failure.empty();
+  if (!own.has_failed) {
+    own.transport = transport_ ? transport_->id() : 0;
+    own.name_size = static_cast<std::uint32_t>(endpoint_->name().size());
+    copy_bytes(own.name.data(), endpoint_->name());
+  }
+  Wireup wireup(communicator, own, failure);
   communicator.may_have_device_memory = wireup.any(&WireupInfo::may_have_device_memory);
   if (wireup.any(&WireupInfo::wants_report)) reports_ = true;
   if (!wireup.error.empty()) fall_back(communicator, wireup, wireup.error);
@@ -150,18 +194,22 @@ void Interposer::finish_world() {
   CallCounter::Counts all{};
   const int code = mpi.Allreduce(&counter_.counts(), &all, kCollectives * CallCounter::kOutcomes,
                                  MPI_UINT64_T, MPI_SUM, comm);
-  if (comm != mpi.world) mpi.Comm_free(&comm);
   if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
     say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));
   }
   communicators_.forget_all();
   communicators_.close_groups();
-  endpoint_.reset();
+  close_endpoint(comm != mpi.world ? std::optional(comm) : std::nullopt);
+  if (comm != mpi.world) mpi.Comm_free(&comm);
 }
 
 int Interposer::end_mpi(const std::function<int()>& finalize) {
   const bool had_finished = has_finished_.exchange(true);
   communicators_.forget_all();
+  if (transport_) {  // It cannot outlive MPI, whose end waits for all processes anyway.
+    communicators_.close_groups();
+    close_endpoint(std::nullopt);
+  }
   const int code = finalize();
   has_finished_ = had_finished;
   return code;

@@ -34,6 +34,11 @@ class Interposer : NonMovable {
   // Whether MPI_Finalize has gone too far for MPI's objects to be asked about.
   bool has_finished() const { return has_finished_; }
 
+  // Whether the program has only sessions. Intel MPI then still claims that MPI_Init was called.
+  bool runs_on_session() const {
+    return world_ == nullptr && is_open_ && transport_ &&
+           transport_->communicator().has_own_session();
+  }
   // Wraps the call that ends the last session, and returns its result.
   int end_mpi(const std::function<int()>& finalize);
 
@@ -67,7 +72,9 @@ class Interposer : NonMovable {
 
  private:
   void set_up(Communicator& communicator);
-  void open_endpoint();
+  void describe_self();
+  Survey open_endpoint(const Communicator& communicator);
+  void close_endpoint(std::optional<MPI_Comm> alive);
   Wireup exchange_info(Communicator& communicator);
   void join(Communicator& communicator);
   void fall_back(Communicator& communicator, const Wireup& wireup, const std::string& why);
@@ -83,7 +90,10 @@ class Interposer : NonMovable {
   std::atomic<bool> reports_ = settings_.report;
   std::atomic<bool> has_warned_ = false;
 
-  std::once_flag opened_;
+  std::once_flag described_;
+  std::mutex opening_;
+  std::atomic<bool> is_open_ = false;  // Or it has failed to open. The next two are then settled.
+  std::unique_ptr<Transport> transport_;  // Null on an inner provider.
   std::unique_ptr<Endpoint> endpoint_;
   bool may_cache_calls_ = false;
   WireupInfo own_info_;

@@ -2,6 +2,7 @@
 //
 // Linking libfabric would load the system's copy ahead of any that MPI brings and needs, and into
 // every process that inherits LD_PRELOAD. These load it at first use, after MPI has loaded its own.
+// Only an inner provider needs that, and fi_strerror never does.
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -10,6 +11,8 @@
 #include <array>
 #include <csignal>
 #include <stdexcept>
+
+#include "base/fabric_error.hpp"
 
 namespace {
 
@@ -53,5 +56,5 @@ int fi_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
 }
 
 const char* fi_strerror(int errnum) {
-  return SHARP_LATE(fi_strerror)(errnum);
+  return sharp::describe_fabric_error(errnum);
 }

@@ -1,9 +1,12 @@
 #include "mpi/progress.hpp"
 
+#include <fmt/core.h>
+
 #include <chrono>
 
 #include "client/wait.hpp"
 #include "mpi/fault_tolerance.hpp"
+#include "mpi/transport.hpp"
 
 namespace sharp::mpi {
 
@@ -18,7 +21,19 @@ namespace sharp::mpi {
     // A probe that finds a message may return without making progress.
     if (found != 0) tag_ = tag_ > 0 ? tag_ - 1 : kHighestTag;
   }
+  report_stranded();
   return fault_tolerance().find_fault(comm_);
+}
+
+// The collective may not return while MPI has its buffers. A fatal handler does not return either,
+// so it need not wait for that.
+void MpiProgress::report_stranded() const {
+  const std::optional<int> rank = Transport::find_stranded(comm_);
+  if (!rank || !library().are_errors_fatal(comm_)) return;
+  library().report(
+      comm_,
+      {MPI_ERR_OTHER,
+       fmt::format("rank {} is cut off: its host has not answered within FI_SHARP_CUTOFF", *rank)});
 }
 
 int MpiProgress::await_fault(bool has_lost_member) {

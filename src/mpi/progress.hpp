@@ -27,6 +27,7 @@ class MpiProgress {
   static constexpr int kHighestTag = 32767;  // The highest that every MPI allows.
 
   int progress_mpi();
+  void report_stranded() const;
 
   MPI_Comm comm_;
   int source_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <numeric>
 
 #include "base/launcher.hpp"
@@ -69,6 +70,23 @@ void barrier_at_first_collective(const Communicator& communicator) {
       .await(request);
 }
 
+Survey::Survey(const Communicator& communicator, bool is_open, bool is_busy) {
+  std::int64_t host = 0;
+  try {
+    host = static_cast<std::int64_t>(client::find_host() >> 1);
+  } catch (const std::runtime_error&) {  // NOLINT(*-empty-catch): opening the endpoint reports it.
+  }
+  const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(*-mt-unsafe)
+  const bool is_named = inner != nullptr && !trim(inner).empty();
+  std::array<std::int64_t, 5> most{is_open ? 1 : 0, is_busy ? 1 : 0, is_named ? 1 : 0, host, -host};
+  check(library().Allreduce(MPI_IN_PLACE, most.data(), most.size(), MPI_INT64_T, MPI_MAX,
+                            communicator.handle));
+  is_any_open = most[0] != 0;
+  is_any_busy = most[1] != 0;
+  names_inner_provider = most[2] != 0;
+  is_one_host = most[3] == -most[4];
+}
+
 Wireup::Wireup(const Communicator& communicator, const WireupInfo& own, const std::string& failure)
     : members(static_cast<std::size_t>(communicator.size)) {
   MPI_Datatype byte = MPI_BYTE;
@@ -81,6 +99,8 @@ Wireup::Wireup(const Communicator& communicator, const WireupInfo& own, const st
   const auto profiled = std::ranges::find_if(members, [&](const WireupInfo& info) {
     return info.collectives_of_tools != members.front().collectives_of_tools;
   });
+  const auto apart = std::ranges::find_if(
+      members, [&](const WireupInfo& info) { return info.transport != members.front().transport; });
   if (failed != members.end()) {
     error = fmt::format("the provider cannot start on rank {}: {}", rank_of(failed),
                         broadcast_text(rank_of(failed), communicator, failure));
@@ -92,6 +112,9 @@ Wireup::Wireup(const Communicator& communicator, const WireupInfo& own, const st
   } else if (profiled != members.end()) {
     // If a tool on one rank did not pass a call on, the other ranks would wait in the provider.
     error = fmt::format("ranks 0 and {} differ in their PMPI tools", rank_of(profiled));
+  } else if (apart != members.end()) {
+    error = fmt::format("ranks 0 and {} have no transport in common; set FI_SHARP_PEER_PROVIDER",
+                        rank_of(apart));
   }
 }
 

@@ -19,13 +19,27 @@ void barrier_in_init(const Communicator& world);
 // so this one is a collective.
 void barrier_at_first_collective(const Communicator& communicator);
 
+// What the members tell each other before any of them opens its endpoint.
+struct Survey {
+  // Collective. Throws Reported.
+  Survey(const Communicator& communicator, bool is_open, bool is_busy);
+
+  bool may_use_inner_provider() const { return names_inner_provider || is_one_host; }
+
+  bool is_any_open;
+  bool is_any_busy;  // Another of its threads is opening the endpoint.
+  bool names_inner_provider;
+  bool is_one_host;
+};
+
 // What each member sends to the others before a join.
 struct WireupInfo {
   client::Name endpoint_name() const { return {name.begin(), name.begin() + name_size}; }
 
   std::uint64_t settings = 0;  // A digest of the settings that must match.
   std::uint64_t collectives_of_tools = 0;
-  std::uint64_t key = 0;  // The join uses rank 0's.
+  std::uint64_t transport = 0;  // Transport::id(), or 0 on an inner provider.
+  std::uint64_t key = 0;        // The join uses rank 0's.
   bool has_failed = false;
   bool is_strict = false;
   bool wants_report = false;

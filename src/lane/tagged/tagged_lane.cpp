@@ -59,13 +59,23 @@ Status TaggedLane::TaggedLink::send_frame(std::uint64_t transfer, const Header& 
   return lane_->post({Request::Kind::frame_out, slot, kFrameTag, frame, completion, this});
 }
 
+// The frame still comes through poll().
+bool TaggedLane::TaggedLink::receive(Message& /*message*/) {
+  if (is_awaited_ || !lane_->directs_frames() || lane_->awaited_ == kDirectReceives) return false;
+  const std::uint32_t slot = lane_->inbox_.take_slot();
+  is_awaited_ = lane_->post({Request::Kind::frame_in, slot, kFrameTag, lane_->inbox_.memory(slot),
+                             nullptr, nullptr, this}) == Status::ok;
+  lane_->awaited_ += is_awaited_ ? 1 : 0;
+  return false;
+}
+
 Status TaggedLane::TaggedLink::expose(MutableBytes buffer, Completion& completion,
                                       ClearToSend& cts) {
   if (buffer.size() > lane_->costs().max_transfer) return Status::exceeds_limit;
   const std::uint64_t id = ++lane_->last_tag_;
   const bool is_direct =
-      lane_->direct_receives_left_ > 0 &&
-      lane_->post({Request::Kind::data_in, 0, id, buffer, &completion}) == Status::ok;
+      lane_->direct_receives_left_ > 0 && lane_->post({Request::Kind::data_in, 0, id, buffer,
+                                                       &completion, nullptr, this}) == Status::ok;
   if (!is_direct) lane_->framed_.expect(*this, id, buffer, lane_->costs().eager_limit, completion);
   cts.words[kId] = id;
   cts.words[kIsFramed] = is_direct ? 0 : 1;
@@ -107,8 +117,7 @@ Status TaggedLane::post(const Request& request) {
   using enum Request::Kind;
   Request& posted = requests_.take();
 
-  const Status status = request.to == nullptr ? start_receive(request.tag, request.memory, &posted)
-                                              : start_when_proven(request, &posted);
+  const Status status = start(request, &posted);
   if (status == Status::ok) {
     posted = request;
     if (request.completion != nullptr) ++request.completion->pending;
@@ -119,6 +128,13 @@ Status TaggedLane::post(const Request& request) {
     requests_.give_back(posted);
   }
   return status;
+}
+
+Status TaggedLane::start(const Request& request, void* context) {
+  if (request.to != nullptr) return start_when_proven(request, context);
+  return request.from != nullptr && request.from->address_
+             ? start_receive_from(*request.from->address_, request.tag, request.memory, context)
+             : start_receive(request.tag, request.memory, context);
 }
 
 Status TaggedLane::start_when_proven(const Request& request, void* context) {
@@ -173,13 +189,20 @@ void TaggedLane::end_request(void* context, std::size_t length, Status status) {
     request.to->is_proven_ &= status == Status::ok;  // If not, the next has a new connection.
     inbox_.free_slot(request.slot);
   } else if (request.kind == Request::Kind::frame_in) {
-    --posted_;
+    --(request.from != nullptr ? awaited_ : posted_);
+    if (request.from != nullptr) request.from->is_awaited_ = false;
     open_frame(request.slot, status == Status::ok ? length : 0);
   } else if (request.kind == Request::Kind::data_in && status == Status::canceled) {
     // The peer has the clear-to-send, so its data may still come. With no receive to match it, some
     // providers would keep it for ever, and others would stop reading that connection.
     if (!drain_) drain_ = allocate_storage(costs().max_transfer);
-    post({Request::Kind::draining, 0, request.tag, {drain_.get(), costs().max_transfer}, nullptr});
+    post({Request::Kind::draining,
+          0,
+          request.tag,
+          {drain_.get(), costs().max_transfer},
+          nullptr,
+          nullptr,
+          request.from});
   }
 }
 

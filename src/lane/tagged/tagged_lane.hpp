@@ -55,7 +55,15 @@ class TaggedLane : public Lane {
   // None of these may call complete() before it returns.
   virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
   virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
+  // For an exposed buffer, or for an awaited frame, whose sender is known.
+  virtual Status start_receive_from(std::uint64_t /*from*/, std::uint64_t tag, MutableBytes buffer,
+                                    void* context) {
+    return start_receive(tag, buffer, context);
+  }
   virtual void cancel_receive(void* context) = 0;
+  // Whether a link that is waited on gets a receive of its own for its next frame. That is for a
+  // transport which is slow to take a message from just anyone.
+  virtual bool directs_frames() const { return false; }
   virtual bool needs_handshake() const { return false; }
   // A send that succeeds only once it has been delivered.
   virtual Status start_handshake(std::uint64_t /*to*/, std::uint64_t /*tag*/, Bytes /*data*/,
@@ -78,6 +86,7 @@ class TaggedLane : public Lane {
 
     Status send(const Header& header, Bytes payload, SendHint hint,
                 Completion& completion) override;
+    bool receive(Message& message) override;
     Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
     Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
     void decline(const ClearToSend& cts) override;
@@ -99,6 +108,7 @@ class TaggedLane : public Lane {
     std::uint32_t frames_out_ = 0;
     bool is_proven_ = false;  // Its connection has carried a frame.
     bool is_in_handshake_ = false;
+    bool is_awaited_ = false;  // It has a receive of its own for a frame.
   };
 
   // One transfer that the transport has.
@@ -119,10 +129,12 @@ class TaggedLane : public Lane {
     MutableBytes memory{};
     Completion* completion = nullptr;  // Null if nobody is waiting.
     TaggedLink* to = nullptr;          // Null for a receive.
+    TaggedLink* from = nullptr;        // Null unless it is a receive whose sender is known.
   };
 
   // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
+  Status start(const Request& request, void* context);
   Status start_when_proven(const Request& request, void* context);
   Status send_handshake(TaggedLink& link);
   void end_request(void* context, std::size_t length, Status status);
@@ -141,6 +153,7 @@ class TaggedLane : public Lane {
   FramedTransfers framed_;
   Storage drain_;  // Receives the data that comes for canceled transfers.
   std::uint32_t posted_ = 0;
+  std::uint32_t awaited_ = 0;  // Links that are `is_awaited_`.
   std::uint32_t direct_receives_left_;
   std::uint64_t last_tag_ = 0;
   bool has_lost_message_ = false;

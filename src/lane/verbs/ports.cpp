@@ -107,6 +107,10 @@ std::vector<Port> choose_ports(Verbs& verbs, const Options& options) {
     const auto best = merit(*std::ranges::max_element(ports, {}, merit));
     std::erase_if(ports, [&](const Port& port) { return merit(port) != best; });
   }
+  if (options.use == Use::if_fastest && ports.size() > kMaxRails) {
+    throw Error(Status::unsupported, "the owner can use all {} ports, and the lane only {}",
+                ports.size(), kMaxRails);
+  }
   ports.resize(std::min(ports.size(), kMaxRails));
   return ports;
 }
