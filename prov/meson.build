@@ -66,10 +66,15 @@ own_throw = static_library('sharp-throw', 'library/throw.cpp', cpp_args: strict_
 is_instrumented = get_option('b_sanitize') != 'none'
 exports = '-Wl,--version-script=' + meson.current_source_dir() / 'library'
 
+engine_sources = ['library/imports.cpp']
+if highway.version().version_compare('<1.1') and cpp.compiles('int f() { return __builtin_cpu_supports("x86-64-v4"); }', name: 'x86-64 levels')
+  engine_sources += 'library/instruction_sets.cpp'
+endif
+
 # imports.cpp defines all that it uses of libfabric, so --as-needed leaves that out.
 engine_library = shared_library(
   'sharp-engine',
-  'library/imports.cpp',
+  engine_sources,
   cpp_args: strict_warnings,
   include_directories: prov_includes,
   link_whole: [prov_objects, is_instrumented ? [] : own_throw],
