@@ -107,14 +107,17 @@ int close_if_unused(fid* handle) {
 }
 
 // Builds an object's fi_ops from whichever of close, bind, control and open_ops its class declares.
-// A class needs its own close only for what close_if_unused and its destructor cannot do.
+// A class needs its own close only for what close_if_unused and its destructor cannot do, and
+// a static close_handle if its lock may go with it.
 template <class Object>
 constexpr fi_ops fid_table() {
   auto ops = sized_table<fi_ops>();
   ops.bind = unsupported;
   ops.control = unsupported;
   ops.ops_open = unsupported;
-  if constexpr (requires { &Object::close; }) {
+  if constexpr (requires { &Object::close_handle; }) {
+    ops.close = Function<&Object::close_handle>::call;
+  } else if constexpr (requires { &Object::close; }) {
     ops.close = Method<&Object::close>::call;
   } else {
     ops.close = Function<close_if_unused<Object>>::call;

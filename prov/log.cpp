@@ -23,8 +23,9 @@ bool passes_filters(fi_log_level level) try {
   if (const auto providers = set.find("FI_LOG_PROV"); providers != set.end()) {
     const bool excludes = providers->second.starts_with('^');
     const auto names = split(std::string_view(providers->second).substr(excludes ? 1 : 0), ',');
-    if (!providers->second.empty() && (std::ranges::count(names, "sharp") > 0) == excludes)
+    if (!providers->second.empty() && (std::ranges::count(names, "sharp") > 0) == excludes) {
       return false;
+    }
   }
   const auto chosen = set.find("FI_LOG_LEVEL");
   return chosen != set.end() &&
@@ -40,11 +41,12 @@ bool is_logged(const fi_provider* provider, fi_log_level level) {
 
 void write_log(const fi_provider* provider, fi_log_level level, std::string_view text) {
   const auto size = static_cast<int>(text.size());
+  const char* start = text.data();  // NOLINT(*-stringview-data-usage): the size goes with it.
   if (provider != nullptr) {
-    fi_log(provider, level, FI_LOG_CORE, provider->name, 0, "%.*s\n", size, text.data());
+    fi_log(provider, level, FI_LOG_CORE, provider->name, 0, "%.*s\n", size, start);
   } else {
-    static_cast<void>(std::fprintf(stderr, "sharp:%d:<%s> %.*s\n", ::getpid(), kLevelNames[level],
-                                   size, text.data()));
+    static_cast<void>(
+        std::fprintf(stderr, "sharp:%d:<%s> %.*s\n", ::getpid(), kLevelNames[level], size, start));
   }
 }
 

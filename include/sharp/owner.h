@@ -13,6 +13,8 @@
 #define SHARP_OWNER_H
 
 #include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -30,7 +30,7 @@ Object* in_domain(fid* object, const Domain& domain) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info* info, void* context)
-    : OwnerEndpoint(*domain.lock(), domain.progress_thread(), domain.settings().trace, info->caps,
+    : OwnerEndpoint(domain.lock(), domain.progress_thread(), domain.settings().trace, info->caps,
                     context),
       domain_(domain),
       info_(duplicate(info)),
@@ -50,11 +50,8 @@ Endpoint::~Endpoint() {
   peer_.reset();
 }
 
-int Endpoint::close() {
+void Endpoint::announce_closing() {
   if (peer_ && peer_->announce_closing()) linger();
-  if (peer_) peer_->engine().close_lanes();
-  delete this;
-  return 0;
 }
 
 // Closing a socket with unread data resets it, and may destroy the failure messages just sent. This

@@ -26,7 +26,6 @@ class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
   Endpoint(Domain& domain, const fi_info* info, void* context);
   ~Endpoint() override;
 
-  int close() override;
   int bind(::fid* object, std::uint64_t flags) override;
   int control(int command, void* argument) override;
   int join(const void* address, std::uint64_t flags, fid_mc** mc, void* context);
@@ -55,6 +54,7 @@ class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
   void disconnect(fi_addr_t address, Loss loss) override;
 
+  void announce_closing() override;
   void install_tables();  // In endpoint_tables.cpp.
   void bind_cq(CompletionQueue& cq, std::uint64_t flags);
   void bind_counter(Counter& counter, std::uint64_t flags);

@@ -20,11 +20,21 @@ namespace {
 
 }  // namespace
 
-OwnerEndpoint::OwnerEndpoint(DomainLock& lock, ProgressThread* thread, const TraceOptions& trace,
-                             std::uint64_t caps, void* context)
-    : thread_(thread), lock_(&lock), caps_(caps), tracer_(platform(), trace) {
+OwnerEndpoint::OwnerEndpoint(std::shared_ptr<DomainLock> lock, ProgressThread* thread,
+                             const TraceOptions& trace, std::uint64_t caps, void* context)
+    : thread_(thread), lock_(std::move(lock)), caps_(caps), tracer_(platform(), trace) {
   fid = {FI_CLASS_EP, context, fid_ops<OwnerEndpoint>()};
   collective = table_instance<CollectiveTable<submit_collective>::make>();
+}
+
+int OwnerEndpoint::close_handle(::fid* handle) {
+  auto& endpoint = object_of<OwnerEndpoint>(handle);
+  const std::shared_ptr<DomainLock> outliving = endpoint.lock_;
+  const std::scoped_lock lock(*outliving);
+  endpoint.announce_closing();
+  if (endpoint.peer_) endpoint.peer_->engine().close_lanes();
+  delete &endpoint;
+  return 0;
 }
 
 int OwnerEndpoint::open_ops(::fid* /*endpoint*/, const char* name, std::uint64_t flags,

@@ -24,7 +24,7 @@ class OwnerEndpoint : public FabricObject<fid_ep> {
   virtual ~OwnerEndpoint() = default;
   DomainLock& mutex() const { return *lock_; }
 
-  virtual int close() = 0;
+  static int close_handle(::fid* handle);
   virtual int bind(::fid* /*object*/, std::uint64_t /*flags*/) { return -FI_ENOSYS; }
   virtual int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
   static int open_ops(::fid* endpoint, const char* name, std::uint64_t flags, void** table,
@@ -42,9 +42,11 @@ class OwnerEndpoint : public FabricObject<fid_ep> {
 
  protected:
   // `thread` is null under manual progress.
-  OwnerEndpoint(DomainLock& lock, ProgressThread* thread, const TraceOptions& trace,
+  OwnerEndpoint(std::shared_ptr<DomainLock> lock, ProgressThread* thread, const TraceOptions& trace,
                 std::uint64_t caps, void* context);
 
+  // Shared, since a group may be closed after its endpoint.
+  const std::shared_ptr<DomainLock>& shared_lock() const { return lock_; }
   bool has_collectives() const { return (caps_ & FI_COLLECTIVE) != 0; }
   void record_opening(std::string_view description, std::uint64_t name);
   // Whether some milliseconds have passed since this last returned true. Counting polls is not
@@ -60,10 +62,12 @@ class OwnerEndpoint : public FabricObject<fid_ep> {
   // NOLINTEND(*-non-private-member-variables-in-classes)
 
  private:
+  // The last call before the destructor. Both run under the lock.
+  virtual void announce_closing() = 0;
   void leave_to_thread(std::size_t count) const;
   [[noreturn]] void refuse_collective(const char* call) const;
 
-  DomainLock* lock_;
+  std::shared_ptr<DomainLock> lock_;
   std::uint64_t caps_;
   Tracer tracer_;
   Span record_;

@@ -54,9 +54,7 @@ void check_owner(const sharp_owner* owner) {
   try {
     check_owner(owner);
     require_argument(ep, "sharp_owner_open", "ep");
-    *ep = new TransportEndpoint(
-        *owner, current_settings(),
-        std::make_shared<DomainLock>((owner->flags & SHARP_OWNER_THREADS) != 0));
+    *ep = new TransportEndpoint(*owner, current_settings());
     return 0;
   } catch (const std::exception& error) {
     if (why != nullptr) static_cast<void>(std::snprintf(why, why_size, "%s", error.what()));

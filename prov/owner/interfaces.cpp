@@ -29,8 +29,12 @@ bool Interface::has_in_subnet(const IpAddress& other) const {
   return true;
 }
 
+bool is_interface(const std::string& name) {
+  return !name.empty() && ::if_nametoindex(name.c_str()) != 0;
+}
+
 std::vector<Interface> find_interfaces(const std::string& name) {
-  const bool is_named = !name.empty() && ::if_nametoindex(name.c_str()) != 0;
+  const bool is_named = is_interface(name);
   if (!name.empty() && !is_named &&
       ::access(("/sys/class/infiniband/" + name).c_str(), F_OK) != 0) {
     throw Error(Status::invalid, "FI_SHARP_IFACE=\"{}\" is not an interface of this host", name);

@@ -15,6 +15,8 @@ struct Interface {
   IpAddress mask;
 };
 
+bool is_interface(const std::string& name);
+
 // The addresses of this host's running interfaces, in the kernel's order: those of IPv4, or without
 // any, the routable ones of IPv6. An empty `name` stands for all but loopback. Throws Error if
 // `name` is neither an interface nor an RDMA device; the latter stands for all too.

@@ -43,6 +43,11 @@ class MultihomedLiveness final : public Liveness {
 
   LivenessAddress address() const override { return local_.address(); }
   void add_peer(const LivenessAddress& other) override;
+  // Most trials have been answered by the end of a join, which calls this once with its own
+  // address.
+  void confirm_alive(const LivenessAddress& other) override {
+    if (other == address()) judge_trials();
+  }
   PeerState probe(const LivenessAddress& other, Time now) override;
   void tick(Time now) override;
 

@@ -33,15 +33,14 @@ Settings adapted_to(const sharp_owner& owner, Settings settings) {
 
 }  // namespace
 
-TransportEndpoint::TransportEndpoint(const sharp_owner& owner, const Settings& settings,
-                                     std::shared_ptr<DomainLock> lock)
-    : OwnerEndpoint(*lock, nullptr, settings.trace, FI_COLLECTIVE, owner.context),
-      owner_(owner),
-      shared_lock_(std::move(lock)) {
+TransportEndpoint::TransportEndpoint(const sharp_owner& owner, const Settings& settings)
+    : OwnerEndpoint(std::make_shared<DomainLock>((owner.flags & SHARP_OWNER_THREADS) != 0), nullptr,
+                    settings.trace, FI_COLLECTIVE, owner.context),
+      owner_(owner) {
   install_tables();
   const bool is_one_host = (owner.flags & SHARP_OWNER_ONE_HOST) != 0;
   auto liveness = std::make_unique<MultihomedLiveness>(
-      platform(), find_interfaces(settings.iface), !settings.iface.empty(),
+      platform(), find_interfaces(settings.iface), is_interface(settings.iface),
       is_one_host ? std::nullopt : settings.cutoff);
   const std::uint64_t name = digest_of_name(liveness->contact());
   auto lane = std::make_unique<TransportLane>(owner_, name);
@@ -49,7 +48,7 @@ TransportEndpoint::TransportEndpoint(const sharp_owner& owner, const Settings& s
   lane_ = lane.get();
   record_opening(owner.name, name);
   peer_ = std::make_unique<CollectiveEndpoint>(
-      CollectiveEndpoint::Owner{&cq_, shared_lock_, &stable_memory_, &tracer()}, name,
+      CollectiveEndpoint::Owner{&cq_, shared_lock(), &stable_memory_, &tracer()}, name,
       std::move(lane), std::move(liveness), platform(), adapted_to(owner, settings));
 }
 
@@ -90,13 +89,6 @@ void TransportEndpoint::install_tables() {
       return kComplete(eq, failure.context, failure.err, failure.err_data);
     };
   });
-}
-
-int TransportEndpoint::close() {
-  peer_->announce_closing();
-  peer_->engine().close_lanes();
-  delete this;
-  return 0;
 }
 
 int TransportEndpoint::get_name(void* name, std::size_t* size) const {

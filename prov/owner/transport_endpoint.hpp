@@ -3,7 +3,6 @@
 #include <sharp/owner.h>
 
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "prov/endpoint/owner_endpoint.hpp"
@@ -16,13 +15,11 @@ namespace sharp::prov {
 // writes to, and passes each entry straight on to the owner.
 class TransportEndpoint final : public OwnerEndpoint {
  public:
-  // The lock is shared, since a group may be closed after its endpoint. Throws Error.
-  TransportEndpoint(const sharp_owner& owner, const Settings& settings,
-                    std::shared_ptr<DomainLock> lock);
+  // Throws Error.
+  TransportEndpoint(const sharp_owner& owner, const Settings& settings);
   ~TransportEndpoint() override { peer_.reset(); }
 
   // These need the lock.
-  int close() override;
   ssize_t cancel(void* context) { return peer_->cancel(context) ? 0 : -FI_ENOENT; }
   int get_name(void* name, std::size_t* size) const;
   fid_mc& join(std::span<const sharp_member> members, Bytes key, void* context);
@@ -36,10 +33,10 @@ class TransportEndpoint final : public OwnerEndpoint {
     const sharp_owner* owner = nullptr;
   };
 
+  void announce_closing() override { peer_->announce_closing(); }
   void install_tables();
 
   sharp_owner owner_;
-  std::shared_ptr<DomainLock> shared_lock_;
   StableMemory stable_memory_;
   Outlet<fid_peer_cq> cq_;
   Outlet<fid_eq> eq_;

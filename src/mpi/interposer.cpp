@@ -113,8 +113,9 @@ Survey Interposer::open_endpoint(const Communicator& communicator) {
       if (!settings_.invalid.empty()) throw std::runtime_error(settings_.invalid);
       endpoint_ = std::make_unique<Endpoint>(
           transport_.get(), world_ == nullptr || may_have_threads(), survey.is_one_host);
-      if (endpoint_->name().size() > own_info_.name.size())
+      if (endpoint_->name().size() > own_info_.name.size()) {
         throw std::runtime_error("its address is too long");
+      }
     } catch (const std::exception& error) {
       failure_ = error.what();
     }

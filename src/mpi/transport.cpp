@@ -57,7 +57,10 @@ Transport::Transport(std::unique_ptr<PrivateCommunicator> communicator)
     : communicator_(std::move(communicator)), comm_(communicator_->get()) {
   check(library().Comm_rank(comm_, &rank_));
   check(library().Comm_size(comm_, &size_));
-  if (std::random_device device; rank_ == 0) id_ = std::uint64_t{device()} << 32 | device() | 1;
+  if (rank_ == 0) {
+    std::random_device device;
+    id_ = std::uniform_int_distribution<std::uint64_t>(1)(device);
+  }
   check(library().Bcast(&id_, sizeof id_, byte_, 0, comm_));
   hook_support();
 }
@@ -178,8 +181,9 @@ std::size_t Transport::poll(std::uint64_t flags, sharp_transfer_end* ends,
     if (is_idle) probe();
     test_all();
     if (!is_idle && ended_.empty() &&
-        (frame_receives_ == 0 || ++idle_polls_ % kIdlePollsPerProbe == 0))
+        (frame_receives_ == 0 || ++idle_polls_ % kIdlePollsPerProbe == 0)) {
       probe();
+    }
     if (did_yield) hooks.set_yielding(true);
   }
 
@@ -253,14 +257,16 @@ void Transport::remove_ended() {
 
 void Transport::cancel(void* context) noexcept {
   const auto found = std::ranges::find(transfers_, context, &Transfer::context);
-  if (found != transfers_.end())
+  if (found != transfers_.end()) {
     cancel_receive(static_cast<std::size_t>(found - transfers_.begin()));
+  }
 }
 
 void Transport::cancel_receive(std::size_t index) {
   Transfer& transfer = transfers_[index];
-  if (!transfer.is_send && !std::exchange(transfer.is_canceled, true))
+  if (!transfer.is_send && !std::exchange(transfer.is_canceled, true)) {
     library().Cancel(&requests_[index]);
+  }
 }
 
 // The endpoint has polled for seconds since a member's death, so all that it sent has arrived, and
@@ -309,8 +315,9 @@ void Transport::discard_unmatched(std::vector<std::vector<std::byte>>& buffers) 
     library().Get_count(&status, byte_, &size);
     std::byte* data = buffers.emplace_back(size).data();
     if (make_room() != 0 ||
-        start_receive({nullptr, status.MPI_SOURCE, status.MPI_TAG, false}, data, size) != 0)
+        start_receive({nullptr, status.MPI_SOURCE, status.MPI_TAG, false}, data, size) != 0) {
       return;
+    }
   }
 }
 
@@ -329,8 +336,9 @@ bool Transport::shut_down(std::optional<MPI_Comm> alive) {
     ended_.clear();
     sums = {std::ssize(requests_), alive ? 0 : sent_less_received_, deadline.has_passed() ? 1 : 0};
     if (mpi.Allreduce(MPI_IN_PLACE, sums.data(), sums.size(), MPI_INT64_T, MPI_SUM,
-                      alive.value_or(comm_)) != MPI_SUCCESS)
+                      alive.value_or(comm_)) != MPI_SUCCESS) {
       break;
+    }
   } while ((sums[kRequests] != 0 || sums[kUnreceived] != 0) && sums[kOutOfTime] == 0);
   is_shut_down_ = true;
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Transfers between hosts go on MPI's own calls, and no other network stack is loaded.
+# Usage: network_test.sh MPI_TESTS
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=test/mpi/launch.sh
@@ -43,11 +44,22 @@ on_two_hosts FI_SHARP_PEER_PROVIDER=tcp sums
 expect 0 '^2$' grep -c '^loaded: libfabric.so.1 .* libsharp-fi.so$' out
 expect 1 '^0$' grep -c '^{' out
 
+echo "Threads, and ranks that disagree, with everything on MPI"
+export FI_SHARP_LANES=peer SHARP_MPI_JOIN_AFTER=0
+taken 2 "$1" threads keeps-mpi-moving disagreement calls-in-finalize
+expect_trace '(.lanes | keys) == ["peer"]'
+expect 0 ',mpi$|,mpi,' "$SHARP_TRACE" export --format csv --run all trace
+if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
+  job 3 --with-ft ulfm "$SHARP_RUN" --report "$1" death
+  expect 0 '^  Barrier +2 ' cat err
+fi
+unset FI_SHARP_LANES
+
 [[ $SHARP_TEST_MPI != openmpi-4 ]] || exit 0
 scenarios=(sessions)
 [[ $SHARP_TEST_MPI == impi ]] || scenarios+=(sessions-and-world) # It refuses MPI_Init in a session.
 for scenario in "${scenarios[@]}"; do
   echo "$scenario"
-  on_two_hosts SHARP_MPI_JOIN_AFTER=0 "$scenario"
+  on_two_hosts "$scenario"
   expect_on_mpi
 done

@@ -31,8 +31,9 @@ inline void check_use(Use use, const std::filesystem::path& classes) {
   // Omni-Path and its predecessor, EFA and usNIC.
   constexpr std::array<std::string_view, 4> kDrivers{"hfi1", "ib_qib", "efa", "enic"};
   fs::directory_iterator device(classes / "infiniband", error);
-  if (device == fs::directory_iterator())
+  if (device == fs::directory_iterator()) {
     throw Error(Status::unsupported, "there is no RDMA device");
+  }
   for (; device != fs::directory_iterator(); device.increment(error)) {
     const std::string driver = fs::read_symlink(device->path() / "device/driver", error).filename();
     if (std::ranges::count(kDrivers, driver) > 0) leave_to_owner(driver);

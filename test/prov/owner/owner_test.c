@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+// NOLINTBEGIN(*-identifier-naming,*-non-const-global-variables,*-mt-unsafe): it is one thread of C.
 #define REQUIRE(condition) \
   ((condition) ? (void)0   \
                : (fprintf(stderr, "FAILED at line %d: %s\n", __LINE__, #condition), exit(1)))
@@ -193,8 +194,9 @@ static void sum(size_t count) {
   struct outcome done[RANKS] = {{0}};
   for (int i = 0; i < RANKS; ++i) start_sum(i, count, &done[i]);
   await(done, RANKS, 0);
-  for (size_t at = 0; at < count; ++at)
+  for (size_t at = 0; at < count; ++at) {
     REQUIRE(sums[0][at] == 2 * (int)at + 1 && sums[1][at] == sums[0][at]);
+  }
 }
 
 int main(void) {
@@ -223,3 +225,4 @@ int main(void) {
   REQUIRE(dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD) == NULL);
   return 0;
 }
+// NOLINTEND(*-identifier-naming,*-non-const-global-variables,*-mt-unsafe)
