@@ -80,7 +80,7 @@ if have_tools
 endif
 subdir('test')
 
-install_headers('include/sharp/ext.h', 'include/sharp/trace.h', subdir: 'sharp')
+install_headers('include/sharp/ext.h', 'include/sharp/owner.h', 'include/sharp/trace.h', subdir: 'sharp')
 
 # A program links only libfabric, which loads the provider from providerdir.
 import('pkgconfig').generate(

@@ -14,14 +14,15 @@ pc=$(find "$root" -name sharp.pc)
 
 set -x
 [[ $(nm --dynamic --defined-only --format=just-symbols "$provider") == fi_prov_ini ]]
-needed=$(readelf --dynamic "$provider")
-[[ $needed != *@(ibverbs|libuc)* ]] # Both are loaded at run time.
+engine=${provider%/*}/../libsharp-engine.so
+needed=$(readelf --dynamic "$engine")
+[[ $needed != *@(ibverbs|libuc|libfabric.so)* ]] # They are loaded at run time, or by another.
 
 # sharp.pc names the prefix that was configured, which is now below the scratch folder.
 sed --in-place "s|^prefix=|&$root|" "$pc"
 [[ $(pkg-config --variable=providerdir "$pc") == "${provider%/*}" ]]
 read -ra flags <<<"$(pkg-config --cflags --libs "$pc")"
-cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header"
+cc -std=c99 -Wall -Werror -fsyntax-only "${flags[@]}" -x c "$header" "${header%/*}/owner.h"
 cc -Wall -Werror -o "$root/subscriber" "$(dirname "$0")/../examples/subscriber.c" "${flags[@]}"
 
 FI_SHARP_TRACE=$root/traces env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
@@ -33,6 +34,7 @@ exports_only() {
   symbols=$(nm --dynamic --defined-only --format=just-symbols "$1")
   [[ -n $symbols && $(grep -cvE "$2" <<<"$symbols") == 0 ]]
 }
+exports_only "$engine" '^sharp_(owner_|private_provider$)'
 for plugin in "${provider%/*}"/../libnccl-net-sharp.s[o]; do
   exports_only "$plugin" '^nccl(Coll)?NetPlugin_v(8|9|1[012])$'
 done

@@ -78,6 +78,7 @@ unit_tests = executable(
   'lane/shm/shm_lane_test.cpp',
   'client/socket_test.cpp',
   'lane/tagged/tagged_lane_test.cpp',
+  'lane/verbs/other_fabrics_test.cpp',
   'trace/trace_file_test.cpp',
   'plan/verifier_test.cpp',
   verbs.found() ? ['support/fake_verbs.cpp', 'lane/verbs/verbs_test.cpp'] : [],
@@ -237,6 +238,8 @@ test('units', unit_tests, args: '~[lanes]~[sim]~[huge]~[.]', priority: 1, kwargs
 if jq.found()
   test('support/expect.sh', files('support/expect_test.sh'), kwargs: common)
 endif
+owner_test = executable('owner-test', 'prov/owner/owner_test.c', include_directories: public_includes, link_with: engine_library, dependencies: [libfabric.partial_dependency(compile_args: true, includes: true), dependency('dl')], override_options: ['b_lto=false'])
+test('owner', owner_test, env: on_loopback, kwargs: common)
 test('layers', files('layers_test.sh'), kwargs: common)
 test('simulator', unit_tests, args: '[sim]', priority: 1, kwargs: common)
 

@@ -24,6 +24,13 @@ extern "C" {
 
 #define SHARP_OPS_EP "sharp_ops_ep"
 
+/*
+ * A command for fi_control on a CQ: as fi_cq_read of one entry into `arg`, for a caller inside
+ * another library's progress loop. It never yields, and returns -FI_EBUSY rather than wait for a
+ * lock.
+ */
+#define SHARP_CQ_TRY_READ (-0x5a50001)
+
 /* How a group runs a collective. A group that needs one lane only has it in both fields. */
 struct sharp_choice {
   const char* algorithm;   /* As FI_SHARP_ALGO names it. */
@@ -116,8 +123,8 @@ struct sharp_user_op {
  *   SHARP_ALLTOALLV        `send`                  `receive`
  *   SHARP_REDUCE_SCATTERV  all `receive.counts`    this rank's part
  *
- * In place, buf and result are both the larger buffer. An alltoallv then sends from `receive`, and a
- * reduce_scatterv leaves its result at the start. Out of place, these five may have buffers that
+ * In place, buf and result are both the larger buffer. An alltoallv then sends from `receive`, and
+ * a reduce_scatterv leaves its result at the start. Out of place, these five may have buffers that
  * interleave, or even the same address, as long as no parts overlap. A buffer of no elements may be
  * null.
  */
@@ -127,8 +134,9 @@ struct sharp_collective {
   int coll; /* An fi_collective_op or a sharp_collective_op. */
   int op;   /* An fi_op or a sharp_reduce_op. */
   enum fi_datatype datatype;
-  enum fi_datatype index_datatype; /* FI_INT32, or for a float or a double the same as `datatype`. */
-  size_t root;                     /* Its rank in the group. */
+  enum fi_datatype
+      index_datatype; /* FI_INT32, or for a float or a double the same as `datatype`. */
+  size_t root;        /* Its rank in the group. */
   size_t count;
   struct sharp_parts send;
   struct sharp_parts receive;

@@ -75,12 +75,12 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
       std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol, owner.helper);
   auto liveness = std::make_unique<LivenessSocket>(
       platform, own_socket(*transfers->ep, info.addr_format), settings.cutoff);
-  return std::unique_ptr<CollectiveEndpoint>(new CollectiveEndpoint(
-      std::move(owner), name, std::move(lane), std::move(liveness), platform, settings));
+  return std::make_unique<CollectiveEndpoint>(std::move(owner), name, std::move(lane),
+                                              std::move(liveness), platform, settings);
 }
 
 CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
-                                       std::unique_ptr<PeerLane> peer_lane,
+                                       std::unique_ptr<TaggedLane> peer_lane,
                                        std::unique_ptr<Liveness> liveness, Platform& platform,
                                        const Settings& settings)
     : fid_ep{},

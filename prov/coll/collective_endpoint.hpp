@@ -47,6 +47,10 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   static std::unique_ptr<CollectiveEndpoint> open(const fi_info& info,
                                                   fi_peer_transfer_context* transfers, Owner owner,
                                                   Platform& platform, const Settings& settings);
+  // For an owner that has no libfabric endpoint.
+  CollectiveEndpoint(Owner owner, std::uint64_t name, std::unique_ptr<TaggedLane> peer_lane,
+                     std::unique_ptr<Liveness> liveness, Platform& platform,
+                     const Settings& settings);
 
   // The owner first calls announce_closing(), and then drops all of this endpoint's transfers.
   ~CollectiveEndpoint() override;
@@ -88,10 +92,6 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   Engine& engine() { return engine_; }
 
  private:
-  CollectiveEndpoint(Owner owner, std::uint64_t name, std::unique_ptr<PeerLane> peer_lane,
-                     std::unique_ptr<Liveness> liveness, Platform& platform,
-                     const Settings& settings);
-
   static PreparedCollective check_and_plan(const Multicast& multicast, const CollectiveCall& call,
                                            bool in_place);
   int start(Group& group, const Request& request, void* context, std::uint64_t flags);
@@ -104,7 +104,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   std::uint64_t name_;
   bool reports_every_success_ = true;
   bool closing_ = false;
-  PeerLane* peer_lane_;  // The engine's.
+  TaggedLane* peer_lane_;  // The engine's.
   Engine engine_;
   Backoff backoff_;
   Spinner<DomainLock> spinner_{*owner_.lock, backoff_, engine_.takeovers()};

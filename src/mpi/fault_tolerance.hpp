@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+
 #include "mpi/library.hpp"
 
 namespace sharp::mpi {
@@ -29,6 +31,12 @@ class FaultTolerance {
     return count > 0 ? kProcessFailed : MPI_SUCCESS;
   }
 
+  // Lets probes of MPI_ANY_SOURCE go on.
+  void acknowledge_deaths(MPI_Comm comm) const {
+    int count = 0;
+    if (is_on()) ack_failed_(comm, INT_MAX, &count);
+  }
+
   // Collective over the members that are alive. The result returns its errors. Throws Reported.
   MPI_Comm shrink(MPI_Comm comm) const {
     MPI_Comm survivors{};
@@ -45,6 +53,8 @@ class FaultTolerance {
   Query<int> is_revoked_ = reinterpret_cast<Query<int>>(find_function("PMPIX_Comm_is_revoked"));
   Query<MPI_Group> get_failed_ =
       reinterpret_cast<Query<MPI_Group>>(find_function("PMPIX_Comm_get_failed"));
+  int (*ack_failed_)(MPI_Comm, int, int*) =
+      reinterpret_cast<int (*)(MPI_Comm, int, int*)>(find_function("PMPIX_Comm_ack_failed"));
   Query<MPI_Comm> shrink_ = reinterpret_cast<Query<MPI_Comm>>(find_function("PMPIX_Comm_shrink"));
 };
 

@@ -67,6 +67,7 @@ struct Library {
   // Calls the error handler, and gives the code to return. The failure's text is that of
   // MPI_Error_string, and goes to standard error if it cannot be or if the handler ends the job.
   int report(MPI_Comm comm, const Failure& failure) const;
+  bool are_errors_fatal(MPI_Comm comm) const;
 
   MPI_Comm world = MPI_COMM_WORLD;
   MPI_Comm self = MPI_COMM_SELF;
@@ -78,7 +79,9 @@ struct Library {
   SHARP_PMPI(Allgather);
   SHARP_PMPI(Allreduce);
   SHARP_PMPI(Bcast);
+  SHARP_PMPI(Cancel);
   SHARP_PMPI(Comm_call_errhandler);
+  SHARP_PMPI(Comm_create);
   SHARP_PMPI(Comm_create_keyval);
   SHARP_PMPI(Comm_free);
   SHARP_PMPI(Comm_free_keyval);
@@ -93,8 +96,11 @@ struct Library {
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
   SHARP_PMPI(Errhandler_free);
+  SHARP_PMPI(Error_class);
   SHARP_PMPI(Error_string);
   SHARP_PMPI(Finalized);
+  SHARP_PMPI(Get_count);
+  SHARP_PMPI(Group_compare);
   SHARP_PMPI(Group_free);
   SHARP_PMPI(Group_size);
   SHARP_PMPI(Group_translate_ranks);
@@ -106,7 +112,10 @@ struct Library {
   SHARP_PMPI(Isend);
   SHARP_PMPI(Pack);
   SHARP_PMPI(Query_thread);
+  SHARP_PMPI(Request_free);
   SHARP_PMPI(Test);
+  SHARP_PMPI(Test_cancelled);
+  SHARP_PMPI(Testsome);
   SHARP_PMPI(Type_commit);
   SHARP_PMPI(Type_create_hindexed);
   SHARP_PMPI(Type_free);
@@ -126,7 +135,6 @@ struct Library {
 
  private:
   int make_code(int error_class, const std::string& text) const;
-  bool are_errors_fatal(MPI_Comm comm) const;
 };
 // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 

@@ -142,7 +142,8 @@ int end_session(const PassOn& pass_on) noexcept {
   return reporting_to_world([&] {
     auto& sessions = immortal<Sessions>();
     std::unique_lock lock(sessions.mutex);
-    const bool ends_mpi = --sessions.open == 0 && !has_live_world();
+    const bool ends_mpi =
+        --sessions.open == 0 && (!has_live_world() || immortal<Interposer>().runs_on_session());
     if (!ends_mpi) lock.unlock();  // The call may wait for other processes.
     const int code = ends_mpi ? immortal<Interposer>().end_mpi(pass_on) : pass_on();
     if (!ends_mpi) lock.lock();

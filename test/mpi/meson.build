@@ -28,7 +28,7 @@ foreach name, prefix : libraries
   if abi not in mpis
     continue
   endif
-  foreach suffix, script : {'': 'interposer_test.sh', ' differential': 'differential_test.sh'}
+  foreach suffix, script : {'': 'interposer_test.sh', ' differential': 'differential_test.sh', ' network': 'network_test.sh'}
     test(
       name + suffix,
       files(script),
@@ -56,6 +56,9 @@ if mpis.keys().length() == 2
   # A sanitizer takes terabytes of address space, and does not run under valgrind.
   if get_option('b_sanitize') == 'none'
     test('as a guest', files('guest_test.sh'), args: [paths[0], paths[1]], kwargs: common)
+  endif
+  if run_command('id', '-u', check: true).stdout().strip() == '0'
+    test('between hosts', files('hosts_test.sh'), kwargs: common + {'env': mpi_env + {'SHARP_TEST_MPI': 'mpich-4'}})
   endif
   test('programs', files('programs_test.sh'), kwargs: common)
 endif

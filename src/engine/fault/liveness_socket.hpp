@@ -29,7 +29,9 @@ class LivenessSocket final : public Liveness {
   PeerState probe(const LivenessAddress& other, Time now) override;
   void tick(Time now) override;
 
- private:
+  // For a caller that makes its own trial connections, and probes only addresses that passed.
+  void trust_other_hosts() { reaches_other_hosts_ = true; }
+
   enum class Reply : std::uint8_t { none_yet, accepted, refused, hung_up, unanswered, not_asked };
 
   // One connection, or an attempt at one.
@@ -40,6 +42,9 @@ class LivenessSocket final : public Liveness {
     Reply reply = Reply::not_asked;
   };
 
+  Connection connect_to(const LivenessAddress& other, std::uint16_t port) const;
+
+ private:
   struct Probe {
     Time heard;  // When its host was last known to be there.
     Time wanted{};
@@ -50,7 +55,6 @@ class LivenessSocket final : public Liveness {
   };
 
   void listen(const std::optional<SocketAddress>& inner);
-  Connection connect_to(const LivenessAddress& other, std::uint16_t port) const;
   void follow(Probe& probe, Time now) const;
   void judge_trial();
 

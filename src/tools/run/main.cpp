@@ -21,6 +21,7 @@
 #include "base/launcher.hpp"
 #include "base/parse.hpp"
 #include "client/find_provider.hpp"
+#include "tools/run/needed.hpp"
 #include "tools/run/watcher.hpp"
 
 // It has one thread.
@@ -67,8 +68,13 @@ std::string find_program(const std::string& name) {
   throw ExitError(kNotFound, fmt::format("{}: no such program on the PATH", name));
 }
 
-// Returns what ldd would print. The dynamic linker runs none of the program's code for that.
+// Returns what ldd would print, or just the MPI library. None of the program's code runs for that.
 std::string list_libraries(const std::string& program) {
+  for (const std::string& name : find_needed_libraries(program)) {  // Most link MPI themselves.
+    const bool is_vendors = name.ends_with(".so.40") || name.ends_with(".so.12");
+    if (name.starts_with("libmpi_abi.so") || (name.starts_with("libmpi") && is_vendors))
+      return name;
+  }
   Dl_info linker{};
   std::array<int, 2> ends{};
   if (::dladdr(reinterpret_cast<void*>(::getauxval(AT_BASE)), &linker) == 0 ||
