@@ -66,6 +66,7 @@ struct Library {
   int report(MPI_Comm comm, const Failure& failure) const;
   // The same for a request's failure, whose handler MPI calls. It always writes the text.
   int announce(const Failure& failure) const;
+  bool are_errors_fatal(MPI_Comm comm) const;
 
   MPI_Comm world = MPI_COMM_WORLD;
   MPI_Comm self = MPI_COMM_SELF;
@@ -78,7 +79,9 @@ struct Library {
   SHARP_PMPI(Allgather);
   SHARP_PMPI(Allreduce);
   SHARP_PMPI(Bcast);
+  SHARP_PMPI(Cancel);
   SHARP_PMPI(Comm_call_errhandler);
+  SHARP_PMPI(Comm_create);
   SHARP_PMPI(Comm_create_errhandler);
   SHARP_PMPI(Comm_create_group);
   SHARP_PMPI(Comm_create_keyval);
@@ -95,10 +98,13 @@ struct Library {
   SHARP_PMPI(Comm_size);
   SHARP_PMPI(Comm_test_inter);
   SHARP_PMPI(Errhandler_free);
+  SHARP_PMPI(Error_class);
   SHARP_PMPI(Error_string);
   SHARP_PMPI(Finalized);
+  SHARP_PMPI(Get_count);
   SHARP_PMPI(Grequest_complete);
   SHARP_PMPI(Grequest_start);
+  SHARP_PMPI(Group_compare);
   SHARP_PMPI(Group_free);
   SHARP_PMPI(Group_incl);
   SHARP_PMPI(Group_size);
@@ -120,6 +126,8 @@ struct Library {
   SHARP_PMPI(Status_set_cancelled);
   SHARP_PMPI(Status_set_elements);
   SHARP_PMPI(Test);
+  SHARP_PMPI(Test_cancelled);
+  SHARP_PMPI(Testsome);
   SHARP_PMPI(Type_commit);
   SHARP_PMPI(Type_contiguous);
   SHARP_PMPI(Type_create_hindexed);
@@ -141,7 +149,6 @@ struct Library {
 
  private:
   int make_code(int error_class, const std::string& text) const;
-  bool are_errors_fatal(MPI_Comm comm) const;
 };
 // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 
