@@ -98,7 +98,7 @@ CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
 CollectiveEndpoint::~CollectiveEndpoint() {
   for (Multicast* multicast : groups_) {
     if (multicast == nullptr) continue;
-    fi_control(&eq_->fid, kDiscardEventsOf, &multicast->fid);
+    if (multicast->has_events) fi_control(&eq_->fid, kDiscardEventsOf, &multicast->fid);
     multicast->endpoint = nullptr;
   }
 }
@@ -164,17 +164,50 @@ Multicast& CollectiveEndpoint::reserve(std::span<const fi_addr_t> members, fid_e
   if (members.size() > kMaxMembers) {
     refuse(FI_EMSGSIZE, "fi_join_collective: a group has at most {} members", kMaxMembers);
   }
+  Multicast& multicast =
+      add(std::make_shared<const std::vector<fi_addr_t>>(members.begin(), members.end()), context,
+          "fi_join_collective");
+  eq_ = &eq;
+  return multicast;
+}
+
+fid_mc& CollectiveEndpoint::make_subgroup(fi_addr_t parent, const std::size_t* ranks,
+                                          std::size_t count, std::uint64_t key) {
+  constexpr const char* kCall = "sharp_ops_ep.subgroup";
+  const Multicast& whole = joined(parent, kCall);
+  if ((ranks == nullptr) != (count == 0)) {
+    refuse(FI_EINVAL, "{}: give ranks and their count, or null and 0 for all members", kCall);
+  }
+  const std::span members(ranks, count);
+  Multicast::Addresses addresses = whole.shared_addresses;
+  if (!members.empty()) {
+    std::vector<fi_addr_t> part;
+    part.reserve(std::min(count, whole.addresses.size()));
+    for (const std::size_t rank : members) {  // The engine refuses those that are out of range.
+      if (rank < whole.addresses.size()) part.push_back(whole.addresses[rank]);
+    }
+    addresses = std::make_shared<const std::vector<fi_addr_t>>(std::move(part));
+  }
+  // The handle comes first, since a key is spent once the engine has made its subgroup.
+  Multicast& multicast = add(std::move(addresses), nullptr, kCall);
+  multicast.has_events = false;
+  Owned<fid_mc> handle(&multicast);
+  multicast.group = &engine_.make_subgroup(*whole.group, members, key);
+  multicast.state = Multicast::State::joined;
+  return *handle.release();
+}
+
+Multicast& CollectiveEndpoint::add(Multicast::Addresses members, void* context, const char* call) {
   if (gaps_.empty()) {
     if (groups_.size() == kMaxGroups) {
-      refuse(FI_ENOSPC, "fi_join_collective: an endpoint has at most {} groups", kMaxGroups);
+      refuse(FI_ENOSPC, "{}: an endpoint has at most {} groups", call, kMaxGroups);
     }
     groups_.push_back(nullptr);
     gaps_.reserve(groups_.capacity());
     gaps_.push_back(groups_.size() - 1);
   }
   auto* multicast =
-      new Multicast(*this, owner_.lock, new_coll_addr(gaps_.back()), members, context);
-  eq_ = &eq;
+      new Multicast(*this, owner_.lock, new_coll_addr(gaps_.back()), std::move(members), context);
   groups_[gaps_.back()] = multicast;
   gaps_.pop_back();
   return *multicast;
@@ -201,7 +234,7 @@ void CollectiveEndpoint::on_joined(void* context, const Error* failure) {
 
 void CollectiveEndpoint::leave(Multicast& multicast) {
   if (multicast.group != nullptr) engine_.leave(*multicast.group);
-  fi_control(&eq_->fid, kDiscardEventsOf, &multicast.fid);
+  if (multicast.has_events) fi_control(&eq_->fid, kDiscardEventsOf, &multicast.fid);
   groups_[index_of(multicast.fi_addr)] = nullptr;
   gaps_.push_back(index_of(multicast.fi_addr));
 }

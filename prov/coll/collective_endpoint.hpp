@@ -73,6 +73,9 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   Multicast& reserve(std::span<const fi_addr_t> members, fid_eq& eq, void* context);
   void start(Multicast& multicast, std::span<const MemberAddress> members, Bytes key);
   void fail(Multicast& multicast, const Error& failure) { on_joined(&multicast, &failure); }
+  // As sharp_ops_ep.subgroup. It needs no AV or EQ. Throws Refusal or Error.
+  fid_mc& make_subgroup(fi_addr_t parent, const std::size_t* ranks, std::size_t count,
+                        std::uint64_t key);
   void leave(Multicast& multicast);
   // Null unless it is one of this endpoint's.
   Multicast* find(fi_addr_t coll_addr) const;
@@ -95,6 +98,7 @@ class CollectiveEndpoint final : public fid_ep, Listener {
   static PreparedCollective check_and_plan(const Multicast& multicast, const CollectiveCall& call,
                                            bool in_place);
   int start(Group& group, const Request& request, void* context, std::uint64_t flags);
+  Multicast& add(Multicast::Addresses members, void* context, const char* call);
   Rank find_own_rank(std::span<const MemberAddress> members) const;
   void on_joined(void* context, const Error* failure) override;
   void on_finished(void* context, const Error* failure) override;

@@ -9,8 +9,8 @@
 namespace sharp::prov {
 
 Multicast::Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock,
-                     fi_addr_t address, std::span<const fi_addr_t> members, void* context)
-    : endpoint(&of), lock(std::move(domain_lock)), addresses(members.begin(), members.end()) {
+                     fi_addr_t address, Addresses members, void* context)
+    : endpoint(&of), lock(std::move(domain_lock)), shared_addresses(std::move(members)) {
   fid = {FI_CLASS_MC, context, fid_ops<Multicast>()};
   fi_addr = address;
 }

@@ -20,8 +20,10 @@ inline constexpr int kDiscardEventsOf = -0x5a50000;  // Negative ones are provid
 struct Multicast : FabricObject<fid_mc>, NonMovable {
   enum class State : std::uint8_t { joining, joined, failed };
 
+  using Addresses = std::shared_ptr<const std::vector<fi_addr_t>>;
+
   Multicast(CollectiveEndpoint& of, std::shared_ptr<DomainLock> domain_lock, fi_addr_t address,
-            std::span<const fi_addr_t> members, void* context);
+            Addresses members, void* context);
   int close();
   // Throws Refusal.
   Rank rank_of(fi_addr_t root, const char* call) const;
@@ -30,7 +32,9 @@ struct Multicast : FabricObject<fid_mc>, NonMovable {
   std::shared_ptr<DomainLock> lock;
   Group* group = nullptr;  // Null until the join has started.
   State state = State::joining;
-  std::vector<fi_addr_t> addresses;  // By rank.
+  bool has_events = true;                                    // A subgroup has none.
+  Addresses shared_addresses;                                // With its duplicates.
+  std::span<const fi_addr_t> addresses = *shared_addresses;  // By rank.
 };
 
 }  // namespace sharp::prov

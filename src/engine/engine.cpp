@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/digest.hpp"
+#include "engine/wireup/subgroup.hpp"
 
 namespace sharp {
 namespace {
@@ -62,7 +63,9 @@ void Engine::guard(Body body) {
 
 [[gnu::cold]] void Engine::fail_everything() {
   joins_.abort_all(*fatal_error_);
+  has_lost_messages_ = true;
   for (auto& [id, entry] : groups_) {
+    entry.has_lost_messages = true;
     if (entry.group->has_failed() && !entry.group->has_work()) continue;
     entry.group->abandon(Error(fatal_error_->status(), "rank {} has lost messages: {}",
                                entry.group->rank(), fatal_error_->what()));
@@ -72,16 +75,13 @@ void Engine::guard(Body body) {
 
 Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context) {
   do {
-    ++last_group_;
+    last_group_ = (last_group_ + 1) % kSubgroupBit;
   } while (last_group_ == kNoGroup || groups_.contains(last_group_));
-  if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
   if (joins_.empty() && std::exchange(has_closed_groups_, false)) {
     lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
   }
 
-  auto made =
-      std::make_unique<Group>(group_context_, channel_context_, last_group_, members.size(), rank);
-  Group& group = *groups_.emplace(last_group_, Entry{std::move(made)}).first->second.group;
+  Group& group = *add(last_group_, static_cast<Rank>(members.size()), rank)->second.group;
   try {
     joins_.start(group, members, key, context);
   } catch (...) {
@@ -92,26 +92,73 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
   return group;
 }
 
+Group& Engine::make_subgroup(const Group& parent, std::span<const std::size_t> ranks,
+                             std::uint64_t key) {
+  const Subgroup subgroup(parent, ranks, key);
+  if (has_lost_messages_ && find(parent)->second.has_lost_messages) {
+    throw Error(Status::io_error,
+                "rank {} has lost messages since it made the parent group, so it must join anew",
+                parent.rank());
+  }
+  ClosedGroups& closed = group_context_.closed_groups;
+  closed.expect_subgroups();
+  const auto [first, last] = groups_.equal_range(subgroup.id());
+  const auto is_same = [&](const Groups::value_type& other) {
+    return salt_of(other.second.group->identity()) == salt_of(subgroup.identity);
+  };
+  if (closed.has_subgroup(subgroup.identity) || std::any_of(first, last, is_same)) {
+    throw Error(Status::invalid,
+                "key {} has been used for a subgroup of this parent with the same ranks", key);
+  }
+
+  const auto entry = add(subgroup.id(), subgroup.size, subgroup.rank);
+  Group& group = *entry->second.group;
+  try {
+    subgroup.open(group, join_context_);
+  } catch (...) {
+    groups_.erase(entry);
+    throw;
+  }
+  early_.redeliver(group.id(), *this);
+  return group;
+}
+
+Engine::Groups::iterator Engine::add(GroupId id, Rank size, Rank rank) {
+  if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
+  return groups_.emplace(
+      id, Entry{std::make_unique<Group>(group_context_, channel_context_, id, size, rank)});
+}
+
+Engine::Groups::iterator Engine::find(const Group& group) {
+  auto [entry, end] = groups_.equal_range(group.id());
+  while (entry->second.group.get() != &group) ++entry;
+  return entry;
+}
+
 void Engine::leave(Group& group) {
   enqueue_inline_call();
   if (group.has_work()) {
     group.abandon(Error(Status::canceled, "rank {} closed the group with collectives in flight",
                         group.rank()));
   }
-  const bool is_joining = joins_.leave(group);
-  groups_.at(group.id()).is_closed = true;
+  const bool is_joining = !is_subgroup(group.id()) && joins_.leave(group);
+  const auto entry = find(group);
+  if (!is_joining && !group.has_work()) return erase(entry);
+  entry->second.is_closed = true;
   ++closed_count_;
-  if (!is_joining && !group.has_work()) {
-    erase_if_closed(group);
-  } else if (!fatal_error_) {
-    guard([&] { is_joining ? joins_.advance() : advance_groups(); });
-  }
+  if (!fatal_error_) guard([&] { is_joining ? joins_.advance() : advance_groups(); });
 }
 
 void Engine::erase_if_closed(const Group& group) {
-  if (closed_count_ == 0 || !groups_.at(group.id()).is_closed) return;
-  groups_.erase(group.id());
-  --closed_count_;
+  if (closed_count_ == 0) return;
+  if (const auto entry = find(group); entry->second.is_closed) {
+    erase(entry);
+    --closed_count_;
+  }
+}
+
+void Engine::erase(Groups::iterator entry) {
+  groups_.erase(entry);
   has_closed_groups_ = true;
 }
 
@@ -230,10 +277,12 @@ void Engine::route(Message& message) {
     message.release();
     return;
   }
-  if (const auto entry = groups_.find(envelope.group); entry != groups_.end()) {
-    entry->second.group->deliver(message);
-    return;
+  for (auto [entry, end] = groups_.equal_range(envelope.group); entry != end; ++entry) {
+    if (Group& group = *entry->second.group; group.is_addressee(message)) {
+      return group.deliver(message);
+    }
   }
+  if (is_subgroup(envelope.group)) return route_to_absent_subgroup(message);
 
   if (is_control && envelope.group != kNoGroup) {
     group_context_.closed_groups.answer(fault_context_.control, message);
@@ -245,6 +294,28 @@ void Engine::route(Message& message) {
     }
   }
   discard(message);
+}
+
+// The subgroup has been closed here, or has not been made yet.
+void Engine::route_to_absent_subgroup(Message& message) {
+  const Envelope envelope = Envelope::of(message);
+  const ClosedGroups& closed = group_context_.closed_groups;
+  switch (envelope.kind()) {
+    case MessageKind::credit: break;  // It follows messages from this rank, so it is never early.
+    case MessageKind::control:
+      closed.answer(fault_context_.control, message);
+      if (closed.has_subgroup(envelope.signature)) {
+        early_.discard_those_before(message);
+      } else if (envelope.subject() == Subject::failure) {
+        message.detach();
+        return early_.add(message, false);
+      }
+      break;
+    default:
+      return early_.add(
+          message, closed.has_subgroup_with_id(envelope.group) || groups_.contains(envelope.group));
+  }
+  message.release();
 }
 
 bool Engine::advance_groups() {
@@ -284,6 +355,7 @@ bool Engine::advance_groups() {
   });
   if (slots_wanted) {
     for (auto& [id, entry] : groups_) entry.group->detach_borrowed();
+    early_.detach();
   }
   // Whatever has just arrived counts before anything is judged to have stalled.
   moved |= joins_.advance();

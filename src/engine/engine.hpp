@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/group.hpp"
+#include "engine/proto/early_messages.hpp"
 #include "engine/settings.hpp"
 #include "engine/wireup/joins.hpp"
 #include "lane/lanes.hpp"
@@ -38,6 +39,11 @@ class Engine final : MessageSink {
   // The listener hears of `context` when the group is open or has failed, unless it is left first.
   // The nth join of some members and key is matched with the other members' nth.
   Group& join(std::span<const MemberAddress> members, Rank rank, Bytes key, void* context);
+  // Makes a group of some members of an open one, which is open at once and does not depend on its
+  // parent afterwards. It is matched with those that the other members make, at any time, from the
+  // same parent, ranks and key. These three must never be used together again. `ranks` is as in
+  // Subgroup. Throws Error.
+  Group& make_subgroup(const Group& parent, std::span<const std::size_t> ranks, std::uint64_t key);
   // Gives up a group. Its unfinished collectives end with Status::canceled, on all members.
   void leave(Group& group);
   // Fails all unfinished work, before the endpoint goes. Returns whether there was any, in which
@@ -92,14 +98,21 @@ class Engine final : MessageSink {
   struct Entry {
     std::unique_ptr<Group> group;
     bool is_closed = false;  // It is erased once its join and its work have ended.
+    // It was here when messages may have been lost, which may have been for a subgroup of it.
+    bool has_lost_messages = false;
   };
+  using Groups = std::unordered_multimap<GroupId, Entry>;  // Subgroups may share an id.
 
   void deliver(Message& message) override;
   void route(Message& message);
+  void route_to_absent_subgroup(Message& message);
+  Groups::iterator add(GroupId id, Rank size, Rank rank);
+  Groups::iterator find(const Group& group);
   bool poll(bool overdue);
   void enqueue(Group& group, const Request& request, void* context, bool reports_success);
   bool advance_groups();
   void erase_if_closed(const Group& group);
+  void erase(Groups::iterator entry);
   bool tick();
   template <class Body>
   void guard(Body body);
@@ -113,7 +126,8 @@ class Engine final : MessageSink {
   FaultContext fault_context_;
   GroupContext group_context_;
   JoinContext join_context_;
-  std::unordered_map<GroupId, Entry> groups_;
+  Groups groups_;
+  EarlyMessages early_;
   Joins joins_;
 
   std::vector<Group*> active_;  // Those with work.
@@ -127,6 +141,7 @@ class Engine final : MessageSink {
 
   // Why some message may have been lost, until that has been acted on.
   std::optional<Error> fatal_error_;
+  bool has_lost_messages_ = false;  // Ever.
   bool has_closed_groups_ = false;  // Since the lanes last dropped their departed peers.
 };
 

@@ -6,19 +6,32 @@ namespace sharp {
 
 Group::~Group() {
   if (executor_ != nullptr && !is_executor_canceled_) executor_->cancel();
-  context_->closed_groups.remember(id(), std::move(failure_));
+  // A subgroup that could not be opened can be made again.
+  if (is_subgroup(id()) && !is_open()) return;
+  context_->closed_groups.remember(id(), identity(), std::move(failure_));
 }
 
 void Group::open(Membership membership, Span record) {
-  record_ = std::move(record);
   channel_.routes.open(membership.identity, membership.routes, membership.short_below);
   channel_.matcher.drop_non_members();
-  lanes_ = membership.lanes;
-  needs_progress_ =
-      capabilities_of(lanes_.local).needs_progress || capabilities_of(lanes_.remote).needs_progress;
   join_rounds_ = membership.rounds;
-  plans_ = std::move(membership.plans);
+  use(membership.lanes, std::move(membership.plans), std::move(record));
   if (failure_) tell_neighbours();
+}
+
+void Group::open_within(const Group& parent, std::span<const std::size_t> ranks,
+                        std::uint64_t identity, LaneChoice lanes,
+                        std::shared_ptr<const PlanCache> plans, Span record) noexcept {
+  channel_.routes.open_within(parent.channel_.routes, ranks, identity);
+  use(lanes, std::move(plans), std::move(record));
+}
+
+void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span record) noexcept {
+  record_ = std::move(record);
+  lanes_ = lanes;
+  needs_progress_ =
+      capabilities_of(lanes.local).needs_progress || capabilities_of(lanes.remote).needs_progress;
+  plans_ = std::move(plans);
 }
 
 bool Group::run_inline(const Request& request, void* context, Waiter* waiter) {
@@ -136,6 +149,13 @@ void Group::finish_head(Status status) {
   if (executor_ != nullptr) context_->executors.give_back(*std::exchange(executor_, nullptr));
   diagnosis_.reset();
   ++sequence_;
+}
+
+bool Group::is_addressee(const Message& message) const {
+  if (!is_subgroup(id())) return true;
+  const Envelope envelope = Envelope::of(message);
+  return envelope.kind() == MessageKind::control ? envelope.signature == identity()
+                                                 : channel_.routes.is_from_member(message);
 }
 
 void Group::deliver(Message& message) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -83,12 +84,18 @@ class Group : NonMovable {
 
   GroupId id() const { return channel_.routes.id(); }
   Rank rank() const { return channel_.routes.rank(); }
+  Rank size() const { return channel_.routes.size(); }
 
   // `record` is the group's.
   void open(Membership membership, Span record);
+  // The same for a subgroup: see Subgroup.
+  void open_within(const Group& parent, std::span<const std::size_t> ranks, std::uint64_t identity,
+                   LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span record) noexcept;
   bool is_open() const { return plans_ != nullptr; }
   // These need it open.
   const PlanCache& plans() const { return *plans_; }
+  const std::shared_ptr<const PlanCache>& shared_plans() const { return plans_; }
+  std::uint64_t identity() const { return channel_.routes.identity(); }
   LaneChoice lanes() const { return lanes_; }
   bool needs_progress() const { return needs_progress_; }  // Some lane has that capability.
   std::uint32_t join_rounds() const { return join_rounds_; }
@@ -111,6 +118,8 @@ class Group : NonMovable {
   // Returns whether anything moved.
   bool advance();
 
+  // Whether a message that has this group's id is for it, and not for a subgroup with the same id.
+  bool is_addressee(const Message& message) const;
   void deliver(Message& message);
   void detach_borrowed();
 
@@ -130,6 +139,7 @@ class Group : NonMovable {
     Time deadline;
   };
 
+  void use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span record) noexcept;
   bool head_has_failed() const { return failure_ && failure_->covers(sequence_); }
   // Both return whether the head has ended.
   bool run_head();

@@ -12,6 +12,20 @@ namespace sharp {
 using GroupId = std::uint32_t;
 inline constexpr GroupId kNoGroup = 0;
 
+// The members of a subgroup exchange nothing, so they all take its id from its identity. Two
+// subgroups of an endpoint may thus have one id. To tell them apart, each has a salt too, with
+// which senders XOR their rank in all but control messages. The link shows who has sent a message,
+// so only one value of that field is right. That makes 51 bits in all, whatever the number of
+// members.
+inline constexpr GroupId kSubgroupBit = GroupId{1} << 31;
+
+constexpr bool is_subgroup(GroupId id) {
+  return (id & kSubgroupBit) != 0;
+}
+constexpr GroupId subgroup_id(std::uint64_t identity) {
+  return static_cast<GroupId>(identity >> 32) | kSubgroupBit;
+}
+
 // Each chunk in flight has its own numbered sequence of messages between two ranks: its flow.
 using FlowIndex = std::uint32_t;
 inline constexpr FlowIndex kFlows = kChunksInFlight;
@@ -20,6 +34,10 @@ inline constexpr FlowIndex kFlows = kChunksInFlight;
 inline constexpr std::uint8_t kWindow = 8;
 
 inline constexpr Rank kMaxMembers = Rank{1} << 20;
+
+constexpr Rank salt_of(std::uint64_t identity) {
+  return static_cast<Rank>(identity % kMaxMembers);
+}
 
 enum class MessageKind : std::uint8_t {
   data,           // A step's payload.

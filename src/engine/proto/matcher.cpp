@@ -35,7 +35,7 @@ void Matcher::deliver(Message& message) {
   if (is_closed_) return discard(message);
   if (!routes_->is_from_member(message)) return message.release();
   const Envelope envelope = Envelope::of(message);
-  Flow& flow = (*routes_)[envelope.source()].flows[envelope.flow()];
+  Flow& flow = (*routes_)[routes_->sender_of(envelope)].flows[envelope.flow()];
   if (!flow.expects(envelope) || unexpected_.contains(*message.from, envelope.tag())) {
     return message.release();
   }
@@ -47,7 +47,7 @@ void Matcher::deliver(Message& message) {
 
 bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, std::size_t size,
                    Message& message) {
-  const std::uint32_t tag = Envelope::tag(from.peer, from.index, kind, number);
+  const std::uint32_t tag = Envelope::tag(routes_->source(from.peer), from.index, kind, number);
   if (unexpected_.empty() || !unexpected_.take(*from.link, tag, message)) [[likely]] {
     for (;; pass_on(message)) {
       if (!from.link->receive(message)) return false;
@@ -65,7 +65,7 @@ bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, 
 
 [[gnu::cold, gnu::noinline]] bool Matcher::fail_match(Message& message) {
   const Envelope envelope = Envelope::of(message);
-  mismatch_ = {envelope.source(), signature_.difference(envelope.signature)};
+  mismatch_ = {routes_->sender_of(envelope), signature_.difference(envelope.signature)};
   discard(message);
   return false;
 }
@@ -83,7 +83,7 @@ bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, 
 
 void Matcher::note_any_conflict(const Envelope& envelope) {
   if (signature_.conflicts_with(envelope.signature)) {
-    mismatch_ = {envelope.source(), signature_.difference(envelope.signature)};
+    mismatch_ = {routes_->sender_of(envelope), signature_.difference(envelope.signature)};
   }
 }
 

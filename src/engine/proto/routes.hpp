@@ -32,7 +32,7 @@ struct FlowRef {
 class Routes : NonMovable {
  public:
   Routes(Directory& directory, GroupId id, Rank size, Rank rank)
-      : directory_(&directory), routes_(size), id_(id), rank_(rank) {}
+      : directory_(&directory), routes_(size), id_(id), rank_(rank), source_(rank) {}
   ~Routes() {
     for (const Route& route : routes_) {
       if (route.link != nullptr) --route.link->users;
@@ -47,15 +47,39 @@ class Routes : NonMovable {
     for (const Route& route : routes_) ++route.link->users;
   }
 
+  // For a subgroup. `ranks` are the parent's, or empty for all of them.
+  void open_within(const Routes& parent, std::span<const std::size_t> ranks,
+                   std::uint64_t identity) {
+    identity_ = identity;
+    salt_ = salt_of(identity);
+    source_ = rank_ ^ salt_;
+    short_below_ = parent.short_below_;
+    for (std::size_t rank = 0; Route & route : routes_) {
+      const Route& inherited = parent.routes_[ranks.empty() ? rank : ranks[rank]];
+      route.link = inherited.link;
+      route.group = id_;
+      route.peer = inherited.peer;
+      ++route.link->users;
+      ++rank;
+    }
+  }
+
   GroupId id() const { return id_; }
   Rank rank() const { return rank_; }
+  Rank size() const { return static_cast<Rank>(routes_.size()); }
+  // What stands for this rank, or for another, in the envelopes of all but control messages.
+  Rank source() const { return source_; }
+  Rank source(Rank rank) const { return rank ^ salt_; }
+  Rank sender_of(const Envelope& envelope) const {
+    return envelope.kind() == MessageKind::control ? envelope.source() : envelope.source() ^ salt_;
+  }
   std::uint64_t identity() const { return identity_; }
   Route& operator[](Rank rank) { return routes_[rank]; }
   const Route& operator[](Rank rank) const { return routes_[rank]; }
 
   // Before the group is open, only the rank that the message claims can be checked.
   bool is_from_member(const Message& message) const {
-    const Rank source = Envelope::of(message).source();
+    const Rank source = sender_of(Envelope::of(message));
     return source < routes_.size() &&
            (routes_[source].link == nullptr || leads_to(message.from, source));
   }
@@ -93,6 +117,8 @@ class Routes : NonMovable {
   std::uint64_t identity_ = 0;
   GroupId id_;
   Rank rank_;
+  Rank salt_ = 0;  // Zero unless it is a subgroup.
+  Rank source_;
   std::uint32_t short_below_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -19,12 +20,12 @@ struct UnexpectedMessage {
 class UnexpectedMessages {
  public:
   UnexpectedMessages(Pool<UnexpectedMessage>& pool, Rank senders)
-      : pool_(&pool), buckets_(senders / kSendersPerBucket + 1) {}
+      : pool_(&pool), buckets_(std::bit_ceil(senders / kSendersPerBucket + 1)) {}
 
   bool empty() const { return count_ == 0; }
 
   void add(const Message& message) {
-    UnexpectedMessage*& first = buckets_[Envelope::of(message).source() / kSendersPerBucket];
+    UnexpectedMessage*& first = bucket_of(Envelope::of(message).tag());
     first = &(pool_->take() = {message, first});
     ++count_;
   }
@@ -56,8 +57,13 @@ class UnexpectedMessages {
  private:
   static constexpr Rank kSendersPerBucket = 8;
 
+  // The sender's rank may be salted, and so be any number.
+  UnexpectedMessage*& bucket_of(std::uint32_t tag) {
+    return buckets_[tag % kMaxMembers / kSendersPerBucket & (buckets_.size() - 1)];
+  }
+
   UnexpectedMessage** find(const Link& from, std::uint32_t tag) {
-    UnexpectedMessage** at = &buckets_[tag % kMaxMembers / kSendersPerBucket];
+    UnexpectedMessage** at = &bucket_of(tag);
     while (*at != nullptr &&
            (Envelope::of((*at)->message).tag() != tag || (*at)->message.from != &from)) {
       at = &(*at)->next;

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <thread>
 
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
+#include "support/recorder.hpp"
+#include "support/refusal.hpp"
 #include "support/world.hpp"
 
 namespace sharp::test {
@@ -25,6 +28,75 @@ struct Sum {
   std::uint64_t expected;
   Call call;
 };
+
+Membership make_subgroup(const Membership& parent, const std::vector<std::size_t>& ranks,
+                         std::uint64_t key) {
+  Node& node = *parent.node;
+  fid_mc* made = nullptr;
+  REQUIRE(node.extension()->subgroup(node.ep.get(), parent.address,
+                                     ranks.empty() ? nullptr : ranks.data(), ranks.size(), key,
+                                     &made) == 0);
+  return {&node, client::Open<fid_mc>(made), fi_mc_addr(made)};
+}
+
+TEST_CASE("a subgroup needs no join, uses its parent's lanes, and is traced", "[groups]") {
+  Recorder recorder;
+  World world(4, {.hosts = {0, 0, 1, 1}});
+  Team all = world.join();
+  world[3].subscribe(recorder);
+  const std::vector<std::size_t> ranks{3, 0, 2};
+  Team part;
+  for (const std::size_t rank : ranks) part.push_back(make_subgroup(all[rank], ranks, 5));
+  all.clear();
+  CHECK(world.reduces_correctly(part, 100000));
+  CHECK(world[3].traffic("shm").sends > 0);
+  CHECK(world[0].traffic("peer").sends > 0);
+  CHECK(world[1].traffic("peer").receives + world[1].traffic("shm").receives == 0);
+
+  // The root is an address in the AV, as in any group. It sends before the others have a group.
+  Team copy;
+  std::vector<Call> calls(3);
+  std::vector<std::vector<int>> data{std::vector(3000, 7), std::vector(3000, 0),
+                                     std::vector(3000, 0)};
+  for (std::size_t rank = 0; rank < 3; ++rank) {
+    const Membership& member = copy.emplace_back(make_subgroup(part[rank], {}, 5));
+    REQUIRE(fi_broadcast(member.node->ep.get(), data[rank].data(), 3000, nullptr, member.address,
+                         member.node->address_of[3], FI_INT32, 0, &calls[rank]) == 0);
+    world.progress(2000);
+  }
+  world.await_all(calls);
+  CHECK(std::ranges::count(data, std::vector(3000, 7)) == 3);
+
+  part.clear();
+  CHECK(recorder.of(SHARP_TRACE_JOIN).empty());
+  const sharp_trace_group traced = recorder.of(SHARP_TRACE_GROUP).back().as.group;
+  CHECK(traced.group == recorder.of(SHARP_TRACE_COLLECTIVE).front().as.collective.group);
+  CHECK((traced.rank == 0 && traced.size == 3));
+}
+
+TEST_CASE("a subgroup's bad ranks and used keys are refused", "[groups]") {
+  World world(3);
+  const Team all = world.join();
+  fid_mc* made = nullptr;
+  const auto refuses = [&](const char* words, fi_addr_t parent, const std::size_t* ranks,
+                           std::size_t count) {
+    check_refusal(FI_EINVAL, words, [&] {
+      return world[0].extension()->subgroup(world[0].ep.get(), parent, ranks, count, 1, &made);
+    });
+  };
+  const fi_addr_t parent = all[0].address;
+  const std::array<std::size_t, 5> ranks{3, 0, 1, 2, 2};
+  refuses("is not an open group", all[1].address, nullptr, 0);
+  refuses("give ranks and their count", parent, nullptr, 2);
+  refuses("its parent has 3 members", parent, ranks.data(), 2);
+  refuses("lists rank 2 twice", parent, &ranks[1], 4);
+  refuses("only members may make it", parent, &ranks[2], 2);
+  Membership first = make_subgroup(all[0], {}, 1);
+  refuses("key 1 has been used", parent, &ranks[1], 3);
+  first.handle.reset();
+  refuses("key 1 has been used", parent, nullptr, 0);
+  CHECK(made == nullptr);
+}
 
 TEST_CASE("a subset joins while the other endpoints call nothing", "[groups]") {
   World world(6);

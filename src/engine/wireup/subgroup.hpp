@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "engine/wireup/join.hpp"
+
+namespace sharp {
+
+// What a member works out in place of a join. It takes no message: the parent's members have agreed
+// on settings and lanes, and have links to each other and know each other's liveness sockets.
+struct Subgroup {
+  // `members` are ranks of the parent, in their new order, or empty for all of them. They must
+  // outlive this. Throws Error unless they are distinct and this rank is one of them.
+  Subgroup(const Group& of, std::span<const std::size_t> members, std::uint64_t key);
+
+  GroupId id() const { return subgroup_id(identity); }
+  void open(Group& group, JoinContext& context) const;
+
+  const Group* parent;
+  std::span<const std::size_t> ranks;  // Empty for all of the parent's, in the same order.
+  Rank size;
+  Rank rank;
+  std::uint64_t identity;  // Of the parent, the key and the members.
+};
+
+}  // namespace sharp
