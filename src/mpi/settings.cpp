@@ -61,6 +61,8 @@ Settings Settings::read() {
   if (value != nullptr && parse_boolean(value, reproducible) && reproducible) {
     settings.join_after = 0;
   }
+  const char* trace = std::getenv("FI_SHARP_TRACE");  // NOLINT(*-mt-unsafe)
+  settings.is_traced = trace != nullptr && *trace != '\0';
   return settings;
 }
 

@@ -21,8 +21,8 @@ struct Settings {
   bool strict = false;
   bool report = false;
   std::bitset<kCollectives> collectives = std::bitset<kCollectives>().set();
-  // After this many calls, offloading them would have saved about the cost of a join.
-  std::uint64_t join_after = 1000;
+  std::uint64_t join_after = 0;  // Calls that a communicator leaves to MPI before it gets a group.
+  bool is_traced = false;        // FI_SHARP_TRACE is set.
   std::optional<bool> device_memory;  // Empty to detect it.
 
   std::string invalid;  // The message about the first invalid value.
