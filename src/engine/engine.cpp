@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <new>
+#include <tuple>
 #include <utility>
 
 #include "base/digest.hpp"
-#include "engine/wireup/subgroup.hpp"
 
 namespace sharp {
 namespace {
@@ -66,9 +66,9 @@ void Engine::guard(Body body) {
   has_lost_messages_ = true;
   for (auto& [id, entry] : groups_) {
     entry.has_lost_messages = true;
-    if (entry.group->has_failed() && !entry.group->has_work()) continue;
-    entry.group->abandon(Error(fatal_error_->status(), "rank {} has lost messages: {}",
-                               entry.group->rank(), fatal_error_->what()));
+    if (entry.group.has_failed() && !entry.group.has_work()) continue;
+    entry.group.abandon(Error(fatal_error_->status(), "rank {} has lost messages: {}",
+                              entry.group.rank(), fatal_error_->what()));
   }
   fatal_error_.reset();
 }
@@ -81,7 +81,7 @@ Group& Engine::join(std::span<const MemberAddress> members, Rank rank, Bytes key
     lanes_.for_each([](Lane& lane) { lane.drop_departed(); });
   }
 
-  Group& group = *add(last_group_, static_cast<Rank>(members.size()), rank)->second.group;
+  Group& group = add(last_group_, static_cast<Rank>(members.size()), rank)->second.group;
   try {
     joins_.start(group, members, key, context);
   } catch (...) {
@@ -104,7 +104,7 @@ Group& Engine::make_subgroup(const Group& parent, std::span<const std::size_t> r
   closed.expect_subgroups();
   const auto [first, last] = groups_.equal_range(subgroup.id());
   const auto is_same = [&](const Groups::value_type& other) {
-    return salt_of(other.second.group->identity()) == salt_of(subgroup.identity);
+    return salt_of(other.second.group.identity()) == salt_of(subgroup.identity);
   };
   if (closed.has_subgroup(subgroup.identity) || std::any_of(first, last, is_same)) {
     throw Error(Status::invalid,
@@ -112,9 +112,9 @@ Group& Engine::make_subgroup(const Group& parent, std::span<const std::size_t> r
   }
 
   const auto entry = add(subgroup.id(), subgroup.size, subgroup.rank);
-  Group& group = *entry->second.group;
+  Group& group = entry->second.group;
   try {
-    subgroup.open(group, join_context_);
+    subgroup.open(group, join_context_, subsets_);
   } catch (...) {
     groups_.erase(entry);
     throw;
@@ -125,13 +125,13 @@ Group& Engine::make_subgroup(const Group& parent, std::span<const std::size_t> r
 
 Engine::Groups::iterator Engine::add(GroupId id, Rank size, Rank rank) {
   if (active_.capacity() <= groups_.size()) active_.reserve(2 * groups_.size() + 1);
-  return groups_.emplace(
-      id, Entry{std::make_unique<Group>(group_context_, channel_context_, id, size, rank)});
+  return groups_.emplace(std::piecewise_construct, std::tuple(id),
+                         std::tie(group_context_, channel_context_, id, size, rank));
 }
 
 Engine::Groups::iterator Engine::find(const Group& group) {
   auto [entry, end] = groups_.equal_range(group.id());
-  while (entry->second.group.get() != &group) ++entry;
+  while (&entry->second.group != &group) ++entry;
   return entry;
 }
 
@@ -278,7 +278,7 @@ void Engine::route(Message& message) {
     return;
   }
   for (auto [entry, end] = groups_.equal_range(envelope.group); entry != end; ++entry) {
-    if (Group& group = *entry->second.group; group.is_addressee(message)) {
+    if (Group& group = entry->second.group; group.is_addressee(message)) {
       return group.deliver(message);
     }
   }
@@ -354,7 +354,7 @@ bool Engine::advance_groups() {
     if (!joins_.empty()) lane.accept_connections();
   });
   if (slots_wanted) {
-    for (auto& [id, entry] : groups_) entry.group->detach_borrowed();
+    for (auto& [id, entry] : groups_) entry.group.detach_borrowed();
     early_.detach();
   }
   // Whatever has just arrived counts before anything is judged to have stalled.

@@ -12,6 +12,7 @@
 #include "engine/proto/early_messages.hpp"
 #include "engine/settings.hpp"
 #include "engine/wireup/joins.hpp"
+#include "engine/wireup/subgroup.hpp"
 #include "lane/lanes.hpp"
 
 namespace sharp {
@@ -96,7 +97,10 @@ class Engine final : MessageSink {
   static constexpr std::uint32_t kPollsPerTick = 256;
 
   struct Entry {
-    std::unique_ptr<Group> group;
+    Entry(GroupContext& context, ChannelContext& channels, GroupId id, Rank size, Rank rank)
+        : group(context, channels, id, size, rank) {}
+
+    Group group;
     bool is_closed = false;  // It is erased once its join and its work have ended.
     // It was here when messages may have been lost, which may have been for a subgroup of it.
     bool has_lost_messages = false;
@@ -126,6 +130,7 @@ class Engine final : MessageSink {
   FaultContext fault_context_;
   GroupContext group_context_;
   JoinContext join_context_;
+  SubsetCache subsets_;
   Groups groups_;
   EarlyMessages early_;
   Joins joins_;

@@ -36,9 +36,16 @@ int make_keyval(MPI_Comm_delete_attr_function* on_delete, void* state) {
   return keyval;
 }
 
-MPI_Comm& Communicators::Duplicating::parent() {
-  thread_local MPI_Comm comm{};
-  return comm;
+Communicators::Duplicating*& Communicators::Duplicating::innermost() {
+  thread_local Duplicating* duplicating = nullptr;
+  return duplicating;
+}
+
+Communicator* Communicators::Duplicating::finish(Communicators& all, MPI_Comm handle) const {
+  if (copies_ == 0) return nullptr;
+  if (copies_ > 1) return all.find_known(handle);  // MPI has made another duplicate for itself.
+  all.bind(*entry_, handle);
+  return &entry_->communicator;
 }
 
 Communicators::Freeing*& Communicators::Freeing::innermost() {
@@ -112,7 +119,9 @@ Communicator& Communicators::find(MPI_Comm comm) {
   if (Communicator* existing = find_existing(comm)) return *existing;
   if (comm == library().world) return world_.communicator = examine(comm);
 
-  Entry& entry = take(examine(comm));
+  Communicator fresh = examine(comm);
+  Entry& entry = take();
+  entry.communicator = std::move(fresh);
   if (Freeing* freeing = Freeing::of(comm)) {
     entry.is_held = true;
     freeing->entry_ = &entry;
@@ -123,17 +132,22 @@ Communicator& Communicators::find(MPI_Comm comm) {
 }
 
 // It has an attribute already if MPI has made it by calling another of the interposer's functions.
-void Communicators::adopt(Communicator&& fresh) {
+void Communicators::adopt(Communicator fresh) {
   MPI_Comm comm = fresh.handle;
-  Entry* entry = read_attribute(comm);
-  if (entry != nullptr) {
-    entry->communicator = std::move(fresh);
-  } else {
-    entry = &take(std::move(fresh));
-    attach(*entry);
-  }
-  entry->cached_as.store(comm, std::memory_order_release);
-  cache_slot(comm).store(entry, std::memory_order_release);
+  Entry* const existing = read_attribute(comm);
+  Entry& entry = existing != nullptr ? *existing : take();
+  entry.communicator = std::move(fresh);
+  if (existing == nullptr) attach(entry);
+  bind(entry, comm);
+}
+
+// For an attribute that MPI is sure to delete.
+void Communicators::bind(Entry& entry, MPI_Comm comm) {
+  entry.lacks_handle = false;
+  entry.communicator.handle = comm;
+  entry.cached_as.store(comm, std::memory_order_release);
+  entry.owner.store(comm, std::memory_order_release);
+  cache_slot(comm).store(&entry, std::memory_order_release);
 }
 
 Communicators::Entry* Communicators::read_attribute(MPI_Comm comm) {
@@ -145,32 +159,26 @@ Communicators::Entry* Communicators::read_attribute(MPI_Comm comm) {
   if (found == 0) return nullptr;
   if (entry->owner.load(std::memory_order_acquire) != comm) {
     const std::scoped_lock lock(mutex_);
-    if (std::exchange(entry->lacks_handle, false)) {
-      entry->communicator.handle = comm;
-      entry->cached_as.store(comm, std::memory_order_release);
-      entry->owner.store(comm, std::memory_order_release);
-    }
+    if (entry->lacks_handle) bind(*entry, comm);
     if (entry->owner.load(std::memory_order_relaxed) != comm) return nullptr;
   }
   cache_slot(comm).store(entry, std::memory_order_release);
   return entry;
 }
 
-Communicators::Entry& Communicators::take(Communicator&& fresh) {
+Communicators::Entry& Communicators::take() {
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_.take();
   entry.is_held = false;
-  entry.communicator = std::move(fresh);
   return entry;
 }
 
 void Communicators::attach(Entry& entry) {
   if (keyval_ == MPI_KEYVAL_INVALID) {
     const auto on_copy = [](MPI_Comm comm, int, void* self, void* parent, void* copy, int* copies) {
-      *copies = 0;
-      if (comm != Duplicating::parent()) return MPI_SUCCESS;
       try {
-        Entry* child = static_cast<Communicators*>(self)->on_copied(*static_cast<Entry*>(parent));
+        Entry* child =
+            static_cast<Communicators*>(self)->on_copied(comm, *static_cast<Entry*>(parent));
         *static_cast<void**>(copy) = child;
         *copies = child != nullptr ? 1 : 0;
         return MPI_SUCCESS;
@@ -193,10 +201,17 @@ void Communicators::attach(Entry& entry) {
 }
 
 // MPI does not tell the callback the new handle.
-Communicators::Entry* Communicators::on_copied(Entry& parent) {
+Communicators::Entry* Communicators::on_copied(MPI_Comm comm, Entry& parent) {
+  Duplicating* duplicating = Duplicating::innermost();
   Communicator& original = parent.communicator;
-  if (!original.lineage.is_known()) return nullptr;
-  Entry& entry = take(original.child(original.lineage.next_key()));
+  if (duplicating == nullptr || duplicating->parent_ != comm || !original.lineage.is_known()) {
+    return nullptr;
+  }
+  const std::uint64_t key = original.lineage.next_key();
+  Entry& entry = take();
+  duplicating->entry_ = &entry;
+  ++duplicating->copies_;
+  entry.communicator = original.child(key);
   entry.lacks_handle = true;
   entry.communicator.rank = original.rank;
   entry.communicator.size = original.size;

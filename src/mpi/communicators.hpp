@@ -82,14 +82,22 @@ class Communicators : NonMovable {
   // MPI_Comm_create_group, on only some of the parent's members.
   class Duplicating : NonMovable {
    public:
-    explicit Duplicating(MPI_Comm parent) : outer_(std::exchange(*current_, parent)) {}
-    ~Duplicating() { *current_ = outer_; }
+    explicit Duplicating(MPI_Comm parent)
+        : parent_(parent), outer_(std::exchange(*innermost_, this)) {}
+    ~Duplicating() { *innermost_ = outer_; }
 
-    static MPI_Comm& parent();
+    // For a call that has returned the handle. Null if the duplicate has inherited nothing.
+    Communicator* finish(Communicators& all, MPI_Comm handle) const;
 
    private:
-    MPI_Comm* current_ = &parent();
-    MPI_Comm outer_;
+    friend Communicators;
+    static Duplicating*& innermost();
+
+    MPI_Comm parent_;
+    Entry* entry_ = nullptr;
+    int copies_ = 0;
+    Duplicating** innermost_ = &innermost();
+    Duplicating* outer_;
   };
 
   bool is_null(MPI_Comm comm) const { return comm == MPI_Comm{} || comm == no_comm_; }
@@ -103,7 +111,7 @@ class Communicators : NonMovable {
   Communicator& find(MPI_Comm comm);
 
   // Keeps the state of a communicator that MPI has just made. Throws Reported.
-  void adopt(Communicator&& fresh);
+  void adopt(Communicator fresh);
   // Lets the duplicates of MPI_COMM_WORLD inherit from it. Throws Reported.
   void attach_world() { attach(world_); }
 
@@ -132,9 +140,10 @@ class Communicators : NonMovable {
   Communicator* find_other(MPI_Comm comm);
   Communicator* find_uncached(MPI_Comm comm);
   Entry* read_attribute(MPI_Comm comm);
-  Entry& take(Communicator&& fresh);
+  Entry& take();
+  void bind(Entry& entry, MPI_Comm comm);
   void attach(Entry& entry);
-  Entry* on_copied(Entry& parent);
+  Entry* on_copied(MPI_Comm comm, Entry& parent);
   void on_deleted(MPI_Comm comm, Entry& entry) noexcept;
   Entry* find_orphan(MPI_Comm comm);
   void retire(Entry& entry) noexcept;

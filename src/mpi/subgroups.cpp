@@ -52,6 +52,7 @@ std::shared_ptr<const Members> locate_members(const Communicator& part,
                                               const Communicator& within) {
   const Members& outer = *within.lineage.members;
   Ranks ranks = translate_ranks(part, within.handle).value();  // NOLINT(*-optional-access)
+  if (part.size == within.size && std::ranges::is_sorted(ranks)) return within.lineage.members;
   if (!outer.ranks.empty()) {
     for (std::size_t& rank : ranks) rank = outer.ranks[rank];
   }
@@ -214,12 +215,10 @@ int make_child_of_subset(MPI_Comm parent, int tag, const MPI_Comm* child,
 }
 
 int make_duplicate(MPI_Comm parent, const MPI_Comm* child, const PassOn& pass_on) noexcept {
-  const Communicators::Duplicating duplicating(parent);
+  Communicators::Duplicating duplicating(parent);
   if (child == nullptr) return pass_on();
   return make_and_note(child, pass_on, [&](Interposer& interposer) {
-    if (!interposer.settings().is_traced) return;
-    Communicator* duplicate = interposer.communicators().find_known(*child);
-    if (duplicate != nullptr && duplicate->lineage.is_known()) {
+    if (Communicator* duplicate = duplicating.finish(interposer.communicators(), *child)) {
       interposer.open_if_traced(*duplicate);
     }
   });

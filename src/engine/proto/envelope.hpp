@@ -80,6 +80,12 @@ struct Envelope {
     return tag | credits << 28;
   }
 
+  // The group and the tag in one word, so that matching both takes one comparison.
+  static std::uint64_t address(GroupId group, std::uint32_t tag) {
+    return group | std::uint64_t{tag} << 32;
+  }
+  bool has_address(std::uint64_t wanted) const { return (address(group, bits) ^ wanted) << 4 == 0; }
+
   std::uint32_t tag() const { return bits & 0x0fffffff; }
   Rank source() const { return bits % kMaxMembers; }
   FlowIndex flow() const { return bits >> 20 & 3; }

@@ -47,12 +47,12 @@ void Matcher::deliver(Message& message) {
 
 bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, std::size_t size,
                    Message& message) {
-  const std::uint32_t tag = Envelope::tag(routes_->source(from.peer), from.index, kind, number);
-  if (unexpected_.empty() || !unexpected_.take(*from.link, tag, message)) [[likely]] {
+  const std::uint32_t tag = Envelope::tag(from.peer, from.index, kind, number);
+  if (unexpected_.empty() || !take_unexpected(*from.link, tag, message)) [[likely]] {
     for (;; pass_on(message)) {
       if (!from.link->receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
-      if (envelope.group == routes_->id() && envelope.tag() == tag) [[likely]] {
+      if (envelope.has_address(routes_->address(tag))) [[likely]] {
         from.flow->add_credits(envelope);
         break;
       }
@@ -61,6 +61,11 @@ bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, 
   return (Envelope::of(message).signature == signature_.on_message(from.index, number) &&
           message.size == size) ||
          fail_match(message);
+}
+
+[[gnu::noinline]] bool Matcher::take_unexpected(const Link& from, std::uint32_t tag,
+                                                Message& message) {
+  return unexpected_.take(from, routes_->salted(tag), message);
 }
 
 [[gnu::cold, gnu::noinline]] bool Matcher::fail_match(Message& message) {

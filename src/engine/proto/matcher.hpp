@@ -53,6 +53,7 @@ class Matcher : NonMovable {
  private:
   void check_unexpected();
   void note_any_conflict(const Envelope& envelope);
+  bool take_unexpected(const Link& from, std::uint32_t tag, Message& message);
   bool fail_match(Message& message);
   void pass_on(Message& message);
 

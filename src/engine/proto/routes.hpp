@@ -32,7 +32,7 @@ struct FlowRef {
 class Routes : NonMovable {
  public:
   Routes(Directory& directory, GroupId id, Rank size, Rank rank)
-      : directory_(&directory), routes_(size), id_(id), rank_(rank), source_(rank) {}
+      : directory_(&directory), routes_(size), address_(id), rank_(rank), source_(rank) {}
   ~Routes() {
     for (const Route& route : routes_) {
       if (route.link != nullptr) --route.link->users;
@@ -51,27 +51,29 @@ class Routes : NonMovable {
   void open_within(const Routes& parent, std::span<const std::size_t> ranks,
                    std::uint64_t identity) {
     identity_ = identity;
-    salt_ = salt_of(identity);
-    source_ = rank_ ^ salt_;
+    address_ = Envelope::address(id(), salt_of(identity));
+    source_ = salted(rank_);
     short_below_ = parent.short_below_;
     for (std::size_t rank = 0; Route & route : routes_) {
       const Route& inherited = parent.routes_[ranks.empty() ? rank : ranks[rank]];
       route.link = inherited.link;
-      route.group = id_;
+      route.group = id();
       route.peer = inherited.peer;
       ++route.link->users;
       ++rank;
     }
   }
 
-  GroupId id() const { return id_; }
+  GroupId id() const { return static_cast<GroupId>(address_); }
   Rank rank() const { return rank_; }
   Rank size() const { return static_cast<Rank>(routes_.size()); }
-  // What stands for this rank, or for another, in the envelopes of all but control messages.
+  // What stands for this rank in the envelopes of all but control messages.
   Rank source() const { return source_; }
-  Rank source(Rank rank) const { return rank ^ salt_; }
+  // Envelope::address() of a message with this tag, which has its sender's true rank.
+  std::uint64_t address(std::uint32_t tag) const { return address_ ^ Envelope::address(0, tag); }
+  std::uint32_t salted(std::uint32_t tag) const { return tag ^ static_cast<Rank>(address_ >> 32); }
   Rank sender_of(const Envelope& envelope) const {
-    return envelope.kind() == MessageKind::control ? envelope.source() : envelope.source() ^ salt_;
+    return envelope.kind() == MessageKind::control ? envelope.source() : salted(envelope.source());
   }
   std::uint64_t identity() const { return identity_; }
   Route& operator[](Rank rank) { return routes_[rank]; }
@@ -115,9 +117,8 @@ class Routes : NonMovable {
   Directory* directory_;
   std::vector<Route> routes_;
   std::uint64_t identity_ = 0;
-  GroupId id_;
+  std::uint64_t address_;  // Of the id and the salt, which is zero unless it is a subgroup.
   Rank rank_;
-  Rank salt_ = 0;  // Zero unless it is a subgroup.
   Rank source_;
   std::uint32_t short_below_ = 0;
 };

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
 #include "base/pool.hpp"
 #include "engine/proto/envelope.hpp"
@@ -20,7 +20,10 @@ struct UnexpectedMessage {
 class UnexpectedMessages {
  public:
   UnexpectedMessages(Pool<UnexpectedMessage>& pool, Rank senders)
-      : pool_(&pool), buckets_(std::bit_ceil(senders / kSendersPerBucket + 1)) {}
+      : pool_(&pool), last_bucket_(std::bit_ceil(senders / kSendersPerBucket) - 1) {
+    // NOLINTNEXTLINE(*-avoid-c-arrays)
+    if (last_bucket_ > 0) buckets_ = std::make_unique<UnexpectedMessage*[]>(last_bucket_ + 1);
+  }
 
   bool empty() const { return count_ == 0; }
 
@@ -32,7 +35,7 @@ class UnexpectedMessages {
 
   bool contains(const Link& from, std::uint32_t tag) { return *find(from, tag) != nullptr; }
 
-  [[gnu::noinline]] bool take(const Link& from, std::uint32_t tag, Message& message) {
+  bool take(const Link& from, std::uint32_t tag, Message& message) {
     UnexpectedMessage** at = find(from, tag);
     if (*at == nullptr) return false;
     message = (*at)->message;
@@ -43,8 +46,8 @@ class UnexpectedMessages {
   // `visit` gets each message, and returns true if it has taken that one over.
   template <class Visitor>
   void remove_if(Visitor visit) {
-    for (std::size_t bucket = 0; count_ > 0 && bucket < buckets_.size(); ++bucket) {
-      for (UnexpectedMessage** at = &buckets_[bucket]; *at != nullptr;) {
+    for (std::uint32_t index = 0; count_ > 0 && index <= last_bucket_; ++index) {
+      for (UnexpectedMessage** at = &bucket(index); *at != nullptr;) {
         if (visit((*at)->message)) {
           unlink(at);
         } else {
@@ -57,9 +60,12 @@ class UnexpectedMessages {
  private:
   static constexpr Rank kSendersPerBucket = 8;
 
+  UnexpectedMessage*& bucket(std::uint32_t index) {
+    return buckets_ ? buckets_[index] : only_bucket_;
+  }
   // The sender's rank may be salted, and so be any number.
   UnexpectedMessage*& bucket_of(std::uint32_t tag) {
-    return buckets_[tag % kMaxMembers / kSendersPerBucket & (buckets_.size() - 1)];
+    return bucket(tag % kMaxMembers / kSendersPerBucket & last_bucket_);
   }
 
   UnexpectedMessage** find(const Link& from, std::uint32_t tag) {
@@ -77,8 +83,10 @@ class UnexpectedMessages {
   }
 
   Pool<UnexpectedMessage>* pool_;
-  std::vector<UnexpectedMessage*> buckets_;
-  std::size_t count_ = 0;
+  UnexpectedMessage* only_bucket_ = nullptr;       // It saves a small group an allocation.
+  std::unique_ptr<UnexpectedMessage*[]> buckets_;  // NOLINT(*-avoid-c-arrays)
+  std::uint32_t last_bucket_;                      // One less than a power of two.
+  std::uint32_t count_ = 0;
 };
 
 }  // namespace sharp

@@ -50,26 +50,27 @@ LaneChoice lanes_of_part(LaneChoice whole, const Shape& part) {
 
 Subgroup::Subgroup(const Group& of, std::span<const std::size_t> members, std::uint64_t key)
     : parent(&of), size(of.size()), rank(of.rank()) {
-  Digest digest;
-  digest.add(of.identity()).add(key);
+  Digest sum;
+  sum.add(of.identity());
   if (!members.empty() && !is_whole_in_order(members, of)) {
     rank = find_rank_among(members, of);
     ranks = members;
     size = static_cast<Rank>(members.size());
-    for (const std::size_t member : members) digest.add(member);
+    for (const std::size_t member : members) sum.add(member);
   }
-  identity = digest.value();
+  digest = sum.value();
+  identity = sum.add(key).value();
 }
 
-void Subgroup::open(Group& group, JoinContext& context) const {
-  LaneChoice lanes = parent->lanes();
-  std::shared_ptr<const PlanCache> cache = parent->shared_plans();
-  if (!ranks.empty()) {
-    Shape shape = shape_of_part(cache->shape(), ranks);
-    lanes = lanes_of_part(lanes, shape);
+void Subgroup::open(Group& group, JoinContext& context, SubsetCache& subsets) const {
+  Subset& subset = subsets[digest % subsets.size()];
+  if (!ranks.empty() && (subset.digest != digest || !subset.plans)) {
+    Shape shape = shape_of_part(parent->plans().shape(), ranks);
+    const LaneChoice lanes = lanes_of_part(parent->lanes(), shape);
     shape.set_costs((*context.lanes)[lanes.local].costs(), (*context.lanes)[lanes.remote].costs());
-    cache = context.plans.find(shape, rank, *context.settings);
+    subset = {digest, lanes, context.plans.find(shape, rank, *context.settings)};
   }
+  const LaneChoice lanes = ranks.empty() ? parent->lanes() : subset.lanes;
   // A program may make a subgroup for each collective, so this is not one of the rare events that
   // are recorded while tracing is off.
   Span record;
@@ -79,7 +80,8 @@ void Subgroup::open(Group& group, JoinContext& context) const {
                         code(lanes.local), code(lanes.remote)};
     });
   }
-  group.open_within(*parent, ranks, identity, lanes, std::move(cache), std::move(record));
+  group.open_within(*parent, ranks, identity, lanes,
+                    ranks.empty() ? parent->shared_plans() : subset.plans, std::move(record));
 }
 
 }  // namespace sharp
