@@ -52,6 +52,7 @@ core = static_library(
   'engine/proto/zero_copy.cpp',
   'engine/exec/prepared_collective.cpp',
   'engine/group_faults.cpp',
+  'engine/wireup/subgroup.cpp',
   'engine/wireup/wireup_table.cpp',
   'engine/engine.cpp',
   'engine/exec/executor.cpp',

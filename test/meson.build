@@ -70,6 +70,7 @@ unit_tests = executable(
   'engine/wireup/wireup_table_test.cpp',
   'lane/shm/heap_test.cpp',
   'engine/wireup/join_test.cpp',
+  'engine/wireup/subgroup_test.cpp',
   'reduce/kernels_test.cpp',
   'lane/lane_contract_test.cpp',
   'engine/fault/liveness_socket_test.cpp',

@@ -209,6 +209,16 @@ struct sharp_ops_ep {
   /* As prepare, for any collective and operation. It keeps copies of the arrays. */
   int (*prepare_collective)(struct fid_ep* ep, const struct sharp_collective* collective,
                             uint64_t flags, struct sharp_prepared** prepared);
+
+  /*
+   * Makes a group of some members of `parent`, with no communication and no event. `ranks` lists
+   * them in their new order, by their ranks in the parent; null and 0 give all of them. The members,
+   * and no others, each call it at any time with the same list and key. They must never use that
+   * list and key on this parent again. The group does not depend on its parent, and fi_close closes
+   * it.
+   */
+  int (*subgroup)(struct fid_ep* ep, fi_addr_t parent, const size_t* ranks, size_t count,
+                  uint64_t key, struct fid_mc** mc);
 };
 
 #ifdef __cplusplus

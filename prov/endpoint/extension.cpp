@@ -140,6 +140,16 @@ int release(fid_ep* handle, sharp_prepared* prepared) {
   return 0;
 }
 
+int make_subgroup(fid_ep* handle, fi_addr_t parent, const std::size_t* ranks, std::size_t count,
+                  std::uint64_t key, fid_mc** mc) {
+  constexpr const char* kCall = "sharp_ops_ep.subgroup";
+  Endpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(mc, kCall, "mc");
+  const std::scoped_lock lock(endpoint.mutex());
+  *mc = &endpoint.collectives(kCall).make_subgroup(parent, ranks, count, key);
+  return 0;
+}
+
 template <Contents Which>
 int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
   constexpr const char* kCall = "sharp_ops_ep.alloc";
@@ -193,7 +203,9 @@ sharp_ops_ep* extension_ops() {
                                       Function<allocate_buffer<Contents::any>>::call,
                                       Function<prepare>::call,
                                       post,
-                                      Function<release>::call};
+                                      Function<release>::call,
+                                      nullptr,
+                                      Function<make_subgroup>::call};
   return &table;
 }
 

@@ -3,38 +3,11 @@
 // Some have their PMPI_ form here too, since PMPI tools and MPI's Fortran bindings call that.
 
 #include "mpi/calls.hpp"
+#include "mpi/exports.hpp"
 #include "mpi/lifetimes.hpp"
 #include "mpi/memory.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
-#define SHARP_ARGUMENTS_1(prefix) prefix a
-#define SHARP_ARGUMENTS_2(prefix) SHARP_ARGUMENTS_1(prefix), prefix b
-#define SHARP_ARGUMENTS_3(prefix) SHARP_ARGUMENTS_2(prefix), prefix c
-#define SHARP_ARGUMENTS_4(prefix) SHARP_ARGUMENTS_3(prefix), prefix d
-#define SHARP_ARGUMENTS_5(prefix) SHARP_ARGUMENTS_4(prefix), prefix e
-#define SHARP_ARGUMENTS_6(prefix) SHARP_ARGUMENTS_5(prefix), prefix f
-#define SHARP_ARGUMENTS_7(prefix) SHARP_ARGUMENTS_6(prefix), prefix g
-#define SHARP_ARGUMENTS_8(prefix) SHARP_ARGUMENTS_7(prefix), prefix h
-
-// Begins the definition of a function that takes `arity` Words, named a, b, c and so on. Only the
-// linker knows it as `symbol`, which mpi.h has declared with other types.
-#define SHARP_EXPORT(symbol, arity)                                                              \
-  [[gnu::visibility("default")]] int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word)) __asm__( \
-      #symbol);                                                                                  \
-  int binding_of_##symbol(SHARP_ARGUMENTS_##arity(Word))
-
-// Defines a function that returns `result`. In that, `pass_on` calls the hidden definition.
-#define SHARP_WRAPPER(prefix, name, arity, successor, result)                             \
-  SHARP_EXPORT(prefix##name, arity) {                                                     \
-    static const Successors successors(#name);                                            \
-    const auto pass_on = [&] { return successors.successor(SHARP_ARGUMENTS_##arity()); }; \
-    return result;                                                                        \
-  }
-// A tool goes on to call the PMPI_ form.
-#define SHARP_BOTH_FORMS(name, arity, result)                                             \
-  SHARP_WRAPPER(MPI_, name, arity, call_next, successors.has_tool() ? pass_on() : result) \
-  SHARP_WRAPPER(PMPI_, name, arity, call_mpi, result)
-
 #define SHARP_COLLECTIVE(name, arity, kind, Count)                              \
   SHARP_EXPORT(MPI_##name, arity) {                                             \
     return call_collective<Collective::kind, Count>(SHARP_ARGUMENTS_##arity()); \

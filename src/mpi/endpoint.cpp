@@ -47,10 +47,20 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
   const std::string unique_key = std::to_string(key).append(
       reinterpret_cast<const char*>(names.front().data()), names.front().size());
   if (auto group = client_.join(names, kJoinLimit, poll_mpi, unique_key)) {
-    return {std::move(*group)};
+    return {std::move(group->handle)};
   }
   throw std::runtime_error(fmt::format(
       "the ranks did not reach each other in {} s; check FI_SHARP_IFACE", kJoinLimit.count()));
+}
+
+Group Endpoint::make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,
+                              std::uint64_t key) const {
+  fid_mc* made = nullptr;
+  const int result = extension_->subgroup(
+      client_.ep.get(), parent, ranks.empty() ? nullptr : ranks.data(), ranks.size(), key, &made);
+  if (result == 0) return {GroupHold(made, client::Closer())};
+  throw Failure(result == -FI_ENOMEM ? MPI_ERR_NO_MEM : MPI_ERR_OTHER,
+                fmt::format("cannot make the communicator's group: {}", fi_strerror(-result)));
 }
 
 Prepared Endpoint::prepare(Collective kind, const sharp_call& call, bool is_in_place) const {

@@ -6,15 +6,11 @@
 
 #include "client/client.hpp"
 #include "mpi/cached_call.hpp"
+#include "mpi/group.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
 
 namespace sharp::mpi {
-
-struct Group : client::Group {
-  // The latest call of each kind that could be cached, once there is any.
-  std::unique_ptr<std::array<CachedCall, kCollectives>> cached{};
-};
 
 // The process's one endpoint, which all communicators share. No lock is held while MPI is called.
 class Endpoint {
@@ -27,6 +23,9 @@ class Endpoint {
   // All members must call it at about the same time, since a slow one is reported as unreachable.
   // Throws std::runtime_error.
   Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
+  // As sharp_ops_ep.subgroup. Throws Failure.
+  Group make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,
+                      std::uint64_t key) const;
 
   // These throw Failure or Reported. The second returns false, and does nothing, if the buffers
   // overlap and the call is not in place.

@@ -45,7 +45,7 @@ void Interposer::start_world() {
   // A tool's MPI_Init may have called collectives, and so have joined already.
   if (world_->state == Outcome::not_joined_yet) {
     barrier_in_init(*world_);
-    join(*world_);
+    join_as_ancestor(*world_);
   }
   if (world_->rank == 0 && !settings_.unknown.empty()) say(settings_.unknown);
   if (world_->strict_error) throw Failure(*world_->strict_error);
@@ -60,18 +60,6 @@ void Interposer::set_up(Communicator& communicator) {
     communicator.strict_error = world_->strict_error;
   }
   communicator.is_set_up = true;
-}
-
-void Interposer::count_use(Communicator& communicator, std::size_t bytes) {
-  constexpr std::size_t kBytesPerCall =
-      4 * KiB;  // Offloading this many bytes saves as much as a call.
-  communicator.use += 1 + bytes / kBytesPerCall;
-  if (communicator.use <= settings_.join_after) return;
-  if (world_ != nullptr && spans_jobs(communicator)) {
-    communicator.state = Outcome::other_job;
-  } else {
-    join(communicator);
-  }
 }
 
 void Interposer::open_endpoint() {

@@ -20,8 +20,8 @@ namespace sharp::mpi {
 // made once MPI has started, and never destroyed.
 //
 // MPI_COMM_WORLD joins in MPI_Init, which decides for the whole job whether the provider works.
-// Other communicators join once they have been used enough to repay the cost. In a program that has
-// only sessions, each communicator decides at its first collective.
+// Other communicators get subgroups of it (subgroups.cpp). In a program that has only sessions, a
+// communicator that is not made from another joins, and decides, at its first blocking collective.
 class Interposer : NonMovable {
  public:
   // Null until a call has run on the provider, so the fast path needs no other check of start-up.
@@ -48,9 +48,16 @@ class Interposer : NonMovable {
     }
   }
 
-  // Counts a valid call on a communicator that is `not_joined_yet`, and joins if it is time.
-  // Collective, and `bytes` must be the same on all members.
-  void count_use(Communicator& communicator, std::size_t bytes);
+  // Comes before a valid collective on a communicator that is `not_joined_yet`. Its state is then
+  // `taken`, or says why not, alike on all members, which must give the same arguments. If it
+  // throws, the call must fail.
+  void ensure_group(Communicator& communicator, std::size_t bytes, bool may_wait);
+  // Collective over a communicator that is `taken`, and never waits. The group has its own order of
+  // collectives. Throws Failure.
+  Group duplicate_group(Communicator& communicator);
+  // MPI has made a communicator, or MPI_COMM_NULL. Only MPI_Comm_create_group has a tag.
+  void note_child(MPI_Comm parent_handle, MPI_Comm handle, std::optional<int> tag);
+  void open_if_traced(Communicator& communicator);
 
   [[gnu::always_inline]] void count(Collective kind, Outcome outcome) {
     if (reports_.load(std::memory_order_relaxed)) counter_.add(kind, outcome);
@@ -70,6 +77,8 @@ class Interposer : NonMovable {
   void open_endpoint();
   Wireup exchange_info(Communicator& communicator);
   void join(Communicator& communicator);
+  void join_as_ancestor(Communicator& communicator);
+  void open_subgroup(Communicator& communicator, const Members& members);
   void fall_back(Communicator& communicator, const Wireup& wireup, const std::string& why);
   void finish_world();
   // At exit, for a program that has only sessions and so no MPI_Finalize.

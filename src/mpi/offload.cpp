@@ -26,7 +26,7 @@ class Offload {
   Outcome try_to_run() {
     if (const Outcome reading = read_arguments(); reading != Outcome::taken) return reading;
     if (communicator_.state == Outcome::not_joined_yet) [[unlikely]] {
-      interposer_.count_use(communicator_, part_size());
+      interposer_.ensure_group(communicator_, part_size(), true);
       if (communicator_.state != Outcome::taken) return communicator_.state;
     }
     if (fault_tolerance().is_revoked(call_.comm)) raise_fault(call_.comm, FaultTolerance::kRevoked);
@@ -191,15 +191,18 @@ class Offload {
   Prepared prepare(Collective kind, std::size_t count, const Reduction& reduction,
                    bool is_in_place) const {
     const Group& group = communicator_.group;
-    const sharp_call call{group.address(),
-                          static_cast<fi_collective_op>(kind),
-                          reduction.datatype,
-                          reduction.op,
-                          group.members[static_cast<std::size_t>(call_.root)],
-                          nullptr,
-                          nullptr,
-                          count,
-                          nullptr};
+    const auto& ranks = communicator_.lineage.members->ranks;
+    const auto root = static_cast<std::size_t>(call_.root);
+    const sharp_call call{
+        group.address(),
+        static_cast<fi_collective_op>(kind),
+        reduction.datatype,
+        reduction.op,
+        ranks.empty() ? root : ranks[root],  // STOPGAP: addresses are joined ranks.
+        nullptr,
+        nullptr,
+        count,
+        nullptr};
     return interposer_.endpoint().prepare(kind, call, is_in_place);
   }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <numeric>
 
 #include "base/launcher.hpp"
 #include "base/parse.hpp"
@@ -112,23 +111,6 @@ std::string vote(const Communicator& communicator, const std::string& failure,
   if (first == communicator.size) return {};
   return fmt::format("rank {} cannot join a group of {}: {}", first, communicator.size,
                      broadcast_text(first, communicator, failure));
-}
-
-bool spans_jobs(const Communicator& communicator) {
-  const Library& mpi = library();
-  if (communicator.handle == mpi.world) return false;
-  std::vector<int> ranks(static_cast<std::size_t>(communicator.size));
-  std::vector<int> in_world(ranks.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  MPI_Group members{};
-  MPI_Group world{};
-  check(mpi.Comm_group(communicator.handle, &members));
-  check(mpi.Comm_group(mpi.world, &world));
-  check(
-      mpi.Group_translate_ranks(members, communicator.size, ranks.data(), world, in_world.data()));
-  check(mpi.Group_free(&members));
-  check(mpi.Group_free(&world));
-  return std::ranges::count(in_world, MPI_UNDEFINED) > 0;
 }
 
 }  // namespace sharp::mpi

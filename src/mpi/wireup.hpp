@@ -49,8 +49,4 @@ struct Wireup {
 std::string vote(const Communicator& communicator, const std::string& failure,
                  const Endpoint& endpoint);
 
-// Whether some member is outside this MPI_COMM_WORLD, and so may lack the interposer. All members
-// get the same answer, without communicating.
-bool spans_jobs(const Communicator& communicator);
-
 }  // namespace sharp::mpi

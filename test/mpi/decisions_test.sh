@@ -18,19 +18,19 @@ expect_trace '.collectives.allreduce.calls == 2'
 expect 0 '^0 err$' wc -c err
 
 echo "Between hosts, over a layered provider, with MPI's calls in between"
-FI_SHARP_PEER_PROVIDER='tcp;ofi_rxm' FI_SHARP_LANES=peer SHARP_MPI_JOIN_AFTER=0 taken 3 "$tests" layout-twins keeps-mpi-moving
+FI_SHARP_PEER_PROVIDER='tcp;ofi_rxm' FI_SHARP_LANES=peer taken 3 "$tests" layout-twins keeps-mpi-moving
 expect_trace '(.lanes | keys) == ["peer"]'
 
-echo "Joins wait until they pay, but not in reproducible mode"
+echo "SHARP_MPI_JOIN_AFTER leaves the first calls to MPI, but not in reproducible mode"
 SHARP_MPI_JOIN_AFTER=10 taken 2 --report "$tests" short-lived-communicators
-expect_trace '.joins.count == 6'
+expect_trace '.joins.count == 2'
 expect 0 '^  Allreduce +6 +62  communicator used too little' cat err
-FI_SHARP_REPRODUCIBLE=1 taken 2 "$tests" first-call-joins
+SHARP_MPI_JOIN_AFTER=10 FI_SHARP_REPRODUCIBLE=1 taken 2 "$tests" first-call-joins
 SHARP_MPI_COLLECTIVES='Barrier, MPI_Bcast,broadcast,fi_reduce_scatter' taken 2 --report "$tests" sums-without-provider
 expect 0 '^  Allreduce +0 +4  not in SHARP_MPI_COLLECTIVES' cat err
 
 echo "What one rank alone can see"
-SHARP_MPI_JOIN_AFTER=0 taken 2 --report "$tests" other-job huge-buffers
+taken 2 --report "$tests" other-job huge-buffers
 expect 0 'processes of another job' cat err
 expect 0 'over 2 GiB with gaps' cat err
 cc -shared -Wl,-soname,libcuda.so.1 -o libcuda.so.1 -x c /dev/null
@@ -42,7 +42,7 @@ expect_trace '.collectives.allreduce.calls == 9'
 echo "A provider that does not work on one rank"
 while read -r setting reason; do
   with_odd_rank "$setting" sums-without-provider
-  SHARP_MPI_JOIN_AFTER=0 job "${job[@]}"
+  job "${job[@]}"
   expect 0 '^1$' grep -c '^sharp: ' err
   expect 0 "^sharp: using MPI's own collectives, since .*$reason" cat err
   expect_trace '.collectives == {}'

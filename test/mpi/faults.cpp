@@ -1,4 +1,4 @@
-// ULFM, under Open MPI 5. These need SHARP_MPI_JOIN_AFTER=0.
+// ULFM, under Open MPI 5.
 
 #include <chrono>
 #include <csignal>

@@ -64,6 +64,11 @@ void instructions();
 
 void short_lived_communicators();
 void first_call_joins();
+void every_constructor();
+void merged_communicator();
+void many_communicators();
+void handle_reused_after_callback();
+void disagreement_on_duplicate();
 void threads();
 void calls_in_finalize();
 void other_job();

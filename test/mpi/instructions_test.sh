@@ -8,7 +8,7 @@ source "$(dirname "$0")/launch.sh"
 # For GCC 12. The allreduce has room for the kernels of other instruction sets.
 declare -A budgets=([allreduce]=911 [barrier]=624)
 
-SHARP_MPI_JOIN_AFTER=0 job 2 "$SHARP_RUN" --strict "$1" instructions
+job 2 "$SHARP_RUN" --strict "$1" instructions
 for call in "${!budgets[@]}"; do
   count=$(sed -n "s/^$call: //p" out)
   echo "$call: $count instructions, of ${budgets[$call]}"

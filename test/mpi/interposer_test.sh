@@ -5,7 +5,6 @@ here=$(realpath "$(dirname "$0")")
 # shellcheck source=test/mpi/launch.sh
 source "$here/launch.sh"
 tests=$1
-export SHARP_MPI_JOIN_AFTER=0
 
 scenarios=(reduction-twins layout-twins handed-back keeps-mpi-moving awkward-buffers first-call-joins disagreement calls-in-finalize)
 [[ $abi == openmpi ]] || scenarios+=(large-counts)
@@ -17,7 +16,13 @@ done
 expect 0 'sharp: MPI_Allreduce: .* on rank . of 3 failed' cat err
 expect 0 '^  Scatter +[1-9][0-9]+ +0$' cat err
 
-taken 2 "$tests" threads cached-calls shared-buffers
+echo "Every communicator has a group from its first call, and only MPI_COMM_WORLD joins"
+scenarios=(every-constructor merged-communicator handle-reused-after-callback disagreement-on-duplicate)
+taken 3 "$tests" "${scenarios[@]}"
+expect_trace '.joins.count == 3'
+job 3 "$SHARP_RUN" "$tests" "${scenarios[@]}" # Untraced, groups are made only at the first call.
+
+taken 2 "$tests" threads cached-calls shared-buffers many-communicators
 expect 0 zcopy "$SHARP_TRACE" export --format csv --run all trace
 # Short collectives take another path when nothing is traced.
 job 2 "$SHARP_RUN" --report "$tests" cached-calls layout-twins disagreement
@@ -30,11 +35,13 @@ fi
 
 warnings=(-Wall -Wextra -Werror)
 [[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
-"mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
-if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
+for source in communicators.f90 collectives.f90; do
+  "mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/$source"
+  if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
+done
 
-echo "Collectives in delete callbacks, and many buffers, at the default settings"
-SHARP_MPI_JOIN_AFTER='' job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
+echo "Collectives in delete callbacks, and many buffers"
+job 2 "$SHARP_RUN" --report "$tests" collectives-in-callbacks many-buffers
 expect_reported
 
 # The sanitizer's library must be linked by whatever loads the instrumented interposer.

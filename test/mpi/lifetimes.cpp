@@ -103,8 +103,9 @@ std::vector<MPI_Comm> make_every_kind(MPI_Comm parent) {
 
   MPI_Group part = last_ranks_of(parent, 1);
   MPI_Comm_create(parent, part, next());
-  for (int twice = 0; twice < 2 && rank > 0; ++twice)
+  for (int twice = 0; twice < 2 && rank > 0; ++twice) {
     MPI_Comm_create_group(parent, part, 7, next());
+  }
   MPI_Group_free(&part);
 
   const std::array extents{size, 1};

@@ -111,7 +111,7 @@ bool Channel::end_round(Sends& sends, bool have_all_arrived) const {
 Header Channel::header(const FlowRef& to, MessageKind kind, std::uint16_t number) const {
   const std::uint64_t signature =
       kind == MessageKind::credit ? number : matcher.signature().on_message(to.index, number);
-  const std::uint32_t tag = Envelope::tag(routes.rank(), to.index, kind, number);
+  const std::uint32_t tag = Envelope::tag(routes.source(), to.index, kind, number);
   return Envelope{signature, to.group, Envelope::with_credits(tag, to.flow->owed)}.header();
 }
 

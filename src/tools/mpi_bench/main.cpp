@@ -134,8 +134,6 @@ class Bench {
       if (name == "alloc-mem") {
         for (const std::size_t bytes : options_.sizes) time_allocation(bytes);
       } else if (found == kCases.end()) {
-        // The third is the worst case for the default SHARP_MPI_JOIN_AFTER: it joins, and has few
-        // calls left to gain from that.
         for (const int calls : {1, 30, 1100, 30000}) time_communicators(calls);
       } else if (name == "barrier") {
         time_collective(*found, 0);
