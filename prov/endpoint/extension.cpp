@@ -25,7 +25,7 @@ LaneKind lane_named(const char* lane, const char* call) {
 int get_choice(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
                sharp_choice* choice) {
   constexpr const char* kCall = "sharp_ops_ep.choice";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(choice, kCall, "choice");
   const std::optional<Collective> collective = collective_numbered(coll);
   if (!collective) return -FI_EOPNOTSUPP;
@@ -41,7 +41,7 @@ int get_choice(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
 
 int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
   constexpr const char* kCall = "sharp_ops_ep.traffic";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(traffic, kCall, "traffic");
   const LaneKind kind = lane_named(lane, kCall);
 
@@ -55,7 +55,7 @@ int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
 
 int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
   constexpr const char* kCall = "sharp_ops_ep.lane_state";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(state, kCall, "state");
   const LaneKind kind = lane_named(lane, kCall);
 
@@ -74,7 +74,7 @@ int get_lane_state(fid_ep* handle, const char* lane, sharp_lane_state* state) {
 
 int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
   constexpr const char* kCall = "sharp_ops_ep.subscribe";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(callback, kCall, "callback");
   const std::scoped_lock lock(endpoint.mutex());
   endpoint.tracer().subscribe(callback, context);
@@ -83,7 +83,7 @@ int subscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
 
 int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
   constexpr const char* kCall = "sharp_ops_ep.unsubscribe";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   if (!endpoint.tracer().unsubscribe(callback, context)) {
     refuse(FI_ENOENT, "{}: this callback and context have not subscribed", kCall);
@@ -93,7 +93,7 @@ int unsubscribe(fid_ep* handle, sharp_trace_callback callback, void* context) {
 
 int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
   constexpr const char* kCall = "sharp_ops_ep.join_rounds";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(rounds, kCall, "rounds");
   const std::scoped_lock lock(endpoint.mutex());
   *rounds = endpoint.collectives(kCall).joined(coll_addr, kCall).group->join_rounds();
@@ -103,7 +103,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 [[gnu::flatten]] int run_collective(fid_ep* handle, const sharp_call* call) noexcept {
   return guarded([&] {
     constexpr const char* kCall = "sharp_ops_ep.run";
-    auto& endpoint = endpoint_of(handle, kCall);
+    OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
     require_argument(call, kCall, "call");
     const std::scoped_lock lock(endpoint.mutex());
     return endpoint.run(call_of(*call));
@@ -113,7 +113,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 [[gnu::flatten]] int prepare(fid_ep* handle, const sharp_call* call, std::uint64_t flags,
                              sharp_prepared** prepared) {
   constexpr const char* kCall = "sharp_ops_ep.prepare";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(call, kCall, "call");
   require_argument(prepared, kCall, "prepared");
   const std::scoped_lock lock(endpoint.mutex());
@@ -124,7 +124,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 [[gnu::flatten]] int prepare_collective(fid_ep* handle, const sharp_collective* collective,
                                         std::uint64_t flags, sharp_prepared** prepared) {
   constexpr const char* kCall = "sharp_ops_ep.prepare_collective";
-  Endpoint& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(collective, kCall, "collective");
   require_argument(prepared, kCall, "prepared");
   const std::scoped_lock lock(endpoint.mutex());
@@ -136,7 +136,7 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
                           void* output, void* context) noexcept {
   return guarded([&] {
     constexpr const char* kCall = "sharp_ops_ep.post";
-    auto& endpoint = endpoint_of(handle, kCall);
+    OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
     require_argument(prepared, kCall, "prepared");
     const std::scoped_lock lock(endpoint.mutex());
     return endpoint.post(*prepared, input, output, context);
@@ -145,16 +145,26 @@ int get_join_rounds(fid_ep* handle, fi_addr_t coll_addr, std::size_t* rounds) {
 
 int release(fid_ep* handle, sharp_prepared* prepared) {
   constexpr const char* kCall = "sharp_ops_ep.release";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   if (prepared != nullptr) endpoint.collectives(kCall).release(*prepared);
+  return 0;
+}
+
+int make_subgroup(fid_ep* handle, fi_addr_t parent, const std::size_t* ranks, std::size_t count,
+                  std::uint64_t key, fid_mc** mc) {
+  constexpr const char* kCall = "sharp_ops_ep.subgroup";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(mc, kCall, "mc");
+  const std::scoped_lock lock(endpoint.mutex());
+  *mc = &endpoint.collectives(kCall).make_subgroup(parent, ranks, count, key);
   return 0;
 }
 
 template <Contents Which>
 int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
   constexpr const char* kCall = "sharp_ops_ep.alloc";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(buffer, kCall, "buf");
   const std::scoped_lock lock(endpoint.mutex());
   const Lanes& lanes = endpoint.collectives(kCall).engine().lanes();
@@ -172,7 +182,7 @@ int allocate_buffer(fid_ep* handle, std::size_t size, void** buffer) {
 
 int free_buffer(fid_ep* handle, void* buffer) {
   constexpr const char* kCall = "sharp_ops_ep.free";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   const std::scoped_lock lock(endpoint.mutex());
   Lane* lane = endpoint.collectives(kCall).engine().lanes().find(LaneKind::shm);
   if (buffer != nullptr && (lane == nullptr || !lane->shared_memory()->free(buffer))) {
@@ -189,7 +199,7 @@ const char* name_algorithm(int coll, std::size_t index) noexcept {
 }
 
 int trace_mpi(fid_ep* handle) {
-  auto& endpoint = endpoint_of(handle, "sharp_ops_ep.trace_mpi");
+  OwnerEndpoint& endpoint = endpoint_of(handle, "sharp_ops_ep.trace_mpi");
   const std::scoped_lock lock(endpoint.mutex());
   return endpoint.tracer().trace_mpi() ? 0 : -FI_ENODATA;
 }
@@ -197,7 +207,7 @@ int trace_mpi(fid_ep* handle) {
 int begin_mpi(fid_ep* handle, const char* name, const char* peers, const sharp_trace_mpi* call,
               Record** record) {
   constexpr const char* kCall = "sharp_ops_ep.begin_mpi";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(name, kCall, "name");
   require_argument(peers, kCall, "peers");
   require_argument(call, kCall, "call");
@@ -209,7 +219,7 @@ int begin_mpi(fid_ep* handle, const char* name, const char* peers, const sharp_t
 
 int end_mpi(fid_ep* handle, Record* record, int has_failed) {
   constexpr const char* kCall = "sharp_ops_ep.end_mpi";
-  auto& endpoint = endpoint_of(handle, kCall);
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
   require_argument(record, kCall, "record");
   const std::scoped_lock lock(endpoint.mutex());
   endpoint.tracer().end_mpi(*record, has_failed != 0);
@@ -235,6 +245,7 @@ sharp_ops_ep* extension_ops() {
                                       post,
                                       Function<release>::call,
                                       Function<prepare_collective>::call,
+                                      Function<make_subgroup>::call,
                                       Function<trace_mpi>::call,
                                       Function<begin_mpi>::call,
                                       Function<end_mpi>::call};

@@ -53,7 +53,8 @@ SHARP_BOTH_FORMS(Startall, 2,
                                       std::ref(pass_on))
                      : pass_on())
 SHARP_BOTH_FORMS(Request_free, 1,
-                 has_persistent_requests() || Recording::is_on() ? free_request(from_word<MPI_Request*>(a), std::ref(pass_on))
+                 has_persistent_requests() || Recording::is_on()
+                     ? free_request(from_word<MPI_Request*>(a), std::ref(pass_on))
                      : pass_on())
 
 SHARP_FOR_BARRIER(SHARP_THREE_FORMS)

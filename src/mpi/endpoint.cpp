@@ -6,8 +6,6 @@
 #include <chrono>
 #include <string>
 
-#include "mpi/fault_tolerance.hpp"
-
 namespace sharp::mpi {
 namespace {
 
@@ -62,9 +60,19 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
   std::optional<client::Group> group = owner_
                                            ? owner_->join(names, kJoinLimit, poll_mpi, unique_key)
                                            : client_->join(names, kJoinLimit, poll_mpi, unique_key);
-  if (group) return {std::move(*group)};
+  if (group) return {std::move(group->handle)};
   throw std::runtime_error(fmt::format("the ranks did not reach each other in {} s{}",
                                        kJoinLimit.count(), owner_ ? "" : "; check FI_SHARP_IFACE"));
+}
+
+Group Endpoint::make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,
+                              std::uint64_t key) const {
+  fid_mc* made = nullptr;
+  const int result = extension_->subgroup(ep_, parent, ranks.empty() ? nullptr : ranks.data(),
+                                          ranks.size(), key, &made);
+  if (result == 0) return {GroupHold(made, client::Closer())};
+  throw Failure(result == -FI_ENOMEM ? MPI_ERR_NO_MEM : MPI_ERR_OTHER,
+                fmt::format("cannot make the communicator's group: {}", fi_strerror(-result)));
 }
 
 }  // namespace sharp::mpi

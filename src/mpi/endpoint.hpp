@@ -7,19 +7,13 @@
 
 #include "client/client.hpp"
 #include "client/owner.hpp"
-#include "mpi/call_cache.hpp"
+#include "mpi/group.hpp"
 #include "mpi/library.hpp"
 #include "mpi/progress.hpp"
 #include "mpi/recording.hpp"
 #include "mpi/transport.hpp"
 
 namespace sharp::mpi {
-
-using GroupHold = int;
-struct Group : client::Group {
-  CallCache cached{};
-  GroupHold hold() const { return 0; }
-};
 
 // The process's one endpoint, which all communicators share. Its transfers go on MPI, or else on
 // an inner provider of libfabric's.
@@ -36,6 +30,9 @@ class Endpoint {
   // All members must call it at about the same time, since a slow one is reported as unreachable.
   // Throws std::runtime_error.
   Group join(std::span<const client::Name> names, std::uint64_t key, MpiProgress mpi);
+  // As sharp_ops_ep.subgroup. Throws Failure.
+  Group make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,
+                      std::uint64_t key) const;
 
   // Null if the provider has none to give.
   void* allocate(std::size_t size) const;

@@ -50,7 +50,13 @@ echo "Ranks that disagree on the parts of a vector collective, and on requests"
 job 2 "$SHARP_RUN" "$tests" mismatches
 [[ $abi != openmpi ]] || job 3 "$SHARP_RUN" "$tests" mismatches
 
-taken 2 "$tests" threads cached-calls shared-buffers
+echo "Every communicator has a group from its first call, and only MPI_COMM_WORLD joins"
+scenarios=(every-constructor merged-communicator handle-reused-after-callback disagreement-on-duplicate)
+taken 3 "$tests" "${scenarios[@]}"
+expect_trace '.joins.count == 3'
+job 3 "$SHARP_RUN" "$tests" "${scenarios[@]}" # Untraced, groups are made only at the first call.
+
+taken 2 "$tests" threads cached-calls shared-buffers many-communicators
 expect 0 zcopy "$SHARP_TRACE" export --format csv --run all trace
 # Short collectives take another path when nothing is traced.
 job 2 "$SHARP_RUN" --report "$tests" cached-calls layout-twins disagreement
@@ -63,8 +69,10 @@ fi
 
 warnings=(-Wall -Wextra -Werror)
 [[ $abi == openmpi ]] || warnings=(-w) # MPICH's module declares no interface for calls with buffers.
-"mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/collectives.f90"
-if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
+for source in communicators.f90 collectives.f90; do
+  "mpifort.$abi" "${warnings[@]}" ${FFLAGS:+"$FFLAGS"} -o fortran "$here/$source"
+  if [[ $SHARP_TEST_MPI == impi ]]; then taken 2 ./fortran older; else taken 2 ./fortran; fi
+done
 
 echo "Every call in every form, through each of Fortran's interfaces"
 # Open MPI 4 has the persistent calls only as an extension, and Open MPI 5 only without it.
