@@ -12,6 +12,7 @@
 #define SHARP_EXT_H
 
 #include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <stddef.h>
 #include <stdint.h>
