@@ -39,9 +39,11 @@ bool synchronizes(std::string_view name) {
 }
 
 bool synchronizes(const sharp_trace_collective& call) {
-  constexpr std::array kKinds{Collective::barrier, Collective::allreduce, Collective::allgather,
-                              Collective::alltoall, Collective::reduce_scatter};
-  return std::ranges::count(kKinds, static_cast<Collective>(call.collective)) > 0;
+  constexpr std::array kSynchronizing{Collective::barrier, Collective::allreduce,
+                                      Collective::allgather, Collective::alltoall,
+                                      Collective::alltoallv, Collective::reduce_scatter};
+  return std::ranges::any_of(kSynchronizing,
+                             [&](Collective kind) { return code(kind) == call.collective; });
 }
 
 std::string not_entered_by(const std::set<Rank>& absent) {
