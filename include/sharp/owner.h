@@ -83,7 +83,7 @@ struct sharp_owner {
   /*
    * A join or a collective has ended, with 0 or a positive code. `reason` is null on success, and
    * lasts only for the call. It may come inside any call on the endpoint, even the one that has
-   * started that operation.
+   * started that operation, and must not call the endpoint even by a nested poll.
    */
   void (*complete)(void* context, void* operation_context, int err, const char* reason);
 };

@@ -64,15 +64,18 @@ const MultihomedLiveness::Contact* MultihomedLiveness::find_remote(
   return found != members_.end() ? &found->second : nullptr;
 }
 
+bool MultihomedLiveness::is_near(const IpAddress& address) const {
+  return std::ranges::any_of(interfaces_,
+                             [&](const Interface& own) { return own.has_in_subnet(address); });
+}
+
 // Addresses behind a router are tried only if the hosts share no subnet.
 std::vector<IpAddress> MultihomedLiveness::candidates(const Contact& member) const {
   std::vector<IpAddress> near;
   std::vector<IpAddress> routed;
   for (const IpAddress& address : addresses_of(member)) {
     if (holders_.at(address) != host_of(member)) continue;
-    const bool is_near = std::ranges::any_of(
-        interfaces_, [&](const Interface& own) { return own.has_in_subnet(address); });
-    (is_near ? near : routed).push_back(address);
+    (is_near(address) ? near : routed).push_back(address);
   }
   return near.empty() ? routed : near;
 }
@@ -89,8 +92,10 @@ void MultihomedLiveness::add_peer(const LivenessAddress& other) {
 }
 
 void MultihomedLiveness::start_trials(const Contact& member) {
-  hosts_[host_of(member)].is_tried = true;
+  Host& host = hosts_[host_of(member)];
+  host.is_tried = true;
   for (const IpAddress& address : candidates(member)) {
+    if (!is_near(address)) ++host.routed;
     trials_.push_back({host_of(member), address, remote_->connect_to({address}, member.port)});
   }
 }
@@ -110,6 +115,7 @@ void MultihomedLiveness::judge_trials() {
 }
 
 // The addresses of a host outside the sample that lie in a subnet where the whole sample answered.
+// Those behind a router count if every sampled host there has answered on all of its addresses.
 std::vector<IpAddress> MultihomedLiveness::inferred(const Contact& member) const {
   const auto answers_in = [&](const Interface& subnet) {
     return !sampled_.empty() && std::ranges::all_of(sampled_, [&](HostId host) {
@@ -119,6 +125,16 @@ std::vector<IpAddress> MultihomedLiveness::inferred(const Contact& member) const
     });
   };
   std::vector<IpAddress> addresses = candidates(member);
+  if (!addresses.empty() && !is_near(addresses.front())) {
+    bool has_sampled_any = false;
+    for (const HostId id : sampled_) {
+      const Host& host = hosts_.at(id);
+      if (host.routed == 0) continue;
+      if (host.proven.size() < host.routed) return {};
+      has_sampled_any = true;
+    }
+    return has_sampled_any ? addresses : std::vector<IpAddress>();
+  }
   std::erase_if(addresses, [&](const IpAddress& address) {
     return std::ranges::none_of(interfaces_, [&](const Interface& subnet) {
       return subnet.has_in_subnet(address) && answers_in(subnet);

@@ -56,6 +56,7 @@ class MultihomedLiveness final : public Liveness {
 
   struct Host {
     bool is_tried = false;
+    std::size_t routed = 0;  // How many of the addresses tried are behind a router.
     std::vector<IpAddress> proven;
   };
 
@@ -67,6 +68,7 @@ class MultihomedLiveness final : public Liveness {
   };
 
   const Contact* find_remote(const LivenessAddress& other) const;
+  bool is_near(const IpAddress& address) const;
   std::vector<IpAddress> candidates(const Contact& member) const;
   void start_trials(const Contact& member);
   void judge_trials();

@@ -14,7 +14,8 @@ constexpr std::chrono::seconds kJoinLimit{30};
 
 }  // namespace
 
-Endpoint::Endpoint(Transport* transport, bool has_threads, bool is_one_host) {
+Endpoint::Endpoint(Transport* transport, bool has_threads, bool is_one_host)
+    : has_threads_(has_threads) {
   if (transport != nullptr) {
     sharp_owner owner = transport->describe();
     owner.flags =

@@ -26,6 +26,7 @@ class Endpoint {
   const client::Name& name() const { return name_; }
   const sharp_ops_ep& ops() const { return *extension_; }
   fid_ep* ep() const { return ep_; }
+  bool has_threads() const { return has_threads_; }
 
   // All members must call it at about the same time, since a slow one is reported as unreachable.
   // Throws std::runtime_error.
@@ -49,6 +50,7 @@ class Endpoint {
   void cancel(void* context) const { fi_cancel(&ep_->fid, context); }
 
  private:
+  bool has_threads_;
   fid_ep* ep_ = nullptr;
   const sharp_ops_ep* extension_ = nullptr;
   std::optional<client::Owner> owner_;  // One of these two is open.

@@ -10,6 +10,7 @@
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/forwarding.hpp"
 #include "mpi/memory.hpp"
+#include "mpi/progress_hook.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -113,6 +114,7 @@ Survey Interposer::open_endpoint(const Communicator& communicator) {
 }
 
 void Interposer::close_endpoint(std::optional<MPI_Comm> alive) {
+  finish_releases();
   if (transport_ && !transport_->shut_down(alive)) std::ignore = endpoint_.release();
   endpoint_.reset();
   transport_.reset();

@@ -65,6 +65,8 @@ class Interposer : NonMovable {
   void note_child(MPI_Comm parent_handle, MPI_Comm handle, std::optional<int> tag);
   void open_if_traced(Communicator& communicator);
 
+  bool reports() const { return reports_.load(std::memory_order_relaxed); }
+  CallCounter& counter() { return counter_; }
   // Both are for the report, and do nothing without one.
   CallCounter::Clock::time_point start_timing() const {
     return reports() ? CallCounter::Clock::now() : CallCounter::Clock::time_point();
@@ -75,6 +77,8 @@ class Interposer : NonMovable {
 
   const Settings& settings() const { return settings_; }
   const Reductions& reductions() const { return reductions_; }
+  // Null if the endpoint is not on MPI.
+  const Transport* transport() const { return transport_.get(); }
   Endpoint& endpoint() { return *endpoint_; }
   // Null unless MPI_COMM_WORLD is on the provider.
   Endpoint* world_endpoint() const {
@@ -83,7 +87,6 @@ class Interposer : NonMovable {
   }
 
  private:
-  bool reports() const { return reports_.load(std::memory_order_relaxed); }
   void set_up(Communicator& communicator);
   void describe_self();
   Survey open_endpoint(const Communicator& communicator);

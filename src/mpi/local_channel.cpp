@@ -1,11 +1,13 @@
 #include "mpi/local_channel.hpp"
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/immortal.hpp"
+#include "mpi/interposer.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -24,10 +26,18 @@ void pass_error_to_world(MPI_Comm* /*comm*/, int* code, ...) {
   if (has_world != 0) library().Comm_call_errhandler(library().world, *code);
 }
 
+// Open MPI's MPI_Comm_create_group would copy the attributes of MPI_COMM_SELF, and a communicator
+// that came from one of the program's sessions would end with that session.
 MPI_Comm make_local_comm(MPI_Comm parent) {
-  constexpr int kTag = 0x5a5a;  // It need only differ from that of another thread's call.
+  constexpr unsigned kTags = 32768;
+  static constinit std::atomic<unsigned> calls = 0;  // Threads must give different tags.
   const Library& mpi = library();
-  if (has_live_world()) parent = mpi.self;
+  const bool has_self = has_live_world();
+  if (has_self) {
+    parent = mpi.self;
+  } else if (const Transport* transport = immortal<Interposer>().transport()) {
+    parent = transport->communicator().get();
+  }
   int rank = 0;
   MPI_Group all{};
   MPI_Group alone{};
@@ -36,7 +46,8 @@ MPI_Comm make_local_comm(MPI_Comm parent) {
   check(mpi.Comm_rank(parent, &rank));
   check(mpi.Comm_group(parent, &all));
   check(mpi.Group_incl(all, 1, &rank, &alone));
-  check(mpi.Comm_create_group(parent, alone, kTag, &comm));
+  check(has_self ? mpi.Comm_create(parent, alone, &comm)
+                 : mpi.Comm_create_group(parent, alone, static_cast<int>(--calls % kTags), &comm));
   check(mpi.Group_free(&alone));
   check(mpi.Group_free(&all));
   check(mpi.Comm_create_errhandler(pass_error_to_world, &handler));

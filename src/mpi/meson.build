@@ -55,6 +55,7 @@ foreach abi, mpi : abis
     'recording.cpp',
     'reductions.cpp',
     'report.cpp',
+    'request_times.cpp',
     'settings.cpp',
     'subgroups.cpp',
     'transport.cpp',

@@ -15,7 +15,8 @@ class NonblockingCall final : public PendingCall {
   explicit NonblockingCall(Function function) : function_(function) {}
 
   // The hook completes the call even if MPI gives no request. Throws Reported.
-  void await(CallCache::Entry prepared, const Communicator& communicator, MPI_Request* request) {
+  void await(std::shared_ptr<PreparedCall> prepared, const Communicator& communicator,
+             MPI_Request* request) {
     prepared_ = std::move(prepared);
     group_ = communicator.group.hold();
     const int code = library().Grequest_start(query, release, cancel, this, &request_);
@@ -31,8 +32,8 @@ class NonblockingCall final : public PendingCall {
  private:
   void complete() noexcept override {
     code_ = finish_request(function_, prepared_.get(), completion);
-    prepared_.reset();
-    group_ = {};
+    release_from_hook(std::move(prepared_));
+    release_from_hook(std::move(group_));
     if (has_request_) library().Grequest_complete(request_);
     release(this);
   }
@@ -60,20 +61,29 @@ class NonblockingCall final : public PendingCall {
   int code_ = MPI_SUCCESS;
   MPI_Request request_{};
   GroupHold group_;
-  CallCache::Entry prepared_;
+  std::shared_ptr<PreparedCall> prepared_;  // Null if it is direct.
 };
 
 }  // namespace
 
 void start_nonblocking(CallCache::Entry& prepared, const Communicator& communicator,
                        MPI_Request* request) {
-  const Function function = prepared->function();
+  finish_releases();
+  PreparedCall& started = *prepared;
+  const Function function = started.function();
   auto call = std::make_unique<NonblockingCall>(function);
-  if (!prepared->is_direct()) prepared->retain_handles();
-  const int posted = prepared->start(call->completion.context());
-  CallCache::Entry needed = prepared->is_direct() ? nullptr : std::move(prepared);
-  if (posted == SHARP_PENDING)
+  // A call with a copy of its buffers, or with a user op, goes with the request.
+  std::shared_ptr<PreparedCall> needed;
+  int posted =
+      started.is_direct() ? started.start_directly(call->completion.context()) : -FI_EADDRINUSE;
+  if (posted == -FI_EADDRINUSE) {
+    needed = std::move(prepared);
+    needed->retain_handles();
+    posted = needed->start(call->completion.context());
+  }
+  if (posted == SHARP_PENDING) {
     return call.release()->await(std::move(needed), communicator, request);
+  }
   if (posted != 0) throw failure_of(function, -posted, fi_strerror(-posted));
 
   if (needed) needed->finish();

@@ -8,6 +8,7 @@
 #include "mpi/persistent.hpp"
 #include "mpi/progress_hook.hpp"
 #include "mpi/recording.hpp"
+#include "mpi/request_times.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -124,21 +125,27 @@ int offload_or(const Call& call, Communicator* known, const PassOn& hand_back) n
   if (interposer.has_finished()) return hand_back();
   const CallCounter::Clock::time_point began = interposer.start_timing();
   const Function function = call.function;
-  const Outcome outcome = decide_and_run(call, known, interposer);
+  Outcome outcome = Outcome::taken;
+  int code = MPI_SUCCESS;
+  try {
+    outcome = decide_and_run(call, known, interposer);
+  } catch (...) {
+    code = report_current(call.comm);
+  }
   if (outcome != Outcome::taken) {
     RecordedCall recorded(function.name().c_str(), call.comm, CallClass::collective);
-    if (const int code = recorded.returning(hand_back()); code != MPI_SUCCESS) {
-      interposer.count(function, outcome, began);
-      return code;
-    }
+    code = recorded.returning(hand_back());
   }
-  if (function.form != Form::blocking) note_collective_request(*call.request, call.comm);
-  if (function.form != Form::persistent) {
+  const bool has_request = function.form != Form::blocking && code == MPI_SUCCESS;
+  if (has_request) note_collective_request(*call.request, call.comm);
+  if (has_request && interposer.reports()) note_timed_request(*call.request, function);
+  // A persistent request counts at each start.
+  if (function.form != Form::persistent || !has_request) {
     interposer.count(function, outcome, began);
   } else if (outcome != Outcome::taken) {
     note_handed_back(*call.request, function, outcome);
   }
-  return MPI_SUCCESS;
+  return code;
 } catch (...) {
   return report_current(call.comm);
 }

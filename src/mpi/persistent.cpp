@@ -12,6 +12,7 @@
 #include "mpi/nonblocking.hpp"
 #include "mpi/progress_hook.hpp"
 #include "mpi/recording.hpp"
+#include "mpi/request_times.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -46,7 +47,7 @@ class PersistentCall final : public PendingCall {
   // A message that is too long is the only way to make the program's wait fail.
   void complete() noexcept override {
     static constexpr std::byte kError{};
-    const std::shared_ptr<PersistentCall> self = std::move(self_);
+    std::shared_ptr<PersistentCall> self = std::move(self_);
     const bool has_failed =
         finish_request(prepared_->function(), prepared_.get(), completion) != MPI_SUCCESS;
     const Library& mpi = library();
@@ -55,6 +56,7 @@ class PersistentCall final : public PendingCall {
                   &send) == MPI_SUCCESS) {
       mpi.Request_free(&send);
     }
+    release_from_hook(std::move(self));  // The program may have freed the request by now.
   }
 
   LocalChannel channel_;
@@ -115,10 +117,15 @@ int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on
   auto& interposer = immortal<Interposer>();
   CallCounter::Clock::time_point began = interposer.start_timing();
   const int code = pass_on();
-  if (code != MPI_SUCCESS || interposer.has_finished()) return code;
+  if (code != MPI_SUCCESS) return code;
+  finish_releases();
   for (MPI_Request request : std::span(requests, static_cast<std::size_t>(count))) {
     auto entry = immortal<PersistentRequests>().find(request);
     if (!entry) continue;
+    if (entry->call && interposer.has_finished()) {
+      say(entry->function.name() + ": its request cannot be started after MPI_Finalize");
+      return MPI_ERR_REQUEST;
+    }
     if (PersistentCall* call = entry->call.get()) call->start(std::move(entry->call));
     interposer.count(entry->function, entry->outcome, began);
     began = interposer.start_timing();
@@ -129,7 +136,9 @@ int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on
 // The entry goes first, since another thread may get the handle as soon as MPI has freed it.
 int free_request(const MPI_Request* request, const PassOn& pass_on) noexcept {
   if (request == nullptr || immortal<Interposer>().has_finished()) return pass_on();
+  finish_releases();
   forget_request(*request);
+  forget_timed_request(*request);
   const std::shared_ptr<PersistentCall> call = immortal<PersistentRequests>().remove(*request);
   return pass_on();
 }

@@ -212,12 +212,9 @@ void PreparedCall::describe_parts(sharp_collective& collective) {
 Outcome PreparedCall::prepare(Provider provider, fi_addr_t group) {
   check_own_part();
   const KindInfo& kind = info(function_.kind);
-  // MPI forbids buffers that overlap, but its libraries put up with some. The provider finds those
-  // of the other calls: see start().
-  const bool may_overlap = kind.is_vector() && send_.address == receive_.address;
+  group_ = group;
   for (Operand* operand : {&input_, &output_}) {
-    const bool needs_copy = !operand->is_run() || operand->address() == MPI_BOTTOM ||
-                            (may_overlap && operand == &input_);
+    const bool needs_copy = !operand->is_run() || operand->address() == MPI_BOTTOM;
     if (needs_copy && operand->size() > 0) operand->stage();
   }
 
@@ -270,15 +267,18 @@ void PreparedCall::retain_handles() {
 int PreparedCall::start(void* context) {
   if (input_.is_staged()) input_.pack(comm_);
   if (output_.is_staged() && is_in_place_) output_.pack(comm_);
-  if (has_one_buffer()) {
-    void* buffer = (input_.size() > 0 ? input_ : output_).data();
-    return post(buffer, buffer, context);
-  }
-  const int result = post(input_.data(), output_.data(), context);
+  const int result = start_directly(context);
   if (result != -FI_EADDRINUSE || input_.is_staged()) return result;
+  // MPI forbids buffers that overlap, but its libraries put up with some.
   input_.stage();
-  is_direct_ = false;
+  prepare(prepared_.get_deleter(), group_);
   return start(context);
+}
+
+int PreparedCall::start_directly(void* context) const {
+  if (!has_one_buffer()) return post(input_.data(), output_.data(), context);
+  void* buffer = (input_.size() > 0 ? input_ : output_).data();
+  return post(buffer, buffer, context);
 }
 
 void PreparedCall::finish() {
@@ -300,7 +300,7 @@ bool PreparedCall::rebind(const Call& call) {
     return false;
   }
   if (const KindInfo& kind = info(function_.kind); kind.is_vector()) {
-    if (call.send.address == call.receive.address && !input_.is_staged()) return false;
+    if (!is_in_place_ && call.send.address == MPI_IN_PLACE) return false;
     if (input_.has_parts_by_rank() &&
         !(call.send_parts.are_given(kind.send) && input_.has_parts(call.send_parts))) {
       return false;

@@ -42,8 +42,9 @@ class PreparedCall : NonMovable {
   // Keeps what the program may free while a request needs it.
   void retain_handles();
 
-  // Returns what sharp_ops_ep.post does.
+  // Both return what sharp_ops_ep.post does. The second neither packs nor minds overlap.
   int start(void* context);
+  int start_directly(void* context) const;
   void finish();
 
   Function function() const { return function_; }
@@ -116,6 +117,7 @@ class PreparedCall : NonMovable {
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Function function_;
 
+  fi_addr_t group_ = FI_ADDR_NOTAVAIL;
   MPI_Comm comm_{};  // For packing.
   std::size_t rank_ = 0;
   std::size_t ranks_ = 0;

@@ -2,6 +2,10 @@
 
 #include <atomic>
 #include <cstddef>
+#include <mutex>
+#include <new>
+#include <utility>
+#include <vector>
 
 #include "base/immortal.hpp"
 #include "mpi/interposer.hpp"
@@ -69,8 +73,15 @@ class PendingCalls {
 
 constinit PendingCalls pending_calls;  // NOLINT(*-non-const-global-variables)
 
+struct Released {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<const void>> objects;
+  std::atomic<bool> has_any = false;
+};
+
 // Neither function is in the headers of every release that has this ABI.
 #ifdef OPEN_MPI
+constexpr bool kHookHoldsLock = false;
 using Install = int (*)(int (*hook)());
 constexpr const char* kInstall = "opal_progress_register";
 
@@ -79,6 +90,7 @@ int install_hook(Install install) {
   return install([] { return pending_calls.empty() ? 0 : pending_calls.advance(); });
 }
 #else
+constexpr bool kHookHoldsLock = true;
 using Install = int (*)(int (*hook)(void* task), void* state, int stream);
 constexpr const char* kInstall = "PMPIX_Async_start";
 
@@ -90,7 +102,8 @@ int install_hook(Install install) {
     pending_calls.advance();
     return pending_calls.empty() ? kDone : 0;
   };
-  return install(hook, nullptr, 0);
+  constexpr int kNullStream = 0x3c000000;
+  return install(hook, nullptr, kNullStream);
 }
 #endif
 
@@ -113,6 +126,27 @@ void complete_in_hook(PendingCall& call) noexcept {
   if (pending_calls.add(call) && install_hook(find_install()) != 0) {
     say("MPI has refused a progress hook, so a non-blocking collective may never complete");
   }
+}
+
+void release_from_hook(std::shared_ptr<const void> object) noexcept {
+  if (!kHookHoldsLock || !object || !immortal<Interposer>().endpoint().has_threads()) return;
+  auto& released = immortal<Released>();
+  const std::scoped_lock lock(released.mutex);
+  try {
+    released.objects.push_back(std::move(object));
+    released.has_any = true;
+  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): it is released now instead.
+  }
+}
+
+void finish_releases() noexcept {
+  if (!kHookHoldsLock) return;
+  auto& released = immortal<Released>();
+  if (!released.has_any) return;
+  std::vector<std::shared_ptr<const void>> objects;
+  const std::scoped_lock lock(released.mutex);
+  objects.swap(released.objects);
+  released.has_any = false;
 }
 
 }  // namespace sharp::mpi

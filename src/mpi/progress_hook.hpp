@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "base/non_movable.hpp"
 #include "client/completion.hpp"
 
@@ -25,5 +27,11 @@ class PendingCall : NonMovable {
 
 // Any thread may call it, and it never waits.
 void complete_in_hook(PendingCall& call) noexcept;
+
+// MPICH's hook holds a lock that another thread may be waiting for inside the provider. So the hook
+// must not destroy what would call the provider. It leaves that to finish_releases(), which the
+// calls that start or free a request make, and which must come before the endpoint closes.
+void release_from_hook(std::shared_ptr<const void> object) noexcept;
+void finish_releases() noexcept;
 
 }  // namespace sharp::mpi

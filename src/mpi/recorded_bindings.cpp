@@ -1,5 +1,5 @@
-// The functions that are intercepted only for the trace: point-to-point calls, waits and
-// MPI_Finalize. Unless FI_SHARP_TRACE is set, each is one jump to the definition that it hides.
+// The functions that are intercepted only for the trace and the report: point-to-point calls, waits
+// and MPI_Finalize. Without those two, each is one jump to the definition that it hides.
 //
 // All have their PMPI_ form too. MPI's Fortran bindings call that, so they need no wrappers.
 
@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,11 +17,12 @@
 #include "mpi/forwarding.hpp"
 #include "mpi/lifetimes.hpp"
 #include "mpi/recording.hpp"
+#include "mpi/request_times.hpp"
 
 namespace sharp::mpi {
 namespace {
 
-// One call of the program's, made while recording is on.
+// One call of the program's. Recording is on, unless it is a wait or a test that the report times.
 struct Intercepted {
   template <class T>
   T argument(std::size_t position) const {
@@ -148,8 +150,10 @@ int track_matched_receive(const Intercepted& call) {
 // A test is not recorded, since a loop of them would fill the trace. It may free requests, though.
 int complete_requests(const Intercepted& call, const MPI_Request* first, int count, bool blocks) {
   if (first == nullptr || count < 0) return call.pass_on();
-  auto& outstanding = immortal<Outstanding>();
   const std::span requests(first, static_cast<std::size_t>(count));
+  const TimedCompletion timed(requests);
+  if (!Recording::is_on()) return call.pass_on();
+  auto& outstanding = immortal<Outstanding>();
   std::vector<MPI_Request> before;
   std::vector<Awaited> awaited;
   try {
@@ -197,11 +201,16 @@ class Dispatch {
     return found;
   }
 
+  static bool is_timed() {
+    constexpr std::string_view kName = Form::kName;
+    return (kName.starts_with("MPI_Wait") || kName.starts_with("MPI_Test")) && times_requests();
+  }
+
   static int first_call(Words... words) {
     if (next() == nullptr) return MPI_ERR_UNSUPPORTED_OPERATION;
     // Recording may start later than this call, so the setting is what decides.
     const bool may_record = std::getenv("FI_SHARP_TRACE") != nullptr;  // NOLINT(*-mt-unsafe)
-    target_.store(may_record ? traced_call : next(), std::memory_order_relaxed);
+    target_.store(may_record || is_timed() ? traced_call : next(), std::memory_order_relaxed);
     return call(words...);
   }
 
@@ -210,7 +219,7 @@ class Dispatch {
     const auto pass_on = [&] { return next()(words...); };
     // Inside a recorded call, the PMPI_ form is a tool's or MPI's own way of carrying it out.
     const bool is_inner = Form::kSymbol[0] == 'P' && RecordedCall::is_open_on_this_thread();
-    if (!Recording::is_on() || is_inner) return pass_on();
+    if (!(Recording::is_on() || is_timed()) || is_inner) return pass_on();
     const std::array<Word, sizeof...(Words)> arguments{words...};
     return Form::kHandler({Form::kName, arguments, std::ref(pass_on)});
   }

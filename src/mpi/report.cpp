@@ -27,9 +27,8 @@ constexpr std::array<const char*, kOutcomes> kReasons{
     "the provider did not start or join",
 };
 
-std::uint64_t nanoseconds_since(CallCounter::Clock::time_point began) {
-  return static_cast<std::uint64_t>(
-      std::chrono::nanoseconds(CallCounter::Clock::now() - began).count());
+std::uint64_t nanoseconds_in(CallCounter::Clock::duration time) {
+  return static_cast<std::uint64_t>(std::chrono::nanoseconds(time).count());
 }
 
 std::string report_row(const auto& call, const auto& taken, const auto& handed_back,
@@ -42,18 +41,20 @@ std::string report_row(const auto& call, const auto& taken, const auto& handed_b
 }  // namespace
 
 void CallCounter::add(Function function, Outcome outcome, Clock::time_point began) {
-  Counts::OfFunction& of = counts_.functions[function.index()];
   // A call may itself learn that another rank wants a report.
-  if (began != Clock::time_point()) {
-    std::atomic_ref(of.nanoseconds).fetch_add(nanoseconds_since(began), std::memory_order_relaxed);
-  }
-  std::atomic_ref(of.calls[static_cast<std::size_t>(outcome)])
+  if (began != Clock::time_point()) add_time(function, Clock::now() - began);
+  std::atomic_ref(counts_.functions[function.index()].calls[static_cast<std::size_t>(outcome)])
       .fetch_add(1, std::memory_order_relaxed);
+}
+
+void CallCounter::add_time(Function function, Clock::duration time) {
+  std::atomic_ref(counts_.functions[function.index()].nanoseconds)
+      .fetch_add(nanoseconds_in(time), std::memory_order_relaxed);
 }
 
 CallCounter::Counts CallCounter::counts() const {
   Counts all = counts_;
-  all.run_nanoseconds = nanoseconds_since(began_);
+  all.run_nanoseconds = nanoseconds_in(Clock::now() - began_);
   return all;
 }
 

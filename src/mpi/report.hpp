@@ -27,6 +27,7 @@ class CallCounter {
   };
 
   void add(Function function, Outcome outcome, Clock::time_point began);
+  void add_time(Function function, Clock::duration time);
 
   // The run ends now.
   Counts counts() const;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <csignal>
@@ -173,6 +174,22 @@ void awkward_buffers() {
     require(cells == std::array{0, -1, 10});
   }
   MPI_Type_free(&absolute);
+
+  // A root that receives its part where it already is, among parts that are out of order.
+  std::vector<int> parts(2 * static_cast<std::size_t>(size));
+  std::iota(parts.begin(), parts.end(), 0);
+  const std::vector<int> ones(static_cast<std::size_t>(size), 1);
+  std::vector<int> places(ones.size());
+  std::ranges::generate(places, [next = 2 * size]() mutable { return next -= 2; });
+  for (int turn = 0; turn < 3; ++turn) {
+    const int place = places[static_cast<std::size_t>(rank)];
+    int part = -1;
+    int* into = rank == 0 ? &parts[static_cast<std::size_t>(place)] : &part;
+    MPI_Scatterv(parts.data(), ones.data(), places.data(), MPI_INT, into, 1, MPI_INT, 0,
+                 MPI_COMM_WORLD);
+    require(*into == place);
+    expect_taken("scatterv");
+  }
 
   // A root that may not be written to, and arguments that only the root need give.
   auto* constant = static_cast<int*>(map_pages(kPage));

@@ -24,10 +24,10 @@ expect_trace '(.lanes | keys) == ["peer"]'
 echo "SHARP_MPI_JOIN_AFTER leaves the first calls to MPI, but not in reproducible mode"
 SHARP_MPI_JOIN_AFTER=10 taken 2 --report "$tests" short-lived-communicators
 expect_trace '.joins.count == 2'
-expect 0 '^  Allreduce +6 +62  communicator used too little' cat err
+expect_row Allreduce 6 62 'has not joined'
 SHARP_MPI_JOIN_AFTER=10 FI_SHARP_REPRODUCIBLE=1 taken 2 "$tests" first-call-joins
 SHARP_MPI_COLLECTIVES='Barrier, MPI_Bcast,broadcast,fi_reduce_scatter' taken 2 --report "$tests" sums-without-provider
-expect 0 '^  Allreduce +0 +4  not in SHARP_MPI_COLLECTIVES' cat err
+expect_row Allreduce 0 4 'not in SHARP_MPI_COLLECTIVES'
 
 echo "What one rank alone can see"
 taken 2 --report "$tests" other-job huge-buffers

@@ -10,7 +10,7 @@ mpicc.openmpi -g -o sums "$here/sums.c"
 
 expect_sums_taken() {
   expect 0 '^2$' grep -c '^right$' out
-  expect 0 '^  Allreduce +6 +2  communicator used too little' cat err
+  expect_row Allreduce 8 0
 }
 
 echo "Address space"

@@ -60,6 +60,7 @@ void freed_while_pending();
 void persistent_in_any_order();
 void threads_with_requests();
 
+void mismatched_parts();
 void mismatches();
 
 void handed_back();

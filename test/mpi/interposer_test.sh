@@ -48,7 +48,7 @@ fi
 
 echo "Ranks that disagree on the parts of a vector collective, and on requests"
 job 2 "$SHARP_RUN" "$tests" mismatches
-[[ $abi != openmpi ]] || job 3 "$SHARP_RUN" "$tests" mismatches
+[[ $SHARP_TEST_MPI != openmpi-4 ]] || job 3 "$SHARP_RUN" "$tests" mismatched-parts # Each takes 0.5 s.
 
 echo "Every communicator has a group from its first call, and only MPI_COMM_WORLD joins"
 scenarios=(every-constructor merged-communicator handle-reused-after-callback disagreement-on-duplicate)
@@ -123,7 +123,7 @@ if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   for scenario in revocation death; do
     echo "ULFM: $scenario"
     job 4 --with-ft ulfm "$SHARP_RUN" --report "$tests" "$scenario"
-    expect_row Barrier "$(grep -c '^{' out)" 0
+    expect_row Barrier $((3 * $(grep -c '^{' out))) 0 # Two fail.
   done
   echo "sharp on FI_PROVIDER_PATH is left alone by MPI's own choice of transport"
   (

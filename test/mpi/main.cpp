@@ -72,6 +72,7 @@ void run(std::span<char*> names) {
       {"layout-twins", layout_twins},
       {"many-buffers", many_buffers},
       {"many-requests", many_requests},
+      {"mismatched-parts", mismatched_parts},
       {"mismatches", mismatches},
       {"mixed-requests", mixed_requests},
       {"no-address-space-left", no_address_space_left},

@@ -92,17 +92,21 @@ void disagree_on_the_call(Kind usual, Kind odd, MPI_Op odd_op, int odd_count, Fo
 
 }  // namespace
 
-void mismatches() {
-  // A library may report the error of a request on one of these.
-  for (MPI_Comm comm : {MPI_COMM_WORLD, MPI_COMM_SELF}) {
-    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-  }
+void mismatched_parts() {
   for (const Kind kind : {Kind::allgatherv, Kind::gatherv, Kind::scatterv, Kind::alltoallv,
                           Kind::alltoallw, Kind::reduce_scatter}) {
     for (const auto& [expected, actual] :
          {std::pair(2, 3), {3, 2}, {1, 0}, {0, 1}, {2, 100000}, {100001, 100000}}) {
       disagree_on_a_part({kind, expected, actual}, Form::blocking);
     }
+  }
+  sum_ranks(MPI_COMM_WORLD);
+}
+
+void mismatches() {
+  // A library may report the error of a request on one of these.
+  for (MPI_Comm comm : {MPI_COMM_WORLD, MPI_COMM_SELF}) {
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
   }
   for (const Form form : kForms) {
     if (!is_taken(form)) continue;

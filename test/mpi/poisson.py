@@ -6,7 +6,7 @@ import numpy
 from petsc4py import PETSc
 
 method = sys.argv[1]
-side = int(sys.argv[2]) if len(sys.argv) > 2 else 200
+side = int(sys.argv[2]) if len(sys.argv) > 2 else 400
 
 # The five-point Laplacian on a square grid.
 matrix = PETSc.Mat().createAIJ([side * side] * 2, nnz=(5, 2))

@@ -18,6 +18,7 @@ for method in cg pipecg; do
   job 2 "$SHARP_RUN" --report /usr/bin/python3 "$here/poisson.py" "$method"
   expect 0 "^$own$" cat out
   expect_row "$([[ $method == cg ]] && echo Allreduce || echo Iallreduce)" '[0-9]{3,}' '[0-9]+'
+  expect 1 '^0$' grep -cP '% +(?!communicator of one rank)[a-z]|^ +[0-9]' err # No other reason.
   # shellcheck disable=SC2016
   expect 0 '^enough$' awk '$1 == "All" && $2 >= 99 * $3 { print "enough" } { print }' err
 done

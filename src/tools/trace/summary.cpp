@@ -24,28 +24,31 @@ void count_event(Summary::Events& events, const Record& record) {
   }
 }
 
-void count_collective(Summary& summary, const Record& record, const Endpoint& endpoint,
+void count_collective(Summary& summary, const Record& record, const Origin& origin,
                       Symbols& symbols) {
+  const Endpoint& endpoint = *origin.endpoint;
   const sharp_trace_collective& call = record.as.collective;
-  summary.collectives[call.collective].add(record);
-  summary.ranks[endpoint.rank].add(record);
+  summary.collectives[call.collective].add(record, *origin.process);
+  summary.ranks[endpoint.rank].add(record, *origin.process);
   Summary::SizeRow& row = summary.sizes[{call.collective, size_class(call.bytes)}];
-  row.add(record);
+  row.add(record, *origin.process);
   if (const std::string& algorithm = endpoint.text(record.text); !algorithm.empty()) {
     row.algorithms.insert(algorithm);
   }
   if (const std::string& stack = endpoint.text(call.stack); !stack.empty()) {
-    summary.callers[{call.collective, symbols.resolve(stack).call_site}].add(record);
+    summary.callers[{call.collective, symbols.resolve(stack).call_site}].add(record,
+                                                                             *origin.process);
   }
 }
 
-void count_mpi_call(Summary& summary, const Record& record, const Endpoint& endpoint,
+void count_mpi_call(Summary& summary, const Record& record, const Origin& origin,
                     Symbols& symbols) {
+  const Endpoint& endpoint = *origin.endpoint;
   Summary::MpiRow& row = summary.mpi[mpi_name(record, endpoint)];
-  row.add(record);
+  row.add(record, *origin.process);
   if (record.as.mpi.kind == SHARP_MPI_COLLECTIVE) ++row.collective_calls;
   if (const std::string& stack = endpoint.text(record.as.mpi.stack); !stack.empty()) {
-    row.callers[symbols.resolve(stack).call_site].add(record);
+    row.callers[symbols.resolve(stack).call_site].add(record, *origin.process);
   }
 }
 
@@ -61,12 +64,14 @@ std::uint64_t class_limit(std::size_t size_class) {
   return std::uint64_t{1} << size_class >> 1;
 }
 
-void Calls::add(const Record& call) {
+void Calls::add(const Record& call, const Process& process) {
   ++calls;
   bytes += call.type == SHARP_TRACE_MPI ? call.as.mpi.bytes : call.as.collective.bytes;
+  if (call.type == SHARP_TRACE_MPI || call.as.collective.no_wait == 0) {
+    blocked += process.time_spent_in(call);
+  }
   if (call.status == SHARP_UCS_OK) {
     latency.add(duration(call));
-    if (call.type == SHARP_TRACE_MPI || call.as.collective.no_wait == 0) blocked += duration(call);
   } else {
     ++(is_open(call) ? unfinished : failed);
   }
@@ -102,10 +107,10 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
     } else if (record.type == SHARP_TRACE_POINT_TO_POINT) {
       count_transfer(point_to_point, record.as.point_to_point);
     } else if (record.type == SHARP_TRACE_COLLECTIVE) {
-      count_collective(*this, record, *origin.endpoint, symbols);
+      count_collective(*this, record, origin, symbols);
       if (activity_of(record, *origin.process) != Activity::none) stragglers.add(record, origin);
     } else if (record.type == SHARP_TRACE_MPI) {
-      count_mpi_call(*this, record, *origin.endpoint, symbols);
+      count_mpi_call(*this, record, origin, symbols);
     } else {
       count_event(events, record);
     }

@@ -23,14 +23,15 @@ std::uint64_t class_limit(std::size_t size_class);
 using SizeCounts = std::array<std::uint64_t, kSizeClasses>;
 
 struct Calls {
-  void add(const Record& call);  // A collective, or a call that MPI ran.
+  void add(const Record& call, const Process& process);  // A collective, or a call that MPI ran.
 
   std::uint64_t calls = 0;  // However they ended.
   std::uint64_t bytes = 0;
   std::uint64_t failed = 0;
   std::uint64_t unfinished = 0;
-  Histogram latency;          // Of those that succeeded.
-  std::uint64_t blocked = 0;  // The part of that time for which their callers could not go on.
+  Histogram latency;  // Of those that succeeded.
+  std::uint64_t blocked =
+      0;  // For how long their callers could not go on, failed and open calls too.
 };
 
 struct Flow {
