@@ -13,9 +13,9 @@ namespace sharp::mpi {
 // reading the arguments afresh takes longer than a short collective.
 class CallCache {
  public:
-  using Entry = std::unique_ptr<PreparedCall>;
+  using Entry = std::shared_ptr<PreparedCall>;  // A request may share it.
 
-  [[gnu::always_inline]] const PreparedCall* latest(Function function) const {
+  [[gnu::always_inline]] PreparedCall* latest(Function function) const {
     return lists_ ? (*lists_)[list_of(function)].get() : nullptr;
   }
 
@@ -26,11 +26,14 @@ class CallCache {
     std::size_t depth = 0;
     for (Entry* at = lists_ ? &(*lists_)[list_of(call.function)] : nullptr; at != nullptr && *at;
          at = &(*at)->older) {
-      matches = (*at)->rebind(call);
-      if (matches || ++depth == kCallsPerFunction)
-        return std::exchange(*at, std::move((*at)->older));
+      const bool is_idle = !(*at)->is_retained();
+      matches = is_idle && (*at)->rebind(call);
+      if (!matches && ++depth < kCallsPerFunction) continue;
+      Entry entry = std::exchange(*at, std::move((*at)->older));
+      if (is_idle) return entry;
+      break;
     }
-    return std::make_unique<PreparedCall>();
+    return std::make_shared<PreparedCall>();
   }
 
   void put(Entry entry) noexcept {

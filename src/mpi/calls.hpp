@@ -14,10 +14,8 @@ int call_profiled(Function function, const Arguments& arguments) noexcept;
 // Passes a call to a PMPI tool, and counts it if the tool keeps it.
 int pass_to_tool(Function function, const PassOn& pass_on) noexcept;
 
-// Comparing the arrays of a vector call takes long enough for a call of a function not to matter.
 constexpr bool is_cached_inline(Function function) {
-  return function.form == Form::blocking && index(function.kind) < kOffloadedKinds &&
-         !info(function.kind).is_vector();
+  return function.form == Form::blocking && index(function.kind) < kOffloadedKinds;
 }
 
 // The MPI_ form.

@@ -177,7 +177,7 @@ template <Function Which>
 [[gnu::noinline]] void call_procedure(const Procedure& next, const References& references) {
   Communicator* known = nullptr;
   std::optional<int> code;
-  if constexpr (is_cached_inline(Which)) {
+  if constexpr (is_cached_inline(Which) && info(Which.kind).receive.types == kAbsent) {
     if (!next.comes_first()) code = try_cached(Call(Which, to_c(Which, references)), known);
   }
   give_code(references[Which.arity()],

@@ -82,7 +82,6 @@ struct Library {
   SHARP_PMPI(Cancel);
   SHARP_PMPI(Comm_call_errhandler);
   SHARP_PMPI(Comm_create);
-  SHARP_PMPI(Comm_create_errhandler);
   SHARP_PMPI(Comm_create_group);
   SHARP_PMPI(Comm_create_keyval);
   SHARP_PMPI(Comm_free);

@@ -19,13 +19,6 @@ struct LocalComm {
   std::vector<int> spare_tags;
 };
 
-// NOLINTNEXTLINE(cert-dcl50-cpp,*-variadic-functions,*-non-const-parameter): MPI sets the type.
-void pass_error_to_world(MPI_Comm* /*comm*/, int* code, ...) {
-  int has_world = 0;
-  library().Initialized(&has_world);
-  if (has_world != 0) library().Comm_call_errhandler(library().world, *code);
-}
-
 // Open MPI's MPI_Comm_create_group would copy the attributes of MPI_COMM_SELF, and a communicator
 // that came from one of the program's sessions would end with that session.
 MPI_Comm make_local_comm(MPI_Comm parent) {
@@ -42,7 +35,6 @@ MPI_Comm make_local_comm(MPI_Comm parent) {
   MPI_Group all{};
   MPI_Group alone{};
   MPI_Comm comm{};
-  MPI_Errhandler handler{};
   check(mpi.Comm_rank(parent, &rank));
   check(mpi.Comm_group(parent, &all));
   check(mpi.Group_incl(all, 1, &rank, &alone));
@@ -50,9 +42,7 @@ MPI_Comm make_local_comm(MPI_Comm parent) {
                  : mpi.Comm_create_group(parent, alone, static_cast<int>(--calls % kTags), &comm));
   check(mpi.Group_free(&alone));
   check(mpi.Group_free(&all));
-  check(mpi.Comm_create_errhandler(pass_error_to_world, &handler));
-  check(mpi.Comm_set_errhandler(comm, handler));
-  check(mpi.Errhandler_free(&handler));
+  check(mpi.Comm_set_errhandler(comm, MPI_ERRORS_RETURN));
   return comm;
 }
 

@@ -6,8 +6,7 @@
 namespace sharp::mpi {
 
 // A tag of its own on a private communicator of this process alone. All channels share the
-// communicator, which lasts as long as any of them, and passes its errors to MPI_COMM_WORLD's
-// handler. Making one involves no other process.
+// communicator, which lasts as long as any of them. Making one involves no other process.
 class LocalChannel : NonMovable {
  public:
   // `parent` is any communicator, since a program that has only sessions lacks MPI_COMM_SELF.

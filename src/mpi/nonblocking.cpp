@@ -15,8 +15,7 @@ class NonblockingCall final : public PendingCall {
   explicit NonblockingCall(Function function) : function_(function) {}
 
   // The hook completes the call even if MPI gives no request. Throws Reported.
-  void await(std::shared_ptr<PreparedCall> prepared, const Communicator& communicator,
-             MPI_Request* request) {
+  void await(CallCache::Entry prepared, const Communicator& communicator, MPI_Request* request) {
     prepared_ = std::move(prepared);
     group_ = communicator.group.hold();
     const int code = library().Grequest_start(query, release, cancel, this, &request_);
@@ -32,6 +31,7 @@ class NonblockingCall final : public PendingCall {
  private:
   void complete() noexcept override {
     code_ = finish_request(function_, prepared_.get(), completion);
+    if (prepared_) prepared_->release_handles();
     release_from_hook(std::move(prepared_));
     release_from_hook(std::move(group_));
     if (has_request_) library().Grequest_complete(request_);
@@ -61,23 +61,23 @@ class NonblockingCall final : public PendingCall {
   int code_ = MPI_SUCCESS;
   MPI_Request request_{};
   GroupHold group_;
-  std::shared_ptr<PreparedCall> prepared_;  // Null if it is direct.
+  CallCache::Entry prepared_;  // Null if it is direct.
 };
 
 }  // namespace
 
-void start_nonblocking(CallCache::Entry& prepared, const Communicator& communicator,
+void start_nonblocking(const CallCache::Entry& prepared, const Communicator& communicator,
                        MPI_Request* request) {
   finish_releases();
   PreparedCall& started = *prepared;
   const Function function = started.function();
   auto call = std::make_unique<NonblockingCall>(function);
-  // A call with a copy of its buffers, or with a user op, goes with the request.
-  std::shared_ptr<PreparedCall> needed;
+  // A call with a copy of its buffers, or with a user op, stays with the request.
+  CallCache::Entry needed;
   int posted =
       started.is_direct() ? started.start_directly(call->completion.context()) : -FI_EADDRINUSE;
   if (posted == -FI_EADDRINUSE) {
-    needed = std::move(prepared);
+    needed = prepared;
     needed->retain_handles();
     posted = needed->start(call->completion.context());
   }
@@ -86,7 +86,10 @@ void start_nonblocking(CallCache::Entry& prepared, const Communicator& communica
   }
   if (posted != 0) throw failure_of(function, -posted, fi_strerror(-posted));
 
-  if (needed) needed->finish();
+  if (needed) {
+    needed->finish();
+    needed->release_handles();
+  }
   // Such a request is complete from the start, and costs less than a generalized one.
   check(
       library().Irecv(nullptr, 0, library().byte, MPI_PROC_NULL, 0, communicator.handle, request));

@@ -5,9 +5,8 @@
 namespace sharp::mpi {
 
 // Starts a prepared call without waiting for any rank, and gives the program one of MPI's
-// generalized requests for it. It takes `prepared` over if it needs it later. Throws Failure or
-// Reported.
-void start_nonblocking(CallCache::Entry& prepared, const Communicator& communicator,
+// generalized requests for it. Throws Failure or Reported.
+void start_nonblocking(const CallCache::Entry& prepared, const Communicator& communicator,
                        MPI_Request* request);
 
 // Ends a call that was in flight, and returns the code for its request. It prints an error, since

@@ -77,7 +77,7 @@ Outcome read_and_run(const Call& call, Communicator& communicator, Interposer& i
   bool is_cached = false;
   bool has_voted = false;
   CallCache::Entry prepared = form == Form::persistent
-                                  ? std::make_unique<PreparedCall>()
+                                  ? std::make_shared<PreparedCall>()
                                   : communicator.group.cached.take(call, is_cached);
   if (!is_cached) {
     Outcome outcome = read_and_agree(*prepared, call, communicator, interposer, has_voted);
@@ -98,7 +98,7 @@ Outcome read_and_run(const Call& call, Communicator& communicator, Interposer& i
   } else {
     start_nonblocking(prepared, communicator, call.request);
   }
-  if (prepared && !has_voted && interposer.may_cache_calls()) {
+  if (!has_voted && interposer.may_cache_calls()) {
     communicator.group.cached.put(std::move(prepared));
     interposer.start_serving();
   }

@@ -20,8 +20,7 @@ int offload_or(const Call& call, Communicator* known, const PassOn& hand_back) n
   if (interposer == nullptr) return std::nullopt;
   try {
     known = interposer->communicators().find_known(call.comm);
-    const PreparedCall* latest =
-        known != nullptr ? known->group.cached.latest(call.function) : nullptr;
+    PreparedCall* latest = known != nullptr ? known->group.cached.latest(call.function) : nullptr;
     const void* input = nullptr;
     void* output = nullptr;
     if (latest == nullptr || !latest->matches_directly(call, input, output)) return std::nullopt;
@@ -30,6 +29,7 @@ int offload_or(const Call& call, Communicator* known, const PassOn& hand_back) n
       if (posted == -FI_EADDRINUSE) return std::nullopt;
       await(call.function, posted, completion, *known, interposer->endpoint());
     }
+    if (info(call.function.kind).reduces()) latest->check_op();
   } catch (...) {
     return report_current(call.comm);
   }

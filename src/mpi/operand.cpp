@@ -30,19 +30,6 @@ bool Operand::count_in(const Part& part) {
          !__builtin_add_overflow(size_, size, &size_) && size_ <= PTRDIFF_MAX;
 }
 
-bool Operand::has_parts(const PartArrays& arrays) const {
-  for (std::size_t rank = 0; rank < by_rank_.size(); ++rank) {
-    const Part& part = by_rank_[rank];
-    if (arrays.count(rank) != static_cast<MPI_Count>(part.count)) return false;
-    if (part.count == 0) continue;
-    if (arrays.displacement(rank) != part.displacement ||
-        (arrays.types != nullptr && arrays.type(rank) != part.type.handle)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 sharp_parts Operand::describe_parts() {
   sizes_.resize(by_rank_.size());
   offsets_.resize(by_rank_.size());

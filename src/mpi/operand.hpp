@@ -40,7 +40,18 @@ class Operand {
   bool is_run() const { return is_run_; }  // Each part is one run of bytes.
 
   // Whether it could have been read from these arrays.
-  bool has_parts(const PartArrays& arrays) const;
+  [[gnu::always_inline]] bool has_parts(const PartArrays& arrays, const BufferPositions& at) const {
+    if (!arrays.are_given(at)) return by_rank_.empty();
+    for (std::size_t rank = 0; const Part& part : by_rank_) {
+      if (arrays.count(rank) != static_cast<MPI_Count>(part.count)) return false;
+      if (part.count > 0 && (arrays.displacement(rank) != part.displacement ||
+                             (at.types != kAbsent && arrays.type(rank) != part.type.handle))) {
+        return false;
+      }
+      ++rank;
+    }
+    return true;
+  }
   // In bytes. It must be staged by now, if ever.
   sharp_parts describe_parts();
 

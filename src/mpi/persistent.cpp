@@ -22,26 +22,31 @@ class PersistentCall final : public PendingCall {
   PersistentCall(CallCache::Entry prepared, Group group, MPI_Comm comm)
       : channel_(comm), group_(std::move(group)), prepared_(std::move(prepared)) {
     prepared_->retain_handles();
+    check(library().Comm_get_errhandler(comm, &handler_));
   }
+  ~PersistentCall() { library().Errhandler_free(&handler_); }
 
   void make_request(MPI_Request* request) const {
     const Library& mpi = library();
     check(mpi.Recv_init(nullptr, 0, mpi.byte, 0, channel_.tag(), channel_.comm(), request));
   }
 
-  // The receive has been started. `self` keeps this alive until the collective ends.
-  void start(std::shared_ptr<PersistentCall> self) noexcept {
+  // `self` keeps this alive until the collective ends. Returns false if it is active already.
+  bool post(std::shared_ptr<PersistentCall> self) noexcept {
+    if (self_) return false;
     self_ = std::move(self);
     completion.reset();
     try {
       const int posted = prepared_->start(completion.context());
-      if (posted == SHARP_PENDING) return complete_in_hook(*this);
-      if (posted != 0) completion.fail(-posted, fi_strerror(-posted));
+      if (posted == 0) completion.succeed(0);
+      if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
     } catch (...) {
       completion.fail(FI_EOTHER, "its buffers could not be packed");
     }
-    complete();
+    return true;
   }
+  // The receive has been started by now.
+  void await() noexcept { completion.is_done() ? complete() : complete_in_hook(*this); }
 
  private:
   // A message that is too long is the only way to make the program's wait fail.
@@ -51,6 +56,7 @@ class PersistentCall final : public PendingCall {
     const bool has_failed =
         finish_request(prepared_->function(), prepared_.get(), completion) != MPI_SUCCESS;
     const Library& mpi = library();
+    if (has_failed) mpi.Comm_set_errhandler(channel_.comm(), handler_);
     MPI_Request send{};
     if (mpi.Isend(&kError, has_failed ? 1 : 0, mpi.byte, 0, channel_.tag(), channel_.comm(),
                   &send) == MPI_SUCCESS) {
@@ -62,6 +68,7 @@ class PersistentCall final : public PendingCall {
   LocalChannel channel_;
   Group group_;
   CallCache::Entry prepared_;
+  MPI_Errhandler handler_{};  // The one that the communicator had when the request was made.
   std::shared_ptr<PersistentCall> self_;
 };
 
@@ -113,23 +120,30 @@ void note_handed_back(MPI_Request request, Function function, Outcome outcome) n
   }
 }
 
+// The collectives are posted first, so that their messages travel while MPI starts the receives.
 int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on) noexcept {
+  if (requests == nullptr || count <= 0) return pass_on();
   auto& interposer = immortal<Interposer>();
-  CallCounter::Clock::time_point began = interposer.start_timing();
-  const int code = pass_on();
-  if (code != MPI_SUCCESS) return code;
   finish_releases();
+  PendingCall* posted = nullptr;
   for (MPI_Request request : std::span(requests, static_cast<std::size_t>(count))) {
+    const CallCounter::Clock::time_point began = interposer.start_timing();
     auto entry = immortal<PersistentRequests>().find(request);
     if (!entry) continue;
-    if (entry->call && interposer.has_finished()) {
-      say(entry->function.name() + ": its request cannot be started after MPI_Finalize");
-      return MPI_ERR_REQUEST;
+    if (PersistentCall* call = entry->call.get()) {
+      if (interposer.has_finished()) {
+        say("a persistent collective cannot be started after MPI_Finalize");
+        return MPI_ERR_REQUEST;
+      }
+      if (call->post(std::move(entry->call))) call->next = std::exchange(posted, call);
     }
-    if (PersistentCall* call = entry->call.get()) call->start(std::move(entry->call));
     interposer.count(entry->function, entry->outcome, began);
-    began = interposer.start_timing();
   }
+  std::optional<TimedCompletion> timed;
+  if (interposer.reports()) timed.emplace(std::span(requests, static_cast<std::size_t>(count)));
+  const int code = pass_on();
+  while (posted != nullptr)
+    static_cast<PersistentCall*>(std::exchange(posted, posted->next))->await();
   return code;
 }
 

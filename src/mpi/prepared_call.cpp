@@ -67,7 +67,6 @@ Outcome PreparedCall::read(const Call& call, int rank, int size, const Reduction
   rank_ = static_cast<std::size_t>(rank);
   ranks_ = static_cast<std::size_t>(size);
   common_size_ = 0;
-  is_direct_ = false;
   if (root_ < 0 || root_ >= size) return Outcome::invalid;
 
   if (!info(function_.kind).reduces()) {
@@ -243,11 +242,12 @@ Outcome PreparedCall::prepare(Provider provider, fi_addr_t group) {
   if (result == -FI_EMSGSIZE && user_op_) return Outcome::long_elements;
   if (result != 0) throw failure_of(function_, -result, fi_strerror(-result));
   prepared_ = {made, provider};
-  is_direct_ = !input_.is_staged() && !output_.is_staged() && !user_op_;
+  has_copies_ = input_.is_staged() || output_.is_staged();
   return Outcome::taken;
 }
 
 void PreparedCall::retain_handles() {
+  is_retained_.store(true, std::memory_order_relaxed);
   if (user_op_) user_op_->retain();
   if (input_.is_predefined() && output_.is_predefined() && input_.is_run() && output_.is_run()) {
     return;
@@ -262,6 +262,13 @@ void PreparedCall::retain_handles() {
   }
   comm_ = has_live_world() ? library().self : channel_.emplace(comm_).comm();
   if (user_op_) user_op_->pack_on(comm_);
+}
+
+void PreparedCall::release_handles() noexcept {
+  if (user_op_) user_op_->release();
+  references_.clear();
+  channel_.reset();
+  is_retained_.store(false, std::memory_order_release);
 }
 
 int PreparedCall::start(void* context) {
@@ -282,7 +289,7 @@ int PreparedCall::start_directly(void* context) const {
 }
 
 void PreparedCall::finish() {
-  if (user_op_) user_op_->check_result();
+  check_op();
   if (output_.is_staged()) output_.unpack(comm_);
 }
 
@@ -295,24 +302,8 @@ bool PreparedCall::is_worth_keeping() const {
 bool PreparedCall::rebind(const Call& call) {
   const void* input = nullptr;
   void* output = nullptr;
-  if (!has_scalars_of(call) || !find_addresses(call, input, output) ||
-      (user_op_ && !user_op_->is_current())) {
-    return false;
-  }
-  if (const KindInfo& kind = info(function_.kind); kind.is_vector()) {
-    if (!is_in_place_ && call.send.address == MPI_IN_PLACE) return false;
-    if (input_.has_parts_by_rank() &&
-        !(call.send_parts.are_given(kind.send) && input_.has_parts(call.send_parts))) {
-      return false;
-    }
-    if ((output_.has_parts_by_rank() || !counts_.empty()) &&
-        !(call.receive_parts.are_given(kind.receive) && output_.has_parts(call.receive_parts))) {
-      return false;
-    }
-    for (std::size_t rank = 0; rank < counts_.size(); ++rank) {
-      if (call.receive_parts.count(rank) != static_cast<MPI_Count>(counts_[rank])) return false;
-    }
-  }
+  if (!matches(call, input, output)) return false;
+  comm_ = call.comm;
   input_.move_to(input);
   output_.move_to(output);
   return true;

@@ -2,6 +2,7 @@
 
 #include <sharp/ext.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -39,37 +40,63 @@ class PreparedCall : NonMovable {
 
   // Returns `taken`, or why no rank can prepare it.
   Outcome prepare(Provider provider, fi_addr_t group);
-  // Keeps what the program may free while a request needs it.
+  // Between these it belongs to a request, and keeps what the program may free meanwhile. Any
+  // thread may call the second.
   void retain_handles();
+  void release_handles() noexcept;
+  bool is_retained() const { return is_retained_.load(std::memory_order_acquire); }
 
   // Both return what sharp_ops_ep.post does. The second neither packs nor minds overlap.
   int start(void* context);
   int start_directly(void* context) const;
   void finish();
+  // All that finish() does for a call that has no copies.
+  void check_op() {
+    if (user_op_) user_op_->check_result();
+  }
 
   Function function() const { return function_; }
   // Whether the provider needs nothing of it once it has started, and finish() does nothing.
-  bool is_direct() const { return is_direct_; }
+  bool is_direct() const { return !has_copies_ && !user_op_; }
   // Nothing is kept of a datatype that the program can free, or of much memory.
   bool is_worth_keeping() const;
   // If `call` differs in its addresses at most, takes those.
   bool rebind(const Call& call);
 
-  // The same as rebind(), for a direct call that is not a vector one. It changes nothing, and gives
-  // the addresses for post().
+  // The same as rebind(), for a call that needs no copies. It changes nothing, and gives the
+  // addresses for post().
   [[gnu::always_inline]] bool matches_directly(const Call& call, const void*& input,
                                                void*& output) const {
     if (call.function.kind == Kind::barrier) return true;
-    return is_direct_ && has_scalars_of(call) && find_addresses(call, input, output);
+    return !has_copies_ && matches(call, input, output);
   }
   [[gnu::always_inline]] int post(const void* input, void* output, void* context) const {
     const Provider& provider = prepared_.get_deleter();
     return provider.ops->post(provider.ep, prepared_.get(), input, output, context);
   }
 
-  std::unique_ptr<PreparedCall> older;  // For CallCache.
+  std::shared_ptr<PreparedCall> older;  // For CallCache.
 
  private:
+  [[gnu::always_inline]] bool matches(const Call& call, const void*& input, void*& output) const {
+    const KindInfo& kind = info(call.function.kind);
+    return has_scalars_of(call) && find_addresses(call, input, output) &&
+           (!kind.reduces() || !user_op_ || user_op_->is_current()) &&
+           (!kind.is_vector() || has_arrays_of(call));
+  }
+  [[gnu::always_inline]] bool has_arrays_of(const Call& call) const {
+    const KindInfo& kind = info(call.function.kind);
+    if (!is_in_place_ && call.send.address == MPI_IN_PLACE) return false;
+    if (kind.reduces()) {
+      if (call.receive_parts.counts == nullptr) return false;
+      for (std::size_t rank = 0; rank < counts_.size(); ++rank) {
+        if (call.receive_parts.count(rank) != static_cast<MPI_Count>(counts_[rank])) return false;
+      }
+      return true;
+    }
+    return (kind.send.counts == kAbsent || input_.has_parts(call.send_parts, kind.send)) &&
+           (kind.receive.counts == kAbsent || output_.has_parts(call.receive_parts, kind.receive));
+  }
   [[gnu::always_inline]] bool has_scalars_of(const Call& call) const {
     const KindInfo& kind = info(call.function.kind);
     return (kind.send.count == kind.receive.count || call.send.count == send_.count) &&
@@ -113,7 +140,7 @@ class PreparedCall : NonMovable {
   Buffer receive_;
   MPI_Op op_{};
   int root_ = 0;
-  bool is_direct_ = false;
+  bool has_copies_ = false;
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Function function_;
 
@@ -126,6 +153,7 @@ class PreparedCall : NonMovable {
   Operand output_;
   Reduction reduction_;
   std::vector<std::size_t> counts_;  // Of a reduce_scatter.
+  std::atomic<bool> is_retained_ = false;
   std::optional<LocalChannel> channel_;
   std::vector<DatatypeReference> references_;
   std::optional<UserOp> user_op_;

@@ -45,7 +45,7 @@ void forget_timed_request(MPI_Request request) noexcept {
 }
 
 TimedCompletion::TimedCompletion(std::span<const MPI_Request> requests) noexcept {
-  if (!times_requests() || is_timing_completion()) return;
+  if (is_timing_completion() || !times_requests()) return;
   auto& timed = immortal<TimedRequests>();
   try {
     const std::scoped_lock lock(timed.mutex);

@@ -17,8 +17,8 @@ bool times_requests() noexcept;
 void note_timed_request(MPI_Request request, Function function) noexcept;
 void forget_timed_request(MPI_Request request) noexcept;
 
-// Lives for the duration of a wait or a test. Its time is split evenly between the requests that
-// are not null, and the collectives' shares go to their functions.
+// Lives for the duration of a wait, a test or a start. Its time is split evenly between the
+// requests that are not null, and the collectives' shares go to their functions.
 class TimedCompletion : NonMovable {
  public:
   explicit TimedCompletion(std::span<const MPI_Request> requests) noexcept;

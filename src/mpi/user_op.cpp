@@ -1,12 +1,10 @@
 #include "mpi/user_op.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <climits>
 #include <cstddef>
 #include <mutex>
 #include <unordered_map>
-#include <utility>
 
 #include "base/immortal.hpp"
 
@@ -21,13 +19,11 @@ struct RetainedOps {
 
   std::mutex mutex;
   std::unordered_map<MPI_Op, Use> uses;
-  std::atomic<std::uint64_t> freed = 0;  // Calls of MPI_Op_free, after which handles are reused.
 };
 
 }  // namespace
 
-UserOp::UserOp(MPI_Op op, const Datatype& type)
-    : op_(op), type_(type), ops_freed_(immortal<RetainedOps>().freed), batch_(INT_MAX) {
+UserOp::UserOp(MPI_Op op, const Datatype& type) : op_(op), type_(type), batch_(INT_MAX) {
   check(library().Op_commutative(op, &is_commutative_));
   if (type.is_run) return;
 
@@ -51,8 +47,8 @@ UserOp::UserOp(MPI_Op op, const Datatype& type)
   unpacked_inout_ = displaced(unpacked_in_, room);
 }
 
-UserOp::~UserOp() {
-  if (!is_retained_) return;
+void UserOp::release() noexcept {
+  if (!std::exchange(is_retained_, false)) return;
   auto& retained = immortal<RetainedOps>();
   std::unique_lock lock(retained.mutex);
   const auto use = retained.uses.find(op_);
@@ -60,7 +56,9 @@ UserOp::~UserOp() {
   const bool is_freed = use->second.is_freed;
   retained.uses.erase(use);
   lock.unlock();
-  if (is_freed) library().Op_free(&op_);
+  if (!is_freed) return;
+  note_op_freed();
+  library().Op_free(&op_);
 }
 
 void UserOp::retain() {
@@ -68,14 +66,6 @@ void UserOp::retain() {
   const std::scoped_lock lock(retained.mutex);
   ++retained.uses[op_].users;
   is_retained_ = true;
-}
-
-bool UserOp::is_current() const {
-  return ops_freed_ == immortal<RetainedOps>().freed;
-}
-
-void UserOp::check_result() {
-  check(std::exchange(error_, MPI_SUCCESS));
 }
 
 void UserOp::combine(const void* in, void* inout, std::size_t count, void* context) noexcept {
@@ -108,7 +98,7 @@ void UserOp::combine_batch(const std::byte* in, std::byte* inout, std::size_t co
 int free_op(MPI_Op* op, const PassOn& pass_on) noexcept {
   if (op == nullptr || !is_right_library()) return pass_on();
   auto& retained = immortal<RetainedOps>();
-  ++retained.freed;
+  UserOp::note_op_freed();
   std::unique_lock lock(retained.mutex);
   if (const auto use = retained.uses.find(*op); use != retained.uses.end()) {
     use->second.is_freed = true;

@@ -36,7 +36,7 @@ expect 0 'over 2 GiB with gaps' cat err
 cc -shared -Wl,-soname,libcuda.so.1 -o libcuda.so.1 -x c /dev/null
 with_odd_rank "LD_PRELOAD=$PWD/libcuda.so.1" device-memory
 SHARP_MPI_REPORT=1 job "${job[@]}"
-expect 0 '^  Allreduce +3 +3  device memory' cat err
+expect_row Allreduce 3 3 'device memory'
 expect_trace '.collectives.allreduce.calls == 9'
 
 echo "A provider that does not work on one rank"

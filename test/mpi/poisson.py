@@ -1,4 +1,7 @@
-"""Solves Poisson's equation with PETSc, and prints the iterations. Usage: poisson.py METHOD [SIDE]"""
+"""Solves Poisson's equation with PETSc, and prints the iterations.
+
+Usage: poisson.py METHOD [SIDE [SOLVES]]
+"""
 
 import sys
 
@@ -6,7 +9,8 @@ import numpy
 from petsc4py import PETSc
 
 method = sys.argv[1]
-side = int(sys.argv[2]) if len(sys.argv) > 2 else 400
+side = int(sys.argv[2]) if len(sys.argv) > 2 else 200
+solves = int(sys.argv[3]) if len(sys.argv) > 3 else 1
 
 # The five-point Laplacian on a square grid.
 matrix = PETSc.Mat().createAIJ([side * side] * 2, nnz=(5, 2))
@@ -26,8 +30,14 @@ solver.setOperators(matrix)
 solver.setType(method)
 solver.getPC().setType("jacobi")
 solver.setTolerances(rtol=1e-8)
-solver.solve(source, solution)
 
-assert solver.getConvergedReason() > 0
-assert (matrix * solution - source).norm() < 1e-6 * source.norm()
-PETSc.Sys.Print(f"{solver.getIterationNumber()} iterations")
+# As in inverse iteration, each solution is the next source.
+iterations = 0
+for _ in range(solves):
+    solver.solve(source, solution)
+    assert solver.getConvergedReason() > 0
+    assert (matrix * solution - source).norm() < 1e-6 * source.norm()
+    iterations += solver.getIterationNumber()
+    solution.copy(source)
+    source.normalize()
+PETSc.Sys.Print(f"{iterations} iterations")
