@@ -39,7 +39,7 @@ for plugin in "${provider%/*}"/../libnccl-net-sharp.s[o]; do
   exports_only "$plugin" '^nccl(Coll)?NetPlugin_v(8|9|1[012])$'
 done
 for interposer in "${provider%/*}"/../libsharp-mpi-*.so; do
-  exports_only "$interposer" '^(P?MPI|mpi)_'
+  exports_only "$interposer" '^(P?MPIX?|mpix?)_'
   needed=$(readelf --dynamic "$interposer")
   [[ $needed != *@(libmpi|libfabric|libstdc++|libfmt)*.so* ]]
 done
