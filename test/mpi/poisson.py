@@ -24,20 +24,17 @@ matrix.setValuesCSR(starts, columns[is_inside], values[is_inside])
 matrix.assemble()
 
 solution, source = matrix.createVecs()
-source.set(1)
 solver = PETSc.KSP().create()
 solver.setOperators(matrix)
 solver.setType(method)
 solver.getPC().setType("jacobi")
 solver.setTolerances(rtol=1e-8)
 
-# As in inverse iteration, each solution is the next source.
 iterations = 0
-for _ in range(solves):
+for step in range(solves):
+    source.setArray(1 + numpy.sin(step * rows[:, 0] / side))
     solver.solve(source, solution)
     assert solver.getConvergedReason() > 0
     assert (matrix * solution - source).norm() < 1e-6 * source.norm()
     iterations += solver.getIterationNumber()
-    solution.copy(source)
-    source.normalize()
 PETSc.Sys.Print(f"{iterations} iterations")

@@ -12,10 +12,10 @@ PETSC_DIR=$(compgen -G "/usr/lib/petscdir/petsc*/*-real" | tail -n 1)
 export PETSC_DIR
 for method in cg pipecg; do
   echo "PETSc's $method"
-  job 2 /usr/bin/python3 "$here/poisson.py" "$method" 100 20
+  job 2 /usr/bin/python3 "$here/poisson.py" "$method" 100 10
   own=$(<out)
   expect 0 '^[1-9][0-9]{3} iterations$' cat out
-  job 2 "$SHARP_RUN" --report /usr/bin/python3 "$here/poisson.py" "$method" 100 20
+  job 2 "$SHARP_RUN" --report /usr/bin/python3 "$here/poisson.py" "$method" 100 10
   expect 0 "^$own$" cat out
   expect_row "$([[ $method == cg ]] && echo Allreduce || echo Iallreduce)" '[0-9]{3,}' '[0-9]+'
   expect 1 '^0$' grep -cP '% +(?!communicator of one rank)[a-z]|^ +[0-9]' err # No other reason.

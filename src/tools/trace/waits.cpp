@@ -39,7 +39,7 @@ bool synchronizes(std::string_view name) {
 }
 
 bool synchronizes(const sharp_trace_collective& call) {
-  constexpr std::array kSynchronizing{Collective::barrier, Collective::allreduce,
+  constexpr std::array kSynchronizing{Collective::barrier,   Collective::allreduce,
                                       Collective::allgather, Collective::alltoall,
                                       Collective::alltoallv, Collective::reduce_scatter};
   return std::ranges::any_of(kSynchronizing,
