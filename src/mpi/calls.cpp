@@ -28,7 +28,7 @@ namespace sharp::mpi {
   return offload_or(Call(function, arguments), nullptr, std::ref(pass_on));
 }
 
-int pass_to_tool(Function function, const PassOn& pass_on) noexcept {
+int pass_to_tool(Function function, const PassOn& pass_on) noexcept try {
   if (!is_right_library()) return pass_on();
   auto& interposer = immortal<Interposer>();
   const CallCounter::Clock::time_point began = interposer.start_timing();
@@ -36,6 +36,8 @@ int pass_to_tool(Function function, const PassOn& pass_on) noexcept {
   const int code = pass_on();
   if (!passing.was_claimed()) interposer.count(function, Outcome::other_tool, began);
   return code;
+} catch (...) {
+  return report_current(library().world);
 }
 
 }  // namespace sharp::mpi

@@ -105,7 +105,7 @@ using References = std::array<Word, std::tuple_size_v<Arguments> + 1>;
   set(kind.root, integer);
   set(kind.comm, handle(convert.Comm_f2c));
   if (function.form == Form::persistent) {
-    set(static_cast<Position>(kind.comm + 1), handle(convert.Info_f2c));
+    set(kind.comm + 1, handle(convert.Info_f2c));
   }
   return arguments;
 }

@@ -44,7 +44,7 @@ inline constexpr std::size_t kOffloadedKinds = index(Kind::neighbor_allgather);
 inline constexpr std::size_t kKinds = index(Kind::neighbor_alltoallw) + 1;
 
 // The position of an argument in the blocking form's list.
-using Position = std::int8_t;
+using Position = int;
 inline constexpr Position kAbsent = -1;
 
 struct BufferPositions {

@@ -24,6 +24,10 @@ namespace sharp::mpi {
 // communicator that is not made from another joins, and decides, at its first blocking collective.
 class Interposer : NonMovable {
  public:
+  Interposer() { existing_ = this; }
+  // For a caller that knows of something which it has made. Making it may throw, and this cannot.
+  static Interposer& existing() noexcept { return *existing_; }
+
   // Null until a call has run on the provider, so the fast path needs no other check of start-up.
   // It stays null for a report, which the fast path leaves out.
   static Interposer* serving() { return serving_.load(std::memory_order_acquire); }
@@ -100,6 +104,7 @@ class Interposer : NonMovable {
   // At exit, for a program that has only sessions and so no MPI_Finalize.
   void report_alone() const noexcept;
 
+  static inline constinit Interposer* existing_ = nullptr;
   static inline constinit std::atomic<Interposer*> serving_ = nullptr;
 
   Settings settings_ = Settings::read();

@@ -123,7 +123,7 @@ void note_handed_back(MPI_Request request, Function function, Outcome outcome) n
 // The collectives are posted first, so that their messages travel while MPI starts the receives.
 int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on) noexcept {
   if (requests == nullptr || count <= 0) return pass_on();
-  auto& interposer = immortal<Interposer>();
+  auto& interposer = Interposer::existing();
   finish_releases();
   PendingCall* posted = nullptr;
   for (MPI_Request request : std::span(requests, static_cast<std::size_t>(count))) {
@@ -142,14 +142,15 @@ int start_requests(int count, const MPI_Request* requests, const PassOn& pass_on
   std::optional<TimedCompletion> timed;
   if (interposer.reports()) timed.emplace(std::span(requests, static_cast<std::size_t>(count)));
   const int code = pass_on();
-  while (posted != nullptr)
+  while (posted != nullptr) {
     static_cast<PersistentCall*>(std::exchange(posted, posted->next))->await();
+  }
   return code;
 }
 
 // The entry goes first, since another thread may get the handle as soon as MPI has freed it.
 int free_request(const MPI_Request* request, const PassOn& pass_on) noexcept {
-  if (request == nullptr || immortal<Interposer>().has_finished()) return pass_on();
+  if (request == nullptr || Interposer::existing().has_finished()) return pass_on();
   finish_releases();
   forget_request(*request);
   forget_timed_request(*request);

@@ -35,7 +35,7 @@ class PendingCalls {
     if (is_busy_.test_and_set(std::memory_order_acquire)) return 0;
     int completed = 0;
     // A program that ends MPI with requests pending is wrong, but must not hang or crash for it.
-    if (auto& interposer = immortal<Interposer>(); interposer.has_finished()) {
+    if (auto& interposer = Interposer::existing(); interposer.has_finished()) {
       watched_ = added_ = nullptr;
       count_ = 0;
     } else if (interposer.endpoint().poll_in_hook()) {
@@ -129,7 +129,7 @@ void complete_in_hook(PendingCall& call) noexcept {
 }
 
 void release_from_hook(std::shared_ptr<const void> object) noexcept {
-  if (!kHookHoldsLock || !object || !immortal<Interposer>().endpoint().has_threads()) return;
+  if (!kHookHoldsLock || !object || !Interposer::existing().endpoint().has_threads()) return;
   auto& released = immortal<Released>();
   const std::scoped_lock lock(released.mutex);
   try {

@@ -67,7 +67,7 @@ TimedCompletion::~TimedCompletion() {
   const CallCounter::Clock::duration each = (CallCounter::Clock::now() - began_) / requests_;
   is_timing_completion() = false;
   for (const Share& share : shares_) {
-    immortal<Interposer>().counter().add_time(share.function, each);
+    Interposer::existing().counter().add_time(share.function, each);
     if (*share.request != share.before) forget_timed_request(share.before);
   }
 }

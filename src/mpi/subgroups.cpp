@@ -9,7 +9,6 @@
 #include <optional>
 #include <utility>
 
-#include "base/immortal.hpp"
 #include "mpi/interposer.hpp"
 
 namespace sharp::mpi {
@@ -105,7 +104,7 @@ template <class Note>
 int make_and_note(const MPI_Comm* child, const PassOn& pass_on, Note note) noexcept {
   const int code = pass_on();
   if (code != MPI_SUCCESS || !has_joined_any()) return code;
-  auto& interposer = immortal<Interposer>();
+  auto& interposer = Interposer::existing();
   try {
     if (!interposer.has_finished()) note(interposer);
     return code;

@@ -72,8 +72,9 @@ std::string find_program(const std::string& name) {
 std::string list_libraries(const std::string& program) {
   for (const std::string& name : find_needed_libraries(program)) {  // Most link MPI themselves.
     const bool is_vendors = name.ends_with(".so.40") || name.ends_with(".so.12");
-    if (name.starts_with("libmpi_abi.so") || (name.starts_with("libmpi") && is_vendors))
+    if (name.starts_with("libmpi_abi.so") || (name.starts_with("libmpi") && is_vendors)) {
       return name;
+    }
   }
   Dl_info linker{};
   std::array<int, 2> ends{};
