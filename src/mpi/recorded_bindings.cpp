@@ -58,7 +58,7 @@ struct Intercepted {
 
   int block_on(std::span<const Awaited> awaited) const {
     RecordedCall recorded(name, awaited);
-    // NOLINTNEXTLINE(*-StackAddressEscape): its destructor takes it off the thread's list.
+    // NOLINTNEXTLINE(*.StackAddressEscape): its destructor takes it off the thread's list.
     return recorded.returning(pass_on());
   }
   // For a call whose last argument receives a request.
