@@ -27,7 +27,7 @@ timeout -k 5 120 sharp-bench allreduce -n 4 -s 8,64k,1m -i 5 --batches 3
 mpicc.openmpi -o sums "$tests/mpi/sums.c"
 job 4 sharp-run --strict --report ./sums
 [[ $(grep -cx right out) == 4 ]]
-grep -E '^ +Allreduce +12 ' err
+grep -E '^ +Allreduce +16 +0 ' err
 
 # Each page formats without a warning, and has no table that was left as Markdown or as tbl's input.
 for page in fi_sharp root/usr/bin/*; do
