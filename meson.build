@@ -47,8 +47,10 @@ fmt = dependency('fmt', version: '>=9', include_type: 'system')
 highway = dependency('libhwy', version: '>=1.0', include_type: 'system')
 threads = dependency('threads')
 
-# Both are loaded at run time, so only their headers are used.
-verbs = dependency('libibverbs', required: get_option('verbs'), include_type: 'system')
+# These are loaded at run time, so only their headers are used.
+libcrypto = dependency('libcrypto', version: '>=3.0', include_type: 'system')
+hwloc = dependency('hwloc', version: '>=2.1', required: get_option('verbs'), include_type: 'system')
+verbs = dependency('libibverbs', required: get_option('verbs').require(hwloc.found()), include_type: 'system')
 ucx = dependency('ucx', version: '>=1.13', required: get_option('ucx'), include_type: 'system')
 add_project_arguments(
   '-DSHARP_HAVE_VERBS=@0@'.format(verbs.found().to_int()),
@@ -73,6 +75,7 @@ subdir('src/client')
 subdir('src/tools')
 subdir('src/mpi')
 subdir('src/nccl')
+subdir('python')
 subdir('examples')
 subdir('docs')
 if have_tools

@@ -8,6 +8,7 @@ local stringify = pandoc.utils.stringify
 local MAN_PAGES = {
   ["fi_sharp.md"] = "fi_sharp(7)",
   ["mpi.md"] = "sharp-run(1)",
+  ["sharp-aggregator.md"] = "sharp-aggregator(1)",
   ["sharp-bench.md"] = "sharp-bench(1)",
   ["sharp-mpi-bench.md"] = "sharp-mpi-bench-openmpi(1)",
   ["tracing.md"] = "sharp-trace(1)",

@@ -15,6 +15,7 @@ pages = [
 ]
 if have_tools
   pages += [
+    ['sharp-aggregator', '1', 'sharp-aggregator.md', 'reduce for the hosts of jobs that run on sharp'],
     ['sharp-bench', '1', 'sharp-bench.md', 'time and check the collectives of sharp'],
     ['sharp-trace', '1', 'tracing.md', 'explain the traces of a job that ran on sharp'],
   ]

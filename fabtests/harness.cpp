@@ -87,6 +87,7 @@ int parse_and_run(int argc, char** argv, const char* purpose, std::span<const Ca
   client::Rendezvous rendezvous(bootstrap, listener);
   job.rendezvous = &rendezvous;
   job.options.node = any_address ? "" : rendezvous.loopback_address();
+  job.options.preference = rendezvous.preference();
 
   std::size_t chosen = 0;
   for (const Case& test : cases) {

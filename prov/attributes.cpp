@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "lane/peer/peer_lane.hpp"
@@ -22,8 +24,10 @@ constexpr std::uint64_t kReachCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr std::uint64_t kCaps =
     kPrimaryCaps | kDirections | kOutbound | kInbound | kReceiveCaps | kReachCaps | FI_FENCE;
 
-// The registration modes that matter for remote access only.
-constexpr int kRemoteAccessModes = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+// The registration modes that matter for remote access only. cxi demands the last in any case.
+constexpr int kRemoteAccessModes =
+    FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+constexpr std::uint64_t kContextModes = FI_CONTEXT | FI_CONTEXT2;
 // The registration modes from before API 1.5, which later headers deprecate.
 constexpr int kMrBasic = 1;
 constexpr int kMrScalable = 2;
@@ -43,6 +47,18 @@ std::size_t reserved_receives(const fi_info& hints) {
 
 void offer_only_if(bool holds, const char* hint) {
   if (!holds) throw Declined(FI_ENODATA, "sharp does not offer {}", hint);
+}
+
+// Otherwise all the inner endpoint's transfers are the collective endpoint's, whose contexts have
+// room for the provider.
+bool has_own_transfers(std::uint64_t caps) {
+  return (caps & (kMessages | kAccesses)) != 0;
+}
+
+// psm3 lists the size of a key and no key, and cxi the job's key. Each finds its own again at open.
+void hide_auth_key(auto& attr) {
+  std::free(std::exchange(attr.auth_key, nullptr));  // NOLINT(*-no-malloc)
+  attr.auth_key_size = 0;
 }
 
 }  // namespace
@@ -96,7 +112,9 @@ InfoPtr make_inner_hints(const fi_info& hints, std::uint64_t caps) {
   InfoPtr inner = duplicate(&hints);
   // Never FI_COLLECTIVE, on which rxm 2.6 crashes when FI_PROVIDER hides its own helper.
   inner->caps = (caps & ~FI_COLLECTIVE) | FI_TAGGED | kDirections;
-  inner->mode &= FI_CONTEXT | FI_CONTEXT2;
+  // opx lists FI_ASYNC_IOV, but keeps a list of buffers only if it has more than one.
+  inner->mode =
+      (has_own_transfers(caps) ? hints.mode & kContextModes : kContextModes) | FI_ASYNC_IOV;
   inner->handle = nullptr;
   inner->tx_attr->caps = inner->rx_attr->caps = 0;
   inner->tx_attr->mode = inner->rx_attr->mode = 0;
@@ -135,6 +153,9 @@ std::uint64_t reserved_tag_bit(const fi_info& inner) {
 }
 
 bool suits_collectives(const fi_info& inner, const fi_info& hints) {
+  // For some hints, such as Open MPI 5's, the tcp of 2.6 lists one entry without an address. Its
+  // endpoint would have no socket to listen on.
+  if (inner.ep_attr->protocol == FI_PROTO_XNET && inner.src_addr == nullptr) return false;
   // Each long transfer takes a tag that is never used again.
   constexpr std::uint64_t kFewestTags = std::uint64_t{1} << 47;
   const std::uint64_t reserved = reserved_tag_bit(inner);
@@ -156,6 +177,16 @@ void present(fi_info& entry, const fi_info& hints, std::uint64_t caps, std::uint
   entry.rx_attr->caps = entry.caps & (kBothWays | FI_RECV | kInbound | kReceiveCaps);
   entry.tx_attr->comp_order = entry.rx_attr->comp_order = 0;
   entry.rx_attr->size -= std::min(entry.rx_attr->size, reserved_receives(hints));
+  if ((entry.mode & ~hints.mode & FI_ASYNC_IOV) != 0) {
+    entry.tx_attr->iov_limit = entry.rx_attr->iov_limit = 1;
+  }
+  const std::uint64_t needless_modes =
+      (FI_ASYNC_IOV & ~hints.mode) | (has_own_transfers(caps) ? 0 : kContextModes);
+  entry.mode &= ~needless_modes;
+  entry.tx_attr->mode &= ~needless_modes;
+  entry.rx_attr->mode &= ~needless_modes;
+  hide_auth_key(*entry.ep_attr);
+  hide_auth_key(*entry.domain_attr);
 
   fi_ep_attr& endpoint = *entry.ep_attr;
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;

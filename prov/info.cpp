@@ -1,22 +1,22 @@
 #include "prov/info.hpp"
 
-#include <ifaddrs.h>
+#include <fmt/format.h>
 #include <rdma/providers/fi_prov.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "base/digest.hpp"
 #include "base/parse.hpp"
-#include "base/socket_address.hpp"
 #include "prov/abi.hpp"
 #include "prov/attributes.hpp"
+#include "prov/inner/entry_choice.hpp"
+#include "prov/inner/providers.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
@@ -49,37 +49,6 @@ bool asks_for_sharp(const fi_info& hints, std::uint64_t caps) {
          is_selected_by_settings();
 }
 
-// 1.17's tcp has no RDM endpoint. Its net has, and is the faster there, but stops reading a
-// connection at a message that the application has not yet asked for, and so at the collectives
-// behind it.
-std::vector<std::string> default_providers(const fi_info& hints) {
-  const bool only_collectives =
-      (hints.caps & (FI_COLLECTIVE | FI_MSG | FI_TAGGED)) == FI_COLLECTIVE;
-  if (only_collectives) return {"verbs;ofi_rxm", "tcp", "net", "tcp;ofi_rxm"};
-  return {"verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "net"};
-}
-
-Bytes source_of(const fi_info& entry) {
-  return {static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen};
-}
-
-// tcp names its domains after interfaces. verbs names them after devices, so the address decides.
-bool is_on_interface(const fi_info& entry, const std::string& iface) {
-  if (entry.ep_attr->protocol == FI_PROTO_SHM) return true;  // It uses none.
-  if (entry.domain_attr->name != nullptr && iface == entry.domain_attr->name) return true;
-  const std::optional<SocketAddress> source = SocketAddress::from_bytes(source_of(entry));
-  ifaddrs* list = nullptr;
-  if (!source || ::getifaddrs(&list) != 0) return false;
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(list, ::freeifaddrs);
-  for (const ifaddrs* at = list; at != nullptr; at = at->ifa_next) {
-    if (at->ifa_addr == nullptr || iface != at->ifa_name) continue;
-    if (at->ifa_addr->sa_family != source->family()) continue;
-    const Bytes address(reinterpret_cast<const std::byte*>(at->ifa_addr), source->size());
-    if (SocketAddress::from_bytes(address)->host() == source->host()) return true;
-  }
-  return false;
-}
-
 // libfabric checks these for an ordinary query, but not for one that includes hidden providers.
 bool has_names(const fi_info& entry, const fi_info& hints) {
   const auto matches = [](const char* name, const char* wanted) {
@@ -94,39 +63,68 @@ bool has_names(const fi_info& entry, const fi_info& hints) {
 std::uint64_t place_of(const fi_info& entry) {
   return Digest()
       .add(entry.domain_attr->name != nullptr ? entry.domain_attr->name : "")
-      .add(source_of(entry))
+      .add(Bytes(static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen))
       .value();
 }
 
 std::optional<InnerMatch> search(const Settings& settings, const Location& where,
                                  const fi_info& hints) {
-  std::vector<std::string> names = default_providers(hints);
-  if (!settings.peer_provider.empty()) names = {settings.peer_provider};
-  // verbs has RDM endpoints only under rxm, as has the tcp of 1.17.
-  if (settings.peer_provider == "tcp" || settings.peer_provider == "verbs") {
-    names.push_back(settings.peer_provider + ";ofi_rxm");
-  }
-
-  for (const std::string& name : names) {
+  const EntryChoice choice(settings.iface);
+  std::vector<std::string> passed_over;
+  for (const std::string& name : providers_to_try(settings.peer_provider, hints)) {
     const InnerProvider provider(name);
+    std::string reason = "it lists no endpoint here that has what is needed";
     for (const std::uint64_t caps : capability_choices(hints)) {
       std::vector<InfoPtr> entries = provider.query(where, *make_inner_hints(hints, caps));
       std::set<std::uint64_t> places;
       std::erase_if(entries, [&](const InfoPtr& entry) {
         const bool usable = suits_collectives(*entry, hints) && really_offers(*entry, caps) &&
-                            has_names(*entry, hints) &&
-                            (settings.iface.empty() || is_on_interface(*entry, settings.iface));
+                            has_names(*entry, hints);
         return !usable || !places.insert(place_of(*entry)).second;
       });
-      if (!entries.empty()) return InnerMatch{provider, std::move(entries), caps};
+      if (entries.empty()) continue;
+      reason = settings.peer_provider.empty() ? reason_to_pass_over(entries) : "";
+      // It runs on ordinary NICs, and cannot be held to an interface or an address.
+      if (reason.empty() && settings.peer_provider.empty() && name == "psm3" &&
+          (where.node != nullptr ||
+           (!settings.iface.empty() && !choice.names_domain_of(*entries.front())))) {
+        reason = "an interface or an address has been asked for";
+      }
+      if (!reason.empty()) break;
+      choice.apply(entries);
+      if (!entries.empty()) {
+        return InnerMatch{provider, std::move(entries), caps, std::move(passed_over)};
+      }
+      reason = "FI_SHARP_IFACE leaves none of its domains";
     }
+    passed_over.push_back(fmt::format("not {}: {}", name, reason));
   }
   return std::nullopt;
+}
+
+// All that FI_SHARP_IFACE could name.
+std::vector<std::string> list_places(const std::string& named_provider, const fi_info& hints) {
+  const EntryChoice choice("");
+  std::vector<std::string> places;
+  for (const std::string& name : providers_to_try(named_provider, hints)) {
+    Settings settings;
+    settings.peer_provider = name;
+    const std::optional<InnerMatch> match = search(settings, {}, hints);
+    if (!match || (named_provider.empty() && !reason_to_pass_over(match->entries).empty())) {
+      continue;
+    }
+    for (const InfoPtr& entry : match->entries) {
+      const std::string place = choice.name_for_user(*entry);
+      if (!place.empty() && std::ranges::count(places, place) == 0) places.push_back(place);
+    }
+  }
+  return places;
 }
 
 // When a search has failed, warns if a setting would fail any search.
 void blame_settings(const Settings& settings) {
   const InfoPtr anything = duplicate(nullptr);
+  anything->mode = FI_CONTEXT | FI_CONTEXT2;
   Settings provider_only;
   provider_only.peer_provider = settings.peer_provider;
   if (!settings.peer_provider.empty() && !search(provider_only, {}, *anything)) {
@@ -135,10 +133,8 @@ void blame_settings(const Settings& settings) {
         "tagged FI_EP_RDM endpoints here, which `fi_info -t FI_EP_RDM -c FI_TAGGED` lists",
         settings.peer_provider));
   } else if (!settings.iface.empty() && !search(settings, {}, *anything)) {
-    warn_once(
-        fmt::format("FI_SHARP_IFACE=\"{}\" is not valid: it takes an interface that is up and that "
-                    "the inner provider can use",
-                    settings.iface));
+    warn_once(describe_unusable("FI_SHARP_IFACE", settings.iface,
+                                list_places(settings.peer_provider, *anything)));
   }
 }
 
@@ -169,6 +165,26 @@ InnerMatch find_inner_to_open(const Settings& settings, const fi_info* info, con
   } catch (const Declined& answer) {
     refuse(FI_EINVAL, "{}: {}", call, answer.what());
   }
+}
+
+Finding describe_provider(const std::string& chosen, const fi_info& info) {
+  const Settings settings = current_settings();
+  if (!settings.peer_provider.empty()) {
+    return {"provider", chosen, "FI_SHARP_PEER_PROVIDER names it"};
+  }
+  // `info` names a domain, which rules out the others before their own reasons show.
+  const InfoPtr hints = duplicate(nullptr);
+  hints->caps = info.caps;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->domain_attr->mr_mode = info.domain_attr->mr_mode;
+  const std::optional<InnerMatch> usual = search(settings, {}, *hints);
+  if (usual && usual->provider.name() != chosen) {
+    return {"provider", chosen,
+            fmt::format("the program's address or hints rule out {}", usual->provider.name())};
+  }
+  std::vector<std::string> reasons{"it is the first of the defaults that works"};
+  if (usual) reasons.insert(reasons.end(), usual->passed_over.begin(), usual->passed_over.end());
+  return {"provider", chosen, fmt::to_string(fmt::join(reasons, "; "))};
 }
 
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,

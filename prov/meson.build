@@ -34,7 +34,6 @@ prov_objects = static_library(
   'offload/rxm_endpoint.cpp',
   'endpoint/owner_endpoint.cpp',
   'owner/api.cpp',
-  'owner/interfaces.cpp',
   'owner/multihomed_liveness.cpp',
   'owner/transport_endpoint.cpp',
   'owner/transport_lane.cpp',
@@ -45,7 +44,10 @@ prov_objects = static_library(
   'provider.cpp',
   'coll/posting.cpp',
   'coll/requests.cpp',
-  'inner/rxm_cq_limit.cpp',
+  'inner/entry_choice.cpp',
+  'inner/providers.cpp',
+  'inner/verbs_closing.cpp',
+  'inner/verbs_under_rxm.cpp',
   'endpoint/transfer_tables.cpp',
   'wait/wait_fd.cpp',
   'wait/wait_object.cpp',
@@ -79,7 +81,7 @@ engine_library = shared_library(
   include_directories: prov_includes,
   link_whole: [prov_objects, is_instrumented ? [] : own_throw],
   dependencies: core_dep,
-  # It is never unloaded, since UCX's memory hooks may point into it.
+  # It is never unloaded, since the memory monitor's threads and hooks run its code.
   link_args: [exports / 'engine.map', '-Wl,-z,nodelete'] + (is_instrumented ? [] : ['-Wl,--wrap=__cxa_throw']),
   link_depends: 'library/engine.map',
   override_options: ['b_asneeded=true'],

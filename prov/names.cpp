@@ -4,24 +4,19 @@
 #include <rdma/fi_cm.h>
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 #include <vector>
 
+#include "base/address_format.hpp"
 #include "base/digest.hpp"
 #include "prov/errors.hpp"
 
 namespace sharp::prov {
 namespace {
 
-std::optional<SocketAddress> socket_of(Bytes name, std::uint32_t format) {
-  const bool is_socket =
-      format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
-  return is_socket ? SocketAddress::from_bytes(name) : std::nullopt;
-}
-
 // Leaves out what differs between copies of one name: padding, an IPv6 scope (the number of a
-// local interface), and the scheme that the shm provider drops from its strings.
+// local interface), the scheme that the shm provider drops from its strings, the VNI that cxi drops
+// after its NIC and PID, and the local context that opx writes after the planes of an address.
 std::uint64_t digest_of(Bytes name, std::uint32_t format) {
   if (format == FI_ADDR_STR) {
     std::string_view text(reinterpret_cast<const char*>(name.data()), name.size());
@@ -39,6 +34,10 @@ std::uint64_t digest_of(Bytes name, std::uint32_t format) {
     }
     return Digest().add(bytes_of(socket->host())).add(htons(socket->port())).value();
   }
+  constexpr std::size_t kCxiNicAndPid = 4;
+  constexpr std::size_t kOpxPlane = 16;
+  if (format == FI_ADDR_CXI) name = name.first(std::min(name.size(), kCxiNicAndPid));
+  if (format == FI_ADDR_OPX) name = name.first(std::min(name.size(), kOpxPlane));
   return Digest().add(name).value();
 }
 
@@ -78,11 +77,11 @@ std::optional<SocketAddress> socket_at(fid_av& av, fi_addr_t address, std::uint3
 }
 
 std::string printed_name(fid_ep& endpoint, fid_av& av) {
-  const std::vector<std::byte> name = raw_name(endpoint);
-  std::array<char, 256> text{};
-  std::size_t size = text.size() - 1;
-  fi_av_straddr(&av, name.data(), text.data(), &size);
-  return text.data();
+  return print_name(av, raw_name(endpoint));
+}
+
+std::string printed_name(fid_av& av, fi_addr_t address) {
+  return print_name(av, raw_name(av, address));
 }
 
 }  // namespace sharp::prov

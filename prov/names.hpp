@@ -22,5 +22,6 @@ std::optional<SocketAddress> socket_at(fid_av& av, fi_addr_t address, std::uint3
 
 // The endpoint's name, as fi_av_straddr prints it.
 std::string printed_name(fid_ep& endpoint, fid_av& av);
+std::string printed_name(fid_av& av, fi_addr_t address);
 
 }  // namespace sharp::prov

@@ -5,7 +5,8 @@ CLANG=19
 TIDY=22 # From conda-forge. Unlike older ones it skips system headers, and takes a third of the time.
 BUILD_PACKAGES=(
   g++ meson ninja-build pkg-config libfabric-dev libfabric-bin libfmt-dev libhwy-dev # The provider.
-  libibverbs-dev ibverbs-providers libucx-dev                                        # Its lanes.
+  libibverbs-dev ibverbs-providers libhwloc-dev libucx-dev                           # Its lanes.
+  libssl-dev                                                                         # Aggregation.
   libcli11-dev nlohmann-json3-dev libdw-dev                                          # The tools.
   libopenmpi-dev libmpich-dev                                                        # The interposers.
   pandoc                                                                             # The man pages.
@@ -14,6 +15,8 @@ BUILD_PACKAGES=(
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod)
 MPI_TEST_PACKAGES=(openmpi-bin mpich gfortran lammps hpcc python3-mpi4py python3-numpy python3-petsc4py valgrind)
 SANITIZER_PACKAGES=("clang-$CLANG" "libclang-rt-$CLANG-dev" "llvm-$CLANG")
+ARM_PACKAGES=(g++-aarch64-linux-gnu qemu-user)
+ARM_SYSROOT_PACKAGES=(libstdc++6 libfabric-dev libfmt-dev libhwy-dev libhwloc-dev libibverbs-dev libssl-dev libucx-dev catch2)
 DEB_PACKAGES=(build-essential debhelper git)
 DEB_TEST_PACKAGES=(man-db openmpi-bin)
 LINT_PACKAGES=("clang-format-$CLANG" shellcheck)
@@ -24,6 +27,8 @@ declare -A CONDA_PACKAGES=(
   ["openmpi-5"]=openmpi=5
   ["mpich-5"]=mpich=5
   ["impi"]=impi_rt=2021.17
+  ["pytorch"]="pytorch-cpu=2.14 numpy pytest pip setuptools mypy ruff"
+  ["pytorch-2.7"]="pytorch-cpu=2.7 python=3.10 numpy pytest" # The oldest of both that it runs on.
   ["clang-tools-$TIDY"]="clang-tools=$TIDY clang-$TIDY"
 )
 

@@ -6,12 +6,14 @@ cd "${1:-$(dirname "$0")/..}"
 # What each folder may include beside itself. The longest matching name counts.
 base="base"
 below_plans="$base reduce trace topo"
-below_proto="$below_plans plan algo lane"
+below_proto="$below_plans plan algo lane aggregation"
 declare -A allowed=(
   [base]="" [reduce]=$base [trace]=$base [topo]=$base
   [plan]=$below_plans
   [algo]="$below_plans plan"
   [lane]="$below_plans plan algo"
+  [aggregation]="$below_plans plan algo lane"
+  [tools/aggregator]="$below_proto engine" # For the settings.
   [engine/proto]=$below_proto
   [engine/exec]="$below_proto engine/proto"
   [engine/fault]="$below_proto engine/proto"

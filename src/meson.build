@@ -1,20 +1,32 @@
 core_includes = [include_directories('.'), public_includes]
 core_dependencies = [libfabric, fmt, highway, threads, dependency('dl')]
+core_dependencies += libcrypto.partial_dependency(compile_args: true, includes: true)
 
 optional_lanes = []
 if verbs.found()
   core_dependencies += verbs.partial_dependency(compile_args: true, includes: true)
+  core_dependencies += hwloc.partial_dependency(compile_args: true, includes: true)
   optional_lanes += files(
+    'lane/verbs/completion_reader.cpp',
     'lane/verbs/connection.cpp',
     'lane/verbs/connection_pool.cpp',
     'lane/verbs/exposures.cpp',
+    'lane/verbs/networks.cpp',
+    'lane/verbs/pairing.cpp',
+    'lane/verbs/placement.cpp',
     'lane/verbs/ports.cpp',
+    'lane/verbs/queue_pair.cpp',
     'lane/verbs/rail.cpp',
+    'lane/verbs/reachability.cpp',
+    'lane/verbs/receive_queue.cpp',
+    'lane/verbs/registration_cache.cpp',
     'lane/verbs/registry.cpp',
     'lane/verbs/send_queue.cpp',
     'lane/verbs/system_verbs.cpp',
+    'lane/verbs/trial_writes.cpp',
     'lane/verbs/verbs_lane.cpp',
     'lane/verbs/verbs_link.cpp',
+    'topo/machine.cpp',
   )
 endif
 if ucx.found()
@@ -22,8 +34,36 @@ if ucx.found()
   optional_lanes += files('lane/ucx/ucx_lane.cpp')
 endif
 
+# What the client needs too. A program may link both, so it is in neither's unity object.
+client_base_sources = files(
+  'base/interface_choice.cpp',
+  'base/interface_filter.cpp',
+  'base/interfaces.cpp',
+  'base/parse.cpp',
+  'base/socket_address.cpp',
+)
+client_base = static_library(
+  'sharp-base',
+  client_base_sources,
+  cpp_args: strict_warnings,
+  include_directories: public_includes,
+  dependencies: fmt,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['b_lto=false', 'unity=off'],
+)
+
 core = static_library(
   'sharp-core',
+  'aggregation/reducer.cpp',
+  'aggregation/recorder.cpp',
+  'aggregation/address_list.cpp',
+  'aggregation/dialer.cpp',
+  'aggregation/framing.cpp',
+  'aggregation/handshake.cpp',
+  'aggregation/secret.cpp',
+  'aggregation/socket_uplinks.cpp',
+  'aggregation/tcp_connection.cpp',
+  'aggregation/text.cpp',
   'algo/algorithms.cpp',
   'algo/allgather.cpp',
   'algo/alltoall.cpp',
@@ -43,11 +83,11 @@ core = static_library(
   'algo/team.cpp',
   'algo/tree.cpp',
   'algo/two_level.cpp',
+  'aggregation/verbs_connection.cpp',
+  'aggregation/verbs_pool.cpp',
   'base/launcher.cpp',
   'base/memory_hooks.cpp',
-  'base/parse.cpp',
   'base/platform.cpp',
-  'base/socket_address.cpp',
   'base/uninherited.cpp',
   'engine/wireup/agreement.cpp',
   'engine/proto/channel.cpp',
@@ -55,12 +95,15 @@ core = static_library(
   'engine/proto/zero_copy.cpp',
   'engine/exec/prepared_collective.cpp',
   'engine/group_faults.cpp',
+  'engine/wireup/ring_trial.cpp',
   'engine/wireup/subgroup.cpp',
   'engine/wireup/wireup_table.cpp',
   'engine/engine.cpp',
   'engine/exec/executor.cpp',
   'engine/exec/fast_path.cpp',
   'engine/group.cpp',
+  'engine/fault/job_ranks.cpp',
+  'engine/fault/reach.cpp',
   'engine/fault/stall_diagnosis.cpp',
   'engine/wireup/join.cpp',
   'engine/wireup/joins.cpp',
@@ -71,6 +114,10 @@ core = static_library(
   'engine/fault/liveness_socket.cpp',
   'engine/exec/chunk_runner.cpp',
   'engine/exec/chunk.cpp',
+  'engine/exec/offload/offload.cpp',
+  'engine/exec/offload/sessions.cpp',
+  'engine/exec/offload/team_sessions.cpp',
+  'engine/exec/offload/team_vote.cpp',
   'engine/proto/parts.cpp',
   'lane/message.cpp',
   'lane/peer/peer_lane.cpp',
@@ -85,11 +132,15 @@ core = static_library(
   'lane/shm/slot_pool.cpp',
   'lane/shm/windows.cpp',
   'lane/tagged/tagged_lane.cpp',
+  'lane/verbs/hook_monitor.cpp',
   'lane/verbs/unmap_log.cpp',
+  'lane/verbs/userfault_monitor.cpp',
   'plan/cost.cpp',
   'plan/last_uses.cpp',
+  'plan/offloaded_steps.cpp',
   'plan/short_plan.cpp',
   'plan/verifier.cpp',
+  'topo/link_speed.cpp',
   'trace/stack.cpp',
   'trace/trace_file.cpp',
   'trace/tracer.cpp',
@@ -111,11 +162,11 @@ kernels = static_library(
   cpp_args: strict_warnings + ['-fno-sanitize=alignment,null,pointer-overflow,object-size,vptr,bounds'],
   dependencies: highway,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['b_lto=false', 'unity=off', is_release ? 'optimization=2' : 'optimization=1'],
+  override_options: ['b_lto=false', 'unity=off', is_release or meson.is_cross_build() ? 'optimization=2' : 'optimization=1'],
 )
 
 core_dep = declare_dependency(
-  link_with: [core, kernels],
+  link_with: [core, kernels, client_base],
   include_directories: core_includes,
   dependencies: core_dependencies,
 )

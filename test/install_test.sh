@@ -28,6 +28,12 @@ cc -Wall -Werror -o "$root/subscriber" "$(dirname "$0")/../examples/subscriber.c
 FI_SHARP_TRACE=$root/traces env -u FI_PROVIDER -u FI_PROVIDER_PATH ASAN_OPTIONS=detect_leaks=0 timeout -k 5 120 "$bench" allreduce -n 2 -s 8 -i 10 | grep -E '^8 .* shm'
 "$trace" summary "$root/traces" | grep -E '^ +allreduce'
 
+# The unit starts the daemon that was installed, and nothing enables it.
+unit=$(find "$root" -name sharp-aggregator.service -o -path '*.wants/*')
+[[ $unit == */lib/systemd/system/sharp-aggregator.service && -f $unit ]]
+aggregator=$root$(sed -n 's/^ExecStart=.* \([^ ]*\) .OPTIONS$/\1/p' "$unit")
+[[ $("$aggregator" --version) == 'sharp-aggregator '* ]]
+
 # The other libraries export only their entry points, and the interposers bring none with them.
 exports_only() {
   local symbols
@@ -35,6 +41,8 @@ exports_only() {
   [[ -n $symbols && $(grep -cvE "$2" <<<"$symbols") == 0 ]]
 }
 exports_only "$engine" '^sharp_(owner_|private_provider$)'
+exports_only "${provider%/*}/../libsharp-client.so" '^sharp_client_'
+[[ -f ${provider%/*}/../sharp/python/sharp_torch/__init__.py ]]
 for plugin in "${provider%/*}"/../libnccl-net-sharp.s[o]; do
   exports_only "$plugin" '^nccl(Coll)?NetPlugin_v(8|9|1[012])$'
 done

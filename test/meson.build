@@ -11,6 +11,9 @@ test_args = ['-fno-sanitize=undefined']
 bulk_options = ['b_lto=false', 'optimization=2']
 test_includes = [include_directories('.'), core_includes]
 
+nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin', required: false)
+cuda_headers = nvcc.found() ? ['-isystem', import('fs').parent(nvcc.full_path()) / '../include'] : []
+
 reference = static_library(
   'sharp-test-support',
   'support/any_collective.cpp',
@@ -36,6 +39,7 @@ support_dep = declare_dependency(
 simulator_dep = declare_dependency(
   link_whole: static_library(
     'sharp-simulator',
+    'sim/daemons.cpp',
     'sim/network.cpp',
     'sim/simulation.cpp',
     'sim/survey.cpp',
@@ -54,16 +58,28 @@ if cpp.get_id() == 'clang'
   executable('wire-fuzzer', dependencies: simulator_dep, link_args: '-fsanitize=fuzzer', build_by_default: false)
 endif
 
+aggregator_tests_dep = []
+if have_tools
+  subdir('tools/aggregator')
+endif
+
 # Linked with the provider's own code.
 unit_tests = executable(
   'unit-tests',
   'engine/exec/choices_test.cpp',
+  'engine/exec/offload_test.cpp',
+  'engine/fault/aggregator_faults_test.cpp',
   'engine/fault/disagreement_test.cpp',
   'engine/fault/faults_test.cpp',
   'engine/proto/strays_test.cpp',
   'support/cluster.cpp',
   'algo/algorithms_test.cpp',
   'base/backoff_test.cpp',
+  'aggregation/address_list_test.cpp',
+  'aggregation/handshake_test.cpp',
+  'aggregation/secret_test.cpp',
+  'aggregation/socket_uplinks_test.cpp',
+  'aggregation/tcp_connection_test.cpp',
   'engine/proto/channel_test.cpp',
   'prov/coll/collective_endpoint_test.cpp',
   'engine/added_lane_test.cpp',
@@ -76,19 +92,31 @@ unit_tests = executable(
   'reduce/kernels_test.cpp',
   'lane/lane_contract_test.cpp',
   'engine/fault/liveness_socket_test.cpp',
+  'base/interfaces_test.cpp',
+  'prov/inner/providers_test.cpp',
   'base/memory_hooks_test.cpp',
   'engine/settings_test.cpp',
   'lane/shm/shm_lane_test.cpp',
   'client/socket_test.cpp',
   'lane/tagged/tagged_lane_test.cpp',
   'lane/verbs/other_fabrics_test.cpp',
+  'topo/link_speed_test.cpp',
+  'tools/bench/doctor_rails_test.cpp',
+  '../src/tools/bench/doctor/schedule.cpp',
+  '../src/tools/bench/doctor/text.cpp',
+  '../src/tools/bench/doctor/verdict.cpp',
+  'lane/verbs/unmap_log_test.cpp',
   'trace/trace_file_test.cpp',
   'plan/verifier_test.cpp',
+  'plan/offloaded_steps_test.cpp',
   'engine/exec/any_collective_test.cpp',
   'reduce/pair_kernels_test.cpp',
-  verbs.found() ? ['support/fake_verbs.cpp', 'lane/verbs/verbs_test.cpp'] : [],
+  'reduce/instruction_set_test.cpp',
+  verbs.found() ? ['support/fake_verbs.cpp', 'lane/verbs/pool_test.cpp', 'lane/verbs/short_messages_test.cpp', 'lane/verbs/verbs_test.cpp'] : [],
+  verbs.found() ? ['aggregation/verbs_connection_test.cpp'] : [],
+  verbs.found() ? ['lane/verbs/ports_test.cpp', 'lane/verbs/rails_test.cpp', 'lane/verbs/registry_test.cpp'] : [],
   cpp_args: test_args,
-  dependencies: [support_dep, simulator_dep],
+  dependencies: [support_dep, simulator_dep, aggregator_tests_dep],
   override_options: test_options,
 )
 
@@ -109,6 +137,7 @@ api_tests = executable(
   'prov/coll/allreduce_test.cpp',
   'prov/objects/av_test.cpp',
   'prov/coll/bad_input_test.cpp',
+  'prov/coll/cable_test.cpp',
   'prov/coll/collectives_test.cpp',
   'prov/endpoint/extension_test.cpp',
   'prov/endpoint/prepared_test.cpp',
@@ -116,6 +145,8 @@ api_tests = executable(
   'prov/coll/groups_test.cpp',
   'prov/inner/host_hooks_test.cpp',
   'prov/info_test.cpp',
+  'prov/inner/closing_test.cpp',
+  'prov/inner/fabrics_test.cpp',
   'prov/objects/objects_test.cpp',
   'prov/offload/offload_test.cpp',
   'prov/endpoint/point_to_point_test.cpp',
@@ -142,15 +173,32 @@ soak = executable(
   override_options: test_options,
 )
 
+client_tests = executable(
+  'client-tests',
+  'client/api_test.cpp',
+  cpp_args: test_args,
+  link_with: client_library,
+  dependencies: support_dep,
+  override_options: test_options,
+)
+
 if have_tools
   # With debugging information, for the test of stacks.
   trace_tests = executable(
     'trace-tests',
+    'tools/trace/aggregators_test.cpp',
     'tools/trace/damage_test.cpp',
     'tools/trace/diagnose_test.cpp',
     'tools/trace/mpi_test.cpp',
     'tools/trace/outputs_test.cpp',
     'tools/trace/recording_test.cpp',
+    # The daemon's recorder. Linking the core for it would optimise all of that once more.
+    '../src/aggregation/recorder.cpp',
+    '../src/base/launcher.cpp',
+    '../src/base/platform.cpp',
+    '../src/trace/stack.cpp',
+    '../src/trace/trace_file.cpp',
+    '../src/trace/tracer.cpp',
     cpp_args: ['-g1', '-DSHARP_FIXTURES="@0@"'.format(meson.current_source_dir() / 'trace/fixtures')],
     dependencies: [support_dep, world_dep, reader_dep],
     override_options: ['b_lto=false', 'optimization=0'],
@@ -159,10 +207,13 @@ if have_tools
     nccl_tests = executable(
       'nccl-tests',
       'nccl/collnet_test.cpp',
+      'nccl/devices_test.cpp',
       'nccl/driver.cpp',
       'nccl/layout_test.cpp',
+      'nccl/model.cpp',
+      'nccl/model_test.cpp',
       'nccl/net_test.cpp',
-      cpp_args: ['-Wno-missing-field-initializers', '-DSHARP_NCCL_PLUGIN="@0@"'.format(nccl_plugin.full_path())],
+      cpp_args: ['-Wno-missing-field-initializers', '-DSHARP_NCCL_PLUGIN="@0@"'.format(nccl_plugin.full_path()), '-DSHARP_SOURCE="@0@"'.format(meson.project_source_root()), '-DSHARP_TRACE_TOOL="@0@"'.format(trace_tool.full_path()), '-DSHARP_AGGREGATOR_TOOL="@0@"'.format(aggregator_tool.full_path())],
       dependencies: [support_dep, reader_dep, dependency('dl')],
       override_options: ['b_lto=false', 'optimization=0', 'unity=on'],
     )
@@ -183,6 +234,8 @@ corrupter = shared_module(
   dependencies: [libfabric, dependency('dl')],
   override_options: test_options + ['b_sanitize=none'],
 )
+without_cma = executable('without-cma', 'tools/bench/without_cma.cpp', override_options: test_options + ['b_sanitize=none'])
+subdir('prov/inner/mock')
 jq = find_program('jq', required: get_option('tests').enabled() and have_tools)
 
 # Each suite is a libfabric to run the same binaries on. Long tests have priority, so that none runs
@@ -211,6 +264,7 @@ foreach suite, library : suites
   foreach tag : 'SHARP_TEST_UCX' in library ? ['each lane'] : api_tags
     test(tag, api_tests, args: '[' + tag + ']', env: provided, priority: tag in ['each lane', 'groups'] ? 1 : 0, kwargs: common)
   endforeach
+  test('client library', client_tests, env: library + on_loopback + on_net, kwargs: common)
   test('lanes', unit_tests, args: '[lanes]', env: library + on_loopback, kwargs: common)
   if have_tools and jq.found()
     test('sharp-bench', files('tools/bench/bench_test.sh'), args: [bench, corrupter], env: provided, kwargs: common)
@@ -219,9 +273,14 @@ foreach suite, library : suites
     continue
   endif
 
-  if have_nccl
-    test('nccl', nccl_tests, env: library + on_loopback, suite: suite, timeout: 600, depends: [provider, nccl_plugin])
+  if jq.found()
+    test('doctor', files('tools/bench/doctor_test.sh'), args: [bench, without_cma], env: provided, kwargs: common)
   endif
+  if have_nccl
+    test('nccl', nccl_tests, env: library + on_loopback, suite: suite, timeout: 600, depends: [provider, nccl_plugin, trace_tool, aggregator_tool])
+  endif
+
+  test('mock fabrics', api_tests, args: '[mock fabrics]', env: provided + with_mocks, suite: suite, timeout: 600, depends: [provider, mock_providers])
 
   # On the default lanes, and then with everything on each inner provider.
   release = library['SHARP_TEST_LIBFABRIC']
@@ -272,32 +331,52 @@ if run_command('id', '-u', check: true).stdout().strip() == '0'
   if have_tools and jq.found() and find_program('nft', dirs: '/usr/sbin', required: get_option('tests')).found()
     test('16 hosts', files('tools/bench/hosts_test.sh'), args: bench, is_parallel: false, kwargs: on_system)
   endif
+  if have_tools and jq.found()
+    test('links', files('topo/links_test.sh'), args: bench, kwargs: on_system)
+    test('aggregators on hosts', files('aggregation/cluster_test.sh'), args: meson.project_build_root(), is_parallel: false, kwargs: on_system)
+    test('doctor on 4 hosts', files('tools/bench/doctor_hosts_test.sh'), args: bench, is_parallel: false, kwargs: on_system)
+  endif
+  if have_tools and jq.found() and find_program('fi_info', required: false).found()
+    test('interfaces', files('tools/bench/interfaces_test.sh'), args: bench, env: with_mocks, depends: [provider, mock_providers], kwargs: common)
+  endif
+  if have_tools and have_nccl
+    test('nccl on unlike hosts', nccl_tests, args: '[root]', depends: [provider, nccl_plugin], kwargs: common)
+  endif
   test('another user', unit_tests, args: '[root]', kwargs: common)
 endif
 if have_tools
+  test('sharp-aggregator', unit_tests, args: '[daemon]', depends: aggregator_tool, kwargs: common)
   test('traces', trace_tests, env: suites['system'] + selected, depends: provider, priority: 1, kwargs: common)
   if jq.found()
     test('sharp-trace', files('tools/trace/trace_test.sh'), args: [trace_tool, bench, example], env: selected, depends: provider, kwargs: common)
+    test('aggregators in the tools', files('tools/trace/aggregator_test.sh'), args: [aggregator_tool, bench, trace_tool], env: selected, depends: provider, kwargs: common)
   endif
-  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), 'install', '-C', meson.project_build_root(), '--no-rebuild', '--quiet', '--destdir'], depends: [provider, offload_provider, bench, trace_tool, run_tool, man_pages], kwargs: common)
+  test('install', files('install_test.sh'), args: [find_program('meson').full_path(), 'install', '-C', meson.project_build_root(), '--no-rebuild', '--quiet', '--destdir'], depends: [provider, offload_provider, bench, trace_tool, aggregator_tool, run_tool, client_library, man_pages], kwargs: common)
 endif
 
 if have_tools and jq.found()
   subdir('mpi')
+  subdir('gpu')
+endif
+
+# The count is that of an optimised build.
+if verbs.found() and get_option('b_lto') and get_option('optimization') == '3' and host_machine.cpu_family() == 'x86_64' and find_program('valgrind', required: false).found()
+  verbs_instructions = executable('verbs-instructions', 'lane/verbs/instructions.cpp', 'support/cluster.cpp', 'support/fake_verbs.cpp', include_directories: test_includes, dependencies: core_dep)
+  test('instructions on verbs', files('lane/verbs/instructions_test.sh'), args: verbs_instructions, suite: 'system', timeout: 600)
 endif
 
 # On this machine's RDMA devices if it has any, and on emulated ones.
 if verbs.found() and ucx.found() and have_tools and jq.found()
   rdma_test = find_program('lane/verbs/rdma_test.sh')
-  common = {'suite': 'rdma', 'timeout': 600, 'env': selected, 'depends': provider, 'is_parallel': false}
+  common = {'suite': 'rdma', 'timeout': 600, 'env': selected + (have_nccl ? {'SHARP_TEST_NCCL': nccl_tests.full_path()} : {}), 'depends': provider, 'is_parallel': false}
   if run_command('sh', '-c', 'ls /sys/class/infiniband/*/ports', check: false).returncode() == 0
-    test('devices', rdma_test, args: [unit_tests, api_tests, bench, fabtests_dir], kwargs: common)
+    test('devices', rdma_test, args: [unit_tests, api_tests, bench, fabtests_dir, aggregator_tool], kwargs: common)
   endif
   have_guest = true
   foreach program : ['qemu-system-x86_64', '/bin/busybox', 'cpio', 'kmod', 'apt-get']
     have_guest = find_program(program, required: get_option('guest')).found() and have_guest
   endforeach
   if have_guest
-    test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, fabtests_dir, '--guest'], kwargs: common)
+    test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, fabtests_dir, aggregator_tool, '--guest'], kwargs: common)
   endif
 endif

@@ -32,6 +32,20 @@ extern "C" {
  */
 #define SHARP_CQ_TRY_READ (-0x5a50001)
 
+/*
+ * A command for fi_control on a domain. `arg` is a string such as "mlx5_0:1,mlx5_1", and endpoints
+ * that are enabled afterwards choose the ports of their verbs lane among those, or go without
+ * that lane if there are none. It has no effect if FI_SHARP_VERBS_PORTS is set.
+ */
+#define SHARP_DOMAIN_LIMIT_PORTS (-0x5a50002)
+
+/*
+ * A command for fi_control on a domain. `arg` is a local IP address in digits, such as that of the
+ * route to another member. Endpoints that are enabled afterwards put their liveness socket there,
+ * if their own addresses are not IP and FI_SHARP_IFACE allows it.
+ */
+#define SHARP_DOMAIN_PREFER_ADDRESS (-0x5a50010)
+
 /* How a group runs a collective. A group that needs one lane only has it in both fields. */
 struct sharp_choice {
   const char* algorithm;   /* As FI_SHARP_ALGO names it. */
@@ -64,6 +78,38 @@ struct sharp_lane_state {
  */
 typedef void (*sharp_trace_callback)(const struct sharp_trace_record* record, const char* text,
                                      void* context);
+
+/* One thing that an endpoint has chosen, or has found on its host. The text is for people. */
+struct sharp_finding {
+  const char* topic; /* Such as "interface" or "port". Several findings may have the same. */
+  const char* value;
+  const char* why; /* May be empty. */
+};
+
+/* The finding and its strings last only for the call. */
+typedef void (*sharp_finding_callback)(const struct sharp_finding* finding, void* context);
+
+/* The link between hosts that a group's plans assume. It is the same on all members. */
+struct sharp_link {
+  uint64_t bits_per_second;
+  uint64_t latency_ns;
+};
+
+/*
+ * What aggregators (FI_SHARP_AGGREGATORS) have done for an endpoint. Only the ranks that exchange
+ * their hosts' operands with other hosts count anything, so add up the bytes and times of all
+ * ranks.
+ */
+struct sharp_aggregation {
+  uint64_t exchanged_bytes; /* Of operands, in the allreduces that could use aggregators. */
+  uint64_t offloaded_bytes; /* Those of them that aggregators have reduced. No lane counts them. */
+  uint64_t verbs_bytes;     /* Those of these that went by RDMA. */
+  /* The cost model's time for those calls on the hosts alone, and as they were split. */
+  uint64_t unaided_ns;
+  uint64_t aided_ns;
+  uint32_t listed; /* Aggregators. It is 0 under FI_SHARP_AGGREGATION=off. */
+  uint32_t in_use; /* By the latest of those calls. */
+};
 
 /* Any of the nine collectives. The fields are the arguments of fi_allreduce and its kin. */
 struct sharp_call {
@@ -154,6 +200,9 @@ struct sharp_prepared;
 /* With this, post returns as soon as it would have to wait. */
 #define SHARP_NO_WAIT (UINT64_C(1) << 1)
 
+/* A flag of diagnose. */
+#define SHARP_TIME_OUT (UINT64_C(1) << 0)
+
 /* Later releases add calls at the end only, so test for them with FI_CHECK_OP. */
 struct sharp_ops_ep {
   size_t size;
@@ -241,6 +290,43 @@ struct sharp_ops_ep {
   int (*begin_mpi)(struct fid_ep* ep, const char* name, const char* peers,
                    const struct sharp_trace_mpi* call, struct sharp_trace_record** record);
   int (*end_mpi)(struct fid_ep* ep, struct sharp_trace_record* record, int has_failed);
+
+  /*
+   * Gives the ranks that the group's members have in a job of `job_size` processes. From then on,
+   * this endpoint uses them in the errors, warnings and trace of this group and its subgroups.
+   */
+  int (*number_members)(struct fid_ep* ep, fi_addr_t coll_addr, const size_t* job_ranks,
+                        size_t job_size);
+
+  /*
+   * Returns 1 if no collective of the group is in flight here, and another member has sent a
+   * message of the next one or has failed it; otherwise 0. Each sender in a SHARP_GATHERV sends one
+   * without waiting for the root to call it. Between hosts, the CQ must be polled too.
+   */
+  int (*probe)(struct fid_ep* ep, fi_addr_t coll_addr);
+
+  /*
+   * Writes a sentence that says whom the group's oldest unfinished collective is waiting for, or
+   * returns -FI_ENOENT if there is none. With SHARP_TIME_OUT, that collective then fails on all
+   * members with FI_ETIMEDOUT, as after FI_SHARP_TIMEOUT.
+   */
+  int (*diagnose)(struct fid_ep* ep, fi_addr_t coll_addr, uint64_t flags, char* text, size_t size);
+
+  /*
+   * Calls `callback` for each thing that the endpoint has chosen on this host, as `sharp-bench
+   * doctor` prints them. It may start what the endpoint would otherwise put off until its first
+   * use, such as the memory monitor of its registration cache.
+   */
+  int (*describe)(struct fid_ep* ep, sharp_finding_callback callback, void* context);
+
+  /* A group on one host has the figures of its local lane. */
+  int (*link)(struct fid_ep* ep, fi_addr_t coll_addr, struct sharp_link* link);
+
+  /* As choice: the time that the cost model expects the slowest member to take, unaided by
+   * aggregators. */
+  int (*estimate)(struct fid_ep* ep, fi_addr_t coll_addr, int coll, size_t bytes, uint64_t* ns);
+
+  int (*aggregation)(struct fid_ep* ep, struct sharp_aggregation* aggregation);
 };
 
 #ifdef __cplusplus

@@ -35,6 +35,9 @@ extern "C" {
 /* The size of an endpoint's name, from fi_getname. */
 #define SHARP_NAME_SIZE 96
 
+/* A result of sharp_owner.send. */
+#define SHARP_SENT 1
+
 struct sharp_member {
   fi_addr_t address; /* The owner's number for it. Collectives take it as their root_addr. */
   uint8_t name[SHARP_NAME_SIZE];
@@ -61,7 +64,8 @@ struct sharp_owner {
    * may be reordered. One with tag 0 may land in any receive with that tag that is from its sender
    * or from FI_ADDR_UNSPEC. Some of the latter are always posted, for messages that are not awaited
    * and are less urgent. Each other tag is used once by its receiver, for one message from one
-   * member. If its receive is refused, the data comes in pieces with tag 0 instead.
+   * member. If its receive is refused, the data comes in pieces with tag 0 instead. A send that
+   * has already ended may return SHARP_SENT, and poll then does not report it.
    */
   int (*send)(void* context, fi_addr_t to, uint64_t tag, const void* buf, size_t size,
               void* transfer);

@@ -32,7 +32,7 @@ struct sharp_trace_header {
   uint32_t header_size;
   uint32_t record_size;
   uint32_t pid;
-  uint32_t launcher_rank; /* As mpirun or Slurm gave it, or SHARP_TRACE_NO_RANK. */
+  uint32_t launcher_rank; /* From the launcher or the application, or SHARP_TRACE_NO_RANK. */
   uint32_t launcher_size;
   uint64_t job;          /* Digest of the launcher's name for the job, or 0. */
   uint64_t clock;        /* Equal in processes that read the same clock. */
@@ -68,7 +68,10 @@ enum sharp_trace_type {
   SHARP_TRACE_COLLECTIVE,
   SHARP_TRACE_TRANSFER,
   SHARP_TRACE_POINT_TO_POINT,
-  SHARP_TRACE_MPI
+  SHARP_TRACE_MPI,
+  SHARP_TRACE_AGGREGATOR, /* A thread of sharp-aggregator. Its text is the address listened on. */
+  SHARP_TRACE_SESSION,
+  SHARP_TRACE_FRAGMENT
 };
 
 /* The values of UCX's ucs_status_t. */
@@ -168,7 +171,10 @@ struct sharp_trace_registration {
   uint8_t remote_access;
 };
 
-/* A join, whose text says why if it fails; or a group, from its join until it is closed. */
+/*
+ * A join, whose text says why if it fails; or a group, from its join until it is closed. A group's
+ * text, if it has one, lists the members' ranks in the job, as in "4,0,2".
+ */
 struct sharp_trace_group {
   uint64_t group;   /* The same on all members. 0 until the join has succeeded. */
   uint64_t members; /* Digest of their names and the key. */
@@ -257,6 +263,41 @@ struct sharp_trace_mpi {
 };
 
 /*
+ * In an aggregator's file: one host's part in a session, which is one rank from each host of a
+ * group. Its text says why it ended, or why it was refused.
+ */
+struct sharp_trace_session {
+  uint64_t group;
+  uint64_t session; /* The same for all its hosts. 0 if it was refused. */
+  uint32_t rank;    /* In the group. */
+  uint32_t size;    /* Of the group. */
+  uint32_t host;
+  uint32_t hosts;
+  uint32_t fragment_size;
+  uint32_t window;
+  uint16_t host_name; /* A text. */
+  uint8_t by_verbs;
+};
+
+/*
+ * One end of an operand that goes to an aggregator, or of the result that comes back. A rank sends
+ * the first and receives the second, and its text is the aggregator's address. An aggregator does
+ * the opposite, and its receives of one fragment all begin when the first host's has arrived.
+ */
+struct sharp_trace_fragment {
+  uint64_t group;
+  uint64_t sequence; /* Of the collective. */
+  uint64_t session;
+  uint32_t bytes;
+  uint32_t number; /* Within its session and flow. */
+  uint32_t rank;   /* In the group. SHARP_TRACE_NO_RANK if the host has yet to enter the session. */
+  uint32_t host;   /* In the session. SHARP_TRACE_NO_RANK in a rank's record. */
+  uint8_t flow;
+  uint8_t direction;
+  uint8_t by_verbs; /* Otherwise it goes by TCP. */
+};
+
+/*
  * Something that begins and ends. While it lasts, its status is SHARP_UCS_INPROGRESS, its end is 0,
  * and it is never overwritten. It is then completed in place.
  */
@@ -280,6 +321,8 @@ struct sharp_trace_record {
     struct sharp_trace_transfer transfer;
     struct sharp_trace_point_to_point point_to_point;
     struct sharp_trace_mpi mpi;
+    struct sharp_trace_session session;
+    struct sharp_trace_fragment fragment;
   } as;
 };
 

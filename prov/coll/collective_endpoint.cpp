@@ -6,9 +6,12 @@
 #include <unordered_set>
 #include <utility>
 
+#include "aggregation/socket_uplinks.hpp"
 #include "engine/fault/liveness_socket.hpp"
+#include "engine/fault/reach.hpp"
 #include "prov/coll/coll_addr.hpp"
 #include "prov/entry.hpp"
+#include "prov/inner/providers.hpp"
 #include "prov/names.hpp"
 
 namespace sharp::prov {
@@ -71,10 +74,14 @@ std::unique_ptr<CollectiveEndpoint> CollectiveEndpoint::open(const fi_info& info
 
   const std::uint64_t name = own_name(*transfers->ep, info.addr_format);
   const fi_info& owner_info = transfers->info != nullptr ? *transfers->info : info;
-  auto lane =
-      std::make_unique<PeerLane>(*transfers->ep, name, owner_info.ep_attr->protocol, owner.helper);
+  const std::optional<SocketAddress> socket = own_socket(*transfers->ep, info.addr_format);
+  PeerLane::Network network = network_of(owner_info);
+  if (!network.is_rdma && socket) network.speed = speed_at(socket->host());
+  auto lane = std::make_unique<PeerLane>(*transfers->ep, name, network, owner.helper);
   auto liveness = std::make_unique<LivenessSocket>(
-      platform, own_socket(*transfers->ep, info.addr_format), settings.cutoff);
+      platform, owner.liveness_host ? SocketAddress::ip(*owner.liveness_host, 0) : socket,
+      settings.cutoff);
+  if (owner.liveness_host) liveness->expect_duplicate_addresses();
   return std::make_unique<CollectiveEndpoint>(std::move(owner), name, std::move(lane),
                                               std::move(liveness), platform, settings);
 }
@@ -90,7 +97,10 @@ CollectiveEndpoint::CollectiveEndpoint(Owner owner, std::uint64_t name,
       engine_(platform, settings,
               open_lanes(platform, settings, *owner_.stable_memory, *owner_.tracer,
                          std::move(peer_lane)),
-              std::move(liveness), *this),
+              std::move(liveness), *this,
+              aggregation::make_connector(
+                  settings.aggregation,
+                  lane_environment(platform, settings, *owner_.stable_memory, *owner_.tracer))),
       backoff_(platform) {
   fid.fclass = FI_CLASS_EP;
 }
@@ -226,7 +236,12 @@ void CollectiveEndpoint::on_joined(void* context, const Error* failure) {
     check_written(fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, 0));
     return;
   }
-  auto entry = error_entry<fi_eq_err_entry>(*failure);
+  const std::optional<Rank> unreached = find_unreached(*failure, multicast.addresses.size());
+  const Error described(failure->status(), "{}{}", failure->what(),
+                        unreached && owner_.helper != nullptr
+                            ? owner_.helper->describe_route(multicast.addresses[*unreached])
+                            : "");
+  auto entry = error_entry<fi_eq_err_entry>(described);
   entry.fid = &multicast.fid;
   entry.context = multicast.fid.context;
   check_written(fi_eq_write(eq_, FI_JOIN_COMPLETE, &entry, sizeof entry, abi::kEventIsError));

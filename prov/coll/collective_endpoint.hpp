@@ -40,6 +40,8 @@ class CollectiveEndpoint final : public fid_ep, Listener {
     StableMemory* stable_memory;
     Tracer* tracer;
     PeerLane::Helper* helper = nullptr;
+    // For the liveness socket, if the owner's own address is not one of IP.
+    std::optional<IpAddress> liveness_host{};
   };
 
   // `info` must have the mode FI_PEER_TRANSFER, and the context must be whole. Both throw Refusal.

@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/address_format.hpp"
+#include "base/interface_choice.hpp"
 #include "prov/entry.hpp"
+#include "prov/info.hpp"
+#include "prov/inner/entry_choice.hpp"
 #include "prov/inner/inner_sockets.hpp"
 #include "prov/names.hpp"
 #include "prov/objects/av_set.hpp"
@@ -173,9 +177,13 @@ void Endpoint::enable() {
   if (has_collectives()) {
     const InfoPtr peer_info = duplicate(info_.get());
     peer_info->mode |= FI_PEER_TRANSFER;
-    fi_peer_transfer_context transfers{sizeof transfers, info_.get(), this, nullptr};
-    const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(), domain_->lock(),
-                                          &domain_->stable_memory(), &tracer(), this};
+    fi_peer_transfer_context transfers{sizeof transfers, &inner_.info(), this, nullptr};
+    const CollectiveEndpoint::Owner owner{&transmit().cq->as_peer(),
+                                          domain_->lock(),
+                                          &domain_->stable_memory(),
+                                          &tracer(),
+                                          this,
+                                          liveness_host()};
     peer_ =
         CollectiveEndpoint::open(*peer_info, &transfers, owner, platform(), domain_->settings());
     peer_->report_successes(transmit().reports_success(transmit().op_flags));
@@ -185,6 +193,21 @@ void Endpoint::enable() {
   enabled_ = true;
   for (Poller* poller : pollers()) poller->add(*this);
   wake_thread();
+}
+
+// Empty if the liveness socket can go beside the inner endpoint, or has no way to other hosts.
+std::optional<IpAddress> Endpoint::liveness_host() const {
+  if (is_ip_format(domain_->addr_format())) return std::nullopt;
+  const EntryChoice choice(domain_->settings().iface);
+  const Interface* interface = choice.interface_for(inner_.info(), domain_->preferred_address());
+  return interface != nullptr ? std::optional(interface->subnet.address) : std::nullopt;
+}
+
+void Endpoint::describe_inner(Findings& findings) const {
+  findings.push_back(describe_provider(inner_.provider().name(), *info_));
+  findings.back().value += fmt::format(" on {}", inner_.info().domain_attr->name);
+  findings.push_back(
+      EntryChoice(domain_->settings().iface).describe(inner_.info(), domain_->preferred_address()));
 }
 
 int Endpoint::join(const void* address, std::uint64_t flags, fid_mc** mc, void* context) {
@@ -276,6 +299,19 @@ void Endpoint::disconnect(fi_addr_t address, Loss loss) {
   const std::optional<SocketAddress> own = own_socket(*inner_.get(), domain_->addr_format());
   const auto other = socket_at(av_->inner(), address, domain_->addr_format());
   if (other) shut_down_connections(*other, loss == Loss::host ? own : std::nullopt);
+}
+
+std::string Endpoint::describe_route(fi_addr_t address) {
+  if (!av_->contains(address)) return {};
+  const std::optional<SocketAddress> own = own_socket(*inner_.get(), domain_->addr_format());
+  const auto other = socket_at(av_->inner(), address, domain_->addr_format());
+  if (own && other) {
+    if (is_loopback(other->host_text())) return {};
+    return fmt::format(" (at {}, seen from {})", other->host_text(),
+                       describe_own_address(own->host()));
+  }
+  return fmt::format(" (at {}, seen from {} on {})", printed_name(av_->inner(), address),
+                     printed_name(*inner_.get(), av_->inner()), inner_.info().domain_attr->name);
 }
 
 ssize_t Endpoint::cancel(void* context) {

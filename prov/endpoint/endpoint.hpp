@@ -7,8 +7,11 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "base/findings.hpp"
 #include "prov/endpoint/owner_endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/inner/inner_endpoint.hpp"
@@ -44,6 +47,9 @@ class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
   // The AV has lost the name with this digest, or has had it inserted again.
   void note_replaced(std::uint64_t name);
 
+  // Adds the findings "provider" and "interface".
+  void describe_inner(Findings& findings) const override;
+
   InnerEndpoint& inner() { return inner_; }
   // For a transfer of the application's. Throws Refusal.
   PointToPoint& begin_transfer(const Transfer& transfer);
@@ -53,6 +59,7 @@ class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
  private:
   std::optional<fi_addr_t> find_address(std::uint64_t name) override { return av_->find(name); }
   void disconnect(fi_addr_t address, Loss loss) override;
+  std::string describe_route(fi_addr_t address) override;
 
   void announce_closing() override;
   void install_tables();  // In endpoint_tables.cpp.
@@ -68,6 +75,7 @@ class Endpoint final : public OwnerEndpoint, PeerLane::Helper {
   }
   void linger();
   bool should_poll_inner();
+  std::optional<IpAddress> liveness_host() const;
 
   Use<Domain> domain_;
   InfoPtr info_;

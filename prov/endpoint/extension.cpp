@@ -1,7 +1,12 @@
 #include "prov/endpoint/extension.hpp"
 
+#include <algorithm>
 #include <optional>
+#include <span>
+#include <string>
 
+#include "aggregation/secret.hpp"
+#include "base/findings.hpp"
 #include "prov/endpoint/owner_endpoint.hpp"
 #include "prov/entry.hpp"
 
@@ -22,21 +27,40 @@ LaneKind lane_named(const char* lane, const char* call) {
   return *kind;
 }
 
-int get_choice(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
-               sharp_choice* choice) {
-  constexpr const char* kCall = "sharp_ops_ep.choice";
-  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
-  require_argument(choice, kCall, "choice");
+// Calls `read` with the group, and with a call of that many bytes.
+template <class Read>
+int ask_about_call(const char* what, fid_ep* handle, fi_addr_t coll_addr, int coll,
+                   std::size_t bytes, Read read) {
+  OwnerEndpoint& endpoint = endpoint_of(handle, what);
   const std::optional<Collective> collective = collective_numbered(coll);
   if (!collective) return -FI_EOPNOTSUPP;
 
   const std::scoped_lock lock(endpoint.mutex());
-  const Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
   // A narrow float, so that every size is a whole number of them.
-  const Arguments call{.collective = *collective, .type = DataType::float8_e4m3, .count = bytes};
-  *choice = {group.plans().choose(call).name, name(group.lanes().local),
-             name(group.lanes().remote)};
+  read(*endpoint.collectives(what).joined(coll_addr, what).group,
+       Arguments{.collective = *collective, .type = DataType::float8_e4m3, .count = bytes});
   return 0;
+}
+
+int get_choice(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
+               sharp_choice* choice) {
+  constexpr const char* kCall = "sharp_ops_ep.choice";
+  require_argument(choice, kCall, "choice");
+  return ask_about_call(kCall, handle, coll_addr, coll, bytes,
+                        [&](const Group& group, const Arguments& call) {
+                          *choice = {group.plans().choose(call).name, name(group.lanes().local),
+                                     name(group.lanes().remote)};
+                        });
+}
+
+int get_estimate(fid_ep* handle, fi_addr_t coll_addr, int coll, std::size_t bytes,
+                 std::uint64_t* ns) {
+  constexpr const char* kCall = "sharp_ops_ep.estimate";
+  require_argument(ns, kCall, "ns");
+  return ask_about_call(kCall, handle, coll_addr, coll, bytes,
+                        [&](const Group& group, const Arguments& call) {
+                          *ns = group.plans().estimate(call) / 1000;
+                        });
 }
 
 int get_traffic(fid_ep* handle, const char* lane, sharp_traffic* traffic) {
@@ -226,6 +250,119 @@ int end_mpi(fid_ep* handle, Record* record, int has_failed) {
   return 0;
 }
 
+int number_members(fid_ep* handle, fi_addr_t coll_addr, const std::size_t* job_ranks,
+                   std::size_t job_size) {
+  constexpr const char* kCall = "sharp_ops_ep.number_members";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(job_ranks, kCall, "job_ranks");
+  const std::scoped_lock lock(endpoint.mutex());
+  Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
+  const std::span ranks(job_ranks, group.size());
+  if (job_size > INT32_MAX || std::ranges::max(ranks) >= job_size) {
+    refuse(FI_EINVAL, "{}: {} is not a rank in a job of {}", kCall, std::ranges::max(ranks),
+           job_size);
+  }
+  group.number_members(ranks);
+  endpoint.tracer().note_rank(static_cast<Rank>(ranks[group.rank()]), static_cast<Rank>(job_size));
+  return 0;
+}
+
+int probe(fid_ep* handle, fi_addr_t coll_addr) {
+  constexpr const char* kCall = "sharp_ops_ep.probe";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  const std::scoped_lock lock(endpoint.mutex());
+  CollectiveEndpoint& peer = endpoint.collectives(kCall);
+  return peer.engine().probe(*peer.joined(coll_addr, kCall).group) ? 1 : 0;
+}
+
+int diagnose(fid_ep* handle, fi_addr_t coll_addr, std::uint64_t flags, char* text,
+             std::size_t size) {
+  constexpr const char* kCall = "sharp_ops_ep.diagnose";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  if (size > 0) require_argument(text, kCall, "text");
+  if ((flags & ~SHARP_TIME_OUT) != 0) {
+    refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", kCall, flags & ~SHARP_TIME_OUT);
+  }
+  const std::scoped_lock lock(endpoint.mutex());
+  CollectiveEndpoint& peer = endpoint.collectives(kCall);
+  const std::optional<std::string> diagnosis =
+      peer.engine().diagnose(*peer.joined(coll_addr, kCall).group, flags != 0);
+  if (!diagnosis) return -FI_ENOENT;
+  if (size > 0) text[diagnosis->copy(text, size - 1)] = '\0';
+  return 0;
+}
+
+void describe_aggregators(const aggregation::Options& options, Findings& findings) {
+  if (!options.is_on()) return;
+  std::string list;
+  for (const aggregation::Address& address : options.aggregators) {
+    list += (list.empty() ? "" : ",") + address.text();
+  }
+  findings.push_back({"aggregators", fmt::format("{} listed", options.aggregators.size()), list});
+  try {
+    aggregation::Secret::read(options.secret_file);
+    findings.push_back({"secret file", "usable", options.secret_file});
+  } catch (const Error& error) {
+    findings.push_back({"secret file", "unusable", error.what()});
+  }
+}
+
+Findings findings_of(OwnerEndpoint& endpoint, const char* call) {
+  const std::scoped_lock lock(endpoint.mutex());
+  const Lanes& lanes = endpoint.collectives(call).engine().lanes();
+  Findings findings;
+  endpoint.describe_inner(findings);
+  for (std::size_t row = 0; row < lane_types().size(); ++row) {
+    const auto kind = static_cast<LaneKind>(row);
+    if (lanes.find(kind) == &lanes.loopback()) continue;
+    const bool is_on = lanes.find(kind) != nullptr;
+    findings.push_back({fmt::format("{} lane", name(kind)), is_on ? "on" : "off",
+                        is_on ? "" : lanes.why_off(kind)});
+  }
+  lanes.for_each([&](Lane& lane) { lane.describe(findings); });
+  describe_aggregators(endpoint.collectives(call).engine().settings().aggregation, findings);
+  return findings;
+}
+
+int describe_endpoint(fid_ep* handle, sharp_finding_callback callback, void* context) {
+  constexpr const char* kCall = "sharp_ops_ep.describe";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(callback, kCall, "callback");
+  for (const Finding& each : findings_of(endpoint, kCall)) {
+    const sharp_finding finding{each.topic.c_str(), each.value.c_str(), each.why.c_str()};
+    callback(&finding, context);
+  }
+  return 0;
+}
+
+int get_link(fid_ep* handle, fi_addr_t coll_addr, sharp_link* link) {
+  constexpr const char* kCall = "sharp_ops_ep.link";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(link, kCall, "link");
+  const std::scoped_lock lock(endpoint.mutex());
+  const Group& group = *endpoint.collectives(kCall).joined(coll_addr, kCall).group;
+  const TransferCosts& costs = group.plans().shape().remote_costs();
+  link->bits_per_second = 8'000'000'000'000 / costs.byte_ps;
+  link->latency_ns = costs.latency_ns;
+  return 0;
+}
+
+int get_aggregation(fid_ep* handle, sharp_aggregation* aggregation) {
+  constexpr const char* kCall = "sharp_ops_ep.aggregation";
+  OwnerEndpoint& endpoint = endpoint_of(handle, kCall);
+  require_argument(aggregation, kCall, "aggregation");
+  const std::scoped_lock lock(endpoint.mutex());
+  const AggregationCounters counts = endpoint.collectives(kCall).engine().aggregation_counters();
+  *aggregation = {.exchanged_bytes = counts.exchanged_bytes,
+                  .offloaded_bytes = counts.offloaded_bytes,
+                  .verbs_bytes = counts.verbs_bytes,
+                  .unaided_ns = counts.unaided_ps / 1000,
+                  .aided_ns = counts.aided_ps / 1000,
+                  .listed = counts.listed,
+                  .in_use = counts.in_use};
+  return 0;
+}
+
 }  // namespace
 
 sharp_ops_ep* extension_ops() {
@@ -248,7 +385,14 @@ sharp_ops_ep* extension_ops() {
                                       Function<make_subgroup>::call,
                                       Function<trace_mpi>::call,
                                       Function<begin_mpi>::call,
-                                      Function<end_mpi>::call};
+                                      Function<end_mpi>::call,
+                                      Function<number_members>::call,
+                                      Function<probe>::call,
+                                      Function<diagnose>::call,
+                                      Function<describe_endpoint>::call,
+                                      Function<get_link>::call,
+                                      Function<get_estimate>::call,
+                                      Function<get_aggregation>::call};
   return &table;
 }
 

@@ -30,6 +30,9 @@ class OwnerEndpoint : public FabricObject<fid_ep> {
   static int open_ops(::fid* endpoint, const char* name, std::uint64_t flags, void** table,
                       void* context);
 
+  // Adds the inner provider and its interface, if there is one.
+  virtual void describe_inner(Findings& /*findings*/) const {}
+
   Tracer& tracer() { return tracer_; }
   ssize_t submit(const CollectiveCall& call);
   int run(const CollectiveCall& call);

@@ -7,7 +7,6 @@
 #include "prov/attributes.hpp"
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
-#include "prov/inner/rxm_cq_limit.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -25,9 +24,8 @@ std::uint64_t selectivity(const Side& side) {
 
 InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, TrackedContexts& contexts)
     : domain_(&domain), provider_(domain.settings().peer_provider), contexts_(&contexts) {
-  const InnerMatch match = find_inner_to_open(domain.settings(), info, "fi_endpoint");
-  fi_info& inner_info = *match.entries.front();
-  if (inner_info.domain_attr->name != nullptr) device_ = inner_info.domain_attr->name;
+  info_ = std::move(find_inner_to_open(domain.settings(), info, "fi_endpoint").entries.front());
+  fi_info& inner_info = *info_;
   peer_tag_bit_ = reserved_tag_bit(inner_info);
   defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
   can_be_slept_on_ =
@@ -73,12 +71,7 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
   has_av_ = true;
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_TRANSMIT | selectivity(transmit)), "fi_ep_bind");
   check_inner(fi_ep_bind(get(), &cq_->fid, FI_RECV | selectivity(receive)), "fi_ep_bind");
-  int result = fi_enable(get());
-  if (result != 0 && provider_.name() == "verbs;ofi_rxm" &&
-      enable_with_smaller_cq(*get(), device_) == 0) {
-    result = 0;
-  }
-  if (result != 0) {
+  if (const int result = fi_enable(get()); result != 0) {
     refuse(-result,
            "the inner provider {} cannot enable its endpoint: {}; try another "
            "FI_SHARP_PEER_PROVIDER",
@@ -92,6 +85,8 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
   }
 }
 
+// verbs_closing.hpp mends the following on verbs, and this makes it rare on tcp.
+//
 // 1.17's rxm closes a connection first, and only then handles the messages that it had taken from
 // it, which uses the freed connection. They may be queued behind the 128 canceled receives of each
 // peer that has gone, and a read disposes of one of those and shows nothing for it.

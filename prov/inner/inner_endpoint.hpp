@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "prov/abi.hpp"
 #include "prov/endpoint/point_to_point.hpp"
@@ -41,6 +40,8 @@ class InnerEndpoint : NonMovable {
 
   fid_ep* get() const { return endpoint_.get(); }
   const InnerProvider& provider() const { return provider_; }
+  // The inner provider's entry.
+  fi_info& info() const { return *info_; }
   // Negative unless it will be slept on, and the inner provider has one.
   int wait_fd() const { return wait_fd_; }
   // Whether all that has happened has been read, and the descriptor will show what happens next.
@@ -63,7 +64,7 @@ class InnerEndpoint : NonMovable {
 
   Domain* domain_;
   InnerProvider provider_;
-  std::string device_;
+  InfoPtr info_;
   int wait_fd_ = -1;
   bool can_be_slept_on_ = true;  // The descriptor of 1.17's net stays readable for ever.
   bool has_av_ = false;

@@ -1,13 +1,18 @@
 #include "prov/objects/domain.hpp"
 
 #include <rdma/fi_atomic.h>
+#include <sharp/ext.h>
 
+#include <algorithm>
+
+#include "base/interface_filter.hpp"
 #include "prov/attributes.hpp"
 #include "prov/coll/requests.hpp"
 #include "prov/endpoint/endpoint.hpp"
 #include "prov/entry.hpp"
 #include "prov/info.hpp"
 #include "prov/inner/memory_monitor.hpp"
+#include "prov/inner/providers.hpp"
 #include "prov/objects/av.hpp"
 #include "prov/objects/cntr.hpp"
 #include "prov/objects/cq.hpp"
@@ -46,19 +51,55 @@ Domain::Domain(Fabric& fabric, const fi_info* info, void* context)
 
   fi_info& inner_info = *match.entries.front();
   allows_remote_access_ = (match.caps & (FI_RMA | FI_ATOMIC)) != 0;
+  binds_regions_ = (inner_info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
   addr_format_ = inner_info.addr_format;
+  const bool is_native = is_native_fabric(inner_info);
+  if (is_native && !asks_for_lanes(settings_)) settings_.verbs.use = verbs::Use::beside_fabric;
   const InnerProvider::Scope scope(match.provider);
   inner_fabric_ = open_inner<fid_fabric>("fi_fabric", fi_fabric, inner_info.fabric_attr);
   // Collectives send nothing through rxm that is long enough to be registered.
-  const bool wants_cache = (match.caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0 &&
-                           settings_.verbs.cache_bytes > 0;
-  inner_domain_ =
-      open_domain_keeping_hooks(*inner_fabric_, inner_info, match.provider.name(), wants_cache);
+  const bool wants_cache =
+      (is_native || (match.caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)) != 0) &&
+      settings_.verbs.cache_bytes > 0;
+  const auto open = [&] {
+    return open_domain_keeping_hooks(*inner_fabric_, inner_info, match.provider.name(),
+                                     wants_cache);
+  };
+  inner_domain_ = match.provider.name() == "verbs;ofi_rxm"
+                      ? verbs_under_rxm_.open_domain(*inner_info.fabric_attr, open)
+                      : open();
   platform().inform(fmt::format("the inner provider is {} on {}", match.provider.name(),
                                 inner_info.domain_attr->name));
   if (is_automatic) {
     progress_thread_ = std::make_unique<ProgressThread>(*lock_, settings_.progress_cores);
   }
+}
+
+int Domain::control(int command, void* argument) {
+  if (command != SHARP_DOMAIN_LIMIT_PORTS && command != SHARP_DOMAIN_PREFER_ADDRESS) {
+    return -FI_ENOSYS;
+  }
+  require_argument(argument, "fi_control", "arg");
+  const auto* text = static_cast<const char*>(argument);
+  const std::scoped_lock lock(*lock_);
+  if (command == SHARP_DOMAIN_LIMIT_PORTS) {
+    limit_ports(text);
+  } else if (const std::optional<Subnet> subnet = parse_subnet(text)) {
+    preferred_address_ = subnet->address;
+  } else {
+    refuse(FI_EINVAL, "fi_control: SHARP_DOMAIN_PREFER_ADDRESS takes an IP address");
+  }
+  return 0;
+}
+
+void Domain::limit_ports(const char* list) {
+  const Setting& setting =
+      *std::ranges::find(setting_table(), std::string_view("verbs_ports"), &Setting::name);
+  Settings parsed;
+  if (!setting.parse(list, parsed)) {
+    refuse(FI_EINVAL, "fi_control: SHARP_DOMAIN_LIMIT_PORTS takes a list of DEVICE[:PORT]");
+  }
+  settings_.verbs.candidates = parsed.verbs.ports;
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** av, void* context) {

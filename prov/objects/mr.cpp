@@ -3,6 +3,7 @@
 #include <span>
 
 #include "prov/attributes.hpp"
+#include "prov/endpoint/endpoint.hpp"
 #include "prov/entry.hpp"
 
 namespace sharp::prov {
@@ -99,8 +100,16 @@ void MemoryRegion::record(const fi_mr_attr& attr, bool is_remote) {
 }
 
 int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
-  // A region serves all endpoints without being bound to any.
-  if (object != nullptr && object->fclass == FI_CLASS_EP) return 0;
+  if (object != nullptr && object->fclass == FI_CLASS_EP) {
+    // Otherwise a region serves all endpoints without being bound to any.
+    if (!inner_ || !domain_->binds_regions()) return 0;
+    auto* endpoint = is_a<OwnerEndpoint>(object)
+                         ? dynamic_cast<Endpoint*>(&object_of<OwnerEndpoint>(object))
+                         : nullptr;
+    if (endpoint == nullptr) refuse(FI_EINVAL, "fi_mr_bind: the endpoint is another provider's");
+    check_inner(fi_mr_bind(inner_.get(), &endpoint->inner().get()->fid, flags), "fi_mr_bind");
+    return 0;
+  }
   if (!is_a<Counter>(object) || !inner_) {
     refuse(FI_EINVAL, "fi_mr_bind: it takes a counter, and a region with remote access");
   }
@@ -111,8 +120,10 @@ int MemoryRegion::bind(::fid* object, std::uint64_t flags) {
 }
 
 int MemoryRegion::control(int command, void* argument) {
-  if (inner_) return fi_control(&inner_->fid, command, argument);
-  return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+  if (!inner_) return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+  const int result = fi_control(&inner_->fid, command, argument);
+  key = fi_mr_key(inner_.get());  // cxi gives a region its key when it is enabled.
+  return result;
 }
 
 }  // namespace sharp::prov

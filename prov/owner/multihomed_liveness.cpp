@@ -1,8 +1,15 @@
 #include "prov/owner/multihomed_liveness.hpp"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
+
+#include "base/interface_choice.hpp"
+#include "base/interface_filter.hpp"
+#include "base/parse.hpp"
 
 namespace sharp::prov {
 namespace {
@@ -26,27 +33,76 @@ IpAddress wildcard_like(IpAddress address) {
   return address;
 }
 
+// The name of an RDMA device is valid, and leaves the socket on all interfaces.
+bool names_rdma_device(const std::string& setting) {
+  return std::ranges::any_of(split(setting, ','), [](const std::string& name) {
+    return !name.empty() && ::access(("/sys/class/infiniband/" + name).c_str(), F_OK) == 0;
+  });
+}
+
+// Best first: the addresses of IPv4, or without any, the routable ones of IPv6.
+std::vector<Interface> interfaces_to_listen_on(const std::string& setting) {
+  const std::vector<Interface> all = find_interfaces();
+  InterfaceFilter filter(setting);
+  if (!setting.empty() && filter.select(all).empty()) {
+    if (!names_rdma_device(setting)) {
+      throw Error(Status::invalid, "{}",
+                  describe_unusable("FI_SHARP_IFACE", setting, list_usable(all)));
+    }
+    filter = InterfaceFilter("");
+  }
+  std::vector<Interface> chosen = rank_interfaces(filter.select(all));
+  const bool takes_loopback =
+      filter.names_its_choice() && !chosen.empty() && chosen.front().reach == Reach::loopback;
+  std::erase_if(chosen, [&](const Interface& each) {
+    return (each.reach == Reach::loopback && !takes_loopback) ||
+           (!each.subnet.is_ipv4() && each.subnet.is_link_local());
+  });
+  const auto is_ipv6 = [](const Interface& each) { return !each.subnet.is_ipv4(); };
+  if (!std::ranges::all_of(chosen, is_ipv6)) std::erase_if(chosen, is_ipv6);
+  return chosen;
+}
+
 }  // namespace
 
-MultihomedLiveness::MultihomedLiveness(Platform& platform, std::vector<Interface> interfaces,
-                                       bool is_confined, std::optional<Duration> cutoff)
-    : platform_(&platform), interfaces_(std::move(interfaces)), local_(platform, {}, cutoff) {
+MultihomedLiveness::MultihomedLiveness(Platform& platform, const std::string& setting,
+                                       std::optional<Duration> cutoff)
+    : platform_(&platform),
+      interfaces_(interfaces_to_listen_on(setting)),
+      local_(platform, {}, cutoff) {
   own_.token = local_.address().host;
   own_.nonce = platform.random();
   if (interfaces_.empty() || !cutoff) return;
 
-  const IpAddress& first = interfaces_.front().address;
+  const IpAddress& first = interfaces_.front().subnet.address;
+  const bool is_confined =
+      !setting.empty() && std::ranges::all_of(interfaces_, [&](const Interface& each) {
+        return each.index == interfaces_.front().index;
+      });
   remote_.emplace(platform, SocketAddress::ip(is_confined ? first : wildcard_like(first), 0),
                   cutoff);
   remote_->trust_other_hosts();
   own_.port = remote_->address().port;
   own_.closed_port = remote_->address().closed_port;
   for (const Interface& interface : interfaces_) {
-    holders_[interface.address] = host_of(own_);
+    holders_[interface.subnet.address] = host_of(own_);
     if (own_.count < (is_confined ? 1 : own_.addresses.size())) {
-      own_.addresses[own_.count++] = interface.address;
+      own_.addresses[own_.count++] = interface.subnet.address;
     }
   }
+}
+
+std::string MultihomedLiveness::describe_route(const LivenessAddress& other) const {
+  const Contact* member = find_remote(other);
+  if (member == nullptr) return {};
+  std::vector<std::string> routes;
+  for (const IpAddress& address : candidates(*member)) {
+    const std::string far = SocketAddress::ip(address, 0).host_text();
+    const std::optional<IpAddress> near = find_route_to(far);
+    routes.push_back(near ? fmt::format("{}, seen from {}", far, describe_own_address(*near))
+                          : far);
+  }
+  return routes.empty() ? "" : fmt::format(" (at {})", fmt::join(routes, ", and at "));
 }
 
 void MultihomedLiveness::learn(const Contact& member) {
@@ -66,7 +122,7 @@ const MultihomedLiveness::Contact* MultihomedLiveness::find_remote(
 
 bool MultihomedLiveness::is_near(const IpAddress& address) const {
   return std::ranges::any_of(interfaces_,
-                             [&](const Interface& own) { return own.has_in_subnet(address); });
+                             [&](const Interface& own) { return own.subnet.contains(address); });
 }
 
 // Addresses behind a router are tried only if the hosts share no subnet.
@@ -117,10 +173,10 @@ void MultihomedLiveness::judge_trials() {
 // The addresses of a host outside the sample that lie in a subnet where the whole sample answered.
 // Those behind a router count if every sampled host there has answered on all of its addresses.
 std::vector<IpAddress> MultihomedLiveness::inferred(const Contact& member) const {
-  const auto answers_in = [&](const Interface& subnet) {
+  const auto answers_in = [&](const Interface& own) {
     return !sampled_.empty() && std::ranges::all_of(sampled_, [&](HostId host) {
       return std::ranges::any_of(hosts_.at(host).proven, [&](const IpAddress& proven) {
-        return subnet.has_in_subnet(proven);
+        return own.subnet.contains(proven);
       });
     });
   };
@@ -136,8 +192,8 @@ std::vector<IpAddress> MultihomedLiveness::inferred(const Contact& member) const
     return has_sampled_any ? addresses : std::vector<IpAddress>();
   }
   std::erase_if(addresses, [&](const IpAddress& address) {
-    return std::ranges::none_of(interfaces_, [&](const Interface& subnet) {
-      return subnet.has_in_subnet(address) && answers_in(subnet);
+    return std::ranges::none_of(interfaces_, [&](const Interface& own) {
+      return own.subnet.contains(address) && answers_in(own);
     });
   });
   return addresses;

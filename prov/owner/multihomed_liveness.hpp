@@ -5,10 +5,11 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "base/interfaces.hpp"
 #include "engine/fault/liveness_socket.hpp"
-#include "prov/owner/interfaces.hpp"
 
 namespace sharp::prov {
 
@@ -32,16 +33,19 @@ class MultihomedLiveness final : public Liveness {
     std::uint64_t nonce;  // Keeps the name unique even if no socket could be opened.
   };
 
-  // It listens on TCP if there are `interfaces` and a cut-off time: on the first of them alone if
-  // it `is_confined`, and otherwise on all.
-  MultihomedLiveness(Platform& platform, std::vector<Interface> interfaces, bool is_confined,
+  // It listens on TCP if there is a cut-off time, and `setting`, FI_SHARP_IFACE, leaves an
+  // interface that is not loopback or names one. Throws Error if the setting leaves nothing at all.
+  MultihomedLiveness(Platform& platform, const std::string& setting,
                      std::optional<Duration> cutoff);
 
+  // Best first.
+  const std::vector<Interface>& interfaces() const { return interfaces_; }
   const Contact& contact() const { return own_; }
   // For all the members of a join, before it starts.
   void learn(const Contact& member);
 
   LivenessAddress address() const override { return local_.address(); }
+  std::string describe_route(const LivenessAddress& other) const override;
   void add_peer(const LivenessAddress& other) override;
   // Most trials have been answered by the end of a join, which calls this once with its own
   // address.

@@ -4,7 +4,10 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "lane/costs.hpp"
+#include "lane/verbs/other_fabrics.hpp"
 #include "prov/endpoint/blank_tables.hpp"
+#include "prov/inner/providers.hpp"
 #include "prov/provider.hpp"
 
 namespace sharp::prov {
@@ -21,10 +24,25 @@ std::uint64_t digest_of_name(const Name& name) {
   return Digest().add(bytes_of(name)).value();
 }
 
+// An owner does not say which network it uses, but one on verbs has a device open. This is asked
+// once, before any lane of sharp's has opened one.
+bool owner_has_rdma() {
+  static const bool has_it =
+      verbs::has_fabric("/sys/class") && has_open_file("/dev/infiniband/uverbs");
+  return has_it;
+}
+
+// Beside a fabric, an IP interface may be far slower than what the owner uses.
+LinkSpeed likely_speed(std::span<const Interface> best_first) {
+  if (owner_has_rdma()) return {.latency_ns = kFabricCosts.latency_ns};
+  if (best_first.empty() || verbs::has_fabric("/sys/class")) return {};
+  return speed_of(best_first.front());
+}
+
 // The owner's network stays unless the user has asked for the verbs lane, or that is no slower.
 Settings adapted_to(const sharp_owner& owner, Settings settings) {
-  const Environment lanes = platform().environment("FI_SHARP_LANES");
-  if ((lanes.empty() || lanes.begin()->second.empty()) && settings.verbs.ports.empty()) {
+  settings.verbs.owner_has_rdma = owner_has_rdma();
+  if (!asks_for_lanes(settings)) {
     settings.verbs.use =
         (owner.flags & SHARP_OWNER_ONE_HOST) != 0 ? verbs::Use::never : verbs::Use::if_fastest;
   }
@@ -40,10 +58,10 @@ TransportEndpoint::TransportEndpoint(const sharp_owner& owner, const Settings& s
   install_tables();
   const bool is_one_host = (owner.flags & SHARP_OWNER_ONE_HOST) != 0;
   auto liveness = std::make_unique<MultihomedLiveness>(
-      platform(), find_interfaces(settings.iface), is_interface(settings.iface),
-      is_one_host ? std::nullopt : settings.cutoff);
+      platform(), settings.iface, is_one_host ? std::nullopt : settings.cutoff);
   const std::uint64_t name = digest_of_name(liveness->contact());
-  auto lane = std::make_unique<TransportLane>(owner_, name);
+  auto lane = std::make_unique<TransportLane>(
+      owner_, name, is_one_host ? LinkSpeed{} : likely_speed(liveness->interfaces()));
   liveness_ = liveness.get();
   lane_ = lane.get();
   record_opening(owner.name, name);

@@ -21,15 +21,19 @@ Status status_of_transfer(int code) {
 
 }  // namespace
 
-TransportLane::TransportLane(const sharp_owner& owner, std::uint64_t name)
-    : TaggedLane(LaneKind::peer, kPeerCosts, name, kDirectReceives), owner_(&owner) {}
+TransportLane::TransportLane(const sharp_owner& owner, std::uint64_t name, const LinkSpeed& speed)
+    : TaggedLane(LaneKind::peer, kPeerCosts, name, kDirectReceives), owner_(&owner) {
+  set_speed(speed);
+}
 
 // A callback that the owner's progress runs may close a group, and so send. That has to wait.
 Status TransportLane::start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
   if (is_in_owner_) return Status::again;
   const RaisedFlag calling(is_in_owner_);
-  return status_of_transfer(
-      -owner_->send(owner_->context, to, tag, data.data(), data.size(), context));
+  const int result = owner_->send(owner_->context, to, tag, data.data(), data.size(), context);
+  if (result != SHARP_SENT) return status_of_transfer(-result);
+  complete(context, 0, Status::ok);
+  return Status::ok;
 }
 
 Status TransportLane::start_receive_from(std::uint64_t from, std::uint64_t tag, MutableBytes buffer,

@@ -11,7 +11,7 @@ namespace sharp::prov {
 // The peer lane, on the calls of a sharp_owner.
 class TransportLane final : public TaggedLane {
  public:
-  TransportLane(const sharp_owner& owner, std::uint64_t name);
+  TransportLane(const sharp_owner& owner, std::uint64_t name, const LinkSpeed& speed);
 
   Link& link(const Contact& peer) override { return link_to(peer.name, peer.fabric_address); }
 

@@ -12,6 +12,7 @@ namespace sharp {
 namespace {
 
 constexpr Rank kWidest = kMaxFanIn + 1;
+constexpr Rank kMostLeaders = 8;
 
 void run_scheme(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Team& team) {
   const Layout layout = scheme.layout(team.size(), radix);
@@ -38,6 +39,14 @@ constexpr Algorithm two_level(const char* name) {
   return {name, planner, MaxLeaders};
 }
 
+template <const Scheme& Across, FoldOrder Order>
+constexpr Algorithm aggregated(const char* name) {
+  const auto planner = [](PlanBuilder& plan, const Task& task) {
+    plan_two_level(plan, Across, kMostLeaders, task, Order);
+  };
+  return {name, planner, kMostLeaders};
+}
+
 template <const Scheme& Chosen, Rank Radix>
 void in_order(PlanBuilder& plan, const Task& task) {
   plan_in_order(plan, Chosen, Radix, task);
@@ -62,9 +71,15 @@ constexpr auto kAllreduce = std::to_array<Algorithm>({
     {"flat-split", by_host<kScatterGather, kWidest>},
     {"ring", by_host<kRing, 2>, 1},
     two_level<kRecursiveMultiplying, 1>("two-level"),
-    two_level<kScatterGather, 8>("two-level-halving"),
-    two_level<kRing, 8>("two-level-ring"),
+    two_level<kScatterGather, kMostLeaders>("two-level-halving"),
+    two_level<kRing, kMostLeaders>("two-level-ring"),
 });
+constexpr auto kAggregated = std::to_array<Algorithm>({
+    aggregated<kScatterGather, FoldOrder::tree>("aggregated-halving"),
+    aggregated<kRing, FoldOrder::ring>("aggregated-ring"),
+});
+constexpr auto kOrderedAggregated =
+    std::to_array<Algorithm>({{"ordered-aggregated", allreduce_reproducibly_by_host, 1}});
 constexpr auto kBroadcast = std::to_array<Algorithm>({
     {"tree", broadcast_by_tree, 1},
     {"chain", broadcast_by_chain, 1, true},
@@ -217,10 +232,17 @@ std::span<const Algorithm> in_order_algorithms(Collective collective, bool is_re
   }
 }
 
+std::span<const Algorithm> aggregated_algorithms(bool is_reproducible) {
+  return is_reproducible ? std::span<const Algorithm>(kOrderedAggregated) : kAggregated;
+}
+
 const Algorithm* find_algorithm(std::string_view name, Collective collective) {
-  const std::span<const Algorithm> candidates = algorithms(collective);
-  const auto found = std::ranges::find(candidates, name, &Algorithm::name);
-  return found == candidates.end() ? nullptr : &*found;
+  const auto among = [&](std::span<const Algorithm> candidates) {
+    const auto found = std::ranges::find(candidates, name, &Algorithm::name);
+    return found == candidates.end() ? nullptr : &*found;
+  };
+  const Algorithm* found = among(algorithms(collective));
+  return found == nullptr && collective == Collective::allreduce ? among(kAggregated) : found;
 }
 
 }  // namespace sharp

@@ -48,6 +48,10 @@ std::span<const Algorithm> reproducible_algorithms(Collective collective);
 // has none of its own, since all of its algorithms are in order.
 std::span<const Algorithm> in_order_algorithms(Collective collective, bool is_reproducible = false);
 
+// The allreduces in which aggregators may share. Without any, each gives the bits that it gives
+// with them. The reproducible one is right only if hosts_are_subtrees().
+std::span<const Algorithm> aggregated_algorithms(bool is_reproducible = false);
+
 const Algorithm* find_algorithm(std::string_view name,
                                 Collective collective = Collective::allreduce);
 

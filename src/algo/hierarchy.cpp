@@ -76,6 +76,13 @@ void Hierarchy::unpack(PlanBuilder& plan) const {
 
 Rank count_leaders(const Shape& shape, Rank max_leaders) {
   Rank leaders = max_leaders;
+  // Connections that share a slow port leave it idle at times. So there are only enough leaders to
+  // combine their host's vectors about ten times as fast as the port carries one.
+  if (const std::uint64_t port_ps = shape.remote_costs().host_byte_ps; port_ps > 0) {
+    constexpr std::uint64_t kMarginPs = 640;  // For a byte of one rank.
+    const std::uint64_t enough = kMarginPs * shape.largest_host() / port_ps + 1;
+    leaders = static_cast<Rank>(std::min<std::uint64_t>(leaders, enough));
+  }
   for (const std::vector<Rank>& host : shape.ranks_by_host()) {
     leaders = std::min(leaders, static_cast<Rank>(host.size()));
   }

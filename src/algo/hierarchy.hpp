@@ -43,7 +43,8 @@ struct Hierarchy {
   std::vector<std::uint32_t> starts;  // Of each host in `everybody`, and then its size.
 };
 
-// How many ranks of every host can talk to other hosts: `max_leaders`, or all of the smallest host.
+// How many ranks of every host can talk to other hosts: `max_leaders`, or all of the smallest host,
+// or fewer on slow links.
 Rank count_leaders(const Shape& shape, Rank max_leaders);
 
 }  // namespace sharp

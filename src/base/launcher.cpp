@@ -15,10 +15,12 @@ struct Variables {
   std::string_view rank;
   std::string_view size;
   std::array<std::string_view, 2> job;
+  bool needs_job = false;  // Other programs set the first two as well.
 };
 
-// mpirun comes before Slurm, whose variables it inherits when it runs inside an allocation.
+// Each comes before those that may have started it, since it inherits their variables.
 constexpr auto kLaunchers = std::to_array<Variables>({
+    {"RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}, true},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}},
     {"PMI_RANK", "PMI_SIZE", {}},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
@@ -40,6 +42,8 @@ Launch find_launch(const Environment& environment) {
     }
     if (!value_of(launcher.job[0]).empty()) {
       launch.job = Digest().add(value_of(launcher.job[0])).add(value_of(launcher.job[1])).value();
+    } else if (launcher.needs_job) {
+      continue;
     }
     return launch;
   }

@@ -10,7 +10,7 @@
 
 namespace sharp {
 
-// What mpirun or Slurm has told this process.
+// What torchrun, mpirun or Slurm has told this process.
 struct Launch {
   std::uint32_t rank = SHARP_TRACE_NO_RANK;
   std::uint32_t size = 0;

@@ -35,6 +35,7 @@ constexpr auto kSizeUnits = std::to_array<Unit>({{"", 1},
                                                  {"gib", kGibi}});
 
 constexpr auto kTimeUnits = std::to_array<Unit>({{"", 1e9},
+                                                 {"ns", 1},
                                                  {"us", 1e3},
                                                  {"ms", 1e6},
                                                  {"s", 1e9},
@@ -42,6 +43,9 @@ constexpr auto kTimeUnits = std::to_array<Unit>({{"", 1e9},
                                                  {"m", 60e9},
                                                  {"min", 60e9},
                                                  {"h", 3600e9}});
+
+constexpr auto kRatePrefixes =
+    std::to_array<Unit>({{"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}});
 
 std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<const Unit> units) {
   text = trim(text);
@@ -134,6 +138,19 @@ std::optional<std::size_t> parse_size(std::string_view text) {
 std::optional<Duration> parse_duration(std::string_view text) {
   const auto count = parse_quantity(text, kTimeUnits);
   return count ? std::optional(Duration(*count)) : std::nullopt;
+}
+
+std::optional<std::uint64_t> parse_rate(std::string_view text) {
+  text = trim(text);
+  const bool is_in_bytes = text.ends_with("B/s") || text.ends_with("Bps");
+  const std::string lower = to_lower(text);
+  std::string_view rest = lower;
+  for (const std::string_view unit : {"bit/s", "bits/s", "b/s", "bps", "bit", "bits", "be", "b"}) {
+    if (rest.size() == lower.size() && rest.ends_with(unit)) rest.remove_suffix(unit.size());
+  }
+  const std::optional<std::int64_t> rate = parse_quantity(rest, kRatePrefixes);
+  if (!rate || *rate > INT64_MAX / 8) return std::nullopt;
+  return static_cast<std::uint64_t>(*rate) * (is_in_bytes ? 8 : 1);
 }
 
 std::string describe_invalid(std::string_view variable, std::string_view value,

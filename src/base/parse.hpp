@@ -40,6 +40,10 @@ std::optional<std::size_t> parse_size(std::string_view text);
 // "500ms", "30s", "5m", "1.5h". A bare number is seconds.
 std::optional<Duration> parse_duration(std::string_view text);
 
+// In bits a second: "400mbit", "25Gb/s", "2.5 Gbps", "100G", "12.5GB/s". Units are powers of 1000.
+// Here case matters, since a capital B stands for bytes.
+std::optional<std::uint64_t> parse_rate(std::string_view text);
+
 // What a user is told of a mistake in a setting.
 std::string describe_invalid(std::string_view variable, std::string_view value,
                              std::string_view syntax);

@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
 #include <random>
 #include <system_error>
@@ -130,6 +131,16 @@ int Platform::write_zeros(int fd, std::size_t offset, std::size_t size) {
 std::size_t resource_limit(int resource) {
   rlimit limit{};
   return ::getrlimit(resource, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
+}
+
+bool has_open_file(std::string_view prefix) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  for (fs::directory_iterator fd("/proc/self/fd", error); fd != fs::directory_iterator();
+       fd.increment(error)) {
+    if (fs::read_symlink(fd->path(), error).native().starts_with(prefix)) return true;
+  }
+  return false;
 }
 
 Error system_error(std::string_view what, int number) {

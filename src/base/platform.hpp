@@ -68,6 +68,9 @@ class Platform : NonMovable {
 // The soft limit on one of getrlimit's resources, or SIZE_MAX if there is none.
 std::size_t resource_limit(int resource);
 
+// Whether the process has a descriptor for a file whose name starts with `prefix`.
+bool has_open_file(std::string_view prefix);
+
 // The Error for a system call that has failed with `number`, an errno value.
 Error system_error(std::string_view what, int number);
 

@@ -31,9 +31,12 @@ class Queue {
     while (items_.size() < count) grow();
   }
 
-  void push(const T& item) {
+  void push(const T& item) { push_unset() = item; }
+
+  // The caller overwrites the new item, which holds an old value.
+  T& push_unset() {
     reserve_one();
-    items_[tail_++ & mask_] = item;
+    return items_[tail_++ & mask_];
   }
 
  private:

@@ -20,9 +20,14 @@ class SharedLibrary {
     }
   }
 
-  static bool is_loaded(const char* file) {
-    return ::dlopen(file, RTLD_NOW | RTLD_NOLOAD) != nullptr;
+  // Null unless the library is loaded already. It then stays.
+  static void* open_if_loaded(const char* file) {
+    void* handle = ::dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    // The program must not take this failure for its own.
+    if (handle == nullptr) ::dlerror();  // NOLINT(*-mt-unsafe): glibc keeps it for each thread.
+    return handle;
   }
+  static bool is_loaded(const char* file) { return open_if_loaded(file) != nullptr; }
 
   template <class Function>
   Function find(const char* name) const {

@@ -1,16 +1,20 @@
 #include "client/client.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/providers/fi_prov.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
+#include "base/address_format.hpp"
+#include "base/interface_choice.hpp"
 #include "client/find_provider.hpp"
 
 namespace sharp::client {
@@ -58,10 +62,13 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
   return result;
 }
 
-// The shm provider would take a host's address for the name of every endpoint.
-bool runs_on_shm(const ClientOptions& options) {
+// These have no IP addresses, and shm would take a host's address for the name of every endpoint.
+bool takes_no_node(const ClientOptions& options) {
+  constexpr std::array kProviders{"shm", "efa", "cxi", "opx", "psm3"};
   const char* inner = std::getenv("FI_SHARP_PEER_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
-  return options.provider == "sharp" && inner != nullptr && ::strcasecmp(inner, "shm") == 0;
+  return options.provider == "sharp" && inner != nullptr &&
+         std::ranges::any_of(kProviders,
+                             [&](const char* name) { return ::strcasecmp(inner, name) == 0; });
 }
 
 int get_info(const ClientOptions& options, fi_info** info) {
@@ -71,11 +78,12 @@ int get_info(const ClientOptions& options, fi_info** info) {
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = options.threading;
   hints->domain_attr->data_progress = options.progress;
-  hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  hints->domain_attr->mr_mode = options.mr_mode;
   if (!options.fabric.empty()) hints->fabric_attr->name = ::strdup(options.fabric.c_str());
   if (!options.domain.empty()) hints->domain_attr->name = ::strdup(options.domain.c_str());
   hints->fabric_attr->prov_name = ::strdup(options.provider.c_str());
-  const char* node = options.node.empty() || runs_on_shm(options) ? nullptr : options.node.c_str();
+  const char* node =
+      options.node.empty() || takes_no_node(options) ? nullptr : options.node.c_str();
   const std::uint64_t flags = node != nullptr ? FI_SOURCE : 0;
   return options.is_guest ? get_sharp_info(node, flags, *hints, info)
                           : fi_getinfo(kApiVersion, node, nullptr, flags, hints.get(), info);
@@ -135,6 +143,11 @@ ssize_t start_collective(fid_ep* ep, const sharp_call& call, std::uint64_t flags
 
 Client::Client(const ClientOptions& options)
     : info(find_entries(options)), is_sharp_(options.provider == "sharp") {
+  fi_info* entries = info.get();
+  const std::optional<IpAddress> preferred = options.preference.apply(entries);
+  static_cast<void>(info.release());  // It is still in the list.
+  info.reset(entries);
+
   fi_eq_attr eq_attr{};
   fi_av_attr av_attr{};
   av_attr.type = FI_AV_TABLE;
@@ -145,6 +158,10 @@ Client::Client(const ClientOptions& options)
   fabric = create<fid_fabric>("fi_fabric", open_fabric, info->fabric_attr);
   eq = create<fid_eq>("fi_eq_open", fi_eq_open, fabric.get(), &eq_attr);
   domain = create<fid_domain>("fi_domain", fi_domain, fabric.get(), info.get());
+  if (preferred && is_sharp_) {  // An older release refuses this, and does without.
+    std::string address = SocketAddress::ip(*preferred, 0).host_text();
+    fi_control(&domain->fid, SHARP_DOMAIN_PREFER_ADDRESS, address.data());
+  }
   av = create<fid_av>("fi_av_open", fi_av_open, domain.get(), &av_attr);
   cq = create<fid_cq>("fi_cq_open", fi_cq_open, domain.get(), &cq_attr);
   ep = create<fid_ep>("fi_endpoint", fi_endpoint, domain.get(), info.get());
@@ -224,6 +241,26 @@ std::optional<Group> Client::join(std::span<const Name> names, Seconds timeout,
   finished.splice(finished.end(), joins_, joined);
   finished.front().throw_if_failed();
   return group;
+}
+
+std::string Client::describe_unreached(std::span<const Name> names) const {
+  constexpr std::size_t kMostNamed = 4;
+  const auto host_of = [&](const Name& member) {
+    const std::optional<SocketAddress> socket = socket_of(member, info->addr_format);
+    return socket ? socket->host_text() : print_name(*av, member);
+  };
+  const Name own = name();
+  std::vector<std::string> others;
+  for (const Name& member : names) {
+    if (member == own || others.size() == kMostNamed) continue;
+    const std::string host = host_of(member);
+    if (std::ranges::count(others, host) == 0) others.push_back(host);
+  }
+  const std::optional<SocketAddress> socket = socket_of(own, info->addr_format);
+  return fmt::format("this rank has {}, and others have {}; check FI_SHARP_IFACE",
+                     socket ? describe_own_address(socket->host())
+                            : fmt::format("{} on {}", host_of(own), info->domain_attr->name),
+                     fmt::join(others, ", "));
 }
 
 void Client::deliver_event() const {

@@ -17,6 +17,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/entry_preference.hpp"
 #include "client/rendezvous.hpp"
 #include "client/wait.hpp"
 
@@ -74,7 +75,9 @@ struct Client;
 struct ClientOptions {
   std::string provider = "sharp";
   std::string node{};  // The local address. Empty leaves it to the provider.
+  EntryPreference preference{};
   std::uint64_t caps = FI_MSG | FI_COLLECTIVE;
+  int mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   fi_threading threading = FI_THREAD_DOMAIN;
   fi_cq_format cq_format = FI_CQ_FORMAT_CONTEXT;
   std::uint64_t cq_bind_flags = FI_TRANSMIT | FI_RECV;
@@ -115,6 +118,10 @@ struct Client {
   std::optional<Group> join(std::span<const Name> names, Seconds timeout,
                             const std::function<void()>& while_waiting,
                             std::string_view key = {}) const;
+
+  // For a message about a join that has timed out: this endpoint's address and interface, some of
+  // the other members' addresses, and what to change.
+  std::string describe_unreached(std::span<const Name> names) const;
 
   Open<fid_mr> register_memory(MutableBytes memory, std::uint64_t access, std::uint64_t key) const;
   const sharp_ops_ep* extension() const { return extension_of(*ep); }

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/interface_choice.hpp"
+
 namespace sharp::client {
 
 Rendezvous::Rendezvous(const RendezvousOptions& options, const Socket& listener)
@@ -25,7 +27,12 @@ Rendezvous::Rendezvous(const RendezvousOptions& options, const Socket& listener)
     }
   }
   const std::string host = (rank_ == 0 ? listener : sockets_[0]).local_name().first;
-  if (host.starts_with("127.") || host == "::1") loopback_address_ = host;
+  if (is_loopback(host)) loopback_address_ = host;
+  // Rank 0 may listen on all its addresses, and ranks on its own host may come through loopback.
+  for (const Socket& socket : sockets_) {
+    if (!socket || !routed_address_.empty()) continue;
+    if (const std::string end = socket.local_name().first; !is_loopback(end)) routed_address_ = end;
+  }
 
   const Bytes own = std::as_bytes(std::span(options.shared_options));
   const std::vector<Blob> all = allgather(own);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/entry_preference.hpp"
 #include "client/socket.hpp"
 
 namespace sharp::client {
@@ -51,6 +52,9 @@ class Rendezvous {
   // This rank's address if the rendezvous is on loopback, and otherwise empty.
   const std::string& loopback_address() const { return loopback_address_; }
 
+  // Tells a client which of this host's addresses has reached the other ranks.
+  EntryPreference preference() const { return {.member = routed_address_}; }
+
   // Sets a function to call while waiting, since another rank may need this one to make progress.
   // With no argument, it removes the function.
   void while_waiting(std::function<void()> idle = [] {}) { idle_ = std::move(idle); }
@@ -69,6 +73,7 @@ class Rendezvous {
   Seconds timeout_;
   std::vector<Socket> sockets_;  // By rank: all on rank 0, and the first only on the others.
   std::string loopback_address_;
+  std::string routed_address_;
   std::function<void()> idle_ = [] {};
 };
 

@@ -23,28 +23,36 @@ std::uint64_t host_of(Platform& platform, const Settings& settings) {
 
 }  // namespace
 
+LaneEnvironment lane_environment(Platform& platform, const Settings& settings, StableMemory& stable,
+                                 Tracer& tracer) {
+  const auto control_header = [](LaneKind kind) { return Envelope::for_lane(kind).header(); };
+  return {&platform, &tracer, &stable, &settings.verbs, control_header};
+}
+
 Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
                  std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given) {
-  const auto control_header = [](LaneKind kind) { return Envelope::for_lane(kind).header(); };
-  return {{&platform, &tracer, &stable, &settings.verbs, control_header},
-          settings.lanes,
-          std::move(setup),
+  return {lane_environment(platform, settings, stable, tracer), settings.lanes, std::move(setup),
           std::move(given)};
 }
 
 Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
-               std::unique_ptr<Liveness> liveness, Listener& listener)
+               std::unique_ptr<Liveness> liveness, Listener& listener,
+               std::unique_ptr<aggregation::Connector> connector)
     : settings_(std::move(settings)),
       lanes_(std::move(lanes)),
       liveness_(std::move(liveness)),
       channel_context_{&lanes_, this},
       fault_context_{&platform, liveness_.get(), &channel_context_.directory, settings_.timeout},
-      group_context_{&listener, &fault_context_},
-      join_context_{&settings_, &lanes_, &fault_context_, host_of(platform, settings_)},
+      aggregators_(platform, fault_context_.polled_time, settings_.aggregation, settings_.timeout,
+                   std::move(connector)),
+      group_context_{&listener, &fault_context_, &aggregators_},
+      join_context_{&settings_, &lanes_, &fault_context_, &aggregators_,
+                    host_of(platform, settings_)},
       joins_(join_context_, listener, [this](Group& group) { erase_if_closed(group); }),
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())),
       last_tick_(platform.now()) {
+  settings_.has_aggregators = !aggregators_.list.empty();
   lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
 }
 
@@ -219,8 +227,22 @@ void Engine::enqueue_inline_call(bool reports_success) {
   guard([&] { group.advance(); });
   if (group.has_work()) {
     active_.push_back(&group);
-    active_on_setup_lane_ += group.needs_progress() ? 1U : 0U;
+    active_needing_progress_ += group.needs_progress() ? 1U : 0U;
+    active_on_setup_lane_ += group.needs_setup_lane() ? 1U : 0U;
   }
+}
+
+bool Engine::probe(Group& group) {
+  enqueue_inline_call();
+  bool has_message = false;
+  guard([&] { has_message = group.probe(); });
+  return has_message;
+}
+
+std::optional<std::string> Engine::diagnose(Group& group, bool times_out) {
+  enqueue_inline_call();
+  if (!group.has_work()) return std::nullopt;
+  return group.diagnose(times_out);
 }
 
 bool Engine::cancel_collective(const void* context) {
@@ -243,6 +265,12 @@ Activity Engine::progress(bool overdue) {
   return has_work() ? Activity::waiting : Activity::none;
 }
 
+bool Engine::some_lane_awaits_setup() const {
+  bool awaits = false;
+  lanes_.for_each([&](const Lane& lane) { awaits |= lane.awaits_setup_lane(); });
+  return awaits;
+}
+
 bool Engine::poll(bool overdue) {
   if (fatal_error_) [[unlikely]] {
     return false;
@@ -250,7 +278,7 @@ bool Engine::poll(bool overdue) {
   bool moved = false;
   if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
     moved = tick();
-  } else if (waits_on_setup_lane()) {
+  } else if (active_needing_progress_ > 0 || waits_on_setup_lane()) {
     lanes_.for_each([&](Lane& lane) {
       if (lane.capabilities().needs_progress) moved |= lane.poll(*this);
     });
@@ -329,7 +357,8 @@ bool Engine::advance_groups() {
     }
     active_[i] = active_.back();
     active_.pop_back();
-    active_on_setup_lane_ -= group.needs_progress() ? 1U : 0U;
+    active_needing_progress_ -= group.needs_progress() ? 1U : 0U;
+    active_on_setup_lane_ -= group.needs_setup_lane() ? 1U : 0U;
     erase_if_closed(group);
   }
   return moved;

@@ -23,6 +23,8 @@ enum class Activity : std::uint8_t {
   moved,
 };
 
+LaneEnvironment lane_environment(Platform& platform, const Settings& settings, StableMemory& stable,
+                                 Tracer& tracer);
 // Opens the lanes that the settings list: see Lanes.
 Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
                  std::unique_ptr<Lane> setup, std::unique_ptr<Lane> given = nullptr);
@@ -34,8 +36,9 @@ class Engine final : MessageSink {
   // Collectives in flight, over all groups.
   static constexpr std::size_t kMaxInFlight = 65536;
 
+  // Without a connector, it uses no aggregators.
   Engine(Platform& platform, Settings settings, Lanes lanes, std::unique_ptr<Liveness> liveness,
-         Listener& listener);
+         Listener& listener, std::unique_ptr<aggregation::Connector> connector = nullptr);
 
   // The listener hears of `context` when the group is open or has failed, unless it is left first.
   // The nth join of some members and key is matched with the other members' nth.
@@ -71,6 +74,10 @@ class Engine final : MessageSink {
   void enqueue_inline_call(bool reports_success = true);
   const std::uint64_t& takeovers() const { return takeovers_; }
 
+  // As in Group. The second gives nothing if the group is idle.
+  bool probe(Group& group);
+  std::optional<std::string> diagnose(Group& group, bool times_out);
+
   // These fail the work that has this context, on all members, and return whether there is any.
   bool cancel_collective(const void* context);
   bool cancel_join(const void* context) { return joins_.cancel(context); }
@@ -85,13 +92,16 @@ class Engine final : MessageSink {
   // Whether the unfinished work waits on the set-up lane, whose owner should then be polled each
   // time. Otherwise once in a while is enough, which matters as that poll is a system call.
   bool waits_on_setup_lane() const {
-    return active_.empty() || active_on_setup_lane_ > 0 || is_joining();
+    return active_.empty() || active_on_setup_lane_ > 0 || is_joining() ||
+           (active_needing_progress_ > 0 && some_lane_awaits_setup());
   }
   bool is_joining() const { return joins_.is_awaited(); }
   bool has_work() const { return !active_.empty() || is_joining(); }
 
   Tracer& tracer() const { return lanes_.tracer(); }
   const Lanes& lanes() const { return lanes_; }
+  const Settings& settings() const { return settings_; }
+  const AggregationCounters& aggregation_counters() const { return aggregators_.counters; }
 
  private:
   static constexpr std::uint32_t kPollsPerTick = 256;
@@ -112,6 +122,7 @@ class Engine final : MessageSink {
   void route_to_absent_subgroup(Message& message);
   Groups::iterator add(GroupId id, Rank size, Rank rank);
   Groups::iterator find(const Group& group);
+  bool some_lane_awaits_setup() const;
   bool poll(bool overdue);
   void enqueue(Group& group, const Request& request, void* context, bool reports_success);
   bool advance_groups();
@@ -128,6 +139,7 @@ class Engine final : MessageSink {
   std::unique_ptr<Liveness> liveness_;
   ChannelContext channel_context_;
   FaultContext fault_context_;
+  Aggregators aggregators_;
   GroupContext group_context_;
   JoinContext join_context_;
   SubsetCache subsets_;
@@ -136,6 +148,7 @@ class Engine final : MessageSink {
   Joins joins_;
 
   std::vector<Group*> active_;  // Those with work.
+  std::size_t active_needing_progress_ = 0;
   std::size_t active_on_setup_lane_ = 0;
   std::size_t closed_count_ = 0;  // Entries that are `is_closed`.
   std::uint64_t takeovers_ = 0;

@@ -15,6 +15,7 @@ void Group::open(Membership membership, Span record) {
   channel_.routes.open(membership.identity, membership.routes, membership.short_below);
   channel_.matcher.drop_non_members();
   join_rounds_ = membership.rounds;
+  job_key_ = membership.job_key;
   use(membership.lanes, std::move(membership.plans), std::move(record));
   if (failure_) tell_neighbours();
 }
@@ -23,7 +24,9 @@ void Group::open_within(const Group& parent, std::span<const std::size_t> ranks,
                         std::uint64_t identity, LaneChoice lanes,
                         std::shared_ptr<const PlanCache> plans, Span record) noexcept {
   channel_.routes.open_within(parent.channel_.routes, ranks, identity);
+  job_key_ = parent.job_key_;
   use(lanes, std::move(plans), std::move(record));
+  if (record_) record_job_ranks();
 }
 
 void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span record) noexcept {
@@ -32,6 +35,19 @@ void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span r
   needs_progress_ =
       capabilities_of(lanes.local).needs_progress || capabilities_of(lanes.remote).needs_progress;
   plans_ = std::move(plans);
+}
+
+[[gnu::noinline]] Offload* Group::offload_for(const PreparedCollective& call) const {
+  if (context_->aggregators->list.empty() || is_user(call.op) ||
+      plans_->shape().hosts() > aggregation::kMostHosts) {
+    return nullptr;
+  }
+  if (!offload_) {
+    offload_ =
+        std::make_unique<Offload>(*context_->aggregators, channel_, context_->scratch, *plans_,
+                                  job_key_, sequence_, capabilities_of(lanes_.remote).polls_device);
+  }
+  return offload_.get();
 }
 
 bool Group::run_inline(const Request& request, void* context, Waiter* waiter) {

@@ -42,6 +42,7 @@ class Group;
 struct GroupContext {
   Listener* listener;
   FaultContext* faults;
+  Aggregators* aggregators;
   std::size_t in_flight = 0;  // Operations.
   // The group of a collective that Group::run_inline has begun and not finished. It uses the next
   // operation and the next executor of the pools, and must be submitted before any other work.
@@ -69,7 +70,8 @@ struct Membership {
   std::shared_ptr<const PlanCache> plans;
   std::vector<Route> routes;    // By rank.
   std::size_t short_below = 0;  // As in Routes::open.
-  std::uint32_t rounds = 0;     // How many the join took.
+  aggregation::JobKey job_key{};
+  std::uint32_t rounds = 0;  // How many the join took.
 };
 
 // Runs a group's collectives one after the other, in the order of the calls. The one that is
@@ -98,10 +100,12 @@ class Group : NonMovable {
   std::uint64_t identity() const { return channel_.routes.identity(); }
   LaneChoice lanes() const { return lanes_; }
   bool needs_progress() const { return needs_progress_; }  // Some lane has that capability.
+  bool needs_setup_lane() const { return channel_.routes.needs_setup_lane(); }
   std::uint32_t join_rounds() const { return join_rounds_; }
   bool has_member(const Link& link) const { return channel_.routes.rank_at(&link).has_value(); }
   void choose_plan(PreparedCollective& call, bool in_place) const {
     call.choose_plan(*plans_, channel_.routes.identity(), in_place);
+    call.offload = call.chosen->plan.aggregation ? offload_for(call) : nullptr;
   }
 
   bool can_run_inline(const Request& request) const {
@@ -123,6 +127,13 @@ class Group : NonMovable {
   void deliver(Message& message);
   void detach_borrowed();
 
+  // Whether it is idle, and a member has sent a message of the next collective or has failed it.
+  bool probe() { return !has_work() && (channel_.matcher.probe() || has_failed()); }
+  // Gives the members their ranks in the job: see with_job_ranks().
+  void number_members(std::span<const std::size_t> job_ranks);
+  // Says what the head is waiting for. There must be one. With `times_out`, it then fails.
+  std::string diagnose(bool times_out);
+
   // Looks for a stall. It is called now and then while there is work.
   void tick(Time now);
   // Fails what is unfinished, here and on the other members.
@@ -140,6 +151,7 @@ class Group : NonMovable {
   };
 
   void use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span record) noexcept;
+  Offload* offload_for(const PreparedCollective& call) const;
   bool head_has_failed() const { return failure_ && failure_->covers(sequence_); }
   // Both return whether the head has ended.
   bool run_head();
@@ -159,7 +171,10 @@ class Group : NonMovable {
   void warn_and_fail(const Error& error);
   void fail_from(std::uint64_t sequence, const Error& error);
   void tell_neighbours();
+  void record_job_ranks() noexcept;
+  void warn(std::string_view cause, std::string_view text) const;
   std::string describe_head() const;
+  std::string describe_wait() const;
   std::string describe_past() const;
 
   GroupContext* context_;
@@ -171,7 +186,9 @@ class Group : NonMovable {
   std::unique_ptr<GroupFailure> failure_;
   std::optional<DeferredError> deferred_;
   std::shared_ptr<const PlanCache> plans_;
-  Channel channel_;
+  mutable Channel channel_;
+  aggregation::JobKey job_key_{};
+  mutable std::unique_ptr<Offload> offload_;  // Made when a plan first needs it.
 
   LaneChoice lanes_;
   bool needs_progress_ = false;

@@ -3,6 +3,8 @@
 #include <new>
 #include <utility>
 
+#include "engine/fault/job_ranks.hpp"
+#include "engine/fault/reach.hpp"
 #include "engine/group.hpp"
 
 namespace sharp {
@@ -13,9 +15,9 @@ void Group::tick(Time now) {
     return;
   }
   if (executor_ == nullptr) return;
-  const std::optional<Rank> first = executor_->first_awaited();
+  if (offload_) offload_->tick();
   if (head_->record && !head_has_failed()) {
-    head_->record->as.collective.awaited = first.value_or(SHARP_TRACE_NO_RANK);
+    head_->record->as.collective.awaited = executor_->first_awaited().value_or(SHARP_TRACE_NO_RANK);
   }
 
   // A head that has failed is still watched. Its buffers may be in a transfer with a member that is
@@ -29,13 +31,35 @@ void Group::tick(Time now) {
 
   const auto timeout = watch_.check(
       *faults().platform, now, faults().timeout, channel_.routes.identity() + sequence_,
-      [&] {
-        std::string awaited = diagnosis_ ? diagnosis_->describe() : "";
-        if (awaited.empty()) awaited = first ? fmt::format("rank {}", *first) : "its sends";
-        return fmt::format("{} is still waiting for {}", describe_head(), awaited);
-      },
-      [&] { return describe_past(); });
+      [&] { return describe_wait(); }, [&] { return describe_past(); },
+      [&](std::string_view cause, std::string_view text) { warn(cause, text); });
   if (timeout) warn_and_fail(with_likely_cause(*timeout, *faults().platform, rank()));
+}
+
+std::string Group::diagnose(bool times_out) {
+  const std::string text = head_has_failed() ? failure_->error.what() : describe_wait();
+  if (times_out && !head_has_failed()) {
+    warn_and_fail(with_likely_cause(Error(Status::timed_out, "timed out: {}", text),
+                                    *faults().platform, rank()));
+  }
+  return with_job_ranks(text, channel_.routes);
+}
+
+void Group::number_members(std::span<const std::size_t> job_ranks) {
+  for (Rank member = 0; member < size(); ++member) {
+    channel_.routes.job_rank(member) = static_cast<Rank>(job_ranks[member]);
+  }
+  record_job_ranks();
+}
+
+void Group::record_job_ranks() noexcept {
+  try {
+    if (record_) {
+      record_->text = channel_.log.tracer().list_of_ranks(list_job_ranks(channel_.routes));
+    }
+  } catch (const std::bad_alloc&) {
+    record_->text = 0;
+  }
 }
 
 StallDiagnosis& Group::diagnosis() {
@@ -79,9 +103,11 @@ StallDiagnosis& Group::diagnosis() {
   }
   // The text starts with the call of the rank that found the mismatch, which may be another call.
   const Error& cause = failure_->error;
-  if (cause.status() == Status::mismatch &&
-      !std::string_view(cause.what()).starts_with(describe_head())) {
-    const Error error(cause.status(), "{} failed, because {}", describe_head(), cause.what());
+  const bool is_of_other_call = cause.status() == Status::mismatch &&
+                                !std::string_view(cause.what()).starts_with(describe_head());
+  if (is_of_other_call || channel_.routes.job_rank(rank())) {
+    const std::string start = is_of_other_call ? describe_head() + " failed, because " : "";
+    const Error error(cause.status(), "{}", with_job_ranks(start + cause.what(), channel_.routes));
     context_->listener->on_finished(head_->context, &error);
   } else {
     context_->listener->on_finished(head_->context, &cause);
@@ -149,14 +175,19 @@ bool Group::cancel(const void* context) {
 
 [[gnu::cold]] void Group::fail_here(const Error& cause) {
   if (head_has_failed()) return;
-  warn_and_fail(Error(cause.status(), "{} failed: {}", describe_head(),
-                      with_likely_cause(cause, *faults().platform, rank()).what()));
+  warn_and_fail(Error(
+      cause.status(), "{} failed: {}", describe_head(),
+      with_likely_cause(with_reach(cause, faults(), channel_.routes), *faults().platform, rank())
+          .what()));
+}
+
+void Group::warn(std::string_view cause, std::string_view text) const {
+  faults().platform->warn_of(cause, with_job_ranks(text, channel_.routes));
 }
 
 void Group::warn_and_fail(const Error& error) {
-  faults().platform->warn_of(
-      fmt::format("{} in group {}", describe(error.status()), channel_.routes.identity()),
-      error.what() + describe_past());
+  warn(fmt::format("{} in group {}", describe(error.status()), channel_.routes.identity()),
+       error.what() + describe_past());
   fail_from(sequence_, error);
 }
 
@@ -166,19 +197,36 @@ void Group::fail_from(std::uint64_t sequence, const Error& error) {
   if (is_open()) tell_neighbours();
 }
 
-// Each member passes the failure on once, to the members 1, 2, 4... places before it, to which the
-// join has made connections. So it reaches all in log p hops. A member that it misses will ask.
+// Each member passes the failure on once, to the members 1, 2, 4... places before and after it,
+// with which the join has made connections. So it reaches all in log p hops, and in a partition all
+// of a run of ranks on one side. A member that it misses will ask.
 void Group::tell_neighbours() {
   const FailureMessage news = failure_->to_wire();
   const Rank size = plans_->shape().size();
   for (Rank distance = 1; distance < size; distance *= 2) {
-    faults().control.send(channel_.routes.control_address((rank() + size - distance) % size), news);
+    const Rank before = (rank() + size - distance) % size;
+    const Rank after = (rank() + distance) % size;
+    faults().control.send(channel_.routes.control_address(before), news);
+    if (after != before) faults().control.send(channel_.routes.control_address(after), news);
   }
 }
 
 std::string Group::describe_head() const {
   return fmt::format("collective {} ({}) on rank {} of {}", sequence_, head_->call.describe(),
                      rank(), plans_->shape().size());
+}
+
+std::string Group::describe_wait() const {
+  std::string awaited = diagnosis_ ? diagnosis_->describe() : "";
+  if (awaited.empty()) {
+    const std::optional<Rank> first =
+        executor_ != nullptr ? executor_->first_awaited() : std::nullopt;
+    awaited = first ? fmt::format("rank {}", *first) : "its sends";
+    if (const auto* aggregator = offload_ && !first ? offload_->awaited_aggregator() : nullptr) {
+      awaited = "the aggregator at " + aggregator->name;
+    }
+  }
+  return fmt::format("{} is still waiting for {}", describe_head(), awaited);
 }
 
 std::string Group::describe_past() const {

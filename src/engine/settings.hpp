@@ -8,9 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "aggregation/options.hpp"
 #include "base/platform.hpp"
 #include "engine/exec/plan_cache.hpp"
 #include "lane/lane_types.hpp"
+#include "topo/link_speed.hpp"
 #include "trace/trace_file.hpp"
 
 namespace sharp {
@@ -25,11 +27,11 @@ struct Settings : PlanOptions {
   // Long enough for a network to find another route.
   std::optional<Duration> cutoff = std::chrono::seconds(30);
   std::vector<std::uint16_t> progress_cores;
+  LinkSpeed link;  // What the user states, in place of what the lanes find.
   TraceOptions trace;
   verbs::Options verbs;
-  // Up to the verbs lane's eager limit both lanes copy, and a short message would hold a place in
-  // the pool only to save a little latency. Beyond it, RDMA saves the copies.
-  std::size_t verbs_threshold = 8 * KiB + 1;
+  std::optional<std::size_t> verbs_threshold;
+  aggregation::Options aggregation;
 };
 
 struct Setting {

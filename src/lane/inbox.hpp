@@ -41,6 +41,16 @@ class Inbox final : public PayloadOwner {
     arrived_.push(message);
   }
 
+  // The same for a payload of at most kShortLimit bytes, which needs no slot.
+  void push_short(Link& from, const Header& header, Bytes payload) {
+    Message& message = arrived_.push_unset();
+    message.header = header;
+    copy_short(message.short_payload.data(), payload);
+    message.size = static_cast<std::uint32_t>(payload.size());
+    message.from = &from;
+    message.owner = nullptr;
+  }
+
   std::size_t waiting() const { return arrived_.size(); }
 
   bool pop(Message& message) {

@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/findings.hpp"
 #include "base/non_movable.hpp"
 #include "base/status.hpp"
 #include "lane/lane_types.hpp"
 #include "lane/message.hpp"
+#include "topo/link_speed.hpp"
 #include "topo/shape.hpp"
 
 // A lane moves bytes between endpoints and knows nothing of collectives. All the groups of an
@@ -25,6 +27,7 @@
 // test/lane/lane_contract_test.cpp holds every lane to this.
 namespace sharp {
 
+class Prover;
 class ZeroCopyLink;
 class SharedMemory;
 
@@ -67,6 +70,13 @@ struct ArrivalFlag {
   }
 };
 
+// What Link::poll_device has found.
+enum class DevicePoll : std::uint8_t {
+  idle,
+  moved,       // A message has arrived or a send has ended, on some link of the lane.
+  not_enough,  // Only Lane::poll can help.
+};
+
 // Another endpoint, as this one knows it at join.
 struct Contact {
   std::uint64_t name;            // Digest of its fabric name.
@@ -95,10 +105,12 @@ class Link : NonMovable {
   // delivered, it counts as pending in `completion`.
   virtual Status send(const Header& header, Bytes payload, SendHint hint,
                       Completion& completion) = 0;
-  // A shortcut past Lane::poll, for lanes that can look at a single link.
+  // A shortcut past Lane::poll. Where links share a queue, it may give another link's message.
   virtual bool receive(Message& /*message*/) { return false; }
   // It is set once the message after those received so far has arrived.
   virtual ArrivalFlag arrival_flag() const { return {}; }
+  // For links that have no such flag: looks once, without a system call, for what has ended.
+  virtual DevicePoll poll_device() { return DevicePoll::not_enough; }
   // A hint that more messages of this size will follow in that direction, and none in the other.
   virtual void prefetch(Direction /*direction*/, std::size_t /*size*/) const {}
 
@@ -165,6 +177,8 @@ class Lane : NonMovable {
   enum class Connect : std::uint8_t { again, made, already_linked };
   virtual Connect connect(const Contact& /*peer*/) { return Connect::already_linked; }
   virtual Link& link(const Contact& peer) = 0;
+  // Null unless a join must try the network, to know that the lane reaches a peer.
+  virtual Prover* prover() { return nullptr; }
   // Keep calling it while a join is under way, or the peers' connect() may find no room.
   virtual void accept_connections() {}
   // A join has given the lane up. Frees what no message needs. The lane must still work.
@@ -179,10 +193,19 @@ class Lane : NonMovable {
   virtual LaneCounters counters() const { return {}; }
   // What it runs on, if there is any choice.
   virtual std::string devices() const { return {}; }
+  // That of its links to other hosts, as far as this host can tell.
+  const LinkSpeed& speed() const { return speed_; }
+  // Adds what it has chosen on this host, and why. It may try what it would otherwise put off.
+  virtual void describe(Findings& /*findings*/) {}
 
   // Hands over the messages that have arrived on any link. Returns whether there were any. Throws
   // if some may have been lost.
   virtual bool poll(MessageSink& sink) = 0;
+
+  // For a lane that `polls_device`: whether its transfers are waiting for a set-up message.
+  virtual bool awaits_setup_lane() const { return false; }
+  // For one that `pools_connections`: the size of its pool.
+  virtual std::size_t max_connections() const { return 0; }
 
   // Ends what can be ended of the transfers that count in `completion`. Any that may still touch
   // the caller's buffers stay pending until they cannot.
@@ -194,9 +217,13 @@ class Lane : NonMovable {
   // Null unless peers map this lane's memory.
   virtual SharedMemory* shared_memory() { return nullptr; }
 
+ protected:
+  void set_speed(const LinkSpeed& speed) { speed_ = speed; }
+
  private:
   LaneKind kind_;
   Capabilities capabilities_;
+  LinkSpeed speed_;
   TransferCosts costs_;
 };
 

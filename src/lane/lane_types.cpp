@@ -10,6 +10,7 @@
 #include "lane/ucx/ucx_lane.hpp"
 #endif
 #if SHARP_HAVE_VERBS
+#include "lane/verbs/find_monitor.hpp"
 #include "lane/verbs/other_fabrics.hpp"
 #include "lane/verbs/verbs_lane.hpp"
 #endif
@@ -26,17 +27,18 @@ std::unique_ptr<Lane> open_shm(const LaneEnvironment& with) {
 #if SHARP_HAVE_VERBS
 std::unique_ptr<Lane> open_verbs(const LaneEnvironment& with) {
   verbs::check_use(with.verbs->use, "/sys/class");
-  const auto find_log = [platform = with.platform]() -> const verbs::UnmapLog* {
-    try {
-      return &verbs::process_unmap_log();
-    } catch (const Error& error) {
-      platform->inform(fmt::format("the registration cache is off: {}", error.what()));
-      return nullptr;
-    }
+  const auto find_log = [platform = with.platform] {
+    return &verbs::find_monitor(*platform, "the verbs lane copies unregistered buffers");
   };
-  const verbs::VerbsLane::Surroundings surroundings{with.platform, with.tracer, with.stable_memory,
-                                                    find_log, with.control_header(LaneKind::verbs)};
-  return std::make_unique<verbs::VerbsLane>(verbs::load_verbs(), *with.verbs, surroundings);
+  const verbs::VerbsLane::Surroundings surroundings{with.platform,
+                                                    with.tracer,
+                                                    with.stable_memory,
+                                                    find_log,
+                                                    with.control_header(LaneKind::verbs),
+                                                    verbs::find_placement(*with.platform)};
+  auto lane = std::make_unique<verbs::VerbsLane>(verbs::load_verbs(), *with.verbs, surroundings);
+  verbs::check_monitor(*with.verbs, *with.platform);
+  return lane;
 }
 #else
 constexpr std::nullptr_t open_verbs = nullptr;
@@ -55,7 +57,10 @@ struct LaneTable {
       {"self", {}, [](const LaneEnvironment& /*with*/) { return make_self_lane(); }},
       {"shm", {.in_order = true, .keeps_connections = true}, open_shm},
       {"verbs",
-       {.inter_host = true, .needs_progress = true, .pools_connections = true},
+       {.inter_host = true,
+        .needs_progress = true,
+        .pools_connections = true,
+        .polls_device = true},
        open_verbs},
       {"ucx",
        {.inter_host = true, .needs_progress = true, .tagged = true, .keeps_connections = true},

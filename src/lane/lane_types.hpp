@@ -32,8 +32,10 @@ struct Capabilities {
   bool tagged : 1 = false;  // Its eager messages are tagged ones, and not active messages.
   // A link keeps its connection from the join until the endpoint closes.
   bool keeps_connections : 1 = false;
-  // Connections come from a bounded pool, so short messages may do better on the set-up lane.
+  // Connections come from a bounded pool. FI_SHARP_VERBS_THRESHOLD keeps short messages out of it.
   bool pools_connections : 1 = false;
+  // It has Link::poll_device, and needs the set-up lane only while Lane::awaits_setup_lane.
+  bool polls_device : 1 = false;
 };
 
 // What a lane is opened with. It all outlives the lane, except the options.

@@ -13,7 +13,12 @@ inline void run_blocking(PreparedCall& prepared, const Communicator& communicato
                          Endpoint& endpoint) {
   client::Completion completion;
   if (const int posted = prepared.start(completion.context()); posted != 0) {
-    await(prepared.function(), posted, completion, communicator, endpoint);
+    try {
+      await(prepared.function(), posted, completion, communicator, endpoint);
+    } catch (const Failure&) {
+      prepared.check_start();
+      throw;
+    }
   }
   prepared.finish();
 }

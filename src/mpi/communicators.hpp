@@ -11,9 +11,11 @@
 #include "base/non_movable.hpp"
 #include "base/pool.hpp"
 #include "mpi/endpoint.hpp"
+#include "mpi/gpu_drivers.hpp"
 #include "mpi/library.hpp"
 #include "mpi/lineage.hpp"
 #include "mpi/outcome.hpp"
+#include "mpi/vote_schedule.hpp"
 
 namespace sharp::mpi {
 
@@ -24,16 +26,17 @@ struct Communicator {
   // What a communicator that is made from this one inherits.
   Communicator child(std::uint64_t key) const {
     return {.is_set_up = true,
-            .may_have_device_memory = may_have_device_memory,
+            .device_memory = device_memory,
             .lineage = {.key = key, .is_in_world = lineage.is_in_world, .is_from_birth = true}};
   }
 
   MPI_Comm handle{};
   int rank = 0;
   int size = 0;
-  Outcome state = Outcome::not_joined_yet;  // `taken` once its collectives go to its group.
-  bool is_set_up = false;                   // Whether its members have compared settings.
-  bool may_have_device_memory = false;
+  Outcome state = Outcome::not_joined_yet;          // `taken` once its collectives go to its group.
+  bool is_set_up = false;                           // Whether its members have compared settings.
+  DeviceMemory device_memory = DeviceMemory::none;  // As far as was known when its ancestor joined.
+  std::array<VoteSchedule, kOffloadedKinds> vote_schedules{};
   std::uint64_t use = 0;  // Towards SHARP_MPI_JOIN_AFTER.
   Group group{};
   Lineage lineage{};

@@ -63,7 +63,8 @@ Group Endpoint::join(std::span<const client::Name> names, std::uint64_t key, Mpi
                                            : client_->join(names, kJoinLimit, poll_mpi, unique_key);
   if (group) return {std::move(group->handle)};
   throw std::runtime_error(fmt::format("the ranks did not reach each other in {} s{}",
-                                       kJoinLimit.count(), owner_ ? "" : "; check FI_SHARP_IFACE"));
+                                       kJoinLimit.count(),
+                                       owner_ ? "" : ": " + client_->describe_unreached(names)));
 }
 
 Group Endpoint::make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,

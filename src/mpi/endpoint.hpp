@@ -35,6 +35,12 @@ class Endpoint {
   Group make_subgroup(fi_addr_t parent, std::span<const std::size_t> ranks,
                       std::uint64_t key) const;
 
+  sharp_aggregation aggregation() const {
+    sharp_aggregation counts{};
+    extension_->aggregation(ep_, &counts);
+    return counts;
+  }
+
   // Null if the provider has none to give.
   void* allocate(std::size_t size) const;
   void free(void* memory) const { extension_->free(ep_, memory); }

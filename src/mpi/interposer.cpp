@@ -3,13 +3,14 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <tuple>
 
 #include "base/immortal.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/forwarding.hpp"
-#include "mpi/memory.hpp"
+#include "mpi/gpu_drivers.hpp"
 #include "mpi/progress_hook.hpp"
 
 namespace sharp::mpi {
@@ -68,12 +69,14 @@ void Interposer::set_up(Communicator& communicator) {
 void Interposer::describe_self() {
   const std::uint64_t of_tools = collectives_of_tools();
   may_cache_calls_ = of_tools == 0 && !fault_tolerance().is_on();
-  own_info_ = {.settings = settings_.digest(),
-               .collectives_of_tools = of_tools,
-               .is_strict = settings_.strict,
-               .wants_report = settings_.report,
-               // Checked before libfabric starts, since that may load a GPU driver itself.
-               .may_have_device_memory = settings_.device_memory.value_or(has_gpu_driver())};
+  own_info_ = {
+      .settings = settings_.digest(),
+      .collectives_of_tools = of_tools,
+      .is_strict = settings_.strict,
+      .wants_report = settings_.report,
+      // Checked before libfabric starts, since that may load a GPU driver itself.
+      .device_memory = settings_.device_memory ? *settings_.device_memory : GpuDrivers::survey()};
+  if (settings_.device_memory == DeviceMemory::none) GpuDrivers::ignore();
   if (world_ == nullptr && settings_.report) {
     static_cast<void>(std::atexit([] { immortal<Interposer>().report_alone(); }));
   }
@@ -115,6 +118,7 @@ Survey Interposer::open_endpoint(const Communicator& communicator) {
 
 void Interposer::close_endpoint(std::optional<MPI_Comm> alive) {
   finish_releases();
+  earlier_use_ = aggregator_use();
   if (transport_ && !transport_->shut_down(alive)) std::ignore = endpoint_.release();
   endpoint_.reset();
   transport_.reset();
@@ -139,7 +143,8 @@ Wireup Interposer::exchange_info(Communicator& communicator) {
     copy_bytes(own.name.data(), endpoint_->name());
   }
   Wireup wireup(communicator, own, failure);
-  communicator.may_have_device_memory = wireup.any(&WireupInfo::may_have_device_memory);
+  communicator.device_memory =
+      std::ranges::max(wireup.members, {}, &WireupInfo::device_memory).device_memory;
   if (wireup.any(&WireupInfo::wants_report)) reports_ = true;
   if (!wireup.error.empty()) fall_back(communicator, wireup, wireup.error);
   return wireup;
@@ -161,7 +166,8 @@ void Interposer::join(Communicator& communicator) {
   communicator.state = Outcome::provider_off;  // In case the vote throws.
   const std::string first_failure = vote(communicator, failure, *endpoint_);
   communicator.state = Outcome::taken;
-  if (!first_failure.empty()) fall_back(communicator, wireup, first_failure);
+  if (!first_failure.empty()) return fall_back(communicator, wireup, first_failure);
+  std::call_once(watching_, GpuDrivers::watch);  // The provider has loaded all that it needs.
 }
 
 void Interposer::fall_back(Communicator& communicator, const Wireup& wireup,
@@ -175,6 +181,12 @@ void Interposer::fall_back(Communicator& communicator, const Wireup& wireup,
   }
 }
 
+AggregatorUse Interposer::aggregator_use() const {
+  AggregatorUse use = earlier_use_;
+  if (endpoint_) use.add(endpoint_->aggregation());
+  return use;
+}
+
 // The allreduce of the counts is also a barrier, after which no rank needs this endpoint.
 void Interposer::finish_world() {
   has_finished_ = true;
@@ -183,11 +195,21 @@ void Interposer::finish_world() {
   MPI_Comm comm = fault_tolerance().is_on() ? fault_tolerance().shrink(mpi.world) : mpi.world;
   const Communicator alive = examine(comm);
   CallCounter::Counts all = counter_.counts();
-  const int code =
-      mpi.Allreduce(MPI_IN_PLACE, &all, reports_ ? sizeof all / sizeof(std::uint64_t) : 1,
-                    MPI_UINT64_T, MPI_SUM, comm);
-  if (code == MPI_SUCCESS && reports_ && alive.rank == 0) {
-    say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")));
+  AggregatorUse use = aggregator_use();
+  bool is_whole = true;
+  const auto reduce = [&](auto& numbers, MPI_Op op) {
+    constexpr int kCount = sizeof numbers / sizeof(std::uint64_t);
+    is_whole &= mpi.Allreduce(MPI_IN_PLACE, &numbers, reports_ ? kCount : 1, MPI_UINT64_T, op,
+                              comm) == MPI_SUCCESS;
+  };
+  reduce(all, MPI_SUM);
+  if (reports_) {
+    reduce(use.sums, MPI_SUM);
+    reduce(use.maxima, MPI_MAX);
+  }
+  if (is_whole && reports_ && alive.rank == 0) {
+    say(describe(all, fmt::format("{} rank{}, summed", alive.size, alive.size > 1 ? "s" : "")) +
+        describe(use));
   }
   communicators_.forget_all();
   communicators_.close_groups();
@@ -210,7 +232,8 @@ int Interposer::end_mpi(const std::function<int()>& finalize) {
 void Interposer::report_alone() const noexcept {
   if (world_ != nullptr) return;
   try {
-    say(describe(counter_.counts(), fmt::format("process {}", ::getpid())));
+    say(describe(counter_.counts(), fmt::format("process {}", ::getpid())) +
+        describe(aggregator_use()));
   } catch (const std::exception& error) {
     say(error.what());
   }

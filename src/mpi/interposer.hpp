@@ -71,12 +71,19 @@ class Interposer : NonMovable {
 
   bool reports() const { return reports_.load(std::memory_order_relaxed); }
   CallCounter& counter() { return counter_; }
-  // Both are for the report, and do nothing without one.
+  // These are for the report, and do nothing without one.
   CallCounter::Clock::time_point start_timing() const {
     return reports() ? CallCounter::Clock::now() : CallCounter::Clock::time_point();
   }
   void count(Function function, Outcome outcome, CallCounter::Clock::time_point began) {
     if (reports()) counter_.add(function, outcome, began);
+  }
+  void note(Function function, Note note) {
+    if (reports()) counter_.add(function, note);
+  }
+  void note_staging(const PreparedCall& prepared) {
+    if (!prepared.has_device_buffer()) return;
+    note(prepared.function(), prepared.has_long_device_buffer() ? Note::staged_long : Note::staged);
   }
 
   const Settings& settings() const { return settings_; }
@@ -100,6 +107,7 @@ class Interposer : NonMovable {
   void join_as_ancestor(Communicator& communicator);
   void open_subgroup(Communicator& communicator, const Members& members);
   void fall_back(Communicator& communicator, const Wireup& wireup, const std::string& why);
+  AggregatorUse aggregator_use() const;
   void finish_world();
   // At exit, for a program that has only sessions and so no MPI_Finalize.
   void report_alone() const noexcept;
@@ -110,10 +118,12 @@ class Interposer : NonMovable {
   Settings settings_ = Settings::read();
   Reductions reductions_;
   CallCounter counter_;
+  AggregatorUse earlier_use_;  // By the endpoints that have closed.
   std::atomic<bool> reports_ = settings_.report;
   std::atomic<bool> has_warned_ = false;
 
   std::once_flag described_;
+  std::once_flag watching_;
   std::mutex opening_;
   std::atomic<bool> is_open_ = false;  // Or it has failed to open. The next two are then settled.
   std::unique_ptr<Transport> transport_;  // Null on an inner provider.

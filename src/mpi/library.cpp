@@ -12,9 +12,8 @@
 #include <vector>
 
 namespace sharp::mpi {
-namespace {
 
-void* open_private_mpi() noexcept {
+std::vector<std::string> list_loaded_libraries() noexcept {
   std::vector<std::string> loaded;
   const auto add_name = [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
     try {
@@ -25,7 +24,13 @@ void* open_private_mpi() noexcept {
     }
   };
   ::dl_iterate_phdr(add_name, &loaded);
-  for (const std::string& name : loaded) {
+  return loaded;
+}
+
+namespace {
+
+void* open_private_mpi() noexcept {
+  for (const std::string& name : list_loaded_libraries()) {
     void* handle = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (handle == nullptr) continue;
     // The program's own handle would lead back to the interposer.

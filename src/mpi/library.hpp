@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // The MPI library of the host program.
 //
@@ -20,6 +21,8 @@ namespace sharp::mpi {
 void* find_symbol(const char* name) noexcept;
 // The next definition after the interposer's own, or null.
 void* find_function(const char* name) noexcept;
+// In the order of their loading. The program's own name is empty.
+std::vector<std::string> list_loaded_libraries() noexcept;
 
 }  // namespace sharp::mpi
 

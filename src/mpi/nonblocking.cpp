@@ -98,11 +98,16 @@ void start_nonblocking(const CallCache::Entry& prepared, const Communicator& com
 int finish_request(Function function, PreparedCall* prepared,
                    const client::Completion& completion) noexcept {
   try {
-    if (completion.error() != 0) {
-      return library().announce(failure_of(function, completion.error(), completion.reason()));
+    try {
+      if (prepared != nullptr) prepared->check_start();
+      if (completion.error() != 0) {
+        throw failure_of(function, completion.error(), completion.reason());
+      }
+      if (prepared != nullptr) prepared->finish();
+      return MPI_SUCCESS;
+    } catch (const Failure& failure) {
+      return library().announce(failure);
     }
-    if (prepared != nullptr) prepared->finish();
-    return MPI_SUCCESS;
   } catch (const Reported& reported) {
     return reported.code;
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/immortal.hpp"
+#include "mpi/buffer_vote.hpp"
 #include "mpi/fault_tolerance.hpp"
 #include "mpi/nonblocking.hpp"
 #include "mpi/persistent.hpp"
@@ -30,34 +31,8 @@ Outcome judge_function(const Call& call, const Interposer& interposer) {
   return call.request != nullptr ? Outcome::taken : Outcome::invalid;
 }
 
-// Only its own rank sees that a buffer is on a device, or too long to pack. If all ranks know that
-// this is possible, they vote. A non-blocking call cannot, and packs whatever it has.
-[[gnu::noinline]] Outcome vote_on_buffers(const PreparedCall& prepared,
-                                          const Communicator& communicator,
-                                          Interposer& interposer) {
-  const Function function = prepared.function();
-  if (function.form == Form::nonblocking) {
-    return communicator.may_have_device_memory ? Outcome::device_memory : Outcome::taken;
-  }
-  Outcome outcome = Outcome::taken;
-  if (prepared.is_too_long_to_pack()) outcome = Outcome::too_long_to_pack;
-  if (communicator.may_have_device_memory && !prepared.is_in_host_memory()) {
-    outcome = Outcome::device_memory;
-  }
-  const Provider provider = provider_of(interposer);
-  client::Completion completion;
-  const sharp_call vote{
-      communicator.group.address(), FI_ALLREDUCE, FI_UINT8, FI_MAX, 0, &outcome, &outcome, 1,
-      completion.context()};
-  if (const int posted = provider.ops->run(provider.ep, &vote); posted != 0) {
-    await(function, posted, completion, communicator, interposer.endpoint());
-  }
-  return outcome;
-}
-
-// Sets `has_voted` if a repeated call would have to vote again.
-Outcome read_and_agree(PreparedCall& prepared, const Call& call, Communicator& communicator,
-                       Interposer& interposer, bool& has_voted) {
+Outcome read_and_join(PreparedCall& prepared, const Call& call, Communicator& communicator,
+                      Interposer& interposer) {
   const Outcome reading =
       prepared.read(call, communicator.rank, communicator.size, interposer.reductions());
   if (reading != Outcome::taken) return reading;
@@ -67,21 +42,23 @@ Outcome read_and_agree(PreparedCall& prepared, const Call& call, Communicator& c
     if (communicator.state != Outcome::taken) return communicator.state;
   }
   if (fault_tolerance().is_revoked(call.comm)) raise_fault(call.comm, FaultTolerance::kRevoked);
-  has_voted = prepared.may_be_too_long_to_pack() ||
-              (communicator.may_have_device_memory && call.function.kind != Kind::barrier);
-  return has_voted ? vote_on_buffers(prepared, communicator, interposer) : Outcome::taken;
+  if (may_need_vote(prepared, communicator)) prepared.mark_for_vote();
+  return Outcome::taken;
 }
 
 Outcome read_and_run(const Call& call, Communicator& communicator, Interposer& interposer) {
   const Form form = call.function.form;
   bool is_cached = false;
-  bool has_voted = false;
   CallCache::Entry prepared = form == Form::persistent
                                   ? std::make_shared<PreparedCall>()
                                   : communicator.group.cached.take(call, is_cached);
+  Outcome outcome =
+      is_cached ? Outcome::taken : read_and_join(*prepared, call, communicator, interposer);
+  if (outcome == Outcome::taken && prepared->is_marked_for_vote()) {
+    outcome = agree_on_buffers(*prepared, communicator, interposer);
+  }
+  if (outcome != Outcome::taken) return outcome;
   if (!is_cached) {
-    Outcome outcome = read_and_agree(*prepared, call, communicator, interposer, has_voted);
-    if (outcome != Outcome::taken) return outcome;
     if (form == Form::persistent) {
       Group group = interposer.duplicate_group(communicator);
       outcome = prepared->prepare(provider_of(interposer), group.address());
@@ -93,12 +70,13 @@ Outcome read_and_run(const Call& call, Communicator& communicator, Interposer& i
     if (outcome != Outcome::taken) return outcome;
   }
 
+  interposer.note_staging(*prepared);
   if (form == Form::blocking) {
     run_blocking(*prepared, communicator, interposer.endpoint());
   } else {
     start_nonblocking(prepared, communicator, call.request);
   }
-  if (!has_voted && interposer.may_cache_calls()) {
+  if (interposer.may_cache_calls()) {
     communicator.group.cached.put(std::move(prepared));
     interposer.start_serving();
   }

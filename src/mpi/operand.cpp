@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "mpi/host_memory.hpp"
+
 namespace sharp::mpi {
 
 void Operand::clear() {
@@ -10,7 +12,8 @@ void Operand::clear() {
   by_rank_.clear();
   size_ = 0;
   is_predefined_ = is_run_ = true;
-  is_staged_ = false;
+  is_staged_ = is_on_device_ = false;
+  device_copy_.reset();
 }
 
 bool Operand::set(std::size_t count, const Datatype& type) {
@@ -38,20 +41,48 @@ sharp_parts Operand::describe_parts() {
   return {sizes_.data(), is_staged_ ? nullptr : offsets_.data()};
 }
 
-const void* Operand::first_byte() const {
+const void* Operand::first_byte_at(const void* address) const {
+  if (is_run_ && by_rank_.empty()) return address;
   const Part& part = *std::ranges::find_if(parts(), &Part::size);
-  return part.type.start_of(displaced(address_, part.offset));
+  return part.type.start_of(displaced(address, part.offset));
 }
 
-void Operand::stage() {
-  if (capacity_ < size_) {
+bool Operand::is_surely_on_host(const void* address) const {
+  return size_ == 0 || (address != MPI_BOTTOM && HostMemory::is_known(first_byte_at(address)));
+}
+
+[[gnu::noinline]] bool Operand::ask_driver(const void* address) const {
+  if (GpuDrivers::cuda() == nullptr) return false;
+  if (address != MPI_BOTTOM) return is_cuda_memory(first_byte_at(address));
+  try {
+    return find_cuda_memory(address, runs()) != nullptr;
+  } catch (const std::exception&) {
+    return true;  // allocate() meets the same failure, when the other ranks can be told.
+  }
+}
+
+std::vector<Run> Operand::runs() const {
+  std::vector<Run> all;
+  std::size_t packed_offset = 0;
+  for (const Part& part : parts()) {
+    add_runs(all, part.type, part.count, part.offset, packed_offset);
+    packed_offset += part.size();
+  }
+  return all;
+}
+
+void Operand::allocate() {
+  if (!is_staged_) return;
+  if (is_on_device_) {
+    if (!device_copy_) device_copy_ = std::make_unique<DeviceCopy>(runs(), size_);
+  } else if (capacity_ < size_) {
     copy_ = allocate_storage(size_);
     capacity_ = size_;
   }
-  is_staged_ = true;
 }
 
 void Operand::pack(MPI_Comm comm) const {
+  if (device_copy_) return device_copy_->pack(address_);
   std::byte* packed = copy_.get();
   for (const Part& part : parts()) {
     part.type.pack(displaced(address_, part.offset), part.count, packed, comm);
@@ -61,6 +92,7 @@ void Operand::pack(MPI_Comm comm) const {
 
 void Operand::unpack(MPI_Comm comm) const {
   void* address = const_cast<void*>(address_);  // NOLINT(*-const-cast): it is a receive buffer.
+  if (device_copy_) return device_copy_->unpack(address);
   const std::byte* packed = copy_.get();
   for (const Part& part : parts()) {
     part.type.unpack(packed, part.count, displaced(address, part.offset), comm);

@@ -3,17 +3,21 @@
 #include <sharp/ext.h>
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "base/bytes.hpp"
 #include "mpi/call.hpp"
+#include "mpi/cuda_memory.hpp"
 #include "mpi/datatype.hpp"
+#include "mpi/gpu_drivers.hpp"
 
 namespace sharp::mpi {
 
 // A buffer as the provider needs it: one run of bytes, or one for each rank. Ranks may lay the same
-// data out differently, so the layout decides only whether this rank works on a copy.
+// data out differently, and keep it on a device or not, so those decide only whether this rank
+// works on a copy.
 class Operand {
  public:
   struct Part {
@@ -58,21 +62,44 @@ class Operand {
   const void* address() const { return address_; }
   void move_to(const void* address) { address_ = address; }
   // Of the first part that has any data. There must be one.
-  const void* first_byte() const;
+  const void* first_byte() const { return first_byte_at(address_); }
 
-  // Gives it memory of its own, which pack() fills and unpack() empties.
-  void stage();
+  // Whether any of it would be in a CUDA device's memory at that address. No answer is kept, since
+  // the program may free an address and get it back as another kind of memory.
+  bool would_be_on_device(const void* address) const {
+    return GpuDrivers::may_have_cuda() && !is_surely_on_host(address) && ask_driver(address);
+  }
+  bool is_surely_on_host(const void* address) const;
+  // Returns true if it is on a device, and has yet to be staged.
+  bool locate() {
+    is_on_device_ = is_on_device_ || would_be_on_device(address_);
+    return is_on_device_ && !is_staged_;
+  }
+  bool is_on_device() const { return is_on_device_; }
+
+  // Makes it work on memory of its own, which allocate() provides, pack() fills and unpack()
+  // empties.
+  void stage() { is_staged_ = true; }
+  void allocate();
   bool is_staged() const { return is_staged_; }
   std::size_t staging_capacity() const { return capacity_; }
   void pack(MPI_Comm comm) const;
   void unpack(MPI_Comm comm) const;
+  // Comes at each start of a request that will unpack it.
+  void begin_request() {
+    if (device_copy_) device_copy_->begin_request(address_);
+  }
   // What the provider works on.
   void* data() const {
+    if (device_copy_) return device_copy_->data();
     return is_staged_ ? copy_.get() : const_cast<void*>(address_);  // NOLINT(*-const-cast)
   }
 
  private:
   bool count_in(const Part& part);
+  const void* first_byte_at(const void* address) const;
+  bool ask_driver(const void* address) const;
+  std::vector<Run> runs() const;
 
   const void* address_ = nullptr;
   Part whole_;
@@ -83,6 +110,8 @@ class Operand {
   bool is_predefined_ = true;
   bool is_run_ = true;
   bool is_staged_ = false;
+  bool is_on_device_ = false;
+  std::unique_ptr<DeviceCopy> device_copy_;  // In place of `copy_`.
   Storage copy_;
   std::size_t capacity_ = 0;
 };

@@ -16,6 +16,8 @@ enum class Outcome : std::uint8_t {
   intercommunicator,
   other_job,
   device_memory,
+  long_device_buffer,
+  long_request,
   too_long_to_pack,
   no_progress_hook,
   fault_tolerance,
@@ -26,5 +28,10 @@ enum class Outcome : std::uint8_t {
 };
 
 inline constexpr std::size_t kOutcomes = static_cast<std::size_t>(Outcome::provider_off) + 1;
+
+// What else the report says of a call.
+enum class Note : std::uint8_t { staged, staged_long, voted };
+
+inline constexpr std::size_t kNotes = static_cast<std::size_t>(Note::voted) + 1;
 
 }  // namespace sharp::mpi

@@ -38,6 +38,7 @@ class PersistentCall final : public PendingCall {
     completion.reset();
     try {
       const int posted = prepared_->start(completion.context());
+      Interposer::existing().note_staging(*prepared_);
       if (posted == 0) completion.succeed(0);
       if (posted < 0) completion.fail(-posted, fi_strerror(-posted));
     } catch (...) {

@@ -1,6 +1,7 @@
 #include "mpi/prepared_call.hpp"
 
 #include <fmt/core.h>
+#include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
 #include <algorithm>
@@ -43,6 +44,11 @@ bool has_valid_address(const Operand& operand) {
           (operand.address() != MPI_BOTTOM || operand.first_byte() != nullptr));
 }
 
+Failure staging_failure(Function function, std::size_t rank, const Failure& cause) {
+  return {cause.error_class, fmt::format("{}: rank {} cannot stage its buffer: {}", function.name(),
+                                         rank, cause.what())};
+}
+
 }  // namespace
 
 Failure failure_of(Function function, int error, std::string_view reason) {
@@ -58,6 +64,7 @@ Outcome PreparedCall::read(const Call& call, int rank, int size, const Reduction
   input_.clear();
   output_.clear();
   counts_.clear();
+  is_marked_for_vote_ = false;
   function_ = call.function;
   comm_ = call.comm;
   send_ = call.send;
@@ -80,8 +87,24 @@ Outcome PreparedCall::read(const Call& call, int rank, int size, const Reduction
   }
   input_.move_to(send_.address);
   output_.move_to(receive_.address);
-  return has_valid_address(input_) && has_valid_address(output_) ? Outcome::taken
-                                                                 : Outcome::invalid;
+  if (!has_valid_address(input_) || !has_valid_address(output_)) return Outcome::invalid;
+  locate_buffers();
+  return Outcome::taken;
+}
+
+bool PreparedCall::locate_buffers() {
+  const bool input_needs_staging = input_.locate();
+  return output_.locate() || input_needs_staging;
+}
+
+[[gnu::noinline]] bool PreparedCall::driver_finds_same_memory(const void* input,
+                                                              const void* output) const {
+  if ((input_.is_surely_on_host(input) && output_.is_surely_on_host(output)) ||
+      GpuDrivers::cuda() == nullptr) {
+    return !has_device_buffer();
+  }
+  return input_.would_be_on_device(input) == input_.is_on_device() &&
+         output_.would_be_on_device(output) == output_.is_on_device();
 }
 
 bool PreparedCall::read_reduction(const Call& call) {
@@ -158,10 +181,21 @@ bool PreparedCall::read_buffer(Operand& into, const Buffer& buffer, const PartAr
   return true;
 }
 
-bool PreparedCall::may_be_too_long_to_pack() const {
+std::size_t PreparedCall::longest_of_equal_parts() const {
   const SectionCounts most = count_sections(function_.kind, ranks_, true);
-  return !info(function_.kind).reduces() &&
-         common_size_ * std::max(most.input, most.output) > INT_MAX;
+  return common_size_ * std::max(most.input, most.output);
+}
+
+std::optional<std::size_t> PreparedCall::longest_buffer() const {
+  const Kind kind = function_.kind;
+  if (!info(kind).is_vector()) return longest_of_equal_parts();
+  if (kind != Kind::allgatherv && kind != Kind::reduce_scatter) return std::nullopt;
+  // Every rank has all the counts, and one buffer with all the parts.
+  return (kind == Kind::allgatherv || is_in_place_ ? output_ : input_).size();
+}
+
+bool PreparedCall::may_be_too_long_to_pack() const {
+  return !info(function_.kind).reduces() && longest_of_equal_parts() > INT_MAX;
 }
 
 bool PreparedCall::is_too_long_to_pack() const {
@@ -170,8 +204,13 @@ bool PreparedCall::is_too_long_to_pack() const {
 }
 
 bool PreparedCall::is_in_host_memory() const {
-  return (input_.size() == 0 || is_host_memory(input_.first_byte())) &&
-         (output_.size() == 0 || is_host_memory(output_.first_byte()));
+  return (input_.size() == 0 || probe(input_.first_byte()) == Access::allowed) &&
+         (output_.size() == 0 || probe(output_.first_byte()) == Access::allowed);
+}
+
+bool PreparedCall::has_long_device_buffer() const {
+  return (input_.is_on_device() && input_.size() > kLongestShortBuffer) ||
+         (output_.is_on_device() && output_.size() > kLongestShortBuffer);
 }
 
 // This is not handed back: only this rank sees it, and the others are on their way to the provider.
@@ -213,7 +252,8 @@ Outcome PreparedCall::prepare(Provider provider, fi_addr_t group) {
   const KindInfo& kind = info(function_.kind);
   group_ = group;
   for (Operand* operand : {&input_, &output_}) {
-    const bool needs_copy = !operand->is_run() || operand->address() == MPI_BOTTOM;
+    const bool needs_copy =
+        !operand->is_run() || operand->address() == MPI_BOTTOM || operand->is_on_device();
     if (needs_copy && operand->size() > 0) operand->stage();
   }
 
@@ -243,6 +283,7 @@ Outcome PreparedCall::prepare(Provider provider, fi_addr_t group) {
   if (result != 0) throw failure_of(function_, -result, fi_strerror(-result));
   prepared_ = {made, provider};
   has_copies_ = input_.is_staged() || output_.is_staged();
+  is_plain_ = !has_copies_ && !is_marked_for_vote_;
   return Outcome::taken;
 }
 
@@ -271,9 +312,41 @@ void PreparedCall::release_handles() noexcept {
   is_retained_.store(false, std::memory_order_release);
 }
 
-int PreparedCall::start(void* context) {
+// A persistent request keeps its addresses, and the program may have put other memory there.
+void PreparedCall::pack_operands() {
+  if (function_.form == Form::persistent && locate_buffers()) {
+    prepare(prepared_.get_deleter(), group_);
+  }
+  input_.allocate();
+  output_.allocate();
   if (input_.is_staged()) input_.pack(comm_);
   if (output_.is_staged() && is_in_place_) output_.pack(comm_);
+  if (function_.form != Form::blocking) output_.begin_request();
+}
+
+// The other ranks are on their way into the collective, and must neither wait for ever nor get a
+// result without this rank's data. A barrier in its place matches none of their calls, and
+// canceling it fails the group.
+[[gnu::cold]] int PreparedCall::abandon(void* context, const Failure& failure) {
+  start_failure_ = staging_failure(function_, rank_, failure);
+  const Provider& provider = prepared_.get_deleter();
+  const sharp_call barrier{group_, FI_BARRIER, FI_VOID, FI_NOOP, 0, nullptr, nullptr, 0, context};
+  const int posted = provider.ops->run(provider.ep, &barrier);
+  if (posted != SHARP_PENDING) check_start();
+  fi_cancel(&provider.ep->fid, context);
+  return posted;
+}
+
+int PreparedCall::start(void* context) {
+  start_failure_.reset();
+  try {
+    pack_operands();
+  } catch (const Failure& failure) {
+    if (!has_device_buffer()) throw;
+    return abandon(context, failure);
+  } catch (const std::bad_alloc&) {
+    return abandon(context, Failure(MPI_ERR_NO_MEM, "out of memory"));
+  }
   const int result = start_directly(context);
   if (result != -FI_EADDRINUSE || input_.is_staged()) return result;
   // MPI forbids buffers that overlap, but its libraries put up with some.
@@ -289,20 +362,30 @@ int PreparedCall::start_directly(void* context) const {
 }
 
 void PreparedCall::finish() {
+  check_start();
   check_op();
-  if (output_.is_staged()) output_.unpack(comm_);
+  try {
+    if (output_.is_staged()) output_.unpack(comm_);
+  } catch (const Failure& failure) {
+    if (!output_.is_on_device()) throw;
+    throw staging_failure(function_, rank_, failure);
+  }
 }
 
 bool PreparedCall::is_worth_keeping() const {
   constexpr std::size_t kMostStaging = 64 * KiB;
   return prepared_ && input_.is_predefined() && output_.is_predefined() &&
+         !has_long_device_buffer() &&
          input_.staging_capacity() + output_.staging_capacity() <= kMostStaging;
 }
 
 bool PreparedCall::rebind(const Call& call) {
   const void* input = nullptr;
   void* output = nullptr;
-  if (!matches(call, input, output)) return false;
+  if (!matches(call, input, output) ||
+      (GpuDrivers::may_have_cuda() && !driver_finds_same_memory(input, output))) {
+    return false;
+  }
   comm_ = call.comm;
   input_.move_to(input);
   output_.move_to(output);

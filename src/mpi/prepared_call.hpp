@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/non_movable.hpp"
+#include "mpi/host_memory.hpp"
 #include "mpi/local_channel.hpp"
 #include "mpi/operand.hpp"
 #include "mpi/reductions.hpp"
@@ -36,9 +37,19 @@ class PreparedCall : NonMovable {
   // Whether packing would copy more than 2 GiB: on some rank perhaps, and on this one.
   bool may_be_too_long_to_pack() const;
   bool is_too_long_to_pack() const;
+  // The most bytes that any rank has in one buffer, if all ranks know that.
+  std::optional<std::size_t> longest_buffer() const;
+  // This asks the kernel, and so holds for any vendor's devices.
   bool is_in_host_memory() const;
+  // These are of CUDA's devices, and of this rank's buffers.
+  bool has_device_buffer() const { return input_.is_on_device() || output_.is_on_device(); }
+  bool has_long_device_buffer() const;
+  // Keeps a repeated call from matches_directly(). It comes before prepare().
+  void mark_for_vote() { is_marked_for_vote_ = true; }
+  bool is_marked_for_vote() const { return is_marked_for_vote_; }
 
-  // Returns `taken`, or why no rank can prepare it.
+  // Returns `taken`, or why no rank can prepare it. Staging can fail on one rank alone, so it is
+  // left to start(), which can tell the others.
   Outcome prepare(Provider provider, fi_addr_t group);
   // Between these it belongs to a request, and keeps what the program may free meanwhile. Any
   // thread may call the second.
@@ -50,6 +61,10 @@ class PreparedCall : NonMovable {
   int start(void* context);
   int start_directly(void* context) const;
   void finish();
+  // If start() could not stage a buffer, the call ends as canceled. This throws the reason.
+  void check_start() const {
+    if (start_failure_) throw Failure(*start_failure_);
+  }
   // All that finish() does for a call that has no copies.
   void check_op() {
     if (user_op_) user_op_->check_result();
@@ -60,15 +75,20 @@ class PreparedCall : NonMovable {
   bool is_direct() const { return !has_copies_ && !user_op_; }
   // Nothing is kept of a datatype that the program can free, or of much memory.
   bool is_worth_keeping() const;
-  // If `call` differs in its addresses at most, takes those.
+  // If `call` differs in its addresses at most, and not in which are a device's, takes those.
   bool rebind(const Call& call);
 
-  // The same as rebind(), for a call that needs no copies. It changes nothing, and gives the
-  // addresses for post().
+  // The same as rebind(), for a call that needs no copies and no vote. It changes nothing, and
+  // gives the addresses for post().
   [[gnu::always_inline]] bool matches_directly(const Call& call, const void*& input,
                                                void*& output) const {
     if (call.function.kind == Kind::barrier) return true;
-    return !has_copies_ && matches(call, input, output);
+    if (!is_plain_ || !matches(call, input, output)) return false;
+    // The displacements of a vector call may lead anywhere.
+    return !GpuDrivers::may_have_cuda() ||
+           (!info(call.function.kind).is_vector() && is_fixed_on_host(input_, input) &&
+            is_fixed_on_host(output_, output)) ||
+           driver_finds_same_memory(input, output);
   }
   [[gnu::always_inline]] int post(const void* input, void* output, void* context) const {
     const Provider& provider = prepared_.get_deleter();
@@ -84,6 +104,10 @@ class PreparedCall : NonMovable {
            (!kind.reduces() || !user_op_ || user_op_->is_current()) &&
            (!kind.is_vector() || has_arrays_of(call));
   }
+  [[gnu::always_inline]] static bool is_fixed_on_host(const Operand& operand, const void* address) {
+    return HostMemory::is_fixed(address) || operand.size() == 0;
+  }
+  bool driver_finds_same_memory(const void* input, const void* output) const;
   [[gnu::always_inline]] bool has_arrays_of(const Call& call) const {
     const KindInfo& kind = info(call.function.kind);
     if (!is_in_place_ && call.send.address == MPI_IN_PLACE) return false;
@@ -130,6 +154,10 @@ class PreparedCall : NonMovable {
   bool read_buffer(Operand& into, const Buffer& buffer, const PartArrays& arrays,
                    std::size_t sections, const Reductions& reductions) const;
   void check_own_part() const;
+  bool locate_buffers();  // Returns true if prepare() has yet to stage one.
+  void pack_operands();
+  int abandon(void* context, const Failure& failure);
+  std::size_t longest_of_equal_parts() const;
   void describe_parts(sharp_collective& collective);
   bool has_one_buffer() const { return is_in_place_ || function_.kind == Kind::bcast; }
   bool is_root() const { return static_cast<std::size_t>(root_) == rank_; }
@@ -140,10 +168,12 @@ class PreparedCall : NonMovable {
   Buffer receive_;
   MPI_Op op_{};
   int root_ = 0;
-  bool has_copies_ = false;
+  bool is_plain_ = false;     // It has no copies and no vote.
   bool is_in_place_ = false;  // Then only one of the two operands is used.
   Function function_;
 
+  bool has_copies_ = false;
+  bool is_marked_for_vote_ = false;
   fi_addr_t group_ = FI_ADDR_NOTAVAIL;
   MPI_Comm comm_{};  // For packing.
   std::size_t rank_ = 0;
@@ -157,6 +187,7 @@ class PreparedCall : NonMovable {
   std::optional<LocalChannel> channel_;
   std::vector<DatatypeReference> references_;
   std::optional<UserOp> user_op_;
+  std::optional<Failure> start_failure_;
 };
 
 // The error for a call that the provider has refused or failed. `error` is a positive FI_ code.

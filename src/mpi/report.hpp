@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sharp/ext.h>
+
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -19,6 +21,7 @@ class CallCounter {
   struct Counts {
     struct OfFunction {
       std::array<std::uint64_t, kOutcomes> calls;
+      std::array<std::uint64_t, kNotes> notes;
       std::uint64_t nanoseconds;
     };
 
@@ -27,6 +30,7 @@ class CallCounter {
   };
 
   void add(Function function, Outcome outcome, Clock::time_point began);
+  void add(Function function, Note note);
   void add_time(Function function, Clock::duration time);
 
   // The run ends now.
@@ -36,6 +40,26 @@ class CallCounter {
   Counts counts_{};
   Clock::time_point began_ = Clock::now();
 };
+
+// What aggregators have done for one or more endpoints.
+struct AggregatorUse {
+  void add(const sharp_aggregation& endpoint);
+
+  // Each is an array of std::uint64_t, for a reduction over the ranks.
+  struct Sums {
+    std::uint64_t exchanged_bytes;
+    std::uint64_t offloaded_bytes;
+    std::uint64_t unaided_ns;
+    std::uint64_t aided_ns;
+  } sums{};
+  struct Maxima {
+    std::uint64_t listed;
+    std::uint64_t in_use;
+  } maxima{};
+};
+
+// Lines to append to the report. Empty if no aggregator is listed.
+std::string describe(const AggregatorUse& use);
 
 // `whose` finishes the phrase "MPI collectives of".
 std::string describe(const CallCounter::Counts& counts, const std::string& whose);

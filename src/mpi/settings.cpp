@@ -35,8 +35,13 @@ bool parse_collectives(std::string_view value, std::bitset<kOffloadedKinds>& int
   return true;
 }
 
-bool parse_auto_or_boolean(std::string_view value, std::optional<bool>& into) {
-  return to_lower(value) == "auto" || parse_boolean(value, into.emplace());
+bool parse_device_memory(std::string_view value, std::optional<DeviceMemory>& into) {
+  if (to_lower(value) == "cuda") into = DeviceMemory::cuda;
+  if (into || to_lower(value) == "auto") return true;
+  bool is_possible = false;
+  if (!parse_boolean(value, is_possible)) return false;
+  into = is_possible ? DeviceMemory::any : DeviceMemory::none;
+  return true;
 }
 
 bool parse_calls(std::string_view value, std::uint64_t& into) {
@@ -61,7 +66,8 @@ Settings Settings::read() {
        "reduce_scatter, scan, exscan, allgather, allgatherv, gather, gatherv, scatter, scatterv, "
        "alltoall, alltoallv and alltoallw",
        parse_collectives, settings.collectives);
-  take("SHARP_MPI_DEVICE_MEMORY", "auto, yes or no", parse_auto_or_boolean, settings.device_memory);
+  take("SHARP_MPI_DEVICE_MEMORY", "auto, cuda, yes or no", parse_device_memory,
+       settings.device_memory);
   take("SHARP_MPI_JOIN_AFTER", "a number of calls, such as 0 or 1000", parse_calls,
        settings.join_after);
   take("SHARP_MPI_REPORT", kBooleanSyntax, parse_boolean, settings.report);

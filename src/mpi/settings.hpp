@@ -6,6 +6,7 @@
 #include <string>
 
 #include "mpi/functions.hpp"
+#include "mpi/gpu_drivers.hpp"
 
 namespace sharp::mpi {
 
@@ -23,7 +24,7 @@ struct Settings {
   std::bitset<kOffloadedKinds> collectives = std::bitset<kOffloadedKinds>().set();
   std::uint64_t join_after = 0;  // Calls that a communicator leaves to MPI before it gets a group.
   bool is_traced = false;        // FI_SHARP_TRACE is set.
-  std::optional<bool> device_memory;  // Empty to detect it.
+  std::optional<DeviceMemory> device_memory;  // Empty to detect it.
 
   std::string invalid;  // The message about the first invalid value.
   std::string unknown;  // The message about a variable that is not a setting.

@@ -79,7 +79,7 @@ void gather_members(Communicator& communicator, const Communicator& world) {
   if (lineage.is_known()) return;
   lineage.key = Digest().add(0).add(all.front().world_rank).add(all.front().serial).value() | 1;
   lineage.is_in_world = true;
-  communicator.may_have_device_memory = world.may_have_device_memory;
+  communicator.device_memory = world.device_memory;
 }
 
 // Open MPI translates ranks by comparing each with all those of the other group.

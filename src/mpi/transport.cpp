@@ -17,6 +17,8 @@ namespace {
 constexpr int kFrameTag = 0;
 constexpr std::uint64_t kDataTags = 32767;  // The most that every MPI allows.
 
+constexpr std::size_t kLongestTestedAtOnce = 8192;
+
 constexpr std::uint32_t kIdlePollsPerProbe = 16;  // While some frame is awaited.
 constexpr std::uint32_t kIdlePollsPerSweep = 4;
 
@@ -107,9 +109,17 @@ int Transport::send(fi_addr_t to, std::uint64_t tag, const void* data, std::size
   const int code = library().Isend(data, static_cast<int>(size), byte_, transfer.peer, transfer.tag,
                                    comm_, &request);
   if (code != MPI_SUCCESS) return -fabric_error_of(code);
+  ++sent_less_received_;
+  // MPI mostly sends a short message at once. This may be inside a hook: see test_without_progress.
+  const auto is_complete = hook_support().is_complete;
+  if (size <= kLongestTestedAtOnce && (is_complete == nullptr || is_complete(request) != 0)) {
+    int done = 0;
+    const int result = library().Test(&request, &done, MPI_STATUS_IGNORE);
+    if (result != MPI_SUCCESS) return -fabric_error_of(result);
+    if (done != 0) return SHARP_SENT;
+  }
   transfers_.push_back(transfer);
   requests_.push_back(request);
-  ++sent_less_received_;
   return 0;
 }
 

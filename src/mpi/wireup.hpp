@@ -43,7 +43,7 @@ struct WireupInfo {
   bool has_failed = false;
   bool is_strict = false;
   bool wants_report = false;
-  bool may_have_device_memory = false;
+  DeviceMemory device_memory = DeviceMemory::none;
   std::uint32_t name_size = 0;
   std::array<std::byte, 104> name{};
 };

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string>
 
 #include "client/client.hpp"
 #include "nccl/abi.hpp"
@@ -27,6 +28,13 @@ struct Address {
 
   client::Name name() const {
     return {bytes.begin(), bytes.begin() + std::min<std::size_t>(size, bytes.size())};
+  }
+  // As the client's provider prints it.
+  std::string text(const client::Client& client) const {
+    std::array<char, 128> buffer{};
+    std::size_t length = buffer.size() - 1;
+    fi_av_straddr(client.av.get(), bytes.data(), buffer.data(), &length);
+    return buffer.data();
   }
   auto operator<=>(const Address&) const = default;
 

@@ -9,7 +9,6 @@
 
 namespace sharp::nccl {
 
-using client::Clock;
 using namespace std::chrono_literals;
 
 Connection::Connection(std::shared_ptr<Endpoint> endpoint, const Address& remote,
@@ -141,8 +140,7 @@ std::unique_ptr<Sender> Sender::connect(Endpoints& endpoints, const Device& devi
 Sender::Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const Handle& handle)
     : Connection(std::move(endpoint), handle.address, handle.listener),
       endpoints_(&endpoints),
-      address_(handle.address),
-      warning_time_(Clock::now() + 1min) {
+      address_(handle.address) {
   queue_control(ControlMessage::Kind::connect, 0);
 }
 
@@ -171,11 +169,11 @@ void Sender::on_control(const ControlMessage& control) {
 
 bool Sender::is_connected() {
   const std::scoped_lock lock(endpoint_->mutex());
-  poll();
-  if (!is_accepted_ && warning_time_ && Clock::now() > *warning_time_) {
-    warning_time_.reset();
-    log(LogLevel::warn,
-        "a listener has not answered for a minute; if its rank is running, check FI_SHARP_IFACE");
+  try {
+    poll();
+    if (!is_accepted_ && deadline_.has_passed()) throw_timed_out(set_up_limit());
+  } catch (const std::exception& cause) {
+    throw_not_connected(endpoint_->client(), address_.text(endpoint_->client()), cause);
   }
   return is_accepted_;
 }
@@ -251,16 +249,29 @@ void Listener::on_control(const ControlMessage& control) {
   if (control.kind == ControlMessage::Kind::connect) requests_.push_back(control);
 }
 
-std::unique_ptr<Receiver> Listener::accept() {
-  const std::scoped_lock lock(endpoint_->mutex());
+bool Listener::answer() {
   if (!accepting_) {
     endpoint_->poll();
-    if (requests_.empty()) return nullptr;
-    const ControlMessage request = requests_.front();
+    if (requests_.empty()) return false;
+    accepting_ = std::make_unique<Receiver>(endpoint_, requests_.front());
     requests_.pop_front();
-    accepting_ = std::make_unique<Receiver>(endpoint_, request);
   }
-  return accepting_->is_connected() ? std::move(accepting_) : nullptr;
+  return accepting_->is_connected();
+}
+
+void Listener::answer_early() noexcept {
+  const std::scoped_lock lock(endpoint_->mutex());
+  try {
+    if (!failure_) answer();
+  } catch (const std::exception&) {
+    failure_ = std::current_exception();
+  }
+}
+
+std::unique_ptr<Receiver> Listener::accept() {
+  const std::scoped_lock lock(endpoint_->mutex());
+  if (failure_) std::rethrow_exception(failure_);
+  return answer() ? std::move(accepting_) : nullptr;
 }
 
 }  // namespace sharp::nccl

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
+#include <exception>
 #include <memory>
 #include <optional>
 
@@ -9,6 +9,7 @@
 #include "base/pool.hpp"
 #include "nccl/endpoint.hpp"
 #include "nccl/endpoints.hpp"
+#include "nccl/set_up.hpp"
 
 // The net plugin: one-way connections, whose messages arrive in order.
 //
@@ -90,6 +91,7 @@ class Sender final : public Connection {
   Sender(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const Handle& handle);
   ~Sender() override;
 
+  // Throws Failure once the listener has had set_up_limit() to answer.
   bool is_connected();
   // Null if NCCL should try again.
   Transfer* send(Bytes data, const void* region);
@@ -100,7 +102,7 @@ class Sender final : public Connection {
 
   Endpoints* endpoints_;
   Address address_;
-  std::optional<std::chrono::steady_clock::time_point> warning_time_;
+  client::Deadline deadline_{set_up_limit()};
   bool is_accepted_ = false;
   bool has_requested_credit_ = false;
   std::uint32_t limit_ = 0;
@@ -134,14 +136,19 @@ class Listener final : public ControlHandler {
   Handle handle() const { return {.listener = id_, .address = endpoint_->address()}; }
   // Null if NCCL should try again.
   std::unique_ptr<Receiver> accept();
+  // Answers a sender before NCCL asks. The next accept() gives the receiver, or the failure.
+  void answer_early() noexcept;
 
  private:
   void on_control(const ControlMessage& control) override;
+  // With the endpoint's mutex held. Returns true once `accepting_` has sent its reply.
+  bool answer();
 
   std::shared_ptr<Endpoint> endpoint_;
   std::uint32_t id_ = 0;
   std::deque<ControlMessage> requests_;
   std::unique_ptr<Receiver> accepting_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace sharp::nccl

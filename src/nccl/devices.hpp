@@ -13,8 +13,12 @@ struct Device {
   // For an endpoint on it, which one thread at a time may use.
   client::ClientOptions options(std::uint64_t caps) const;
 
+  // NCCL merges devices of one name, and gives ours the GPUDirect flag of its own. So this is never
+  // the name of the hardware.
   std::string name;
-  std::string pci_path;  // Empty if it is virtual.
+  std::string domain;
+  std::string verbs_ports;  // Those that CollNet may use.
+  std::string pci_path;     // Empty if it is virtual.
   int megabits = 0;
 };
 

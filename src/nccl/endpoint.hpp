@@ -27,6 +27,7 @@ class Endpoint : NonMovable {
   ~Endpoint();
 
   std::mutex& mutex() { return mutex_; }
+  const client::Client& client() const { return *client_; }
   const Address& address() const { return address_; }
   // Throws Failure once it has halted.
   fid_ep* get() const;

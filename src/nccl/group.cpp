@@ -1,9 +1,13 @@
 #include "nccl/group.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <utility>
+
+#include "nccl/set_up.hpp"
 
 namespace sharp::nccl {
 namespace {
@@ -13,12 +17,18 @@ constexpr std::size_t kMostCollectives = 64;
 constexpr Reduction kAsBytes{FI_UINT8, FI_NOOP, 1};
 constexpr const char* kShutDown = "the group has ended, since memory was deregistered while in use";
 
-// NCCL has just exchanged the handles, so a rank that takes longer than this cannot be reached.
-constexpr std::chrono::minutes kSetUpLimit{2};
-
-[[noreturn]] void fail_set_up() {
-  throw Failure(Result::remote_error,
-                "the ranks did not reach each other in 2 minutes; check FI_SHARP_IFACE");
+// The other members, up to a number that still fits a line of the log.
+std::string describe_peers(const client::Client& client, std::span<void* const> handles) {
+  constexpr std::size_t kMostNamed = 8;
+  const Address own = Address::of(client);
+  std::vector<std::string> peers;
+  for (const void* handle : handles) {
+    const Address address = Handle::read(handle).address;
+    if (address != own && peers.size() < kMostNamed) peers.push_back(address.text(client));
+  }
+  const std::size_t unnamed = handles.size() - 1 - peers.size();
+  if (unnamed > 0) peers.push_back(fmt::format("and {} more", unnamed));
+  return fmt::format("its CollNet peers {}", fmt::join(peers, ", "));
 }
 
 // The offset and size of the part of a window that lies in a rank's section.
@@ -78,13 +88,17 @@ Group::Group(std::shared_ptr<Member> member, std::span<void* const> handles, std
   }
   require(std::ranges::count(names, own) > 0,
           "the listener's own handle is not among those of the group");
-  join(names);
-  if (const auto ordered = sort_by_rank(names); ordered != names) join(ordered);
+  try {
+    join(names);
+    if (const auto ordered = sort_by_rank(names); ordered != names) join(ordered);
+  } catch (const std::exception& cause) {
+    throw_not_connected(member_->client, describe_peers(member_->client, handles), cause);
+  }
 }
 
 void Group::join(std::span<const client::Name> names) {
-  std::optional<client::Group> joined = member_->client.join(names, kSetUpLimit, [] {});
-  if (!joined) fail_set_up();
+  std::optional<client::Group> joined = member_->client.join(names, group_set_up_limit(), [] {});
+  if (!joined) throw_timed_out(group_set_up_limit());
   group_ = std::move(*joined);
 }
 
@@ -97,7 +111,9 @@ std::vector<client::Name> Group::sort_by_rank(std::span<const client::Name> name
   client::check(fi_allgather(ep_, ranks.data(), 1, nullptr, ranks.data(), nullptr, group_.address(),
                              FI_UINT64, 0, gathered.context()),
                 "fi_allgather");
-  if (!client::wait(gathered, [&] { poll(); }, client::Deadline(kSetUpLimit))) fail_set_up();
+  if (!client::wait(gathered, [&] { poll(); }, client::Deadline(group_set_up_limit()))) {
+    throw_timed_out(group_set_up_limit());
+  }
   gathered.throw_if_failed();
 
   std::vector<client::Name> ordered(ranks.size());

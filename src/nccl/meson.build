@@ -5,12 +5,15 @@ endif
 
 nccl_plugin = shared_library(
   'nccl-net-sharp',
+  'accept_thread.cpp',
   'connection.cpp',
   'devices.cpp',
   'endpoint.cpp',
   'endpoints.cpp',
   'group.cpp',
+  'hardware.cpp',
   'plugin.cpp',
+  'set_up.cpp',
   cpp_args: strict_warnings,
   include_directories: core_includes,
   dependencies: [client_dep, threads],

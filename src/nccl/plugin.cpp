@@ -6,6 +6,7 @@
 
 #include "base/digest.hpp"
 #include "base/immortal.hpp"
+#include "nccl/accept_thread.hpp"
 #include "nccl/connection.hpp"
 #include "nccl/group.hpp"
 
@@ -34,7 +35,9 @@ Result init_context(void** context, Logger write) {
   return result;
 }
 
-Result finalize(void* /*context*/) {
+// NCCL 2.28 also finalizes a plugin whose `init` has failed, and that has made no context.
+Result finalize(void* context) {
+  if (context == nullptr) return Result::success;
   return guarded([] {
     if (--immortal<Shared>().contexts == 0) immortal<Shared>().endpoints.clear();
   });
@@ -132,8 +135,9 @@ namespace net {
 Result listen(int device, void* handle, void** listener) {
   return guarded([&] {
     require(handle != nullptr, "a handle is null");
-    auto* made = new Listener(immortal<Shared>().endpoints.for_listening(device_at(device)));
-    made->handle().write(handle);
+    auto* made =
+        new AttendedListener(immortal<Shared>().endpoints.for_listening(device_at(device)));
+    made->get().handle().write(handle);
     *listener = made;
   });
 }
@@ -158,7 +162,8 @@ Result connect(int device, void* place, void** sender, void** /*offload*/) {
 
 Result accept(void* listener, void** receiver, void** /*offload*/) {
   return produce(receiver, [&] {
-    return static_cast<Connection*>(static_cast<Listener*>(listener)->accept().release());
+    return static_cast<Connection*>(
+        static_cast<AttendedListener*>(listener)->get().accept().release());
   });
 }
 
@@ -209,7 +214,7 @@ constexpr Net<Version> make_table() {
   table.test = test<Transfer, &Transfer::connection>;
   table.close_sender = destroy<Connection>;
   table.close_receiver = destroy<Connection>;
-  table.close_listener = destroy<Listener>;
+  table.close_listener = destroy<AttendedListener>;
   if constexpr (Version >= 11) {
     table.connect = [](void*, auto... rest) { return connect(rest...); };
     table.set_attributes = [](void*, void*) { return Result::success; };

@@ -126,6 +126,16 @@ class PlanBuilder {
     }
   }
 
+  // `body` adds the exchange among hosts: see Aggregation.
+  template <class Body>
+  void offload(Aggregation aggregation, Blocks range, const Body& body) {
+    plan_.aggregation = std::move(aggregation);
+    const Buffer operand = own_;
+    add({.action = Action::offload, .buffer = operand, .blocks = range});
+    body();
+    add({.action = Action::collect, .buffer = operand, .blocks = range});
+  }
+
   Buffer own() const { return own_; }
   void take_as_own(Buffer buffer) { own_ = buffer; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "plan/last_uses.hpp"
 
@@ -20,7 +21,8 @@ std::uint64_t trips(const TransferCosts& lane, std::uint64_t bytes) {
 }
 
 // From one rank's send to the end of the next rank's reduction.
-std::uint64_t hop_time(const TransferCosts& lane, std::uint64_t bytes) {
+std::uint64_t hop_time(const TransferCosts& costs, std::uint64_t bytes) {
+  const TransferCosts lane = costs.for_message(bytes);
   return trips(lane, bytes) * (lane.latency_ns + 2 * lane.message_ns) * kPicosecondsPerNanosecond +
          bytes * (lane.byte_ps + 2 * kOperandBytePs);
 }
@@ -30,10 +32,19 @@ std::uint64_t hop_time(const TransferCosts& lane, std::uint64_t bytes) {
 CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
     : layout_(plan.layout), shape_(&shape), use_(use) {
   std::optional<std::pair<bool, std::uint32_t>> slowest;  // Of this round.
+  std::vector<bool> is_peer(shape.size());
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
     const std::pair kind(shape.host_of(peer) != shape.host_of(rank), blocks);
+    if (kind.first && !is_peer[peer]) ++remote_peers_;
+    is_peer[peer] = true;
     slowest = std::max(slowest.value_or(kind), kind);
     return messages_[kind];
+  };
+
+  std::optional<HostIndex> last_source;
+  const auto note_source = [&](HostIndex host) {
+    if (host == shape.host_of(rank)) return;
+    has_incast_ |= std::exchange(last_source, host).value_or(host) != host;
   };
 
   mark_last_uses(plan);
@@ -44,7 +55,10 @@ CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
     switch (step.action) {
       case Action::include: ++operands; break;
       case Action::borrow: ++operands; [[fallthrough]];
-      case Action::receive: ++messages_with(step.index, blocks).received; break;
+      case Action::receive:
+        ++messages_with(step.index, blocks).received;
+        note_source(shape.host_of(step.index));
+        break;
       case Action::send:
         for (bool again = false; const Rank peer : plan.peers_of(step)) {
           Messages& messages = messages_with(peer, blocks);
@@ -66,57 +80,155 @@ CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
         copied_blocks_ += blocks;
         ++copies_;
         break;
+      case Action::offload:
+        offloaded_blocks_ = blocks;
+        offloaded_runs_ = plan.aggregation->runs(blocks);
+        offloaded_operand_blocks_ = operand_blocks_;
+        break;
+      case Action::collect:
+        offloaded_operand_blocks_ = operand_blocks_ - offloaded_operand_blocks_;
+        break;
       case Action::loop: break;
     }
   }
 }
 
+std::uint64_t CostModel::port_byte_ps(const TransferCosts& lane) const {
+  return std::max(lane.byte_ps, use_.senders * lane.port_ps());
+}
+
+void CostModel::add_messages(Load& load, bool is_remote, std::uint64_t size,
+                             const Messages& messages) const {
+  const TransferCosts lane =
+      (is_remote ? shape_->remote_costs() : shape_->local_costs()).for_message(size);
+  const std::uint64_t fixed = trips(lane, size) * lane.message_ns * kPicosecondsPerNanosecond;
+  const std::uint64_t latency = trips(lane, size) * lane.latency_ns * kPicosecondsPerNanosecond;
+  load.processor += (messages.sent + messages.received) * fixed;
+  load.travel += messages.rounds * latency;
+  if (is_remote) {
+    load.port_out += messages.written * size * port_byte_ps(lane);
+    load.port_in += messages.received * size * port_byte_ps(lane);
+    load.travel += use_.relays * (latency + 2 * fixed + size * lane.byte_ps);
+  } else {
+    load.processor += (messages.written + messages.received) * size * lane.byte_ps;
+  }
+}
+
+// An aggregator has a fragment from all hosts before it sends any result. That overlaps with the
+// hosts' own exchange, and the vote follows both.
+void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
+                              const AggregatorCapacity& aggregators) const {
+  const TransferCosts& uplink = aggregators.costs;
+  const std::uint64_t hosts = shape_->hosts();
+  const std::uint64_t runs = offloaded_runs_;
+  const std::uint64_t piece =
+      aggregators.piece_size(bytes, goes_alone, use_.senders * shape_->remote_costs().port_ps());
+  const std::uint64_t fragments = runs * ((bytes - 1) / runs / piece + 1);
+  const std::uint64_t port = bytes * std::max(uplink.byte_ps, port_byte_ps(shape_->remote_costs()));
+  load.port_out += port;
+  load.port_in += port;
+  load.processor +=
+      2 * fragments * uplink.message_ns * kPicosecondsPerNanosecond + bytes * kCopiedBytePs;
+  load.aggregator_ports = bytes * (use_.senders * hosts * kByteMegabitPs / aggregators.megabits);
+  load.travel = std::max(load.travel, 2 * uplink.latency_ns * kPicosecondsPerNanosecond +
+                                          load.aggregator_ports / fragments * aggregators.sessions);
+
+  Messages votes;
+  for (std::uint64_t stride = 1; stride < hosts; stride *= kVoteRadix, ++votes.rounds) {
+    votes.received = votes.sent += std::min<std::uint64_t>(kVoteRadix - 1, (hosts - 1) / stride);
+  }
+  add_messages(load, true, 0, votes);
+}
+
 // A chunk takes its processor, its host's port, and the time that its messages travel. Chunks in
 // flight together overlap these, so a long vector goes at the pace of the slowest.
-std::uint64_t CostModel::time(std::size_t bytes) const {
-  const std::uint64_t limit = layout_.chunk_elements(shape_->transfer_size(), 1);
+std::uint64_t CostModel::time(std::size_t bytes, std::size_t transfer,
+                              const AggregatorCapacity& aggregators, std::uint32_t share) const {
+  const std::uint64_t limit = layout_.chunk_elements(transfer, 1);
   const std::uint64_t chunks = std::max<std::uint64_t>(1, (bytes + limit - 1) / limit);
   const auto bytes_in = [&](std::uint64_t blocks) {
     return bytes / chunks * blocks / (layout_.sectioned ? 1 : layout_.blocks);
   };
+  const auto offloaded = [&](std::uint64_t blocks) {
+    return bytes_in(blocks) * share / kWholeShare;
+  };
 
-  std::uint64_t processor = bytes_in(operand_blocks_) * kOperandBytePs + copies_ * kCopyPs +
-                            bytes_in(copied_blocks_) * kCopiedBytePs;
+  Load load;
+  load.processor =
+      (bytes_in(operand_blocks_) - offloaded(offloaded_operand_blocks_)) * kOperandBytePs +
+      copies_ * kCopyPs + bytes_in(copied_blocks_) * kCopiedBytePs;
   if (shape_->all_stream() && bytes >= kShortestUncached) {
-    processor += bytes_in(reread_blocks_) * kFetchedBytePs;
+    load.processor += bytes_in(reread_blocks_) * kFetchedBytePs;
   }
-  std::uint64_t port_out = 0;
-  std::uint64_t port_in = 0;
-  std::uint64_t travel = 0;
+  std::uint64_t reconnections = 0;
   for (const auto& [kind, messages] : messages_) {
     const auto& [is_remote, blocks] = kind;
-    const TransferCosts& lane = is_remote ? shape_->remote_costs() : shape_->local_costs();
-    const std::uint64_t size = bytes_in(blocks);
-    const std::uint64_t fixed = trips(lane, size) * lane.message_ns * kPicosecondsPerNanosecond;
-    const std::uint64_t latency = trips(lane, size) * lane.latency_ns * kPicosecondsPerNanosecond;
-    processor += (messages.sent + messages.received) * fixed;
-    travel += messages.rounds * latency;
-    if (is_remote) {
-      port_out += use_.senders * messages.written * size * lane.byte_ps;
-      port_in += use_.senders * messages.received * size * lane.byte_ps;
-      travel += use_.relays * (latency + 2 * fixed + size * lane.byte_ps);
-    } else {
-      processor += (messages.written + messages.received) * size * lane.byte_ps;
-    }
+    if (is_remote && share == kWholeShare) continue;
+    const std::uint64_t size = bytes_in(blocks) - (is_remote ? offloaded(blocks) : 0);
+    add_messages(load, is_remote, size, messages);
+    // Each chunk connects again to the peers for which the pool has no room.
+    const std::uint64_t pool = shape_->remote_costs().for_message(size).max_connections;
+    if (is_remote && pool > 0 && remote_peers_ > pool) reconnections = remote_peers_ - pool;
   }
 
-  travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(1)) +
-            use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(1));
+  load.processor += reconnections * shape_->remote_costs().connect_ns * kPicosecondsPerNanosecond;
+  load.travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(1)) +
+                 use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(1));
   const std::uint64_t relays = std::uint64_t{use_.relays} + use_.local_hops + use_.remote_hops;
 
-  const std::uint64_t port = std::max(port_out, port_in);
-  const std::uint64_t alone = processor + port + travel;
+  if (has_incast_) load.port_in += load.port_in / 100 * shape_->remote_costs().incast_percent;
+  Load first = load;
+  if (const std::uint64_t size = offloaded(offloaded_blocks_); size > 0) {
+    add_fragments(first, size, true, aggregators);
+    add_fragments(load, size, false, aggregators);
+  }
   // Each link of a chain has chunks of its own in flight.
   const std::uint64_t in_flight = std::uint64_t{kChunksInFlight} * (1 + relays);
-  const std::uint64_t pace = std::max({processor, port, alone / in_flight});
+  const std::uint64_t pace = std::max({load.processor, load.port(), load.alone() / in_flight});
   // The first chunk goes alone, but only a rank that waits for the others notices.
   const std::uint64_t serial = relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);
-  return serial * alone + (chunks - serial) * pace;
+  return serial * first.alone() + (chunks - serial) * pace;
+}
+
+// The balanced share is best where only the links count. The whole saves the hosts' rounds too, and
+// a smaller one the aggregators' delay.
+Split CostModel::split(std::size_t bytes, std::size_t transfer,
+                       const AggregatorCapacity& aggregators, bool is_forced) const {
+  const std::uint64_t unaided = time(bytes, transfer);
+  Split best{0, unaided, unaided};
+  if (aggregators.sessions == 0) return best;
+  const TransferCosts& lane = shape_->remote_costs();
+  const std::uint64_t all = std::uint64_t{shape_->hosts()} * kWholeShare;
+  const std::uint64_t links = std::min(
+      aggregators.megabits * port_byte_ps(lane) * kWholeShare / use_.senders / kByteMegabitPs, all);
+  // The more fragments there are, the longer the hosts' own rounds wait behind them.
+  const std::uint32_t balanced =
+      balanced_share(shape_->hosts(), links + links * links / all * lane.incast_percent / 100);
+  if (is_forced) return {balanced, unaided, time(bytes, transfer, aggregators, balanced)};
+  for (const std::uint32_t share : {balanced, kWholeShare, balanced / 2}) {
+    const std::uint64_t aided = time(bytes, transfer, aggregators, share);
+    // The model is good to a few percent, and a loss would be worse than a gain forgone.
+    if (aided < std::min(best.aided_ps, unaided - unaided / 20)) best = {share, unaided, aided};
+  }
+  return best;
+}
+
+std::uint64_t slowest_time(std::span<const CostModel> models, std::size_t bytes,
+                           std::size_t transfer) {
+  std::uint64_t time = 0;
+  for (const CostModel& model : models) time = std::max(time, model.time(bytes, transfer));
+  return time;
+}
+
+Price best_price(std::span<const CostModel> models, const Shape& shape, std::size_t bytes) {
+  Price best{slowest_time(models, bytes, shape.pipelined_size()), shape.pipelined_size()};
+  if (!models.front().has_relays_between_hosts()) return best;
+  for (std::size_t transfer = best.transfer / 2; transfer >= kLeastTransfer; transfer /= 2) {
+    // More messages load a processor that the application could use, so the gain must be clear.
+    const std::uint64_t time = slowest_time(models, bytes, transfer);
+    if (time < best.time - best.time / 50) best = {time, transfer};
+  }
+  return best;
 }
 
 }  // namespace sharp

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "base/bytes.hpp"
 #include "plan/plan.hpp"
+#include "plan/split.hpp"
 #include "topo/shape.hpp"
 
 namespace sharp {
@@ -31,8 +34,16 @@ class CostModel {
  public:
   CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank = 0);
 
-  // In picoseconds, for a count of elements that makes `bytes`.
-  std::uint64_t time(std::size_t bytes) const;
+  // In picoseconds, for a count of elements that makes `bytes`, in chunks whose longest message
+  // has `transfer` bytes.
+  std::uint64_t time(std::size_t bytes, std::size_t transfer) const {
+    return time(bytes, transfer, {}, 0);
+  }
+  // For a plan with an Aggregation: the aggregators' best share, which is zero unless they save
+  // time or it `is_forced`.
+  Split split(std::size_t bytes, std::size_t transfer, const AggregatorCapacity& aggregators,
+              bool is_forced) const;
+  bool has_relays_between_hosts() const { return use_.relays + use_.remote_hops > 0; }
 
  private:
   // Of one chunk's messages on one lane that have the same number of blocks.
@@ -43,14 +54,52 @@ class CostModel {
     std::uint64_t rounds = 0;  // In which they take longest to arrive.
   };
 
+  // What one chunk takes, in picoseconds.
+  struct Load {
+    std::uint64_t processor = 0;
+    std::uint64_t port_out = 0;
+    std::uint64_t port_in = 0;
+    std::uint64_t aggregator_ports = 0;
+    std::uint64_t travel = 0;
+
+    std::uint64_t port() const { return std::max({port_out, port_in, aggregator_ports}); }
+    std::uint64_t alone() const { return processor + port() + travel; }
+  };
+
+  std::uint64_t time(std::size_t bytes, std::size_t transfer, const AggregatorCapacity& aggregators,
+                     std::uint32_t share) const;
+  void add_messages(Load& load, bool is_remote, std::uint64_t size, const Messages& messages) const;
+  void add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
+                     const AggregatorCapacity& aggregators) const;
+  std::uint64_t port_byte_ps(const TransferCosts& lane) const;
+
   Layout layout_;
   const Shape* shape_;
   NetworkUse use_;
   std::map<std::pair<bool, std::uint32_t>, Messages> messages_;  // By remoteness and blocks.
   std::uint64_t operand_blocks_ = 0;
-  std::uint64_t reread_blocks_ = 0;  // Of the output.
+  std::uint64_t offloaded_blocks_ = 0;
+  std::uint64_t offloaded_operand_blocks_ = 0;  // Among operand_blocks_.
+  std::uint64_t offloaded_runs_ = 0;            // Each makes a fragment at least.
+  std::uint64_t reread_blocks_ = 0;             // Of the output.
   std::uint64_t copied_blocks_ = 0;
   std::uint64_t copies_ = 0;
+  std::uint64_t remote_peers_ = 0;
+  // It receives from more than one other host. The chunks in flight are in different rounds.
+  bool has_incast_ = false;
 };
+
+// That of the slowest of the ranks that `models` stand for.
+std::uint64_t slowest_time(std::span<const CostModel> models, std::size_t bytes,
+                           std::size_t transfer);
+
+struct Price {
+  std::uint64_t time = 0;
+  std::size_t transfer = 0;
+};
+
+// The time at the best size of transfers. Shorter ones fill a chain of hosts sooner, and longer
+// ones take fewer messages.
+Price best_price(std::span<const CostModel> models, const Shape& shape, std::size_t bytes);
 
 }  // namespace sharp

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "plan/fold_order.hpp"
 #include "topo/shape.hpp"
 
 // A plan says what one rank does with one chunk of the vector. It knows neither the element type
@@ -51,6 +53,8 @@ enum class Action : std::uint8_t {
   reduce,   // Target = the borrowed data in order, with this rank's own at `position` among them.
   copy,     // Only in a layout of sections.
   loop,     // Closes a loop: see Loop.
+  offload,  // These two enclose the exchange among hosts: see Aggregation.
+  collect,
 };
 
 struct Step {
@@ -108,6 +112,24 @@ struct Layout {
   }
 };
 
+// The part of an allreduce that aggregators may share in. One rank from each host has its host's
+// operand in the blocks and the buffer of an `offload` step. The steps from there to `collect` are
+// an allreduce of those blocks among these ranks, into the output.
+//
+// The executor cuts the blocks in two. The steps run on the hosts' part while aggregators fold the
+// other, and then on that too if some host has not received all of it. The bits do not depend on
+// the cut, because the steps compute the nth block as fold(order, team.size(), n).
+struct Aggregation {
+  FoldOrder order{};
+  std::vector<Rank> team;    // By host.
+  Rank host = 0;             // This rank's place in it.
+  std::uint32_t share = 0;   // Which of the teams this is.
+  std::uint32_t shares = 1;  // How many there are.
+
+  // Into how many runs, each with one order of operations, so many blocks fall.
+  std::uint32_t runs(std::uint32_t blocks) const { return order == FoldOrder::ring ? blocks : 1; }
+};
+
 struct Plan {
   Layout layout;
   std::uint32_t work_blocks = 0;
@@ -116,6 +138,7 @@ struct Plan {
   std::vector<Loop> loops;
   // If its messages bundle sections: the rank whose part each block of the work buffer holds.
   std::vector<Rank> order;
+  std::optional<Aggregation> aggregation;  // If it has an `offload` step.
 
   std::span<const Rank> peers_of(const Step& send) const {
     return std::span(peers).subspan(send.index, send.peer_count);
@@ -140,6 +163,11 @@ class Cursor {
       blocks.first += (offset + shift_) % period_ - offset;
     }
     return blocks;
+  }
+
+  // The next advance() then comes to the next such step. It must not be in a loop, nor this one.
+  void skip_to_before(Action action) {
+    while (step_[1].action != action) ++step_;
   }
 
   void advance() {

@@ -19,7 +19,7 @@ void add_sends(ShortPlan::Round& round, std::span<const Rank> peers, Place from)
 // latter, since it receives into blocks that the same round copies from.
 std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
   const bool has_equal_blocks = plan.layout.blocks == 1 || plan.layout.sectioned;
-  if (!has_equal_blocks || !plan.loops.empty()) return std::nullopt;
+  if (!has_equal_blocks || !plan.loops.empty() || plan.aggregation) return std::nullopt;
   ShortPlan sorted;
   Round open;
   std::size_t borrowed = 0;

@@ -2,27 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "base/status.hpp"
-#include "plan/expressions.hpp"
+#include "plan/flaw.hpp"
+#include "plan/offloaded_steps.hpp"
 
 namespace sharp {
 namespace {
 
 using Values = std::vector<Expressions::Id>;
-
-template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void reject(Rank rank, fmt::format_string<Args...> flaw,
-                                                   Args&&... args) {
-  throw Error(Status::invalid, "rank {} {}", rank, fmt::format(flaw, std::forward<Args>(args)...));
-}
-
-template <class... Args>
-void require(bool holds, Rank rank, fmt::format_string<Args...> flaw, Args&&... args) {
-  if (!holds) reject(rank, flaw, std::forward<Args>(args)...);
-}
 
 bool overlap(Blocks a, Blocks b) {
   return a.first < b.first + b.count && b.first < a.first + a.count;
@@ -87,6 +78,28 @@ class Verifier {
     }
   }
 
+  // After verify(), of an allreduce.
+  void check_folds(FoldOrder order) {
+    Values operands(size_);
+    for (std::uint32_t block = 0; block < layout_.blocks; ++block) {
+      std::iota(operands.begin(), operands.end(), 0);
+      const Rank last = fold(order, size_, block, [&](Rank left, Rank right) {
+        operands[left] = expressions_.fold(std::array{operands[left], operands[right]});
+      });
+      require(result(0, block) == operands[last], 0,
+              "computes block {} in another order than an aggregator", block);
+    }
+  }
+
+  // The same.
+  Values results() const {
+    Values all;
+    for (std::uint32_t block = 0; block < layout_.blocks; ++block) all.push_back(result(0, block));
+    return all;
+  }
+
+  Expressions& expressions() { return expressions_; }
+
  private:
   struct Receive {
     Rank from;
@@ -106,6 +119,7 @@ class Verifier {
     bool has_sent = false;
     std::vector<Receive> borrowed{};  // Of the last round, waiting for their reduction.
     std::uint32_t peers_served = 0;   // Of the current send.
+    bool has_offloaded = false;       // And not yet collected.
   };
 
   // Unless the layout is in sections, blocks are never mixed, so one symbol does for all of a
@@ -207,6 +221,14 @@ class Verifier {
       return true;
     }
     require(ranks_[rank].borrowed.empty(), rank, "borrows data that it never reduces");
+    if (step.action == Action::offload || step.action == Action::collect) {
+      State& state = ranks_[rank];
+      require(collective_ == Collective::allreduce, rank, "offloads, which only an allreduce may");
+      require(state.receives.empty() && !state.has_sent, rank,
+              "offloads or collects without waiting first");
+      state.has_offloaded = step.action == Action::offload;
+      return true;
+    }
     if (step.action == Action::copy) {
       copy(rank, step, blocks);
       return true;
@@ -271,6 +293,8 @@ class Verifier {
       if (receive == receives.end() || !receive->data.empty()) return false;
       require(are_alike(receive->blocks, blocks), rank, "sends other blocks than rank {} expects",
               peer);
+      require(ranks_[peer].has_offloaded == state.has_offloaded, rank,
+              "sends to rank {} while only one of them is between offload and collect", peer);
       receive->data = read(rank, source);
       require(receive->extents == extents_read(rank, step.source(blocks)), rank,
               "sends another part than rank {} expects", peer);
@@ -424,6 +448,14 @@ class Verifier {
   std::vector<Rank> runnable_;
 };
 
+void verify_offloaded_steps(const OffloadedSteps& team, Overlay overlay) try {
+  Verifier verifier(team.plans, Collective::allreduce, 0, overlay, false);
+  verifier.verify();
+  verifier.check_folds(team.order);
+} catch (const Error& flaw) {
+  throw Error(Status::invalid, "within team {}, {}", team.share, flaw.what());
+}
+
 }  // namespace
 
 std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
@@ -433,16 +465,30 @@ std::optional<std::string> verify(Collective collective, Rank root, std::span<co
     for (const std::span<const Plan> each : {plans, plans_in_place}) {
       for (Rank rank = 0; rank < each.size(); ++rank) check_form(each[rank], rank, plans);
     }
-    Verifier(plans, collective, root, Overlay::apart, is_in_order).verify();
+    const auto verify_with = [&](std::span<const Plan> each, Overlay overlay) {
+      const std::vector<OffloadedSteps> teams = isolate_offloaded_steps(each);
+      Verifier(each, collective, root, overlay, is_in_order).verify();
+      for (const OffloadedSteps& team : teams) verify_offloaded_steps(team, overlay);
+    };
+    verify_with(plans, Overlay::apart);
     mode = "in place, ";
-    Verifier(plans_in_place, collective, root, Overlay::at_own_section, is_in_order).verify();
+    verify_with(plans_in_place, Overlay::at_own_section);
     if (with_equal_parts(collective) == Collective::reduce_scatter) {
-      Verifier(plans_in_place, collective, root, Overlay::at_start, is_in_order).verify();
+      verify_with(plans_in_place, Overlay::at_start);
     }
     return std::nullopt;
   } catch (const Error& flaw) {
     return std::string(mode) + flaw.what();
   }
+}
+
+std::vector<Expressions::Id> evaluate_allreduce(std::span<const Plan> plans,
+                                                Expressions& expressions) {
+  Verifier verifier(plans, Collective::allreduce, 0, Overlay::apart, false);
+  std::swap(verifier.expressions(), expressions);
+  verifier.verify();
+  std::swap(verifier.expressions(), expressions);
+  return verifier.results();
 }
 
 }  // namespace sharp

@@ -3,8 +3,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/collective.hpp"
+#include "plan/expressions.hpp"
 #include "plan/plan.hpp"
 
 namespace sharp {
@@ -21,10 +23,19 @@ namespace sharp {
 //  - where parts have counts of their own, both ends of a message or a copy, and all operands of a
 //    reduction, take their length from the same part. So all this holds for any counts, and a step
 //    whose slice is empty is empty for its peer too. Where only two ranks know each count, a plan
-//    that bundles may touch the caller's buffers only to copy to and from frames of a fixed size.
+//    that bundles may touch the caller's buffers only to copy to and from frames of a fixed size;
+//  - a team's steps from `offload` to `collect` are an allreduce of their own, of just those
+//  blocks,
+//    that computes what an aggregator does. So they may run on any part of the blocks, or on
+//    several parts in turn, and the bits are the same wherever the executor cuts: see Aggregation.
 //
 // Ranks block only on named peers, so what holds for one schedule holds for all.
 std::optional<std::string> verify(Collective collective, Rank root, std::span<const Plan> plans,
                                   std::span<const Plan> plans_in_place, bool is_in_order = false);
+
+// What the verified plans of an allreduce leave in each block, over one input for each rank. Two
+// algorithms give the same bits where they have the same expression.
+std::vector<Expressions::Id> evaluate_allreduce(std::span<const Plan> plans,
+                                                Expressions& expressions);
 
 }  // namespace sharp

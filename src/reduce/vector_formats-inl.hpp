@@ -19,11 +19,16 @@ namespace sharp::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// A single lane does, except on SVE: its loads and stores are predicated, and Highway 1.0 gives too
+// small a MaxLanes there for a tag of narrowed lanes.
+template <class D>
+inline constexpr bool kMovesAsScalar = !HWY_HAVE_SCALABLE && hn::MaxLanes(D()) == 1;
+
 // Buffers may have any alignment, so vectors move as bytes. Not with memcpy: for AVX2, GCC makes
 // that go through the stack in halves, which is several times slower.
 template <class D>
 HWY_INLINE hn::Vec<D> load_lanes(D d, const std::byte* from) {
-  if constexpr (hn::MaxLanes(D()) == 1) {
+  if constexpr (kMovesAsScalar<D>) {
     hn::TFromD<D> lane;
     __builtin_memcpy(&lane, from, sizeof lane);
     return hn::Set(d, lane);
@@ -35,7 +40,7 @@ HWY_INLINE hn::Vec<D> load_lanes(D d, const std::byte* from) {
 
 template <class D>
 HWY_INLINE void store_lanes(D /*d*/, hn::Vec<D> value, std::byte* to) {
-  if constexpr (hn::MaxLanes(D()) == 1) {
+  if constexpr (kMovesAsScalar<D>) {
     const hn::TFromD<D> lane = hn::GetLane(value);
     __builtin_memcpy(to, &lane, sizeof lane);
   } else {

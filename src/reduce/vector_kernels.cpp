@@ -47,14 +47,14 @@ HWY_INLINE V multiply(D d, V a, V b) {
   }
 }
 
+// On vectors of 0 and 1, since GCC 12 miscompiles Highway's Or and Xor of masks for SVE.
 template <ReduceOp Op, class D, class V>
 HWY_INLINE V logical(D d, V a, V b) {
-  const auto a_false = hn::Eq(a, hn::Zero(d));
-  const auto b_false = hn::Eq(b, hn::Zero(d));
-  const V one = hn::Set(d, 1);
-  if constexpr (Op == ReduceOp::lor) return hn::IfThenZeroElse(hn::And(a_false, b_false), one);
-  if constexpr (Op == ReduceOp::land) return hn::IfThenZeroElse(hn::Or(a_false, b_false), one);
-  if constexpr (Op == ReduceOp::lxor) return hn::IfThenElseZero(hn::Xor(a_false, b_false), one);
+  const V x = hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Set(d, 1));
+  const V y = hn::IfThenZeroElse(hn::Eq(b, hn::Zero(d)), hn::Set(d, 1));
+  if constexpr (Op == ReduceOp::lor) return hn::Or(x, y);
+  if constexpr (Op == ReduceOp::land) return hn::And(x, y);
+  if constexpr (Op == ReduceOp::lxor) return hn::Xor(x, y);
 }
 
 template <ReduceOp Op, class D, class V>

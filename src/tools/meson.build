@@ -40,7 +40,18 @@ tool_options = ['b_lto=false', is_release ? 'optimization=1' : 'optimization=0']
 
 bench = executable(
   'sharp-bench',
+  '../base/platform.cpp',
   'bench/contender.cpp',
+  'bench/doctor/cross_memory.cpp',
+  'bench/doctor/doctor.cpp',
+  'bench/doctor/json.cpp',
+  'bench/doctor/ping_pong.cpp',
+  'bench/doctor/probe.cpp',
+  'bench/doctor/schedule.cpp',
+  'bench/doctor/survey.cpp',
+  'bench/doctor/text.cpp',
+  'bench/doctor/verdict.cpp',
+  'bench/doctor/warnings.cpp',
   'bench/launcher.cpp',
   'bench/main.cpp',
   'bench/measurement.cpp',
@@ -62,6 +73,17 @@ trace_tool = executable(
   'trace/main.cpp',
   cpp_args: strict_warnings,
   dependencies: [reader_dep, cli11],
+  override_options: ['b_lto=false', 'optimization=0'],
+  install: true,
+)
+
+subdir('aggregator')
+aggregator_tool = executable(
+  'sharp-aggregator',
+  'aggregator/main.cpp',
+  'aggregator/options.cpp',
+  cpp_args: strict_warnings,
+  dependencies: [aggregator_dep, cli11],
   override_options: ['b_lto=false', 'optimization=0'],
   install: true,
 )

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,18 +16,51 @@ namespace sharp {
 using HostIndex = std::uint32_t;
 
 // What a message between two ranks costs, and how long it may be. Each lane states its own in
-// lane/costs.hpp. They are integers and equal on all members, so all choose the same plan.
+// lane/costs.hpp, and a group corrects them for its links: see LinkSpeed. They are integers and
+// equal on all members, so all choose the same plan.
 struct TransferCosts {
-  std::uint64_t latency_ns = 0;  // From one rank's send to another's receive.
-  std::uint64_t message_ns = 0;  // Processor time at either end of a message.
-  std::uint64_t byte_ps = 0;     // The same for each byte, in picoseconds.
-  bool shares_writes = false;    // One write serves all the readers of a message.
-  std::size_t eager_limit = 0;   // A longer message waits for its receiver, a further latency.
+  std::uint64_t latency_ns = 0;      // From one rank's send to another's receive.
+  std::uint64_t message_ns = 0;      // Processor time at either end of a message.
+  std::uint64_t byte_ps = 0;         // The same for each byte, in picoseconds.
+  std::uint64_t host_byte_ps = 0;    // What a byte takes of its host's ports. Zero for `byte_ps`.
+  bool shares_writes = false;        // One write serves all the readers of a message.
+  std::uint64_t incast_percent = 0;  // How much longer bytes take if several hosts send to one.
+  std::size_t eager_limit = 0;       // A longer message waits for its receiver, a further latency.
   std::size_t best_transfer = 0;
   std::size_t max_transfer = 0;
+  std::size_t max_connections = 0;  // Peers that stay connected. Zero if all do.
+  std::uint64_t connect_ns = 0;     // To make a connection again.
+
+  // Messages of fewer bytes than `below` take another lane, which has these costs.
+  struct Diverted {
+    std::size_t below = 0;
+    std::uint64_t latency_ns = 0;
+    std::uint64_t message_ns = 0;
+    std::uint64_t byte_ps = 0;
+    std::size_t eager_limit = 0;
+
+    friend bool operator==(const Diverted&, const Diverted&) = default;
+  } diverted{};
+
+  // Those of the lane that carries a message of this size.
+  TransferCosts for_message(std::size_t size) const {
+    if (size >= diverted.below) return *this;
+    return {.latency_ns = diverted.latency_ns,
+            .message_ns = diverted.message_ns,
+            .byte_ps = diverted.byte_ps,
+            .eager_limit = diverted.eager_limit};
+  }
+
+  std::uint64_t port_ps() const { return host_byte_ps > 0 ? host_byte_ps : byte_ps; }
 
   friend bool operator==(const TransferCosts&, const TransferCosts&) = default;
 };
+
+// What a byte takes at one megabit a second.
+inline constexpr std::uint64_t kByteMegabitPs = 8'000'000;
+
+// The fast path takes shorter messages, and does not cut them into chunks.
+inline constexpr std::size_t kLeastTransfer = 16 * 1024UL;
 
 // All that an algorithm may know of a group: which ranks share a host, and what joins them.
 class Shape {
@@ -55,11 +89,11 @@ class Shape {
     return ranks;
   }
 
-  // `local` joins ranks of one host, and `remote` the others. Where the group has no use for one
-  // of them, give the other twice.
+  // `local` joins ranks of one host, and `remote` the others. A group that has no use for one of
+  // them gets the other twice.
   void set_costs(const TransferCosts& local, const TransferCosts& remote) {
-    local_ = local;
-    remote_ = remote;
+    local_ = hosts_ > 1 && !has_shared_host() ? remote : local;
+    remote_ = hosts_ > 1 ? remote : local;
   }
   const TransferCosts& local_costs() const { return local_; }
   const TransferCosts& remote_costs() const { return remote_; }
@@ -67,14 +101,28 @@ class Shape {
     return host_of_[a] == host_of_[b] ? local_ : remote_;
   }
 
+  // The rate of a host's links, a second.
+  std::uint64_t host_megabits() const {
+    return kByteMegabitPs / std::max<std::uint64_t>(remote_.port_ps(), 1);
+  }
+
   // Whether every member writes long results past the caches.
   bool all_stream() const { return all_stream_; }
   void set_all_stream(bool all_stream) { all_stream_ = all_stream; }
 
-  // The size that pipelined transfers should have.
+  // The size of the longest message that a chunk should have.
   std::size_t transfer_size() const {
     return std::min({std::max(local_.best_transfer, remote_.best_transfer), local_.max_transfer,
                      remote_.max_transfer});
+  }
+
+  // The same, but so short on a slow link that a clear-to-send or a credit does not wait long
+  // behind it.
+  std::size_t pipelined_size() const {
+    constexpr std::uint64_t kLongestTurnNs = 700'000;
+    const std::uint64_t turn_ps = 1000 * std::max(kLongestTurnNs, remote_.latency_ns);
+    const std::size_t size = std::bit_floor(turn_ps / std::max<std::uint64_t>(remote_.byte_ps, 1));
+    return std::min(transfer_size(), std::max(size, kLeastTransfer));
   }
 
   friend bool operator==(const Shape&, const Shape&) = default;

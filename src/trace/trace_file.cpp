@@ -211,6 +211,12 @@ void TraceFile::note_poll(std::uint64_t time) noexcept {
   store(header_->last_poll, time);
 }
 
+void TraceFile::note_rank(std::uint32_t rank, std::uint32_t size) noexcept {
+  const std::scoped_lock lock(mutex_);
+  header_->launcher_rank = rank;
+  header_->launcher_size = size;
+}
+
 void TraceFile::note_beat() noexcept {
   store(header_->last_beat, nanoseconds(std::chrono::steady_clock::now()));
 }

@@ -58,6 +58,7 @@ class TraceFile : NonMovable {
   void count_dropped(std::uint64_t records) noexcept;
   void note_poll(std::uint64_t time) noexcept;
   void note_beat() noexcept;
+  void note_rank(std::uint32_t rank, std::uint32_t size) noexcept;
 
  private:
   Record* block(std::size_t index) const {

@@ -30,7 +30,8 @@ std::uint32_t next_number() {
 [[gnu::noinline]] void Span::abandon() noexcept {
   const std::uint8_t type = record_->type;
   const bool is_work = type == SHARP_TRACE_JOIN || type == SHARP_TRACE_COLLECTIVE ||
-                       type == SHARP_TRACE_TRANSFER || type == SHARP_TRACE_POINT_TO_POINT;
+                       type == SHARP_TRACE_TRANSFER || type == SHARP_TRACE_POINT_TO_POINT ||
+                       type == SHARP_TRACE_FRAGMENT;
   finish(is_work ? Status::canceled : Status::ok);
 }
 
@@ -137,10 +138,10 @@ bool Tracer::has_room_for_details() const {
 }
 
 // A list that was cut short would name the wrong ranks.
-TextId Tracer::find_peers(std::string_view peers) {
+TextId Tracer::list_of_ranks(std::string_view list) {
   const bool can_keep =
-      peers.size() <= kLongestText && (has_room_for_details() || text_numbers_.contains(peers));
-  return can_keep ? text(peers) : 0;
+      list.size() <= kLongestText && (has_room_for_details() || text_numbers_.contains(list));
+  return can_keep ? text(list) : 0;
 }
 
 bool Tracer::trace_mpi() {
@@ -150,7 +151,7 @@ bool Tracer::trace_mpi() {
 
 Record& Tracer::begin_mpi(const char* name, std::string_view peers, const sharp_trace_mpi& call) {
   const TextId title = label(name);
-  const TextId list = peers.empty() ? 0 : find_peers(peers);
+  const TextId list = peers.empty() ? 0 : list_of_ranks(peers);
   const TextId stack = caller();
   Span span = begin(SHARP_TRACE_MPI, now(), [&](Record& record) {
     record.text = title;

@@ -111,12 +111,19 @@ class Tracer : NonMovable {
     if (text != last_label_.first) last_label_ = {text, find_label(text)};
     return last_label_.second;
   }
+  // The same for a list of ranks. It is 0 if the list is too long to keep whole.
+  TextId list_of_ranks(std::string_view list);
   // The text for the calling thread's stack, or 0 if stacks are not wanted.
   TextId caller() { return stacks_ ? find_stack() : 0; }
 
   // Shows a reader of the file that the process is alive.
   void note_poll() {
     if (file_ != nullptr) file_->note_poll(now());
+  }
+
+  // Overrides the numbers that the launcher has given the process.
+  void note_rank(std::uint32_t rank, std::uint32_t size) {
+    if (file_ != nullptr) file_->note_rank(rank, size);
   }
 
   // The trace_mpi, begin_mpi and end_mpi of ext.h. The first returns false if there is no file.
@@ -143,7 +150,6 @@ class Tracer : NonMovable {
   TextId find_label(const char* text);
   TextId find_stack();
   bool has_room_for_details() const;
-  TextId find_peers(std::string_view peers);
 
   bool on_;
   bool stacks_;

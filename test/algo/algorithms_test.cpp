@@ -44,6 +44,9 @@ void verify_family(Collective collective, std::span<const Algorithm> family, con
 }
 
 void verify_all(const Shape& shape, bool with_quadratic = true) {
+  if (shape.hosts() > 1) {
+    verify_family(Collective::allreduce, aggregated_algorithms(), shape, with_quadratic);
+  }
   // To save time, most large groups verify only what libfabric's own calls can run.
   const bool is_thorough = shape.size() <= 24 || shape.size() % 10 == 0;
   for (const Collective collective : kCollectivesWithData) {
@@ -126,6 +129,51 @@ TEST_CASE("those that are quick to verify are sound for 4096 ranks", "[huge]") {
 
 TEST_CASE("every algorithm is sound for 4096 ranks", "[.][minutes]") {
   verify_all(even_shape(4096, 8));
+}
+
+// By block. `expressions` has an input for each rank.
+std::vector<Expressions::Id> results_of(const Algorithm& algorithm, const Shape& shape,
+                                        Expressions& expressions) {
+  const std::vector<Plan> plans = plans_of(algorithm, shape);
+  REQUIRE(verify(Collective::allreduce, 0, plans, plans).value_or("sound") == "sound");
+  return evaluate_allreduce(plans, expressions);
+}
+
+TEST_CASE("an aggregated algorithm has the bits of the two-level one of its name", "[algorithms]") {
+  for (const Shape& shape : {even_shape(6, 6), even_shape(7, 1), even_shape(12, 3),
+                             even_shape(29, 10), scattered_shape(23, 5)}) {
+    CAPTURE(shape.size(), shape.hosts());
+    Expressions expressions(shape.size());
+    const auto results = [&](const char* name) {
+      return results_of(*find_algorithm(name), shape, expressions);
+    };
+    CHECK(results("aggregated-ring") == results("two-level-ring"));
+    CHECK(results("aggregated-halving") == results("two-level-halving"));
+    CHECK((results("aggregated-ring") == results("aggregated-halving")) == (shape.hosts() == 1));
+  }
+}
+
+TEST_CASE("the reproducible aggregated algorithm has the bits of the others, where it is allowed",
+          "[algorithms]") {
+  std::vector<Shape> shapes{even_shape(64, 16), Shape(std::vector<std::uint64_t>{0, 1, 0, 1})};
+  for (Rank ranks = 2; ranks <= 18; ++ranks) {
+    for (const Rank per_host : {1U, 2U, 3U, 4U, 8U}) shapes.push_back(even_shape(ranks, per_host));
+  }
+  std::size_t allowed = 0;
+  std::size_t different = 0;
+  for (const Shape& shape : shapes) {
+    CAPTURE(shape.size(), shape.hosts());
+    Expressions expressions(shape.size());
+    const auto results = results_of(aggregated_algorithms(true).front(), shape, expressions);
+    const Algorithm& usual = reproducible_algorithms(Collective::allreduce).front();
+    const bool is_same = std::ranges::count(results, results_of(usual, shape, expressions)[0]) ==
+                         std::ssize(results);
+    CHECK((is_same || !hosts_are_subtrees(shape)));
+    allowed += hosts_are_subtrees(shape) && shape.hosts() > 1 ? 1U : 0U;
+    different += is_same ? 0U : 1U;
+  }
+  CHECK(allowed > 20);
+  CHECK(different > 20);
 }
 
 TEST_CASE("algorithms do the work that their descriptions promise", "[algorithms]") {

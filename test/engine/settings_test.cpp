@@ -107,6 +107,12 @@ TEST_CASE("a bad value is refused with the variable and what it takes", "[settin
     refused("FI_SHARP_VERBS_PORTS", value, "DEVICE[:PORT]");
   }
   refused("FI_SHARP_VERBS_GID", "256", "0 to 255");
+  refused("FI_SHARP_VERBS_PKEY", "0x8000", "hexadecimal");
+  refused("FI_SHARP_VERBS_PKEY", "0x18001", "hexadecimal");
+  refused("FI_SHARP_VERBS_SL", "16", "0 to 15");
+  refused("FI_SHARP_VERBS_TRAFFIC_CLASS", "256", "0 to 255");
+  refused("FI_SHARP_VERBS_TIMEOUT", "0", "1 to 31");
+  refused("FI_SHARP_VERBS_RETRIES", "8", "0 to 7");
   refused("FI_SHARP_VERBS_THRESHOLD", "2g", "up to 1g");
   refused("FI_SHARP_STREAMING_THRESHOLD", "yes", "or none");
   refused("FI_SHARP_VERBS_CACHE", "lots", "256m");

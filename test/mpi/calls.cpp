@@ -36,10 +36,7 @@ const KindNames& names_of(Kind kind) {
 
 // Open MPI 4 has the persistent collectives only as an extension.
 const char* persistent_prefix() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
-  int length = 0;
-  MPI_Get_library_version(version.data(), &length);
-  return std::string_view(version.data()).starts_with("Open MPI v4") ? "MPIX_" : "MPI_";
+  return is_library("Open MPI v4") ? "MPIX_" : "MPI_";
 }
 
 // `tail` is what follows the communicator.
@@ -117,6 +114,13 @@ int call_mpi(const Call& call, Form form, MPI_Request* request, bool is_wide) {
 
 int call_twin(const Call& call) {
   return call_in_width("PMPI_" + name_of(call.kind, Form::blocking), call, false);
+}
+
+bool is_library(std::string_view name) {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  return std::string_view(version.data()).starts_with(name);
 }
 
 std::string name_of(Kind kind, Form form) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness.hpp"
@@ -81,6 +82,9 @@ struct Call {
 int call_mpi(const Call& call, Form form, MPI_Request* request, bool is_wide = false);
 // Through the blocking PMPI_ function, which defines the result of every form.
 int call_twin(const Call& call);
+
+// Whether the text of MPI_Get_library_version begins so.
+bool is_library(std::string_view name);
 
 // Such as Iallreduce or Allreduce_init.
 std::string name_of(Kind kind, Form form);

@@ -56,7 +56,8 @@ MPI.Request.Waitall(
         copy.Ibarrier(),
     ]
 )
-assert prefixes[0] == int("123456789"[: rank + 1]) and prefixes[2] == int("123456789"[:size])
+assert prefixes[0] == int("123456789"[: rank + 1])
+assert prefixes[2] == int("123456789"[:size])
 assert rank == 0 or prefixes[1] == int("123456789"[:rank])
 assert list(highest) == [1, 1]
 copy.Free()
@@ -71,5 +72,10 @@ except KeyboardInterrupt:
     pass
 
 once = "allgather allgatherv alltoallv gather gatherv scatter scatterv reduce_scatterv scan exscan"
-calls = dict.fromkeys(once.split(), 1) | {"allreduce": 3, "alltoall": 2, "broadcast": 2, "barrier": 2}
+calls = dict.fromkeys(once.split(), 1) | {
+    "allreduce": 3,
+    "alltoall": 2,
+    "broadcast": 2,
+    "barrier": 2,
+}
 sys.stdout.write(json.dumps(calls) + "\n")

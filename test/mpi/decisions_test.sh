@@ -33,6 +33,7 @@ echo "What one rank alone can see"
 taken 2 --report "$tests" other-job huge-buffers
 expect 0 'processes of another job' cat err
 expect 0 'over 2 GiB with gaps' cat err
+# A driver that lacks the functions for staging is treated as those of other vendors are.
 cc -shared -Wl,-soname,libcuda.so.1 -o libcuda.so.1 -x c /dev/null
 with_odd_rank "LD_PRELOAD=$PWD/libcuda.so.1" device-memory
 SHARP_MPI_REPORT=1 job "${job[@]}"

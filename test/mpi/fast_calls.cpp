@@ -106,6 +106,12 @@ void cached_calls() {
   expect_taken("broadcast", 2000);
 }
 
+void load_library() {
+  require(::dlopen("libanl.so.1", RTLD_LAZY | RTLD_NOLOAD) == nullptr, "it is a new one");
+  require(::dlopen("libanl.so.1", RTLD_NOW) != nullptr);
+}
+
+// Of an allreduce on the stack, in static variables and in the heap, and of a barrier.
 void instructions() {
   require(std::signal(SIGTRAP, [](int) { ++steps(); }) != SIG_ERR);
   count_instructions("allreduce", [] {
@@ -113,6 +119,15 @@ void instructions() {
     std::array<float, 2> output{};
     MPI_Allreduce(input.data(), output.data(), 2, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
   });
+  static std::array<float, 4> variables{};
+  static float* buffers = nullptr;
+  std::vector<float> on_heap(4);
+  for (float* memory : {variables.data(), on_heap.data()}) {
+    buffers = memory;
+    count_instructions("allreduce", [] {
+      MPI_Allreduce(buffers, buffers + 2, 2, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    });
+  }
   count_instructions("barrier", [] { MPI_Barrier(MPI_COMM_WORLD); });
   require(std::fflush(stdout) == 0);
 }

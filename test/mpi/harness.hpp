@@ -73,8 +73,21 @@ void device_memory();
 void disagreement();
 void disagreement_on_world();
 
+void gpu_twins();
+void gpu_datatypes();
+void gpu_reused_address();
+void gpu_pinning();
+void gpu_votes();
+void gpu_out_of_memory();
+void gpu_ignored();
+void gpu_failures();
+void gpu_fatal_failure();
+void threads_with_gpu_contexts();
+void threads_with_gpu_queries();
+
 void shared_buffers();
 void cached_calls();
+void load_library();
 void instructions();
 
 void short_lived_communicators();

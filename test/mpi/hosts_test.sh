@@ -12,6 +12,8 @@ read -ra link <<<"${FFLAGS:-}"
 mpicc.mpich "${link[@]}" -o network "$here/network.c"
 unset FI_SHARP_IFACE
 export FI_SHARP_CUTOFF=4s MPIR_CVAR_NOLOCAL=1 UCX_TLS=self,tcp UCX_NET_DEVICES=eth0
+# UCX 1.13 can fail an assertion of its own when a peer dies during a PUT on TCP.
+export UCX_TCP_PUT_ENABLE=n
 
 # Before its real interface, each host has a container bridge with an address that all have, and
 # one with its own address in a subnet that leads nowhere.

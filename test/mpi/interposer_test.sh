@@ -122,7 +122,7 @@ fi
 if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
   for scenario in revocation death; do
     echo "ULFM: $scenario"
-    job 4 --with-ft ulfm "$SHARP_RUN" --report "$tests" "$scenario"
+    job 4 "${with_ulfm[@]}" "$SHARP_RUN" --report "$tests" "$scenario"
     expect_row Barrier "$(grep -c '^{' out)" 0
   done
   echo "sharp on FI_PROVIDER_PATH is left alone by MPI's own choice of transport"

@@ -44,9 +44,14 @@ case $SHARP_TEST_MPI in
 mpich-*) export MPIR_CVAR_DEVICE_COLLECTIVES=none ;;
 impi) export I_MPI_ADJUST_ALLGATHER=3 I_MPI_ROOT=$prefix FI_PROVIDER_PATH=$prefix/lib FI_PROVIDER=tcp ;;
 esac
+# On Intel's processors, Intel MPI's tuned algorithms hang in some twins and write to padding in others.
+export I_MPI_TUNING_BIN=
 # Others choose an allgatherv's algorithm, or cut up its parts, by a datatype that ranks need not share.
 export OMPI_MCA_coll_tuned_use_dynamic_rules=1 OMPI_MCA_coll_tuned_allgatherv_algorithm=ring \
   MPIR_CVAR_ALLGATHERV_PIPELINE_MSG_SIZE=1000000000 I_MPI_ADJUST_ALLGATHERV=3
+
+# After a death, the fence in Open MPI 5's MPI_Finalize hangs in one run of eight, with or without sharp.
+with_ulfm=(--with-ft ulfm --mca async_mpi_finalize 1)
 
 # Whether the interposer takes non-blocking and persistent calls.
 has_progress_hook() {

@@ -50,7 +50,7 @@ taken 2 "$1" threads keeps-mpi-moving disagreement calls-in-finalize
 expect_trace '(.lanes | keys) == ["peer"]'
 expect 0 ',mpi$|,mpi,' "$SHARP_TRACE" export --format csv --run all trace
 if [[ $SHARP_TEST_MPI == openmpi-5 ]]; then
-  job 3 --with-ft ulfm "$SHARP_RUN" --report "$1" death
+  job 3 "${with_ulfm[@]}" "$SHARP_RUN" --report "$1" death
   expect 0 '^  Barrier +2 ' cat err
 fi
 unset FI_SHARP_LANES

@@ -9,12 +9,14 @@
 
 static long sends, bytes, longest, pending;
 static MPI_Comm private;
+static MPI_Request* latest_send; /* Until it is tested. */
 
 int PMPI_Isend(const void* buf, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
                MPI_Request* request) {
   if (comm != MPI_COMM_WORLD) {
     private = comm;
     ++sends, ++pending;
+    latest_send = request;
     bytes += count;
     if (count > longest) longest = count;
   }
@@ -33,6 +35,13 @@ int PMPI_Testsome(int count, MPI_Request requests[], int* done, int indices[],
   if (next == NULL) next = NEXT(PMPI_Testsome);
   const int code = next(count, requests, done, indices, statuses);
   if (*done > 0) pending -= *done;
+  return code;
+}
+
+int PMPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
+  const int code = NEXT(PMPI_Test)(request, done, status);
+  if (*done && request == latest_send) --pending;
+  latest_send = NULL;
   return code;
 }
 

@@ -13,8 +13,9 @@ read -ra link <<<"${FFLAGS:-}"
 # expect_calls RANK EXPECTED: its point-to-point calls and waits, each as NAME:PEER:TAG.
 expect_calls() {
   "$SHARP_TRACE" export --format csv trace |
-    awk -F, -v rank="$1" '$1 == "mpi" && $2 == rank && $21 ~ /[Ss]end|[Rr]ecv|[Pp]robe|Wait/ {
-      printf "%s:%s:%s ", substr($21, 5), $7, $NF }' >calls
+    awk -F, -v rank="$1" 'NR == 1 { while ($++tag != "tag" && tag < NF); }
+      $1 == "mpi" && $2 == rank && $21 ~ /[Ss]end|[Rr]ecv|[Pp]robe|Wait/ {
+      printf "%s:%s:%s ", substr($21, 5), $7, $tag }' >calls
   expect 0 "^$2 \$" cat calls
 }
 

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "cuda_stand_in.hpp"
+
 namespace sharp::test {
 namespace {
 
@@ -65,8 +67,8 @@ Trial::Trial(MPI_Comm comm, const Shape& shape, Form form)
     describe_movement();
   }
   twin_ = ours_;
-  bind(&Call::send, send_);
-  bind(&Call::receive, receive_);
+  bind(&Call::send, send_, shape_.send_memory);
+  bind(&Call::receive, receive_, shape_.receive_memory);
   refill();
 }
 
@@ -200,12 +202,17 @@ void Trial::Buffer::allocate() {
       std::vector<std::byte>(static_cast<std::size_t>(highest + kGuard - lowest));
 }
 
-void Trial::bind(Side Call::* side, Buffer& buffer) {
+void Trial::bind(Side Call::* side, Buffer& buffer, cuda::Memory memory) {
   if (buffer.parts.empty()) return;
   buffer.allocate();
   (twin_.*side).address = buffer.origin(buffer.twins);
   Side& own = ours_.*side;
   own.address = buffer.origin(buffer.ours);
+  if (memory != cuda::Memory::host) {
+    const void* data = buffer.of_cuda.emplace(memory, buffer.ours.size()).data();
+    if (shape_.is_handed_back) cuda::stand_in().expose(data);
+    own.address = displaced(data, -buffer.lowest);
+  }
   if (!shape_.from_bottom) return;
   own.type = at_address(own.type, own.address);
   if (reduces(shape_.kind)) teach_user_ops(own.type);
@@ -242,6 +249,7 @@ void Trial::fill(Buffer& buffer) {
   }
   std::ranges::copy(bytes, buffer.ours.begin());
   std::ranges::copy(bytes, buffer.twins.begin());
+  if (buffer.of_cuda) buffer.of_cuda->write(bytes.data());
 }
 
 void Trial::refill() {
@@ -253,7 +261,7 @@ void Trial::refill() {
 MPI_Request Trial::call() {
   MPI_Request request = MPI_REQUEST_NULL;
   require(call_mpi(ours_, form_, &request, shape_.is_wide) == MPI_SUCCESS, what());
-  if (form_ != Form::persistent) expect_call(shape_.kind, form_, ours_.comm);
+  if (form_ != Form::persistent) expect_start();
   return request;
 }
 
@@ -283,6 +291,9 @@ void Trial::clear_undefined(std::vector<std::byte>& result) const {
 }
 
 void Trial::check() {
+  for (Buffer* buffer : {&send_, &receive_}) {
+    if (buffer->of_cuda) buffer->of_cuda->read(buffer->ours.data());
+  }
   // std::vector's own comparison goes byte by byte in an unoptimised build.
   const auto require_same = [&](const std::vector<std::byte>& got,
                                 const std::vector<std::byte>& wanted, const Buffer& buffer,

@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <random>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "calls.hpp"
+#include "cuda_driver.hpp"
 #include "datatypes.hpp"
 
 // One intercepted call against its PMPI_ twin. They get the same memory, and must leave all of it
@@ -43,6 +45,11 @@ struct Shape {
   bool is_scattered = false;          // Parts have gaps, any order and negative displacements.
   bool from_bottom = false;           // Datatypes hold absolute addresses.
   bool is_wide = false;               // The _c form.
+  cuda::Memory send_memory = cuda::Memory::host;
+  cuda::Memory receive_memory = cuda::Memory::host;
+
+  // For its device buffers, which the stand-in then lets MPI reach. The same on all ranks.
+  bool is_handed_back = false;
 };
 
 class Trial {
@@ -61,7 +68,9 @@ class Trial {
   // The same, and then starts a persistent request.
   MPI_Request start();
   // Notes that the caller starts the persistent request itself.
-  void expect_start() const { expect_call(shape_.kind, form_, ours_.comm); }
+  void expect_start() const {
+    if (!shape_.is_handed_back) expect_call(shape_.kind, form_, ours_.comm);
+  }
 
   void check();
 
@@ -84,6 +93,7 @@ class Trial {
     std::vector<std::byte> before;
     std::vector<std::byte> ours;
     std::vector<std::byte> twins;
+    std::optional<cuda::Buffer> of_cuda;  // The call then has this, and `ours` is a copy of it.
   };
 
   using Units = std::function<int(int peer)>;
@@ -92,7 +102,7 @@ class Trial {
   void describe_reduction();
   void describe_side(bool sends, bool has_many);
   void describe_vector(Side& side, Buffer& buffer, Layout layout, const Units& units);
-  void bind(Side Call::* side, Buffer& buffer);
+  void bind(Side Call::* side, Buffer& buffer, cuda::Memory memory);
   MPI_Datatype at_address(MPI_Datatype type, const void* address);
   int units_between(int from, int to) const;
   void fill(Buffer& buffer);

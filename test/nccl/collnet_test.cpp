@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <deque>
+#include <fstream>
 
-#include "driver.hpp"
+#include "connections.hpp"
 #include "support/catch.hpp"
 #include "support/deadline.hpp"
 #include "tools/trace/reading.hpp"
@@ -17,25 +18,6 @@ constexpr std::array kNcclTypes{DataType::int8,     DataType::uint8,       DataT
                                 DataType::float16,  DataType::float32,     DataType::float64,
                                 DataType::bfloat16, DataType::float8_e4m3, DataType::float8_e5m2};
 constexpr std::array kNcclOps{ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
-
-// What NCCL's service thread does.
-void* connect_group(const Plugin& plugin, NcclJob& job, std::size_t rank, bool shuffled = false) {
-  void* group = nullptr;
-  on_another_thread([&] {
-    NcclHandle own{};
-    void* listener = nullptr;
-    ok(plugin.listen_for_group(0, own, &listener));
-    std::vector<NcclHandle> handles = job.exchange(rank, own);
-    if (shuffled) std::swap(handles.front(), handles.back());
-    std::vector<void*> pointers;
-    for (NcclHandle& handle : handles) pointers.push_back(handle.data());
-    ok(plugin.collnet.connect(pointers.data(), static_cast<int>(pointers.size()),
-                              static_cast<int>(rank), listener, &group));
-    ok(plugin.collnet.close_listener(listener));
-  });
-  job.barrier();  // Nothing calls the plugin now, so a rank that is done must owe nothing.
-  return group;
-}
 
 // Every rank's input, the same in every process.
 std::vector<Data> inputs_of(DataType type, std::size_t count, unsigned seed) {
@@ -149,6 +131,43 @@ TEST_CASE("each version of CollNet runs its collectives on the provider") {
   }
   CHECK(summary["lanes"].size() == 1);
   CHECK(summary["lanes"].contains("peer"));
+}
+
+TEST_CASE("CollNet's allreduces go through an aggregator") {
+  const Scratch folder;
+  const std::string secret = folder.path() + "/secret";
+  const std::string list = folder.path() + "/list";
+  std::ofstream(secret) << "a secret that is long enough for this test\n";
+  std::filesystem::permissions(secret, std::filesystem::perms::owner_read);
+  const Child aggregator([&] {
+    set_variable("FI_SHARP_SECRET_FILE", secret);
+    ::execl(SHARP_AGGREGATOR_TOOL, "sharp-aggregator", "--listen", "127.0.0.1:0", "--bandwidth",
+            "3Gb/s", "--list", list.c_str(), nullptr);
+  });
+  poll_until([] { std::this_thread::yield(); },
+             [&] { return std::ifstream(list).peek() != std::char_traits<char>::eof(); });
+
+  constexpr std::size_t kCount = 524288;  // As in NCCL's longest calls.
+  NcclJob job(kNodes);
+  REQUIRE(job.run([&](std::size_t rank) {
+    set_variable("FI_SHARP_SECRET_FILE", secret);
+    set_variable("FI_SHARP_AGGREGATORS", list);
+    set_variable("FI_SHARP_LINK_RATE", "1Gb/s");
+    const Plugin plugin(12);
+    void* group = connect_group(plugin, job, rank, false);
+    const auto inputs = inputs_of(DataType::float32, kCount, 1);
+    Data sum = inputs[rank];
+    void* request = nullptr;
+    ok(plugin.allreduce(group, sum.data(), sum.data(), kCount, nccl::DataType::float32,
+                        nccl::ReduceOp::sum, &request));
+    plugin.finish_collective(request);
+    expect(sum == reference_reduce(DataType::float32, ReduceOp::sum, inputs), "the sum is wrong");
+    ok(plugin.collnet.close_group(group));
+    plugin.finalize();
+  }));
+  const Json aggregators = summary_of(job.traces())["aggregators"];
+  REQUIRE(aggregators.size() == 1);
+  CHECK(aggregators.front()["sent"]["bytes"] == kNodes * kCount * sizeof(float));
 }
 
 TEST_CASE("CollNet says to try again when it is full, and ends work whose memory goes") {

@@ -1,6 +1,7 @@
 #include "driver.hpp"
 
 #include <dlfcn.h>
+#include <regex.h>
 #include <sys/mman.h>
 
 #include <cstdarg>
@@ -16,6 +17,7 @@ namespace {
 struct Log {
   std::mutex mutex;
   std::string warning;
+  std::string all;
 };
 
 Log& plugin_log() {
@@ -25,39 +27,43 @@ Log& plugin_log() {
 
 void write_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/,
                int /*line*/, const char* format, ...) {
-  if (level != nccl::LogLevel::warn) return;
   std::array<char, 2048> text{};
   va_list arguments;
   va_start(arguments, format);
   static_cast<void>(std::vsnprintf(text.data(), text.size(), format, arguments));
   va_end(arguments);
   const std::scoped_lock lock(plugin_log().mutex);
-  plugin_log().warning = text.data();
+  if (level == nccl::LogLevel::warn) plugin_log().warning = text.data();
+  plugin_log().all.append(text.data()).append("\n");
 }
 
 template <class Table>
-const Table& find_table(const std::string& name) {
-  void* library = ::dlopen(SHARP_NCCL_PLUGIN, RTLD_NOW | RTLD_LOCAL);
-  void* table = library != nullptr ? ::dlsym(library, name.c_str()) : nullptr;
-  expect(table != nullptr, name.c_str());
+const Table& find_table(const Plugin& plugin, const std::string& name) {
+  void* table = plugin.library != nullptr ? ::dlsym(plugin.library, name.c_str()) : nullptr;
+  expect(table != nullptr, name);
   return *static_cast<const Table*>(table);
 }
 
 template <int Version>
-void check_device(const auto& table) {
+std::vector<std::string> list_devices(const auto& table) {
   int count = 0;
   ok(table.devices(&count));
+  expect(std::string(table.name) == "sharp" && count > 0, "NCCL would pass the plugin over");
+  std::vector<std::string> names;
   nccl::Properties<Version> device;
-  ok(table.get_properties(0, &device));
-  expect(std::string(table.name) == "sharp" && count == 1 && std::string(device.name) == "lo",
-         "the device is not the one asked for");
-  expect(device.pointer_kinds == nccl::kHostPointer && device.megabits > 0 &&
-             device.max_grouped_receives == 1 && device.max_connections > 0,
-         "NCCL could not use the device");
-  if constexpr (Version >= 9) {
-    expect(device.max_message > 0 && device.max_collective > 0, "NCCL would refuse the limits");
+  for (int index = 0; index < count; ++index) {
+    ok(table.get_properties(index, &device));
+    expect(device.pointer_kinds == nccl::kHostPointer && device.megabits > 0 &&
+               device.max_grouped_receives == 1 && device.max_connections > 0,
+           "NCCL could not use the device");
+    if constexpr (Version >= 9) {
+      expect(device.max_message > 0 && device.max_collective > 0, "NCCL would refuse the limits");
+    }
+    names.emplace_back(device.name);
   }
-  expect(table.get_properties(1, &device) == Result::invalid_argument, "it has a second device");
+  expect(table.get_properties(count, &device) == Result::invalid_argument,
+         "it has a device that it does not count");
+  return names;
 }
 
 template <int Version>
@@ -137,12 +143,14 @@ void adapt_collnet(const nccl::CollNet<Version>& collnet, Plugin& plugin) {
 template <int Version>
 void load(Plugin& plugin) {
   const std::string suffix = "Plugin_v" + std::to_string(Version);
-  const auto& net = find_table<nccl::Net<Version>>("ncclNet" + suffix);
-  const auto& collnet = find_table<nccl::CollNet<Version>>("ncclCollNet" + suffix);
+  const auto& net = find_table<nccl::Net<Version>>(plugin, "ncclNet" + suffix);
+  const auto& collnet = find_table<nccl::CollNet<Version>>(plugin, "ncclCollNet" + suffix);
   void* context = nullptr;
   void* collnet_context = nullptr;
   if constexpr (Version >= 11) {
-    ok(net.init(&context, 1, nullptr, write_log, nullptr));
+    const Result started = net.init(&context, 1, nullptr, write_log, nullptr);
+    if (Version == 11 && started != Result::success) ok(net.finalize(context));  // As 2.28 does.
+    ok(started);
     ok(collnet.init(&collnet_context, 1, write_log));
     ok(net.set_attributes(context, nullptr));
     plugin.finalize = [=, &net, &collnet] {
@@ -154,8 +162,8 @@ void load(Plugin& plugin) {
     if constexpr (Version < 10) ok(net.init(write_log));
     ok(collnet.init(write_log));
   }
-  check_device<Version>(net);
-  check_device<Version>(collnet);
+  plugin.devices = list_devices<Version>(net);
+  expect(list_devices<Version>(collnet) == plugin.devices, "NCCL needs both to list the same");
 
   const auto adapt_listen = [](nccl::Listen<Version> listen, [[maybe_unused]] void* of) {
     return [=](int device, NcclHandle& handle, void** listener) {
@@ -187,11 +195,34 @@ std::string last_warning() {
   return plugin_log().warning;
 }
 
+std::string whole_log() {
+  const std::scoped_lock lock(plugin_log().mutex);
+  return plugin_log().all;
+}
+
+void expect_failure(const std::function<void()>& body, const std::string& pattern) {
+  try {
+    body();
+  } catch (const std::runtime_error& error) {
+    regex_t compiled;
+    expect(::regcomp(&compiled, pattern.c_str(), REG_NOSUB) == 0, pattern);
+    const bool matches = ::regexec(&compiled, error.what(), 0, nullptr, 0) == 0;
+    ::regfree(&compiled);
+    return expect(matches, "wanted /" + pattern + "/, got: " + error.what());
+  }
+  expect(false, "it did not fail with /" + pattern + "/");
+}
+
+void set_variable(const std::string& name, const std::string& value) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  value.empty() ? ::unsetenv(name.c_str()) : ::setenv(name.c_str(), value.c_str(), 1);
+}
+
 void ok(Result result) {
   if (result != Result::success) throw std::runtime_error(last_warning());
 }
 
-Plugin::Plugin(int version) {
+Plugin::Plugin(int version) : library(::dlopen(SHARP_NCCL_PLUGIN, RTLD_NOW | RTLD_LOCAL)) {
   constexpr std::array kLoaders{load<8>, load<9>, load<10>, load<11>, load<12>};
   kLoaders.at(static_cast<std::size_t>(version - 8))(*this);
 }
@@ -219,12 +250,10 @@ bool NcclJob::run(const std::function<void(std::size_t rank)>& body) {
   std::vector<Child> ranks;
   for (std::size_t rank = 0; rank < size_; ++rank) {
     ranks.emplace_back([&] {
-      // NOLINTBEGIN(concurrency-mt-unsafe)
-      ::setenv("FI_SHARP_TRACE", traces().c_str(), 1);
-      ::setenv("PMI_RANK", std::to_string(rank).c_str(), 1);
-      ::setenv("PMI_SIZE", std::to_string(size_).c_str(), 1);
-      ::setenv("FI_SHARP_HOST_ID", std::to_string(rank).c_str(), 1);  // As CollNet's ranks are.
-      // NOLINTEND(concurrency-mt-unsafe)
+      set_variable("FI_SHARP_TRACE", traces());
+      set_variable("PMI_RANK", std::to_string(rank));
+      set_variable("PMI_SIZE", std::to_string(size_));
+      set_variable("FI_SHARP_HOST_ID", std::to_string(rank));  // As CollNet's ranks are.
       try {
         body(rank);
       } catch (...) {

@@ -22,6 +22,13 @@ using NcclHandle = std::array<char, nccl::kHandleSize>;
 // Throws, with the plugin's last warning, for anything but success.
 void ok(Result result);
 std::string last_warning();
+std::string whole_log();
+
+// Throws unless `body` does, with a message in which the basic regular expression is found.
+void expect_failure(const std::function<void()>& body, const std::string& pattern);
+
+// For a rank's process. An empty value unsets it.
+void set_variable(const std::string& name, const std::string& value);
 
 // A window of allgather or reduce-scatter.
 struct WindowCall {
@@ -33,7 +40,7 @@ struct WindowCall {
 };
 
 // One version's tables. Those of version 12 stand for the entries that have never changed, and
-// the functions adapt the rest, as NCCL itself does. It is initialized, and has one device.
+// the functions adapt the rest, as NCCL itself does. It is initialized.
 struct Plugin {
   explicit Plugin(int version);
 
@@ -41,6 +48,8 @@ struct Plugin {
   int finish_transfer(void* request) const;
   int finish_collective(void* request) const;
 
+  void* library;
+  std::vector<std::string> devices;
   nccl::Net<12> net{};
   nccl::CollNet<12> collnet{};
   std::function<Result(int device, NcclHandle&, void** listener)> listen;

@@ -1,83 +1,19 @@
+#include <netinet/in.h>
+
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <future>
-#include <thread>
 
-#include "driver.hpp"
+#include "connections.hpp"
+#include "nccl/address.hpp"
 #include "support/catch.hpp"
+#include "support/child.hpp"
 #include "support/deadline.hpp"
 #include "tools/trace/reading.hpp"
 
 namespace sharp::test {
 namespace {
-
-// A rank's connection to the next rank, and the one from the rank before.
-struct RingLinks {
-  RingLinks(const Plugin& loaded, NcclJob& job, std::size_t rank, std::size_t hop = 1)
-      : plugin(&loaded) {
-    NcclHandle own{};
-    void* listener = nullptr;
-    ok(plugin->listen(0, own, &listener));
-    std::vector<NcclHandle> handles = job.exchange(rank, own);
-    const auto try_both = [&] {
-      void* offload = nullptr;
-      if (sender == nullptr) ok(plugin->connect(handles[(rank + hop) % handles.size()], &sender));
-      if (receiver == nullptr) ok(plugin->net.accept(listener, &receiver, &offload));
-      std::this_thread::yield();
-    };
-    poll_until(try_both, [&] { return sender != nullptr && receiver != nullptr; });
-    ok(plugin->net.close_listener(listener));
-  }
-
-  void close() const {
-    ok(plugin->net.close_sender(sender));
-    ok(plugin->net.close_receiver(receiver));
-  }
-
-  // Asks until the plugin takes it.
-  void* start(bool sends, std::span<std::byte> buffer) const {
-    void* request = nullptr;
-    poll_until(
-        [&] {
-          ok(sends ? plugin->send(sender, buffer, &request)
-                   : plugin->receive(receiver, buffer, &request));
-        },
-        [&] { return request != nullptr; });
-    return request;
-  }
-
-  // Sends messages of those sizes round the ring, all at once, into buffers that are longer.
-  void pass_round(const std::vector<std::size_t>& sizes, unsigned seed) const {
-    std::mt19937_64 random(seed);
-    std::vector<Data> sent;
-    std::vector<Data> received;
-    std::vector<void*> requests;
-    for (const std::size_t size : sizes) {
-      sent.push_back(awkward_values(DataType::uint8, size, random));
-      received.emplace_back(size + 9);
-      requests.push_back(start(true, sent.back()));
-      requests.push_back(start(false, received.back()));
-    }
-    const auto test_all = [&] {
-      for (std::size_t i = 0; i < requests.size(); ++i) {
-        int done = 0;
-        int size = -1;
-        if (requests[i] != nullptr) ok(plugin->net.test(requests[i], &done, &size));
-        if (done == 0) continue;
-        expect(std::cmp_equal(size, sizes[i / 2]), "a message has the wrong size");
-        requests[i] = nullptr;
-      }
-      std::this_thread::yield();
-    };
-    poll_until(test_all, [&] { return std::ranges::none_of(requests, std::identity()); });
-    for (Data& data : sent) data.resize(data.size() + 9);
-    expect(received == sent, "a message has the wrong bytes");
-  }
-
-  const Plugin* plugin;
-  void* sender = nullptr;
-  void* receiver = nullptr;
-};
 
 // That all ranks have opened.
 std::size_t endpoints_in(const NcclJob& job) {
@@ -242,13 +178,82 @@ TEST_CASE("the net half refuses bad arguments, and says why") {
 TEST_CASE("without a provider, the plugin fails to start, and NCCL goes on to the next") {
   NcclJob job(1);
   CHECK(job.run([](std::size_t) {
-    ::setenv("FI_SHARP_IFACE", "nonesuch", 1);  // NOLINT(concurrency-mt-unsafe)
-    try {
-      const Plugin plugin(12);
-    } catch (const std::runtime_error& error) {
-      return expect(std::string(error.what()).starts_with("NET/sharp: fi_getinfo"), error.what());
+    set_variable("FI_SHARP_IFACE", "nonesuch");
+    expect_failure([] { Plugin{12}; }, "NET/sharp: fi_getinfo");
+  }));
+}
+
+TEST_CASE("a listener that is left open has no thread once the process exits") {
+  Child child([] {
+    static const auto count_threads = [] {
+      return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+    };
+    static std::ptrdiff_t without_listener = 0;
+    // This runs after the plugin's own handler. A joined thread may be listed a little longer.
+    expect(std::atexit([] {
+             poll_until([] {}, [] { return count_threads() == without_listener; });
+             ::_exit(0);
+           }) == 0,
+           "atexit failed");
+    const Plugin plugin(12);
+    NcclHandle handle{};
+    void* listener = nullptr;
+    ok(plugin.listen(0, handle, &listener));
+    without_listener = count_threads() - 1;
+    std::exit(1);  // NOLINT(concurrency-mt-unsafe)
+  });
+  CHECK(child.succeeds());
+}
+
+TEST_CASE("connecting to a rank that does not answer fails, and names it and the interface") {
+  const bool is_collnet = GENERATE(false, true);
+  CAPTURE(is_collnet);
+  NcclJob job(2);
+  CHECK(job.run([&](std::size_t rank) {
+    set_variable("FI_SHARP_TIMEOUT", "300ms");
+    const Plugin plugin(12);
+    NcclHandle own{};
+    void* listener = nullptr;
+    ok((is_collnet ? plugin.listen_for_group : plugin.listen)(0, own, &listener));
+    const auto peer_port = [&](const NcclHandle& handle) {
+      const auto name = nccl::Handle::read(handle.data()).address.bytes;
+      return ':' + std::to_string(ntohs(sharp::load<sockaddr_in>(name.data()).sin_port));
+    };
+    if (rank == 1)
+      ok((is_collnet ? plugin.collnet.close_listener : plugin.net.close_listener)(listener));
+    std::vector<NcclHandle> handles = job.exchange(rank, own);
+    const auto connect = [&] {
+      void* comm = nullptr;
+      std::array<void*, 2> both{handles[0].data(), handles[1].data()};
+      if (is_collnet) return ok(plugin.collnet.connect(both.data(), 2, 0, listener, &comm));
+      poll_until([&] { ok(plugin.connect(handles[1], &comm)); }, [&] { return comm != nullptr; });
+    };
+    if (rank == 0) {
+      expect_failure(connect, " on lo could not connect to .*127.0.0.1" + peer_port(handles[1]) +
+                                  ": .*NCCL_SOCKET_IFNAME");
     }
-    expect(false, "it started");
+    job.barrier();
+  }));
+}
+
+TEST_CASE("a sender connects while NCCL keeps its peer waiting for a third rank") {
+  NcclJob job(2);
+  CHECK(job.run([&](std::size_t rank) {
+    const Plugin plugin(12);
+    NcclHandle own{};
+    void* listener = nullptr;
+    ok(plugin.listen(0, own, &listener));
+    NcclHandle peer = job.exchange(rank, own)[1 - rank];
+    RingLinks links(plugin);
+    poll_until([&] { ok(plugin.connect(peer, &links.sender)); },
+               [&] { return links.sender != nullptr; });
+    job.barrier();
+    void* offload = nullptr;
+    poll_until([&] { ok(plugin.net.accept(listener, &links.receiver, &offload)); },
+               [&] { return links.receiver != nullptr; });
+    ok(plugin.net.close_listener(listener));
+    links.pass_round({5, 100000}, 1);
+    links.close();
   }));
 }
 

@@ -127,7 +127,7 @@ void mutate(Plan& plan, Step& step, int how) {
   } else if (step.action == Action::wait || how == 0) {
     step =
         step.action == Action::wait ? Step{.action = Action::reduce, .blocks = kOnlyBlock} : Step{};
-  } else if (how == 1) {
+  } else if (how == 1 || step.action == Action::offload || step.action == Action::collect) {
     ++step.blocks.first;
   } else if (step.action == Action::reduce) {
     step.position = UINT8_MAX;
@@ -138,7 +138,9 @@ void mutate(Plan& plan, Step& step, int how) {
 
 TEST_CASE("the verifier rejects every real plan with one step spoiled", "[verifier]") {
   const Shape shape(std::vector<std::uint64_t>{0, 0, 1, 1, 1, 2, 2});
-  for (const Algorithm& algorithm : algorithms()) {
+  std::vector<Algorithm> all(algorithms().begin(), algorithms().end());
+  all.insert(all.end(), aggregated_algorithms().begin(), aggregated_algorithms().end());
+  for (const Algorithm& algorithm : all) {
     const std::vector<Plan> sound = plans_of(algorithm, shape);
     REQUIRE_FALSE(verify_allreduce(sound));
 

@@ -113,11 +113,36 @@ TEST_CASE("the settings are listed with libfabric's", "[info]") {
     if (std::string(param.name).starts_with("FI_SHARP_")) names.insert(param.name + 9);
   }
   fi_freeparams(params);
-  CHECK(names == std::set<std::string>{"ALGO", "CUTOFF", "HOST_ID", "IFACE", "LANES",
-                                       "MAX_CONNECTIONS", "PEER_PROVIDER", "PROGRESS_CORES",
-                                       "REPRODUCIBLE", "STREAMING_THRESHOLD", "TIMEOUT", "TRACE",
-                                       "TRACE_SIZE", "TRACE_STACKS", "VERBS_CACHE", "VERBS_GID",
-                                       "VERBS_PORTS", "VERBS_THRESHOLD"});
+  CHECK(names == std::set<std::string>{"AGGREGATION",
+                                       "AGGREGATORS",
+                                       "AGGREGATOR_TIMEOUT",
+                                       "ALGO",
+                                       "CUTOFF",
+                                       "HOST_ID",
+                                       "IFACE",
+                                       "LANES",
+                                       "LINK_LATENCY",
+                                       "LINK_RATE",
+                                       "MAX_CONNECTIONS",
+                                       "PEER_PROVIDER",
+                                       "PROGRESS_CORES",
+                                       "REPRODUCIBLE",
+                                       "SECRET_FILE",
+                                       "STREAMING_THRESHOLD",
+                                       "TIMEOUT",
+                                       "TRACE",
+                                       "TRACE_SIZE",
+                                       "TRACE_STACKS",
+                                       "VERBS_CACHE",
+                                       "VERBS_GID",
+                                       "VERBS_PKEY",
+                                       "VERBS_RELAXED_ORDERING",
+                                       "VERBS_RETRIES",
+                                       "VERBS_SL",
+                                       "VERBS_TIMEOUT",
+                                       "VERBS_TRAFFIC_CLASS",
+                                       "VERBS_PORTS",
+                                       "VERBS_THRESHOLD"});
 }
 
 TEST_CASE("a bad setting hides the provider, and is explained once", "[info]") {

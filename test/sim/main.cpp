@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 
@@ -12,12 +13,16 @@ namespace sharp::sim {
 namespace {
 
 constexpr const char* kUsage = R"(Usage: sharp-sim scale|choices [MOST_RANKS]
+       sharp-sim aggregation [MOST_HOSTS]
 
 Simulates collectives on 16, 64, 256... ranks, 8 to a host, over the costs of shared memory and
 of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
 
   scale     allreduce's rounds and bytes, beside their lower bounds
   choices   the cost model's choice, beside the algorithm that is fastest in the simulator
+
+aggregation gives the speed-up of a long allreduce from aggregators, on 8, 32, 128... hosts of one
+rank and at last on MOST_HOSTS, which is 1024 by default. All links have the same speed.
 )";
 constexpr Rank kPerHost = 8;
 
@@ -57,19 +62,49 @@ void print_choices(Rank most) {
   }
 }
 
+void print_gains(Rank hosts, std::uint64_t gigabits, std::size_t bytes) {
+  TransferCosts remote = kVerbsCosts;
+  remote.host_byte_ps = kByteMegabitPs / 1000 / gigabits;
+  const double unaided = Survey(hosts, 1, remote).run(bytes).microseconds;
+  for (const Rank aggregators : {hosts / 8, hosts / 2, hosts}) {
+    const Survey::Figures aided = Survey(hosts, 1, remote, aggregators).run(bytes);
+    fmt::print("| {} | {} | {} | {} | `{}` | {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.2f} |\n", hosts,
+               gigabits, bytes / MiB, aggregators, aided.algorithm, aided.offloaded_share,
+               static_cast<double>(aided.host_bytes) / static_cast<double>(bytes),
+               unaided / aided.microseconds, aided.estimated_gain,
+               1 + aggregators * (hosts - 2.0) / hosts / hosts);
+    static_cast<void>(std::fflush(stdout));
+  }
+}
+
+void print_aggregation(Rank most) {
+  fmt::print(
+      "| Hosts | Gb/s | MiB | Aggregators | Algorithm | Their share | Vectors that a host sends "
+      "| Speed-up | Cost model | Formula |\n|---|---|---|---|---|---|---|---|---|---|\n");
+  for (Rank hosts = 8;; hosts = std::min(4 * hosts, most)) {
+    print_gains(hosts, 10, 16 * MiB);
+    print_gains(hosts, 100, 64 * MiB);
+    if (hosts == most) return;
+  }
+}
+
 }  // namespace
 }  // namespace sharp::sim
 
 int main(int argc, char** argv) try {
   using namespace sharp;
   const std::string_view command = argc > 1 ? argv[1] : "";
-  Rank most = 4096;
-  if ((command != "scale" && command != "choices") || argc > 3 ||
-      (argc == 3 && !parse_number<Rank>(argv[2], 16, kMaxMembers, most))) {
+  const bool is_of_hosts = command == "aggregation";
+  const Rank limit = is_of_hosts ? Rank{aggregation::kMostAggregators} : kMaxMembers;
+  Rank most = std::min<Rank>(limit, 4096);
+  if ((command != "scale" && command != "choices" && !is_of_hosts) || argc > 3 ||
+      (argc == 3 && !parse_number<Rank>(argv[2], is_of_hosts ? 8 : 16, limit, most))) {
     static_cast<void>(std::fputs(sim::kUsage, stderr));
     return 2;
   }
-  command == "scale" ? sim::print_scale(most) : sim::print_choices(most);
+  if (command == "scale") sim::print_scale(most);
+  if (command == "choices") sim::print_choices(most);
+  if (is_of_hosts) sim::print_aggregation(most);
   return 0;
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "sharp-sim: %s\n", error.what()));

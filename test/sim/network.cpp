@@ -4,6 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include "aggregation/options.hpp"
+#include "engine/exec/offload/team_vote.hpp"
 #include "engine/proto/envelope.hpp"
 #include "lane/costs.hpp"
 #include "support/scarcity.hpp"
@@ -138,8 +140,11 @@ class Network::SimLane final : public Lane, PayloadOwner {
     }
 
     Packet packet{kind(), node_, link.to(), header, {}};
-    const bool is_hollow =
-        network.options_.is_hollow && std::bit_cast<Envelope>(header).kind() == MessageKind::data;
+    // A team's vote looks like data.
+    const bool may_be_vote = network.options_.aggregators > 0 &&
+                             payload.size() <= aggregation::kMostAggregators * sizeof(Ballot);
+    const bool is_hollow = network.options_.is_hollow && !may_be_vote &&
+                           std::bit_cast<Envelope>(header).kind() == MessageKind::data;
     if (!is_hollow) packet.payload.assign(payload.begin(), payload.end());
     if (network.tap) network.tap(packet);
     const std::size_t size = is_hollow ? payload.size() : packet.payload.size();
@@ -291,17 +296,23 @@ bool Network::is_parted(Rank a, Rank b) const {
 Time Network::transmit(const Lane& lane, Rank from, std::size_t bytes, SendHint hint) {
   const TransferCosts& costs = lane.costs();
   const bool is_shared = hint == SendHint::same_as_last && costs.shares_writes;
-  const std::uint64_t carrying = is_shared ? 0 : bytes * costs.byte_ps;
+  const std::uint64_t carrying = is_shared ? 0 : bytes * costs.port_ps();
   charge(from, 1000 * costs.message_ns + (lane.kind() == LaneKind::shm ? carrying : 0));
-  Time departure = now(from);
-  if (lane.kind() != LaneKind::shm) {
-    Port& port = ports_[stations_[from].host];
-    departure = port.busy_until = std::max(port.busy_until, departure) + Duration(carrying / 1000);
-    port.bytes += bytes;
-  }
+  const Time departure =
+      lane.kind() == LaneKind::shm ? now(from) : pass_port(from, bytes, carrying);
+  return departure + travel_time(costs);
+}
+
+Time Network::pass_port(Rank node, std::size_t bytes, std::uint64_t picoseconds) {
+  Port& port = ports_[stations_[node].host];
+  port.bytes += bytes;
+  return port.busy_until = std::max(port.busy_until, now(node)) + Duration(picoseconds / 1000);
+}
+
+Duration Network::travel_time(const TransferCosts& costs) {
   // Mostly a little, now and then as long as a retransmission.
   const std::uint64_t longest = !options_.is_rough ? 1 : random(500) == 0 ? 200'000'000 : 50'000;
-  return departure + Duration(costs.latency_ns + random(longest));
+  return Duration(costs.latency_ns + random(longest));
 }
 
 void Network::inject(Packet packet, Duration delay) {

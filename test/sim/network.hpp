@@ -26,12 +26,13 @@ struct Packet {
 
 struct NetworkOptions {
   std::vector<std::uint64_t> hosts;  // By node, numbered from 0.
-  TransferCosts remote;
+  TransferCosts remote;  // A `host_byte_ps` is also the speed that the nodes' settings state.
   std::uint64_t seed = 1;
   // Random delays, which reorder messages between hosts; push-back; and sends that complete later.
   bool is_rough = true;
   // The payloads of collectives are not carried, which lets thousands of ranks share one buffer.
   bool is_hollow = false;
+  std::uint32_t aggregators = 0;  // Which every node lists: see Daemons.
 };
 
 // A message costs each end the lane's time for it and its bytes, and then the lane's latency.
@@ -54,10 +55,12 @@ class Network : NonMovable {
   std::unique_ptr<Lane> make_lane(Rank node, LaneKind kind);
   std::unique_ptr<Liveness> make_liveness(Rank node);
 
+  const NetworkOptions& options() const { return options_; }
   Time now() const { return now_; }
   Time now(Rank node) const { return std::max(now_, stations_[node].busy_until); }
   void charge(Rank node, std::uint64_t picoseconds);
   void at(Time time, std::function<void()> event);
+  void wake(Rank node, Time time) { wake_(node, time); }
   // Runs the next event, unless that is after `limit`.
   bool step(Time limit);
 
@@ -65,6 +68,9 @@ class Network : NonMovable {
   std::uint64_t random(std::uint64_t below) { return random_() % below; }
   void cut_off(std::uint64_t host) { cut_at_[host] = now_; }
   void inject(Packet packet, Duration delay = {});
+  // Queues bytes at the port of a node's host, and says when the last of them has left.
+  Time pass_port(Rank node, std::size_t bytes, std::uint64_t picoseconds);
+  Duration travel_time(const TransferCosts& costs);
 
   std::uint64_t bytes_sent_by(std::uint64_t host) const { return ports_[host].bytes; }
   // Of every delivery and its time.

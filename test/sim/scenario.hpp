@@ -63,6 +63,10 @@ inline Terms random_terms(Network& network, std::size_t size) {
           static_cast<tools::Exercise::Placement>(network.random(3))};
 }
 
+inline std::string rank_text(Rank rank) {
+  return fmt::format("rank {} ", rank);
+}
+
 inline void append(Works& all, const Works& more) {
   all.insert(all.end(), more.begin(), more.end());
 }

@@ -38,18 +38,23 @@ void submit(Engine& engine, Group& group, const Arguments& call, Kernel kernel, 
 // It is also as much of an endpoint as an Exercise needs.
 class Simulation::Node final : public Platform, public Listener, public fid_ep {
  public:
-  Node(Network& network, Rank rank, const Prepare& prepare)
+  Node(Network& network, Daemons& daemons, Rank rank, const Prepare& prepare)
       : fid_ep{}, network_(&network), rank_(rank) {
     collective = prov::table_instance<prov::CollectiveTable<submit>::make>();
     Settings settings;
     settings.lanes = {LaneKind::shm, LaneKind::peer};
     settings.host_id = std::to_string(network[rank].host);
+    if (const std::uint64_t port_ps = network.options().remote.host_byte_ps; port_ps > 0) {
+      settings.link.endpoint_megabits = static_cast<std::uint32_t>(kByteMegabitPs / port_ps);
+      settings.link.host_megabits = settings.link.endpoint_megabits;
+    }
+    settings.aggregation.aggregators = daemons.addresses();
     if (prepare) prepare(rank, settings);
     engine = std::make_unique<Engine>(
         *this, settings,
         open_lanes(*this, settings, stable_, tracer_, network.make_lane(rank, LaneKind::peer),
                    network.make_lane(rank, LaneKind::shm)),
-        network.make_liveness(rank), *this);
+        network.make_liveness(rank), *this, daemons.make_connector(rank));
   }
   ~Node() override { engine.reset(); }
 
@@ -112,7 +117,7 @@ Simulation::Simulation(const NetworkOptions& options, const Prepare& prepare)
     : is_hollow_(options.is_hollow),
       network_(options, [this](Rank node, Time time) { wake_at(node, time); }) {
   for (Rank rank = 0; rank < options.hosts.size(); ++rank) {
-    nodes_.push_back(std::make_unique<Node>(network_, rank, prepare));
+    nodes_.push_back(std::make_unique<Node>(network_, daemons_, rank, prepare));
     wake(rank);
   }
 }
@@ -238,6 +243,7 @@ void Simulation::run_for(Duration time) {
 
 void Simulation::kill(Rank node) {
   network_[node].is_gone = true;
+  daemons_.note_death(node);
 }
 
 void Simulation::close_endpoint(Rank node) {
@@ -268,6 +274,7 @@ void Simulation::wake_at(Rank node, Time time) {
 // A poll that moves no message may still have begun a chunk, so it takes two to be sure.
 void Simulation::run(Rank node) {
   for (int idle = 0; idle < 2;) {
+    if (!polls_when_idle_ && !engine(node).has_work()) return;
     const test::ScarcityScope scarce(true);
     idle = engine(node).progress(true) == Activity::moved ? 0 : idle + 1;
   }

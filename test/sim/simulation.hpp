@@ -11,6 +11,7 @@
 
 #include "engine/engine.hpp"
 #include "lane/costs.hpp"
+#include "sim/daemons.hpp"
 #include "sim/network.hpp"
 #include "tools/bench/exercise.hpp"
 
@@ -45,6 +46,7 @@ class Simulation : NonMovable {
   Rank size() const { return static_cast<Rank>(nodes_.size()); }
   std::vector<Rank> everybody() const;
   Network& network() { return network_; }
+  Daemons& daemons() { return daemons_; }
   Engine& engine(Rank node);
   const std::vector<std::string>& warnings(Rank node) const;
 
@@ -76,6 +78,8 @@ class Simulation : NonMovable {
   // As fi_close does.
   void close_endpoint(Rank node);
   void set_stopped(Rank node, bool stopped);
+  // From now on, a node stops polling the moment that its last work ends, until it has more.
+  void poll_only_for_work() { polls_when_idle_ = false; }
   // For a test that has called its engine.
   void wake(Rank node) { wake_at(node, network_.now()); }
 
@@ -90,7 +94,9 @@ class Simulation : NonMovable {
 
   bool is_hollow_;
   std::vector<std::byte> shared_buffer_;  // If it is.
+  bool polls_when_idle_ = true;
   Network network_;
+  Daemons daemons_{network_};
   std::deque<Work> works_;
   std::vector<std::unique_ptr<Node>> nodes_;
 };

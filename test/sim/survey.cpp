@@ -16,7 +16,13 @@ std::size_t size_that_forces(std::size_t algorithm, std::size_t bytes) {
   return bytes - (algorithm + 1) * sizeof(float);
 }
 
+constexpr std::size_t kSizeThatOffloads = 3 * sizeof(float);
+
 void force_by_size(Rank /*rank*/, Settings& settings) {
+  if (settings.aggregation.is_on()) {
+    settings.algorithm_rules.push_back({Collective::allreduce, kSizeThatOffloads, kSizeThatOffloads,
+                                        &aggregated_algorithms().front()});
+  }
   for (const Collective collective : kAllCollectives) {
     for (std::size_t i = 0; const Algorithm& algorithm : algorithms(collective)) {
       for (const std::size_t bytes : kSurveyedSizes) {
@@ -36,13 +42,19 @@ Traffic sent_by(const Engine& engine) {
 
 }  // namespace
 
-Survey::Survey(Rank ranks, Rank per_host)
+Survey::Survey(Rank ranks, Rank per_host, const TransferCosts& remote, std::uint32_t aggregators)
     : simulation_({.hosts = test::even_hosts(ranks, per_host),
-                   .remote = kVerbsCosts,
+                   .remote = remote,
                    .is_rough = false,
-                   .is_hollow = true},
+                   .is_hollow = true,
+                   .aggregators = aggregators},
                   force_by_size),
-      joins_(simulation_.join()) {}
+      joins_(simulation_.join()) {
+  for (std::uint32_t daemon = 0; daemon < aggregators; ++daemon) {
+    simulation_.daemons()[daemon].has_verbs = remote.message_ns == kVerbsCosts.message_ns;
+  }
+  if (aggregators > 0) run(kSizeThatOffloads);
+}
 
 Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
   Network& network = simulation_.network();
@@ -55,11 +67,21 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
   }
 
   const Arguments call{collective, DataType::float32, ReduceOp::sum, 0, bytes / sizeof(float)};
+  const std::uint64_t reduced_before = simulation_.daemons().reduced_bytes();
+  const AggregationCounters counted_before = simulation_.engine(0).aggregation_counters();
   const Time start = network.now();
   const Works works = simulation_.start_all(joins_, Arguments(call));
   simulation_.finish(works);
 
-  Figures most{joins_.front()->group->plans().choose(call).name, 0, 0, 0, 0, 0};
+  const PlanCache& plans = joins_.front()->group->plans();
+  Figures most{
+      plans.choose(call).name, 0, 0, 0, 0, 0, static_cast<double>(plans.estimate(call)) / 1e6};
+  if (const std::uint64_t reduced = simulation_.daemons().reduced_bytes() - reduced_before) {
+    const AggregationCounters counted = simulation_.engine(0).aggregation_counters();
+    most.offloaded_share = static_cast<double>(reduced) / static_cast<double>(bytes);
+    most.estimated_gain = static_cast<double>(counted.unaided_ps - counted_before.unaided_ps) /
+                          static_cast<double>(counted.aided_ps - counted_before.aided_ps);
+  }
   for (Rank node = 0; node < simulation_.size(); ++node) {
     if (!works[node]->succeeded()) {
       throw std::runtime_error("it fails or hangs: " + works[node]->text);

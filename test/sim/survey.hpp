@@ -8,7 +8,7 @@
 
 namespace sharp::sim {
 
-// Measures collectives of floats on a smooth network with the costs of the verbs lane.
+// Measures collectives of floats on a smooth network with the given costs between hosts.
 class Survey {
  public:
   struct Figures {
@@ -19,6 +19,9 @@ class Survey {
     std::uint64_t messages;
     std::uint64_t rank_bytes;
     std::uint64_t host_bytes;
+    double estimated_microseconds;  // By the cost model.
+    double offloaded_share = 0;     // Of the vector, that aggregators have reduced.
+    double estimated_gain = 1;      // From them, by the cost model.
   };
 
   // The algorithm that the engine chooses for a call, beside the one that turns out fastest.
@@ -29,7 +32,9 @@ class Survey {
     Figures fastest;
   };
 
-  Survey(Rank ranks, Rank per_host);
+  // The aggregators have the hosts' links, and their sessions are open before anything is measured.
+  Survey(Rank ranks, Rank per_host, const TransferCosts& remote = kVerbsCosts,
+         std::uint32_t aggregators = 0);
 
   std::uint32_t join_rounds() const { return joins_.front()->group->join_rounds(); }
   // With the algorithm that the engine chooses. Throws if it fails.

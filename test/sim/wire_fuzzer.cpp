@@ -1,45 +1,19 @@
 #include "sim/wire_fuzzer.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "base/digest.hpp"
 #include "lane/shm/shm_lane.hpp"
 #include "lane/tagged/tagged_lane.hpp"
 #include "sim/simulation.hpp"
 #include "support/fake_platform.hpp"
+#include "support/fuzz_script.hpp"
 
 namespace sharp::sim {
 namespace {
 
-// Gives zeros once it is used up.
-class Script {
- public:
-  explicit Script(Bytes bytes) : rest_(bytes) {}
-
-  bool empty() const { return rest_.empty(); }
-  template <class T = std::uint8_t>
-  T next() {
-    T value{};
-    const Bytes taken = rest_.first(std::min(sizeof value, rest_.size()));
-    copy_bytes(&value, taken);
-    rest_ = rest_.subspan(taken.size());
-    return value;
-  }
-
-  void damage(MutableBytes bytes) {
-    for (int times = next() % 4; times >= 0 && !bytes.empty(); --times) {
-      bytes[next<std::uint16_t>() % bytes.size()] = next<std::byte>();
-    }
-  }
-
- private:
-  Bytes rest_;
-};
-
-void require(bool holds, const char* what) {
-  if (!holds) throw std::runtime_error(what);
-}
+using test::require;
+using test::Script;
 
 // Reads every byte that it is given.
 struct Reader final : MessageSink {

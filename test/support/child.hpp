@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <concepts>
 #include <csignal>
 #include <cstdio>
 #include <exception>
@@ -21,14 +22,14 @@ inline void expect(bool holds, const std::string& what) {
 // A process that runs `body`, and succeeds if that does not throw. It never outlives the test.
 class Child {
  public:
-  template <class Body>
-  explicit Child(Body body) : pid_(::fork()) {
+  template <std::invocable Body>
+  explicit Child(Body&& body) : pid_(::fork()) {
     expect(pid_ >= 0, "fork failed");
     if (pid_ > 0) return;
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     ::alarm(240);
     try {
-      body();
+      std::forward<Body>(body)();
     } catch (const std::exception& failure) {
       static_cast<void>(std::fprintf(stderr, "child: %s\n", failure.what()));
       ::_exit(1);

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/platform.hpp"
@@ -17,6 +18,9 @@ struct FakePlatform : Platform {
   bool has_steady_cycles() override { return false; }
   Environment environment(std::string_view /*prefix*/) override { return variables; }
   std::uint64_t preemptions() override { return preempted; }
+  std::uint64_t random() override {
+    return next_random != 0 ? std::exchange(next_random, 0) : Platform::random();
+  }
 
   int commit_shared_memory(int fd, std::size_t offset, std::size_t size) override {
     if (out_of_shared_memory) return ENOSPC;
@@ -32,6 +36,7 @@ struct FakePlatform : Platform {
   Time time;
   Environment variables;
   std::uint64_t preempted = 0;
+  std::uint64_t next_random = 0;  // Others stay random, since they name sockets.
   bool out_of_shared_memory = false;
   std::size_t committed = 0;
   std::size_t disk_space = SIZE_MAX;

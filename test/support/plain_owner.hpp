@@ -33,7 +33,8 @@ class PlainOwner : public fid_ep {
     };
     tagged = &tagged_;
     ops = &general_;
-    lane_ = std::make_unique<PeerLane>(*this, name, client_.info->ep_attr->protocol);
+    lane_ =
+        std::make_unique<PeerLane>(*this, name, PeerLane::Network{client_.info->ep_attr->protocol});
   }
 
   const client::Client& client() const { return client_; }

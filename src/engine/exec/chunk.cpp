@@ -26,7 +26,7 @@ void Chunk::begin(const Request& request, std::size_t first, std::size_t count) 
   longer_blocks_ = 0;
   collective_ = call.collective;
   root_ = call.root;
-  starts_.clear();
+  widen();
   if (const Layout& layout = plan_->layout; !layout.sectioned && layout.blocks > 1) {
     pitch_ = count / layout.blocks * element_size_;
     longer_blocks_ = count % layout.blocks;
@@ -35,6 +35,28 @@ void Chunk::begin(const Request& request, std::size_t first, std::size_t count) 
     for (const Rank rank : plan_->order) {
       starts_.push_back(starts_.back() + slice_of(parts_->by_rank()[rank]));
     }
+  }
+}
+
+void Chunk::narrow(Blocks range, std::size_t from, std::size_t to) {
+  const std::size_t start = even_offset(range.first);
+  const std::size_t size = even_offset(range.first + range.count) - start;
+  const std::size_t count = (std::min(to, size) - from) / element_size_;
+  starts_.resize(range.first + range.count + 1);
+  for (std::size_t block = 0; block <= range.count; ++block) {
+    const std::size_t before = block * (count / range.count) + std::min(block, count % range.count);
+    starts_[range.first + block] = start + from + before * element_size_;
+  }
+}
+
+void Chunk::narrow_each(Blocks range, std::size_t from, std::size_t to) {
+  starts_.resize(range.first + range.count);
+  ends_.resize(starts_.size());
+  for (std::uint32_t block = range.first; block < starts_.size(); ++block) {
+    const std::size_t start = even_offset(block);
+    const std::size_t size = even_offset(block + 1) - start;
+    starts_[block] = start + std::min(from, size);
+    ends_[block] = start + std::min(to, size);
   }
 }
 

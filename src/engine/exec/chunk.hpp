@@ -33,7 +33,8 @@ class Chunk {
     if (parts_ != nullptr && frame_size_ == 0 && starts_.empty()) {
       return slice_of(parts_->by_rank()[place.part]);
     }
-    return work_offset(first + count) - work_offset(first);
+    return (ends_.empty() ? work_offset(first + count) : ends_[first + count - 1]) -
+           work_offset(first);
   }
 
   std::byte* address(Place place) const {
@@ -45,6 +46,19 @@ class Chunk {
     }
     const Part& part = part_at(place.buffer, block);
     return part.size > offset_ ? start + part.offset + offset_ : start;
+  }
+
+  bool is_first() const { return offset_ == 0; }
+  std::size_t end() const { return offset_ + width_; }  // In bytes of the vector.
+
+  // For a plan without sections. Until widen(), the blocks of `range` stand for a part of what they
+  // did, and no others may be named. The first takes the bytes from `from` to `to` of the range,
+  // and cuts those into blocks anew. The second takes them from each block.
+  void narrow(Blocks range, std::size_t from, std::size_t to);
+  void narrow_each(Blocks range, std::size_t from, std::size_t to);
+  void widen() {
+    starts_.clear();
+    ends_.clear();
   }
 
   // After the first chunk, a part that has ended has no more messages.
@@ -65,7 +79,9 @@ class Chunk {
     return std::min(part.size - std::min(part.size, offset_), width_);
   }
   std::size_t work_offset(std::uint32_t block) const {
-    if (!starts_.empty()) return starts_[block];
+    return starts_.empty() ? even_offset(block) : starts_[block];
+  }
+  std::size_t even_offset(std::uint32_t block) const {
     return block * pitch_ + std::min<std::size_t>(block, longer_blocks_) * element_size_;
   }
   void copy_framed(Place from, Place to) const;
@@ -83,7 +99,9 @@ class Chunk {
   std::size_t longer_blocks_ = 0;  // The first so many have one more element.
   Collective collective_{};
   Rank root_ = 0;
-  std::vector<std::size_t> starts_;  // Of the blocks of a bundle, and then its end.
+  std::vector<std::size_t>
+      starts_;  // Of the blocks of a bundle or of a narrowed range, and then its end.
+  std::vector<std::size_t> ends_;  // Of blocks that have gaps between them.
 };
 
 // It may be asked to write data onto itself.

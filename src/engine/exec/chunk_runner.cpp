@@ -51,6 +51,10 @@ void ChunkRunner::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Re
       case Action::include: include(step); break;
       case Action::reduce: reduce(step); break;
       case Action::copy: copy(step); break;
+      case Action::offload:
+      case Action::collect:
+        if (!offload(step)) return false;
+        break;
       case Action::loop: break;  // The cursor takes these itself.
     }
   }
@@ -266,6 +270,21 @@ void ChunkRunner::copy(const Step& step) const {
   channel_->log.tracer().lapse();
 }
 
+// Without aggregators, the steps between these two do all the work.
+[[gnu::noinline]] bool ChunkRunner::offload(const Step& step) {
+  Offload* offload = call().offload;
+  if (offload == nullptr) return true;
+  const Offload::Work work{flow_, request_, &chunk_, &step, &sends_};
+  if (step.action == Action::offload) at_offload_ = cursor_;
+  switch (step.action == Action::offload ? offload->offload(work) : offload->collect(work)) {
+    case Offload::Next::wait: return false;
+    case Offload::Next::exchange: cursor_ = at_offload_; break;
+    case Offload::Next::collect: cursor_.skip_to_before(Action::collect); break;
+    case Offload::Next::go_on: break;
+  }
+  return true;
+}
+
 void ChunkRunner::release_work() {
   if (work_owner_ != nullptr) [[unlikely]] {
     scratch_->give_back(*std::exchange(work_owner_, nullptr));
@@ -278,6 +297,7 @@ void ChunkRunner::release(Receive& receive) const {
 }
 
 void ChunkRunner::cancel() {
+  if (call().offload != nullptr) call().offload->cancel(flow_);
   rendezvous_.cancel();
   channel_->cancel(sends_);
   channel_->cancel(zero_copy_.references);
@@ -295,6 +315,7 @@ bool ChunkRunner::drain() {
   const auto is_pending = [](const Receive& each) {
     return each.rendezvous.completion.pending > 0;
   };
+  if (call().offload != nullptr && !call().offload->drain(flow_)) return false;
   if (!zero_copy_.finish(*channel_) || sends_.pending > 0 ||
       std::ranges::any_of(receives(), is_pending)) {
     return false;
@@ -318,7 +339,7 @@ std::optional<Rank> ChunkRunner::first_awaited() const {
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
     if (receive.state != Receive::State::arrived) return receive.from;
   }
-  return std::nullopt;
+  return call().offload != nullptr ? call().offload->awaited_member(flow_) : std::nullopt;
 }
 
 // An eager message is not looked for until the round's wait, and may be here long before that.

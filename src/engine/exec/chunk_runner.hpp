@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/exec/chunk.hpp"
+#include "engine/exec/offload/offload.hpp"
 #include "engine/proto/rendezvous.hpp"
 #include "engine/proto/zero_copy.hpp"
 
@@ -59,6 +60,7 @@ class ChunkRunner {
   void include(const Step& step);
   void reduce(const Step& step);
   void copy(const Step& step) const;
+  bool offload(const Step& step);
 
   bool blocked();
   bool take(Receive& receive);
@@ -85,6 +87,7 @@ class ChunkRunner {
   const Request* request_ = nullptr;
   Chunk chunk_;
   Cursor cursor_;
+  Cursor at_offload_;
   ScratchBuffer* work_owner_ = nullptr;
   std::uint32_t receive_count_ = 0;  // Open in this round, or borrowed in the last.
   std::uint32_t peers_served_ = 0;   // By the current send.

@@ -41,6 +41,7 @@ bool Executor::run(Waiter* waiter) {
 
 [[gnu::noinline]] bool Executor::run_pipeline() {
   const PreparedCollective& call = *request_->call;
+  if (call.offload != nullptr) call.offload->poll();
   for (FlowIndex flow = 0; busy_ >> flow != 0; ++flow) {
     if (!is_busy(flow) || !runners_[flow].run()) continue;
     busy_ &= ~(1U << flow);

@@ -104,7 +104,7 @@ template <FastPath::Form Which>
 bool FastPath::wait_and_send(const Transfer& transfer, Waiter* waiter) {
   const Route& route = channel_->routes[transfer.peer];
   do {
-    if (waiter == nullptr || route.flows[0].credits > 0) return blocked();
+    if (waiter == nullptr || route.flows[0].can_send()) return blocked();
     if (!waiter->wait(*route.link)) return false;
   } while (send<Which>(transfer, nullptr) == nullptr);
   return true;
@@ -130,7 +130,19 @@ bool FastPath::wait(const Round& round, Waiter* waiter) {
     if (size > 0) copy_short(address<Which>(transfer.range), open.message.payload());
     open.message.release();
   }
-  return channel_->end_round(sends_, have_all_arrived);
+  return channel_->end_round(sends_, have_all_arrived) ||
+         (have_all_arrived && wait_for_sends(waiter));
+}
+
+// The lanes have their own copies, so only the last round has to wait until the sends have ended.
+// Traced rounds all do, since that is when the records of their sends end.
+[[gnu::noinline]] bool FastPath::wait_for_sends(Waiter* waiter) {
+  if (round_ + 1 != end_ && !channel_->log.is_on()) return true;
+  Link* link = channel_->routes.device_link();
+  while (waiter != nullptr && link != nullptr && waiter->wait(*link)) {
+    if (channel_->end_round(sends_, true)) return true;
+  }
+  return false;
 }
 
 template <FastPath::Form Which>

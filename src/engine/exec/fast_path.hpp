@@ -61,6 +61,7 @@ class FastPath {
                                                         Waiter& waiter);
   template <Form Which>
   [[gnu::noinline]] void prefetch_next_call() const;
+  bool wait_for_sends(Waiter* waiter);
   bool blocked() const;
   void release_work();
 

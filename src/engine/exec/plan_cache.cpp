@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "aggregation/wire.hpp"
 #include "engine/proto/zero_copy.hpp"
+#include "lane/costs.hpp"
 #include "plan/cost.hpp"
 #include "plan/last_uses.hpp"
 
@@ -19,20 +21,36 @@ PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)
           {transfer_size_, shape_.local_costs().eager_limit, shape_.remote_costs().eager_limit})),
       short_limit_(std::min(ZeroCopy::kShortest - 1, eager_limit_)) {}
 
-[[gnu::noinline]] PlanCache::BySize PlanCache::price(std::span<const Algorithm> candidates) const {
+// Class n holds the sizes above 2^(n-1), up to 2^n.
+std::size_t PlanCache::size_class(std::size_t bytes) {
+  return std::min<std::size_t>(std::bit_width(std::max<std::size_t>(bytes, 1) - 1),
+                               kSizeClasses - 1);
+}
+
+[[gnu::noinline]] const Price& PlanCache::price_of(const Algorithm& algorithm,
+                                                   std::size_t bytes) const {
+  auto known = prices_.find(&algorithm);
+  if (known == prices_.end()) {
+    const std::vector<CostModel> models = algorithm.cost_models(shape_);
+    Prices prices;
+    for (std::size_t size = 0; size < kSizeClasses; ++size) {
+      prices[size] = best_price(models, shape_, std::size_t{1} << size);
+    }
+    known = prices_.emplace(&algorithm, prices).first;
+  }
+  return known->second[size_class(bytes)];
+}
+
+[[gnu::noinline]] PlanCache::BySize PlanCache::compare(
+    std::span<const Algorithm> candidates) const {
   BySize best;
   best.fill(candidates.data());
   std::array<std::uint64_t, kSizeClasses> least;
   least.fill(UINT64_MAX);
   for (const Algorithm& algorithm : candidates) {
-    if (!algorithm.fits(shape_, 1)) continue;
-    const std::vector<CostModel> models = algorithm.cost_models(shape_);
     for (std::size_t size = 0;
          size < kSizeClasses && algorithm.fits(shape_, std::size_t{1} << size); ++size) {
-      std::uint64_t time = 0;
-      for (const CostModel& model : models) {
-        time = std::max(time, model.time(std::size_t{1} << size));
-      }
+      const std::uint64_t time = price_of(algorithm, std::size_t{1} << size).time;
       if (time < least[size]) {
         least[size] = time;
         best[size] = &algorithm;
@@ -40,6 +58,12 @@ PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)
     }
   }
   return best;
+}
+
+std::uint64_t PlanCache::estimate(const Arguments& call) const {
+  const Algorithm& algorithm = choose(call);
+  const std::size_t bytes = call.bytes() / (has_parts(call.collective) ? shape_.size() : 1);
+  return slowest_time(algorithm.cost_models(shape_), bytes, transfer_size(algorithm, bytes));
 }
 
 // A user op may round, so it counts as floating point. Its reproducible algorithms are those in
@@ -66,20 +90,62 @@ const Algorithm& PlanCache::cheapest(Collective collective, unsigned demands,
   const Collective priced =
       collective == Collective::barrier ? Collective::allreduce : with_equal_parts(collective);
   std::unique_ptr<BySize>& by_size = cheapest_[index(priced)][demands];
-  if (!by_size) by_size = std::make_unique<BySize>(price(candidates(priced, demands)));
-  // Class n holds the sizes above 2^(n-1), up to 2^n.
-  const std::size_t size_class = std::bit_width(std::max<std::size_t>(bytes, 1) - 1);
-  return *(*by_size)[std::min(size_class, kSizeClasses - 1)];
+  if (!by_size) by_size = std::make_unique<BySize>(compare(candidates(priced, demands)));
+  return *(*by_size)[size_class(bytes)];
+}
+
+const Algorithm* PlanCache::forced(Collective collective, std::size_t bytes) const {
+  for (const AlgorithmRule& rule : options_.algorithm_rules) {
+    if (!rule.covers(collective, bytes)) continue;
+    if (const Algorithm* found = find_algorithm(rule.algorithm->name, collective)) return found;
+  }
+  return nullptr;
 }
 
 const Algorithm& PlanCache::choose_by_size(Collective collective, unsigned demands,
                                            std::size_t bytes) const {
-  for (const AlgorithmRule& rule : options_.algorithm_rules) {
-    if (demands != 0 || !rule.covers(collective, bytes)) continue;
-    if (const Algorithm* forced = find_algorithm(rule.algorithm->name, collective)) return *forced;
-  }
+  if (const Algorithm* rule = demands == 0 ? forced(collective, bytes) : nullptr) return *rule;
   // Unequal parts are priced as so many of their mean size.
   return cheapest(collective, demands, has_parts(collective) ? bytes / shape_.size() : bytes);
+}
+
+// The choice gives the order of operations, and so must not depend on the aggregators that answer.
+// It is an algorithm that costs about as much as its rival without any, and gains with plenty.
+[[gnu::noinline]] const Algorithm* PlanCache::choose_aggregated(const Algorithm& rival,
+                                                                const Arguments& call) const {
+  const bool is_reproducible = demands_of(Collective::allreduce, call) != 0;
+  if (is_user(call.op) || shape_.hosts() < 3 || shape_.hosts() > aggregation::kMostHosts ||
+      (!is_reproducible && forced(Collective::allreduce, call.bytes()) != nullptr)) {
+    return nullptr;
+  }
+  const std::pair key(is_reproducible, size_class(call.bytes()));
+  if (const auto known = aggregated_.find(key); known != aggregated_.end()) return known->second;
+
+  const std::size_t bytes = std::size_t{1} << key.second;
+  const AggregatorCapacity plenty{
+      shape_.hosts() * shape_.host_megabits(),
+      shape_.hosts(),
+      aggregation::kMostFragment,
+      {.latency_ns = kPeerCosts.latency_ns, .message_ns = kPeerCosts.message_ns}};
+  const std::uint64_t without = price_of(rival, bytes).time;
+  const Algorithm* best = nullptr;
+  std::uint64_t least = without - without / 20;
+  for (const Algorithm& algorithm : aggregated_algorithms(is_reproducible)) {
+    if (is_reproducible && !hosts_are_subtrees(shape_)) continue;
+    const auto [unaided, transfer] = price_of(algorithm, bytes);
+    if (unaided >= without + without / 20) continue;
+    const Split split = algorithm.cost_models(shape_).front().split(bytes, transfer, plenty, false);
+    if (split.aided_ps >= least) continue;
+    best = &algorithm;
+    least = split.aided_ps;
+  }
+  return aggregated_[key] = best;
+}
+
+Split PlanCache::split(const Entry& entry, std::size_t bytes,
+                       const AggregatorCapacity& aggregators) const {
+  return entry.model.value().split(bytes, transfer_size(*entry.algorithm, bytes), aggregators,
+                                   forced(Collective::allreduce, bytes) == entry.algorithm);
 }
 
 // No size is known to all, so the choice follows from the shape alone. Frames are a detour for a
@@ -108,6 +174,9 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
                                     : call.collective;
   const unsigned demands = demands_of(collective, call);
   const Algorithm& chosen = choose_by_size(collective, demands, call.bytes());
+  if (options_.has_aggregators && collective == Collective::allreduce) [[unlikely]] {
+    if (const Algorithm* aggregated = choose_aggregated(chosen, call)) return *aggregated;
+  }
   // Algorithm::fits knows neither of a user op's elements, nor of any larger than the mean part.
   const bool is_too_wide = (call.extent > 0 || has_parts(collective)) && chosen.bundle != nullptr &&
                            chosen.bundle(shape_) * call.element_bytes() > transfer_size_;
@@ -120,7 +189,9 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
   mark_last_uses(plan);
   mark_direct_writes(plan);
   std::optional<ShortPlan> short_plan = ShortPlan::of(plan);
-  return {&algorithm, std::move(plan), std::move(short_plan)};
+  std::optional<CostModel> model;
+  if (plan.aggregation) model = algorithm.cost_models(shape_).front();
+  return {&algorithm, std::move(plan), std::move(short_plan), std::move(model)};
 }
 
 const PlanCache::Entry& PlanCache::find(const Arguments& call, bool in_place) const {

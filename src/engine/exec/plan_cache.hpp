@@ -37,6 +37,7 @@ struct PlanOptions {
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
   std::size_t streaming_threshold = SIZE_MAX;
+  bool has_aggregators = false;  // Some are listed, whether or not they can be reached.
 };
 
 // One rank's plan for every call. The choice depends only on the shape and the options, so all
@@ -47,6 +48,7 @@ class PlanCache : NonMovable {
     const Algorithm* algorithm;
     Plan plan;
     std::optional<ShortPlan> short_plan;
+    std::optional<CostModel> model;  // Rank 0's, if the plan has an Aggregation.
   };
 
   PlanCache(Shape shape, Rank rank, PlanOptions options);
@@ -66,9 +68,16 @@ class PlanCache : NonMovable {
   const Shape& shape() const { return shape_; }
   Rank rank() const { return rank_; }
   std::size_t transfer_size() const { return transfer_size_; }
-  std::size_t eager_limit() const {
-    return eager_limit_;
-  }  // On every lane, and one transfer at most.
+  // The longest message of this algorithm's chunks, for a count of elements that makes `bytes`.
+  std::size_t transfer_size(const Algorithm& algorithm, std::size_t bytes) const {
+    return shape_.hosts() > 1 ? price_of(algorithm, bytes).transfer : transfer_size_;
+  }
+  // What the cost model expects the call to take, in picoseconds.
+  std::uint64_t estimate(const Arguments& call) const;
+  // For an entry that has a model.
+  Split split(const Entry& entry, std::size_t bytes, const AggregatorCapacity& aggregators) const;
+  // On every lane, and one transfer at most.
+  std::size_t eager_limit() const { return eager_limit_; }
   // An element is never split, so it must fit in a message.
   std::size_t largest_element() const {
     return std::min(shape_.local_costs().max_transfer, shape_.remote_costs().max_transfer);
@@ -80,6 +89,7 @@ class PlanCache : NonMovable {
   static constexpr std::size_t kSizeClasses = 29;  // Nothing changes beyond 256 MiB.
 
   using BySize = std::array<const Algorithm*, kSizeClasses>;
+  using Prices = std::array<Price, kSizeClasses>;
   using Key = std::tuple<const Algorithm*, Rank, bool>;  // With the root, and whether in place.
 
   // Which algorithms a call may take. These are bits.
@@ -88,10 +98,14 @@ class PlanCache : NonMovable {
 
   unsigned demands_of(Collective collective, const Arguments& call) const;
   static std::span<const Algorithm> candidates(Collective collective, unsigned demands);
+  const Algorithm* forced(Collective collective, std::size_t bytes) const;
   const Algorithm& choose_by_size(Collective collective, unsigned demands, std::size_t bytes) const;
+  const Algorithm* choose_aggregated(const Algorithm& rival, const Arguments& call) const;
   const Algorithm& choose_pairwise(Collective collective) const;
   const Algorithm& cheapest(Collective collective, unsigned demands, std::size_t bytes) const;
-  BySize price(std::span<const Algorithm> candidates) const;
+  BySize compare(std::span<const Algorithm> candidates) const;
+  const Price& price_of(const Algorithm& algorithm, std::size_t bytes) const;
+  static std::size_t size_class(std::size_t bytes);
   Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place) const;
 
   Shape shape_;
@@ -101,6 +115,9 @@ class PlanCache : NonMovable {
   std::size_t eager_limit_;
   std::size_t short_limit_;
   mutable std::map<Key, Entry> entries_;
+  mutable std::map<const Algorithm*, Prices> prices_;
+  // By whether the call is reproducible, and its size class. Null where none would gain.
+  mutable std::map<std::pair<bool, std::size_t>, const Algorithm*> aggregated_;
   // The cheapest algorithms by collective and demands, or null until they have been priced.
   mutable std::array<std::array<std::unique_ptr<BySize>, 4>, kCollectives> cheapest_{};
 };

@@ -44,17 +44,18 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
   is_short = chosen->short_plan && layout.widest * section_size <= plans.short_limit();
   is_short_and_plain = is_short && !is_user(op) && !is_scan(collective);
   if (is_short) return;
-  first_chunk = chunk = section_size <= plans.transfer_size() && !layout.sectioned
+  const std::size_t transfer = plans.transfer_size(*chosen->algorithm, section_size);
+  first_chunk = chunk = section_size <= transfer && !layout.sectioned
                             ? count
-                            : layout.chunk_elements(plans.transfer_size(), element_size);
+                            : layout.chunk_elements(transfer, element_size);
   may_stream = (layout.sectioned ? layout.blocks : 1) * section_size >= plans.streaming_threshold();
 }
 
 // Both ends of a part must cut it alike, so only what they both know may go into a chunk's size.
 [[gnu::noinline]] void PreparedCollective::cut_parts(const PlanCache& plans, bool in_place) {
-  const std::size_t transfer = plans.transfer_size();
   const std::size_t total = std::max(input_size, output_size);
   const std::uint32_t widest = chosen->plan.layout.widest;
+  const std::size_t transfer = widest > 1 ? plans.transfer_size() : plans.shape().pipelined_size();
   std::size_t longest_message = section_size;
   if (is_pairwise(collective)) {
     // Every pair's first message is eager whatever its count, and is sent even if it is empty. So

@@ -12,6 +12,7 @@
 
 namespace sharp {
 
+class Offload;
 struct PreparedCollective;
 
 // A prepared collective and the buffers of one run.
@@ -67,6 +68,7 @@ struct PreparedCollective : Arguments {
   // If the first chunk goes in frames: their size, and the plan of the later chunks.
   std::size_t frame_size = 0;
   const Plan* direct_plan = nullptr;
+  Offload* offload = nullptr;  // The group's, if aggregators may share in this rank's plan.
   UserOp user_op;
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "base/platform.hpp"
 #include "engine/proto/directory.hpp"
@@ -20,6 +21,9 @@ class Liveness : NonMovable {
   virtual ~Liveness() = default;
 
   virtual LivenessAddress address() const = 0;
+
+  // " (at 10.0.0.4, seen from 10.0.0.1 on eth0)", or nothing if `other` is on this host.
+  virtual std::string describe_route(const LivenessAddress& /*other*/) const { return {}; }
 
   // Called when a join learns an endpoint's address, and when that join has succeeded, which proves
   // that the endpoint was alive in between.

@@ -8,6 +8,7 @@
 #include <chrono>
 
 #include "base/digest.hpp"
+#include "base/interface_choice.hpp"
 
 namespace sharp {
 namespace {
@@ -115,7 +116,7 @@ PeerState LivenessSocket::probe(const LivenessAddress& other, Time now) {
   const bool is_local = other.port == 0;
   const bool can_tell = is_local ? load<std::uint64_t>(other.host.data()) == host_
                                  : !is_rejected_ || other.host == address_.host;
-  if (!can_tell) return PeerState::unknown;
+  if (!can_tell || duplicates_.contains(other)) return PeerState::unknown;
   Probe& probe = probes_.try_emplace(other, Probe{now}).first->second;
   probe.wanted = now;
   follow(probe, now);
@@ -150,7 +151,24 @@ void LivenessSocket::follow(Probe& probe, Time now) const {
   probe.next_attempt = now + kBetweenAttempts;
 }
 
+std::string LivenessSocket::describe_route(const LivenessAddress& other) const {
+  if (other.port == 0 || address_.port == 0 || other.host == address_.host) return {};
+  if (own_end_.empty()) own_end_ = describe_own_address(address_.host);
+  return fmt::format(" (at {}, seen from {})", SocketAddress::ip(other.host, 0).host_text(),
+                     own_end_);
+}
+
+bool LivenessSocket::is_port_free(std::uint16_t port) const {
+  const SocketAddress address = SocketAddress::ip(address_.host, port, scope_);
+  const Descriptor socket = open_stream(address.family());
+  return socket && ::bind(socket.get(), address.get(), address.size()) == 0;
+}
+
 void LivenessSocket::add_peer(const LivenessAddress& other) {
+  if (may_have_duplicates_ && other.port != 0 && other.host == address_.host &&
+      (is_port_free(other.closed_port) || is_port_free(other.port))) {
+    duplicates_.insert(other);
+  }
   const bool is_settled = reaches_other_hosts_ || is_rejected_ || trial_.reply == Reply::none_yet;
   if (is_settled || other.port == 0 || other.host == address_.host) return;
   tried_ = other;
@@ -158,18 +176,27 @@ void LivenessSocket::add_peer(const LivenessAddress& other) {
 }
 
 void LivenessSocket::confirm_alive(const LivenessAddress& other) {
+  if (!has_warned_ && duplicates_.contains(other)) {
+    has_warned_ = true;
+    platform_->warn(fmt::format(
+        "another host has this one's address, {}, so deaths there will not be noticed; set "
+        "FI_SHARP_IFACE to an interface that reaches it",
+        describe_own_address(address_.host)));
+  }
   if (other != tried_ || is_rejected_ || trial_.poll() != Reply::refused) return;
   is_rejected_ = true;
-  platform_->warn(
-      fmt::format("a firewall rejects TCP port {}{}, so deaths on other hosts will not be noticed",
-                  other.port, other.describe()));
+  platform_->warn(fmt::format(
+      "a firewall rejects TCP port {}{}, so deaths on other hosts will not be noticed{}",
+      other.port, other.describe(), describe_route(other)));
 }
 
 void LivenessSocket::judge_trial() {
   if (!trial_.socket || trial_.poll() == Reply::none_yet) return;
   reaches_other_hosts_ = trial_.reply == Reply::accepted || trial_.reply == Reply::hung_up;
   if (trial_.reply == Reply::unanswered) {
-    platform_->inform("another host does not answer on TCP, so a cut-off will not be noticed");
+    platform_->inform(
+        fmt::format("a member{} does not answer on TCP, so a cut-off will not be noticed{}",
+                    tried_.describe(), describe_route(tried_)));
   }
   trial_ = {.reply = trial_.reply == Reply::refused ? Reply::refused : Reply::not_asked};
 }

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "base/descriptor.hpp"
 #include "base/socket_address.hpp"
@@ -24,6 +26,7 @@ class LivenessSocket final : public Liveness {
                  std::optional<Duration> cutoff);
 
   LivenessAddress address() const override { return address_; }
+  std::string describe_route(const LivenessAddress& other) const override;
   void add_peer(const LivenessAddress& other) override;
   void confirm_alive(const LivenessAddress& other) override;
   PeerState probe(const LivenessAddress& other, Time now) override;
@@ -31,6 +34,10 @@ class LivenessSocket final : public Liveness {
 
   // For a caller that makes its own trial connections, and probes only addresses that passed.
   void trust_other_hosts() { reaches_other_hosts_ = true; }
+
+  // For a socket that is not on the inner endpoint's network. Members can then work together
+  // although their hosts have the same address here, as containers behind NAT may.
+  void expect_duplicate_addresses() { may_have_duplicates_ = true; }
 
   enum class Reply : std::uint8_t { none_yet, accepted, refused, hung_up, unanswered, not_asked };
 
@@ -57,12 +64,14 @@ class LivenessSocket final : public Liveness {
   void listen(const std::optional<SocketAddress>& inner);
   void follow(Probe& probe, Time now) const;
   void judge_trial();
+  bool is_port_free(std::uint16_t port) const;
 
   Platform* platform_;
   std::optional<Duration> cutoff_;
   std::uint64_t host_;
   std::uint32_t scope_ = 0;
   LivenessAddress address_;
+  mutable std::string own_end_;                    // Once a message has needed it.
   std::optional<UninheritedDescriptor> listener_;  // A child would keep it alive.
   Descriptor closed_port_;
   std::map<LivenessAddress, Probe> probes_;
@@ -75,6 +84,9 @@ class LivenessSocket final : public Liveness {
   LivenessAddress tried_;
   bool reaches_other_hosts_ = false;
   bool is_rejected_ = false;
+  bool may_have_duplicates_ = false;
+  bool has_warned_ = false;
+  std::set<LivenessAddress> duplicates_;  // They have this host's address, and are not on it.
 };
 
 }  // namespace sharp

@@ -58,13 +58,13 @@ class PeerMonitor {
         member.gone_since ? PeerState::gone : context_->liveness->probe(liveness, now);
     if (state == PeerState::gone) {
       member.gone_since = member.gone_since.value_or(now);
-      fail_after(Error(Status::unreachable, "rank {}{} has died or closed its endpoint", rank_,
-                       liveness.describe()),
+      fail_after(Error(Status::unreachable, "rank {}{} has died or closed its endpoint{}", rank_,
+                       liveness.describe(), context_->liveness->describe_route(liveness)),
                  grace - (now - *member.gone_since));
     } else if (state == PeerState::cut_off) {
       fail_after(Error(Status::unreachable,
-                       "rank {}{} is cut off: its host has not answered within FI_SHARP_CUTOFF",
-                       rank_, liveness.describe()),
+                       "rank {}{} is cut off: its host has not answered within FI_SHARP_CUTOFF{}",
+                       rank_, liveness.describe(), context_->liveness->describe_route(liveness)),
                  {});
     }
     state_ = state;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/fault/reach.hpp"
+
 namespace sharp {
 namespace {
 
@@ -129,7 +131,8 @@ std::string StallDiagnosis::describe() const {
                         words_for(member->culprit.state));
   }
   if (awaited_.size() > 1) text += fmt::format(", and for {} more", awaited_.size() - 1);
-  return text;
+  if (member->state != CollectiveState::silent) return text;
+  return text + describe_reach(*context_, *routes_, member->monitor.rank());
 }
 
 }  // namespace sharp

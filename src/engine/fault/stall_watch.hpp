@@ -11,7 +11,7 @@
 
 namespace sharp {
 
-// ControlQueue that something has stopped moving. It is given the time only now and then, which
+// Notices that something has stopped moving. It is given the time only now and then, which
 // keeps the clock off the fast path.
 class StallWatch {
  public:
@@ -35,10 +35,12 @@ class StallWatch {
   }
 
   // `awaited` says who waits for what. The warning ends with what `background` gives, and `subject`
-  // stands for what is stalled, alike on all ranks. Returns the error once the timeout has passed.
-  template <class Describe, class Background>
+  // stands for what is stalled, alike on all ranks. `warn` is as Platform::warn_of. Returns the
+  // error once the timeout has passed.
+  template <class Describe, class Background, class Warn>
   std::optional<Error> check(Platform& platform, Time now, std::optional<Duration> timeout,
-                             std::uint64_t subject, Describe awaited, Background background) {
+                             std::uint64_t subject, Describe awaited, Background background,
+                             Warn warn) {
     const std::chrono::duration<double> waited = now - since_;
     if (timeout && waited >= *timeout) {
       return Error(Status::timed_out, "after {:.3g} s (FI_SHARP_TIMEOUT), {}", waited.count(),
@@ -47,14 +49,12 @@ class StallWatch {
     // A provider that cannot accept a connection says nothing, and nor can this rank's peers tell.
     if (waited >= kCheckDescriptorsAfter && !std::exchange(has_checked_descriptors_, true) &&
         platform.is_out_of_descriptors()) {
-      platform.warn_of(kOutOfDescriptors,
-                       fmt::format("{}, and this process {}", awaited(), kOutOfDescriptors));
+      warn(kOutOfDescriptors, fmt::format("{}, and this process {}", awaited(), kOutOfDescriptors));
     }
     if (!warned_ && waited >= kWarnAfter) {
       warned_ = true;
-      platform.warn_of(
-          fmt::format("stall of {}", subject),
-          fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
+      warn(fmt::format("stall of {}", subject),
+           fmt::format("after {:.0f} s, {}{}", waited.count(), awaited(), background()));
     }
     return std::nullopt;
   }

@@ -13,14 +13,15 @@ namespace {
 // Between hosts that waits until the sender has none left, and so is known to need them. Sent any
 // sooner, it could reach a rank that has finished and closed, and the reset that TCP answers with
 // would destroy that rank's last messages. Within a host it goes at half the window, so that the
-// sender never waits, provided that no later message with credits can overtake it.
+// sender never waits, provided that two such messages cannot change places.
 bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) {
   const FlowRef to = channel.routes.find(peer, index, 0);
   const Capabilities lane = to.link->capabilities();
   const bool is_needed = to.flow->owed >= kWindow;
   if (!is_needed && (lane.inter_host || !lane.in_order)) return true;
-  return channel.post(to, MessageKind::credit, to.flow->received, {}, SendHint::fresh, sends) ||
-         !is_needed;
+  if (!channel.post(to, MessageKind::credit, 0, {}, SendHint::fresh, sends)) return !is_needed;
+  to.flow->note_refill_sent();
+  return true;
 }
 
 // What most receives do not need: returning credits, and a record.
@@ -38,7 +39,7 @@ bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) 
 bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHint hint,
                       Sends& sends) {
   if (!channel.post(to, MessageKind::data, to.flow->sent, payload, hint, sends)) return false;
-  to.flow->note_data_sent();
+  to.flow->note_data_sent(channel.routes.credits_for(*to.link, payload.size()));
   channel.log.count(*to.link, Direction::send, payload.size());
   return true;
 }
@@ -47,7 +48,7 @@ bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHi
 [[gnu::noinline]] bool send_slowly(Channel& channel, Rank peer, FlowIndex index, Bytes payload,
                                    SendHint hint, Sends& sends) {
   const FlowRef to = channel.routes.find(peer, index, payload.size());
-  if (to.flow->credits == 0) {
+  if (!to.flow->can_send()) {
     if (!channel.matcher.find_credit(*channel.routes[peer].link, *to.flow)) return false;
     if (hint == SendHint::same_as_last) hint = SendHint::fresh;  // The lane has been called since.
   }
@@ -71,7 +72,7 @@ bool is_accepted(Status status, const FlowRef& with) {
 }
 
 bool Channel::send(const FlowRef& to, Bytes payload, SendHint hint, Sends& sends) {
-  if (to.flow->credits == 0 || log.is_on()) [[unlikely]] {
+  if (!to.flow->can_send() || log.is_on()) [[unlikely]] {
     return send_slowly(*this, to.peer, to.index, payload, hint, sends);
   }
   return send_with_credit(*this, to, payload, hint, sends);
@@ -84,7 +85,7 @@ bool Channel::expect(Rank from, FlowIndex index, std::size_t size, Sends& sends,
 
 bool Channel::receive(const FlowRef& from, std::size_t size, Message& message, Span& record) {
   if (!matcher.take(from, MessageKind::data, from.flow->received, size, message)) return false;
-  from.flow->note_data_received();
+  from.flow->note_data_received(routes.credits_for(*from.link, size));
   log.count(*from.link, Direction::receive, size);
   if (record) [[unlikely]] {
     if (message.owner != nullptr && message.owner->is_zcopy()) {
@@ -107,21 +108,18 @@ bool Channel::end_round(Sends& sends, bool have_all_arrived) const {
   return have_all_arrived;
 }
 
-// A credit message belongs to no collective: see Flow::expects.
+// A credit message belongs to no collective: see Flow::refill.
 Header Channel::header(const FlowRef& to, MessageKind kind, std::uint16_t number) const {
-  const std::uint64_t signature =
-      kind == MessageKind::credit ? number : matcher.signature().on_message(to.index, number);
   const std::uint32_t tag = Envelope::tag(routes.source(), to.index, kind, number);
-  return Envelope{signature, to.group, Envelope::with_credits(tag, to.flow->owed)}.header();
+  if (kind == MessageKind::credit) return Envelope{to.flow->refill(), to.group, tag}.header();
+  return Envelope{matcher.signature().on_message(to.index, number), to.group,
+                  Envelope::with_credits(tag, to.flow->has_riding_credits())}
+      .header();
 }
 
 bool Channel::post(const FlowRef& to, MessageKind kind, std::uint16_t number, Bytes payload,
                    SendHint hint, Completion& completion) const {
-  if (!is_accepted(to.link->send(header(to, kind, number), payload, hint, completion), to)) {
-    return false;
-  }
-  to.flow->owed = 0;
-  return true;
+  return is_accepted(to.link->send(header(to, kind, number), payload, hint, completion), to);
 }
 
 void Channel::cancel(Completion& completion) const {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/collective.hpp"
 #include "base/socket_address.hpp"
 #include "lane/lane.hpp"
 
@@ -46,6 +47,7 @@ class Directory {
     std::optional<Time> gone_since{};  // By FaultContext::polled_time.
     // Another process may have taken its name since its liveness address was learnt.
     bool may_be_replaced = false;
+    std::optional<Rank> job_rank{};  // If the application has told it.
   };
 
   PeerId add(const MemberAddress& address, Link& setup) {

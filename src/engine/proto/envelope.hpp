@@ -30,8 +30,8 @@ constexpr GroupId subgroup_id(std::uint64_t identity) {
 using FlowIndex = std::uint32_t;
 inline constexpr FlowIndex kFlows = kChunksInFlight;
 
-// Data messages that a rank may send on one flow ahead of their receiver.
-inline constexpr std::uint8_t kWindow = 8;
+// The credits of one flow, and so the most data messages that may be ahead of their receiver.
+inline constexpr std::uint8_t kWindow = 64;
 
 inline constexpr Rank kMaxMembers = Rank{1} << 20;
 
@@ -42,7 +42,7 @@ constexpr Rank salt_of(std::uint64_t identity) {
 enum class MessageKind : std::uint8_t {
   data,           // A step's payload.
   clear_to_send,  // For a step's payload that goes by rendezvous.
-  credit,         // Nothing but the envelope's credits.
+  credit,         // Nothing but credits.
   control,        // On the set-up lane, with a Subject.
 };
 
@@ -61,12 +61,12 @@ enum class Subject : std::uint8_t {
 
 // What the engine puts in a lane's Header.
 struct Envelope {
-  static constexpr std::uint32_t kNumbers = 16;
+  static constexpr std::uint32_t kNumbers = 128;
 
   // A Signature. In a control message, the identity of the group or the join.
   std::uint64_t signature;
   GroupId group;  // The receiver's.
-  // | credits: 4 | number: 4 | kind: 2 | flow: 2 | source rank: 20 |
+  // | credit: 1 | number: 7 | kind: 2 | flow: 2 | source rank: 20 |
   std::uint32_t bits;
 
   // What a message is matched by. `number` counts the messages of one kind on their flow, so lanes
@@ -75,24 +75,24 @@ struct Envelope {
                            std::uint32_t number = 0) {
     return source | flow << 20 | static_cast<std::uint32_t>(kind) << 22 | (number % kNumbers) << 24;
   }
-  // `credits` tells the receiver how many more of its data messages on this flow were consumed.
-  static std::uint32_t with_credits(std::uint32_t tag, std::uint32_t credits) {
-    return tag | credits << 28;
+  // The bit returns Flow::kRidingCredits to the receiver.
+  static std::uint32_t with_credits(std::uint32_t tag, bool has_credits) {
+    return tag | static_cast<std::uint32_t>(has_credits) << 31;
   }
 
   // The group and the tag in one word, so that matching both takes one comparison.
   static std::uint64_t address(GroupId group, std::uint32_t tag) {
     return group | std::uint64_t{tag} << 32;
   }
-  bool has_address(std::uint64_t wanted) const { return (address(group, bits) ^ wanted) << 4 == 0; }
+  bool has_address(std::uint64_t wanted) const { return (address(group, bits) ^ wanted) << 1 == 0; }
 
-  std::uint32_t tag() const { return bits & 0x0fffffff; }
+  std::uint32_t tag() const { return bits & 0x7fffffff; }
   Rank source() const { return bits % kMaxMembers; }
   FlowIndex flow() const { return bits >> 20 & 3; }
   MessageKind kind() const { return static_cast<MessageKind>(bits >> 22 & 3); }
-  std::uint8_t credits() const { return static_cast<std::uint8_t>(bits >> 28); }
-  std::uint32_t number() const { return bits >> 24 & 15; }
-  Subject subject() const { return static_cast<Subject>(number() << 2 | flow()); }
+  bool has_credits() const { return bits >> 31 != 0; }
+  std::uint32_t number() const { return bits >> 24 & (kNumbers - 1); }
+  Subject subject() const { return static_cast<Subject>(number() % 64 << 2 | flow()); }
 
   static Envelope control(std::uint64_t identity, GroupId group, Rank source, Subject subject) {
     const auto code = static_cast<std::uint32_t>(subject);

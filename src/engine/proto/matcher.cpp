@@ -39,8 +39,11 @@ void Matcher::deliver(Message& message) {
   if (!flow.expects(envelope) || unexpected_.contains(*message.from, envelope.tag())) {
     return message.release();
   }
-  flow.add_credits(envelope);
-  if (envelope.kind() == MessageKind::credit) return message.release();
+  if (envelope.kind() == MessageKind::credit) {
+    flow.take_refill(envelope);
+    return message.release();
+  }
+  flow.take_riding_credits(envelope);
   if (has_begun_) note_any_conflict(envelope);
   unexpected_.add(message);
 }
@@ -52,8 +55,8 @@ bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, 
     for (;; pass_on(message)) {
       if (!from.link->receive(message)) return false;
       const Envelope envelope = Envelope::of(message);
-      if (envelope.has_address(routes_->address(tag))) [[likely]] {
-        from.flow->add_credits(envelope);
+      if (envelope.has_address(routes_->address(tag)) && message.from == from.link) [[likely]] {
+        from.flow->take_riding_credits(envelope);
         break;
       }
     }
@@ -76,8 +79,17 @@ bool Matcher::take(const FlowRef& from, MessageKind kind, std::uint16_t number, 
 }
 
 [[gnu::noinline]] bool Matcher::find_credit(Link& via, const Flow& flow) {
-  for (Message message; flow.credits == 0 && via.receive(message);) pass_on(message);
-  return flow.credits > 0;
+  for (Message message; !flow.can_send() && via.receive(message);) pass_on(message);
+  return flow.can_send();
+}
+
+bool Matcher::probe() {
+  for (Rank rank = 0; rank < routes_->size(); ++rank) {
+    if (rank == routes_->rank()) continue;
+    Link& link = *(*routes_)[rank].link;
+    for (Message message; unexpected_.empty() && link.receive(message);) pass_on(message);
+  }
+  return !unexpected_.empty();
 }
 
 [[gnu::noinline]] void Matcher::pass_on(Message& message) {

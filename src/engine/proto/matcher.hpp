@@ -48,6 +48,8 @@ class Matcher : NonMovable {
             Message& message);
   // Reads the link until the flow has a credit. Returns whether it has.
   bool find_credit(Link& via, const Flow& flow);
+  // Reads the other members' links. Returns whether a message is waiting for a step.
+  bool probe();
   // Gives the lanes their slots back, and keeps copies.
   void detach();
 

@@ -31,6 +31,7 @@ class RendezvousReceive {
                       SendHint::fresh, completion)) {
       return false;
     }
+    from.flow->note_sent();
     ++from.flow->cts_sent;
     return true;
   }

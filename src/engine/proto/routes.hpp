@@ -44,7 +44,7 @@ class Routes : NonMovable {
     identity_ = identity;
     short_below_ = static_cast<std::uint32_t>(short_below);
     std::ranges::copy(routes, routes_.begin());
-    for (const Route& route : routes_) ++route.link->users;
+    for (const Route& route : routes_) use(*route.link);
   }
 
   // For a subgroup. `ranks` are the parent's, or empty for all of them.
@@ -59,7 +59,7 @@ class Routes : NonMovable {
       route.link = inherited.link;
       route.group = id();
       route.peer = inherited.peer;
-      ++route.link->users;
+      use(*route.link);
       ++rank;
     }
   }
@@ -93,6 +93,21 @@ class Routes : NonMovable {
     return {is_diverted ? &setup_link(peer) : route.link, &route.flows[index], peer, index,
             route.group};
   }
+  // On a tagged lane a credit's round trip takes as long as several messages, so those cost by
+  // their size. A large group would need too many slots for that, except for messages that hold
+  // none.
+  std::uint8_t credits_for(const Link& link, std::size_t size) const {
+    constexpr std::size_t kBytesPerCredit = 8 * KiB;
+    if (!link.capabilities().tagged) return Flow::kMessageCredits;
+    if (size <= kShortLimit) return 1;
+    if (routes_.size() > 64) return Flow::kMessageCredits;
+    return static_cast<std::uint8_t>(
+        std::min<std::size_t>((size - 1) / kBytesPerCredit + 1, Flow::kMessageCredits));
+  }
+  // Whether data between some members needs the set-up lane to be polled.
+  bool needs_setup_lane() const { return needs_setup_lane_; }
+  // Null, or a link whose poll_device() is all that any pending send needs.
+  Link* device_link() const { return needs_setup_lane_ ? nullptr : device_link_; }
   ControlQueue::Address control_address(Rank rank) const {
     return {&setup_link(rank), identity_, routes_[rank].group, rank_};
   }
@@ -102,6 +117,9 @@ class Routes : NonMovable {
     }
     return std::nullopt;
   }
+  std::optional<Rank>& job_rank(Rank rank) const {
+    return (*directory_)[routes_[rank].peer].job_rank;
+  }
   // Link::abort, on both links to a member.
   void abort(Rank rank, Loss loss) const {
     routes_[rank].link->abort(loss);
@@ -109,6 +127,13 @@ class Routes : NonMovable {
   }
 
  private:
+  void use(Link& link) {
+    ++link.users;
+    const Capabilities lane = link.capabilities();
+    if (lane.polls_device) device_link_ = &link;
+    needs_setup_lane_ |=
+        (lane.needs_progress && !lane.polls_device) || (lane.pools_connections && short_below_ > 0);
+  }
   Link& setup_link(Rank peer) const { return *(*directory_)[routes_[peer].peer].setup; }
   bool leads_to(const Link* link, Rank rank) const {
     return routes_[rank].link == link || &setup_link(rank) == link;
@@ -121,6 +146,8 @@ class Routes : NonMovable {
   Rank rank_;
   Rank source_;
   std::uint32_t short_below_ = 0;
+  bool needs_setup_lane_ = false;
+  Link* device_link_ = nullptr;
 };
 
 }  // namespace sharp

@@ -11,7 +11,7 @@ namespace sharp {
 //   | collective: 4 | type: 5 | op: 4 | digest of group, count and root: 35 | sequence number: 16 |
 //
 // On the wire, the digest's low 18 bits are also mixed with the message's flow and its full
-// number, of which the envelope has only 4 bits. So it cannot pass for another of that collective.
+// number, of which the envelope has only 7 bits. So it cannot pass for another of that collective.
 //
 // Where only two ranks know the count of a part, the digest has no count. The part's first message
 // shows it instead: by its size if it holds the whole part, and otherwise see announcing().

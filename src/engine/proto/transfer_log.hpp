@@ -1,7 +1,9 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
+#include "aggregation/fragment_record.hpp"
 #include "engine/proto/routes.hpp"
 #include "lane/lanes.hpp"
 
@@ -48,6 +50,8 @@ class TransferLog {
     ++activity_;
     lanes_->count(via.kind(), direction, bytes);
   }
+  // A fragment has gone to an aggregator, or a result has come. No lane carries these.
+  void count_offloaded() { ++activity_; }
   // Changes whenever a message moves.
   std::uint32_t activity() const { return activity_; }
 
@@ -85,6 +89,21 @@ class TransferLog {
     if (is_done) return record.end(Status::ok);
     sends.records.push_back(std::move(record));
     tracer().lapse();
+  }
+
+  // For a fragment as it is sent, or its result as it is awaited. `aggregator` is HOST:PORT.
+  [[gnu::noinline]] Span begin_offload_record(std::string_view aggregator,
+                                              const aggregation::Grant& grant,
+                                              const aggregation::Frame& frame,
+                                              Direction direction) const {
+    const TextId address = tracer().text(aggregator);
+    Span span = tracer().begin(SHARP_TRACE_FRAGMENT, tracer().now(), [&](Record& record) {
+      record.text = address;
+      record.as.fragment =
+          describe_fragment(routes_->identity(), routes_->rank(), grant, frame, direction);
+    });
+    tracer().lapse();
+    return span;
   }
 
  private:

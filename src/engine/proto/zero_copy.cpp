@@ -20,7 +20,7 @@ bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends&
     path.tier = Tier::zcopy;
     log.record_send(to, size, log.tracer().recent(), path, sends.pending == pending, sends);
   }
-  flow.note_data_sent();
+  flow.note_data_sent(Flow::kMessageCredits);
   channel.log.count(via, Direction::send, size);
   return true;
 }

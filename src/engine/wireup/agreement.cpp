@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "lane/costs.hpp"
 #include "plan/cost.hpp"
 
 namespace sharp {
 namespace {
 
-WireupTag tag_of(LaneKind kind) {
-  return static_cast<WireupTag>(code(WireupTag::lanes) + code(kind));
+WireupTag tag_of(LaneKind kind, WireupTag first = WireupTag::lanes) {
+  return static_cast<WireupTag>(code(first) + code(kind));
 }
 
 SharedSettings settings_of(const WireupTable& table, Rank rank) {
@@ -44,20 +45,44 @@ void describe_self(WireupTable& table, const Settings& settings, const Lanes& la
         .add(rule.max_bytes)
         .add(rule.algorithm->name);
   }
-  SharedSettings shared{0, static_cast<std::uint32_t>(rules.value()),
-                        static_cast<std::uint32_t>(settings.verbs_threshold),
+  SharedSettings shared{0,
+                        static_cast<std::uint32_t>(rules.value()),
+                        static_cast<std::uint32_t>(settings.verbs_threshold.value_or(UINT32_MAX)),
                         code(settings.reproducible),
-                        code(settings.streaming_threshold <= kShortestUncached)};
+                        code(settings.streaming_threshold <= kShortestUncached),
+                        0};
+  lanes.for_each([&](const Lane& lane) {
+    shared.max_connections =
+        std::max(shared.max_connections, static_cast<std::uint16_t>(lane.max_connections()));
+  });
   for (const LaneKind kind : settings.lanes) {
     shared.lanes = static_cast<std::uint32_t>(shared.lanes * kMaxLaneKinds + index(kind));
   }
   table.add(WireupTag::settings, bytes_of(shared));
+
+  if (settings.verbs.owner_has_rdma) {
+    table.add(WireupTag::owner_has_rdma, bytes_of(std::uint8_t{1}));
+  }
 
   // Every member has these two lanes, and they need no address.
   lanes.for_each([&](const Lane& lane) {
     if (&lane == &lanes.setup() || &lane == &lanes.loopback()) return;
     table.add(tag_of(lane.kind()), bytes_of(lane.address()));
   });
+  lanes.for_each([&](const Lane& lane) {
+    if (!lane.capabilities().inter_host) return;
+    const LinkSpeed speed = lane.speed().overridden_by(settings.link);
+    if (speed != LinkSpeed{}) table.add(tag_of(lane.kind(), WireupTag::speeds), bytes_of(speed));
+  });
+}
+
+void describe_aggregators(WireupTable& table, const Aggregators& aggregators, Rank rank) {
+  if (aggregators.list.empty()) return;
+  Digest digest;
+  digest.add(code(aggregators.options->mode));
+  for (const Aggregators::Entry& entry : aggregators.list) digest.add(entry.name);
+  table.add(WireupTag::aggregators, bytes_of(digest.value()));
+  if (rank == 0) table.add(WireupTag::job_key, bytes_of(aggregators.key));
 }
 
 std::uint64_t lane_address(const WireupTable& table, Rank rank, LaneKind kind) {
@@ -74,6 +99,8 @@ void check_agreement(const WireupTable& table) {
   require_setting("FI_SHARP_ALGO", &SharedSettings::algorithms);
   require_setting("FI_SHARP_REPRODUCIBLE", &SharedSettings::reproducible);
   require_setting("FI_SHARP_VERBS_THRESHOLD", &SharedSettings::verbs_threshold);
+  require_same(table, "FI_SHARP_AGGREGATORS or FI_SHARP_AGGREGATION",
+               [&](Rank rank) { return table.field<std::uint64_t>(rank, WireupTag::aggregators); });
 }
 
 Shape shape_of(const WireupTable& table) {
@@ -86,6 +113,41 @@ Shape shape_of(const WireupTable& table) {
   Shape shape(hosts);
   shape.set_all_stream(all_stream);
   return shape;
+}
+
+// Up to the verbs lane's eager limit both lanes copy. An owner on RDMA is then as fast, and can
+// deliver a message to a member that is not in sharp, where a new connection would wait for it.
+std::size_t agreed_threshold(const WireupTable& table, const Settings& settings) {
+  if (settings.verbs_threshold) return *settings.verbs_threshold;
+  for (Rank rank = 0; rank < table.size(); ++rank) {
+    if (table.field<std::uint8_t>(rank, WireupTag::owner_has_rdma) == 0) return 0;
+  }
+  return kVerbsCosts.eager_limit + 1;
+}
+
+LinkSpeed slowest_links(const WireupTable& table, LaneKind kind) {
+  LinkSpeed slowest;
+  for (Rank rank = 0; rank < table.size(); ++rank) {
+    slowest.merge(table.field<LinkSpeed>(rank, tag_of(kind, WireupTag::speeds)));
+  }
+  return slowest;
+}
+
+TransferCosts agreed_costs(const Lanes& lanes, LaneKind kind, const WireupTable& table,
+                           std::size_t short_below) {
+  TransferCosts costs = lanes[kind].costs();
+  if (!capabilities_of(kind).pools_connections) return costs;
+  costs.max_connections = UINT16_MAX;
+  for (Rank rank = 0; rank < table.size(); ++rank) {
+    if (const std::size_t size = settings_of(table, rank).max_connections; size > 0) {
+      costs.max_connections = std::min(costs.max_connections, size);
+    }
+  }
+  const TransferCosts setup =
+      slowest_links(table, lanes.setup().kind()).applied_to(lanes.setup().costs());
+  costs.diverted = {short_below, setup.latency_ns, setup.message_ns, setup.byte_ps,
+                    setup.eager_limit};
+  return costs;
 }
 
 bool have_clocks_to_align(const WireupTable& table) {
@@ -138,11 +200,13 @@ LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
 
 void Vote::merge(const Vote& other) {
   const std::uint8_t any_new_links = has_new_links | other.has_new_links;
+  const std::uint8_t any_needs_trial = needs_trial | other.needs_trial;
   const auto weight = [](const Vote& vote) {
     return std::tuple(vote.veto == Status::ok, vote.reporter);
   };
   if (weight(other) < weight(*this)) *this = other;
   has_new_links = any_new_links;
+  needs_trial = any_needs_trial;
 }
 
 }  // namespace sharp

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,7 +31,10 @@ class Exchange : NonMovable {
   void begin_pass(bool backwards = false) {
     distance_ = 1;
     backwards_ = backwards;
+    partners_.reset();
   }
+  // For one step outside any pass, which all members take.
+  void begin_step_with(Rank to, Rank from) { partners_ = {to, from}; }
   bool pass_done() const { return distance_ >= size(); }
 
   // Works on the current step, and returns true once it is done. Throws Error if a send fails; the
@@ -85,8 +89,14 @@ class Exchange : NonMovable {
   Link& link(Rank rank) const { return *links_[rank]; }
 
   // The members of the current step.
-  Rank source() const { return backwards_ ? before(distance_) : after(distance_); }
-  Rank target() const { return backwards_ ? after(distance_) : before(distance_); }
+  Rank source() const {
+    if (partners_) return partners_->second;
+    return backwards_ ? before(distance_) : after(distance_);
+  }
+  Rank target() const {
+    if (partners_) return partners_->first;
+    return backwards_ ? after(distance_) : before(distance_);
+  }
   bool is_sending() const { return sending_; }
   bool is_receiving() const { return receiving_; }
   Rank awaited() const { return sending_ ? target() : source(); }
@@ -106,6 +116,7 @@ class Exchange : NonMovable {
   std::vector<Link*> links_;
   Rank rank_;
   Rank distance_ = 1;
+  std::optional<std::pair<Rank, Rank>> partners_;
   std::uint32_t step_ = 0;
   std::size_t sent_ = 0;
   std::size_t received_ = 0;

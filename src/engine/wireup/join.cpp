@@ -53,6 +53,7 @@ Join::Join(JoinContext& context, JoinInbox& inbox, const MemberList& list,
               .host = context.host,
               .clock = lanes().tracer().has_file() ? context.clock : 0}) {
   describe_self(table_, *context.settings, lanes(), faults().liveness->address());
+  describe_aggregators(table_, *context.aggregators, rank_);
   Tracer& tracer = lanes().tracer();
   record_ = tracer.begin(SHARP_TRACE_JOIN, tracer.now(), [&](Record& record) {
     record.as.group = {0, list.identity, rank_, list.size, SHARP_TRACE_NO_RANK, 0, 0};
@@ -104,6 +105,10 @@ bool Join::run_stages() {
       case Stage::vote:
         if (!vote()) return false;
         act_on_vote();
+        break;
+      case Stage::trial:
+        if (!trial_->advance()) return false;
+        conclude_trial();
         break;
       case Stage::ended: return true;
     }
@@ -173,12 +178,31 @@ bool Join::connect() {
         return false;
       }
       if (result == Lane::Connect::made) vote_.has_new_links = 1;
+      // All members have the lane between hosts, so all can take part in its trial.
+      Prover* prover = lane.kind() == membership_.lanes.remote ? lane.prover() : nullptr;
+      if (prover != nullptr &&
+          !prover->is_proven(lane_address(table_, connected_, lane.kind()), connected_)) {
+        vote_.needs_trial = 1;
+      }
     } catch (const Error& error) {
       report_lane_failure(lane.kind(), error);
       break;
     }
   }
   return true;
+}
+
+// The vote that follows also keeps any member from using the lane before all know the results.
+void Join::conclude_trial() {
+  try {
+    trial_->conclude(table_, membership_.lanes.remote);
+    connected_ = 0;
+    stage_ = Stage::connect;
+  } catch (const Error& error) {
+    report_lane_failure(membership_.lanes.remote, error);
+    begin_vote();
+  }
+  trial_.reset();
 }
 
 void Join::make_links() {
@@ -242,6 +266,10 @@ void Join::act_on_vote() {
           fmt::format("{}, so the group will not use it", result.reason.text()));
     }
     choose();
+  } else if (Prover* prover = lanes()[membership_.lanes.remote].prover();
+             prover != nullptr && result.needs_trial != 0) {
+    trial_.emplace(prover->begin_trial(), shape_, rank_, exchange_);
+    stage_ = Stage::trial;
   } else {
     make_links();
     if (result.has_new_links != 0) {
@@ -262,17 +290,21 @@ void Join::conclude() {
   for (Rank rank = 0; rank < exchange_.size(); ++rank) {
     faults().liveness->confirm_alive(table_.field<LivenessAddress>(rank, WireupTag::liveness));
   }
-  shape_.set_costs(lanes()[membership_.lanes.local].costs(),
-                   lanes()[membership_.lanes.remote].costs());
   const Settings& settings = *context_->settings;
-  membership_.plans = context_->plans.find(shape_, rank_, settings);
   membership_.identity = group_identity();
+  membership_.job_key = table_.field<aggregation::JobKey>(0, WireupTag::job_key);
   membership_.rounds = exchange_.steps_done();
   const bool pools_connections = capabilities_of(membership_.lanes.local).pools_connections ||
                                  capabilities_of(membership_.lanes.remote).pools_connections;
   if (pools_connections && std::ranges::count(settings.lanes, lanes().setup().kind()) > 0) {
-    membership_.short_below = settings.verbs_threshold;
+    membership_.short_below = agreed_threshold(table_, settings);
   }
+  const auto costs_of = [&](LaneKind lane) {
+    return agreed_costs(lanes(), lane, table_, membership_.short_below);
+  };
+  const auto [local, remote] = membership_.lanes;
+  shape_.set_costs(costs_of(local), slowest_links(table_, remote).applied_to(costs_of(remote)));
+  membership_.plans = context_->plans.find(shape_, rank_, settings);
 }
 
 void Join::open(Group& group) {
@@ -388,7 +420,10 @@ std::optional<Error> Join::check_clock(Time now) {
             "members in the same order",
             rank_, exchange_.size(), first_awaited());
       },
-      [] { return ""; });
+      [] { return ""; },
+      [&](std::string_view cause, std::string_view text) {
+        faults().platform->warn_of(cause, text);
+      });
 }
 
 }  // namespace sharp

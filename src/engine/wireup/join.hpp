@@ -13,6 +13,7 @@
 #include "engine/wireup/clock_survey.hpp"
 #include "engine/wireup/exchange.hpp"
 #include "engine/wireup/peer_records.hpp"
+#include "engine/wireup/ring_trial.hpp"
 
 namespace sharp {
 
@@ -24,6 +25,7 @@ struct JoinContext {
   const Settings* settings;
   Lanes* lanes;
   FaultContext* faults;
+  const Aggregators* aggregators;
   std::uint64_t host;  // Equal for endpoints on one host.
   std::uint64_t clock = faults->platform->clock_identity();
   PeerRecords records{lanes->tracer()};
@@ -33,7 +35,8 @@ struct JoinContext {
 // Makes a group, in O(log p) steps:
 //
 //   heads ──> [tails] ──> [clocks] ──> choose lanes ──> connect ──> vote ──> [link ──> vote]
-//                                           ^                        │                  │
+//                                           ^              ^         │                  │
+//                                           │              └─ trial ─┤                  │
 //                                           └── a lane has failed on some member ───────┘
 //
 // Every choice follows from the wire-up info and the votes, which all members see. So no member
@@ -74,7 +77,7 @@ class Join : NonMovable {
   std::uint32_t steps_done() const { return exchange_.steps_done(); }
 
  private:
-  enum class Stage : std::uint8_t { heads, tails, clocks, connect, vote, ended };
+  enum class Stage : std::uint8_t { heads, tails, clocks, connect, vote, trial, ended };
 
   bool run_stages();
   bool gather_heads();
@@ -83,6 +86,7 @@ class Join : NonMovable {
   bool survey_clocks();
   void choose();
   bool connect();
+  void conclude_trial();
   void make_links();
   void begin_vote();
   bool vote();
@@ -118,6 +122,7 @@ class Join : NonMovable {
   ClockSurvey clocks_;
   LaneFailures lane_failures_;
   Rank connected_ = 0;  // The members for which Lane::connect is done.
+  std::optional<RingTrial> trial_;
   Vote vote_;
   Vote incoming_;
   std::optional<Error> own_veto_;

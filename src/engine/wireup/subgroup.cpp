@@ -67,7 +67,9 @@ void Subgroup::open(Group& group, JoinContext& context, SubsetCache& subsets) co
   if (!ranks.empty() && (subset.digest != digest || !subset.plans)) {
     Shape shape = shape_of_part(parent->plans().shape(), ranks);
     const LaneChoice lanes = lanes_of_part(parent->lanes(), shape);
-    shape.set_costs((*context.lanes)[lanes.local].costs(), (*context.lanes)[lanes.remote].costs());
+    const Shape& whole = parent->plans().shape();
+    shape.set_costs(shape.size() > 1 ? whole.local_costs() : context.lanes->loopback().costs(),
+                    whole.remote_costs());
     subset = {digest, lanes, context.plans.find(shape, rank, *context.settings)};
   }
   const LaneChoice lanes = ranks.empty() ? parent->lanes() : subset.lanes;

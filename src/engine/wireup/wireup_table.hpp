@@ -11,7 +11,7 @@ namespace sharp {
 // What a member sends first in a join. Its size and its first four fields are the same in every
 // release, as is a Vote, so that members of two releases get far enough to refuse each other.
 struct WireupHead {
-  static constexpr std::uint32_t kWireVersion = 6;
+  static constexpr std::uint32_t kWireVersion = 7;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;
@@ -26,9 +26,13 @@ static_assert(sizeof(WireupHead) == 96);
 // change a field's size: add a tag instead.
 enum class WireupTag : std::uint8_t {
   end,
-  liveness,     // A LivenessAddress.
-  settings,     // A SharedSettings.
-  lanes = 128,  // Plus a LaneKind: Lane::address(), unless that lane is off.
+  liveness,        // A LivenessAddress.
+  settings,        // A SharedSettings.
+  owner_has_rdma,  // A byte of 1, if the owner's own transport uses RDMA.
+  aggregators,     // A digest of their list and the mode, if any are to be used.
+  job_key,         // From rank 0, for those aggregators.
+  speeds = 64,     // Plus a LaneKind: a LinkSpeed, if any of it is known.
+  lanes = 128,     // Plus a LaneKind: Lane::address(), unless that lane is off.
 };
 
 // The wire-up info of all members: for each, a head and any number of fields. A field is a byte for

@@ -12,9 +12,9 @@ namespace {
 // peer closes meanwhile, and in 1.17 crashes an endpoint that closes in the middle of it.
 constexpr std::size_t kRxmEagerLimit = 16 * KiB - sizeof(TaggedLane::Frame);
 
-TransferCosts costs_for(std::uint32_t protocol) {
-  TransferCosts costs = kPeerCosts;
-  if (protocol == FI_PROTO_RXM) costs.eager_limit = kRxmEagerLimit;
+TransferCosts costs_for(const PeerLane::Network& network) {
+  TransferCosts costs = network.is_rdma ? kFabricCosts : kPeerCosts;
+  if (network.protocol == FI_PROTO_RXM) costs.eager_limit = kRxmEagerLimit;
   return costs;
 }
 
@@ -47,12 +47,14 @@ Status send_through(fid_ep& owner, fi_addr_t to, std::uint64_t tag, Bytes data, 
 
 }  // namespace
 
-PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, Helper* helper)
-    : TaggedLane(LaneKind::peer, costs_for(protocol), name,
-                 protocol == FI_PROTO_RXM ? 0 : kDirectReceives),
+PeerLane::PeerLane(fid_ep& owner, std::uint64_t name, const Network& network, Helper* helper)
+    : TaggedLane(LaneKind::peer, costs_for(network), name,
+                 network.protocol == FI_PROTO_RXM ? 0 : kDirectReceives),
       owner_(&owner),
       helper_(helper),
-      needs_handshake_(helper != nullptr && may_drop_new_connections(protocol)) {}
+      needs_handshake_(helper != nullptr && may_drop_new_connections(network.protocol)) {
+  set_speed(network.speed);
+}
 
 Status PeerLane::start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) {
   return send_through(*owner_, to, tag, data, context, 0);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "lane/tagged/tagged_lane.hpp"
 
@@ -22,11 +23,20 @@ class PeerLane final : public TaggedLane {
     virtual ~Helper() = default;
     virtual std::optional<fi_addr_t> find_address(std::uint64_t name) = 0;
     virtual void disconnect(fi_addr_t address, Loss loss) = 0;
+    // " (at 10.0.0.4, seen from 10.0.0.1 on eth0)".
+    virtual std::string describe_route(fi_addr_t /*address*/) { return {}; }
   };
 
-  // `name` is the digest by which others know the owner's endpoint, and `protocol` is its FI_PROTO_
-  // value, which all endpoints that can talk to each other share.
-  PeerLane(fid_ep& owner, std::uint64_t name, std::uint32_t protocol, Helper* helper = nullptr);
+  // What the owner's endpoint runs on. All endpoints that can talk to each other share the first
+  // two.
+  struct Network {
+    std::uint32_t protocol;  // Its FI_PROTO_ value.
+    bool is_rdma = false;
+    LinkSpeed speed{};
+  };
+
+  // `name` is the digest by which others know the owner's endpoint.
+  PeerLane(fid_ep& owner, std::uint64_t name, const Network& network, Helper* helper = nullptr);
 
   Link& link(const Contact& peer) override { return link_to(peer.name, peer.fabric_address); }
 

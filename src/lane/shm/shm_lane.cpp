@@ -55,6 +55,17 @@ Link& ShmLane::link(const Contact& peer) {
   return known.link;
 }
 
+void ShmLane::describe(Findings& findings) {
+  if (window_budget_.has_limit()) {
+    findings.push_back(
+        {"single copy", "no", "under ulimit -v, other ranks' buffers are not mapped"});
+  } else {
+    findings.push_back({"single copy", "shared buffers only",
+                        "those from MPI_Alloc_mem or alloc are read in place; others are copied "
+                        "through shared memory"});
+  }
+}
+
 Segment::Piece ShmLane::take_outbox() {
   if (spare_outboxes_.empty()) {
     return window_budget_.with_room([&] { return segment_.allocate(sizeof(Outbox)); });

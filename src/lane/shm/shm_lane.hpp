@@ -34,6 +34,7 @@ class ShmLane final : public Lane, public SharedMemory {
   std::uint64_t address() const override { return socket_.address(); }
   Connect connect(const Contact& peer) override;
   Link& link(const Contact& peer) override;
+  void describe(Findings& findings) override;
   void accept_connections() override;
   void release_unused() override { window_budget_.give_back(); }
   bool poll(MessageSink& sink) override;

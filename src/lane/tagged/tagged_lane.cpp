@@ -117,17 +117,28 @@ Status TaggedLane::post(const Request& request) {
   using enum Request::Kind;
   Request& posted = requests_.take();
 
-  const Status status = start(request, &posted);
-  if (status == Status::ok) {
-    posted = request;
-    if (request.completion != nullptr) ++request.completion->pending;
-    if (request.kind == frame_out) ++request.to->frames_out_;
-    if (request.kind == data_in) --direct_receives_left_;
-  } else {
-    if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
-    requests_.give_back(posted);
+  posted = request;
+  if (request.completion != nullptr) ++request.completion->pending;
+  if (request.kind == frame_out) ++request.to->frames_out_;
+  if (request.kind == data_in) --direct_receives_left_;
+  try {
+    const Status status = start(request, &posted);
+    if (status != Status::ok) withdraw(posted);
+    return status;
+  } catch (...) {
+    withdraw(posted);
+    throw;
   }
-  return status;
+}
+
+void TaggedLane::withdraw(Request& posted) {
+  using enum Request::Kind;
+  const Request request = std::exchange(posted, {});
+  requests_.give_back(posted);
+  if (request.completion != nullptr) --request.completion->pending;
+  if (request.kind == frame_out) --request.to->frames_out_;
+  if (request.kind == data_in) ++direct_receives_left_;
+  if (request.kind == frame_out || request.kind == frame_in) inbox_.free_slot(request.slot);
 }
 
 Status TaggedLane::start(const Request& request, void* context) {

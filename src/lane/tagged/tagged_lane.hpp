@@ -52,7 +52,7 @@ class TaggedLane : public Lane {
  protected:
   Link& link_to(std::uint64_t name, std::uint64_t address);
 
-  // None of these may call complete() before it returns.
+  // Only start_send may call complete() before it returns, and only for its own transfer.
   virtual Status start_send(std::uint64_t to, std::uint64_t tag, Bytes data, void* context) = 0;
   virtual Status start_receive(std::uint64_t tag, MutableBytes buffer, void* context) = 0;
   // For an exposed buffer, or for an awaited frame, whose sender is known.
@@ -134,6 +134,8 @@ class TaggedLane : public Lane {
 
   // Hands a transfer to the transport. Takes over the slot of a frame, whatever the outcome.
   Status post(const Request& request);
+  // Undoes post() for a transfer that the transport has not taken.
+  void withdraw(Request& posted);
   Status start(const Request& request, void* context);
   Status start_when_proven(const Request& request, void* context);
   Status send_handshake(TaggedLink& link);

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "base/launcher.hpp"
+#include "base/parse.hpp"
 #include "lane/costs.hpp"
 #include "lane/lane_control_queue.hpp"
 #include "lane/tagged/tagged_lane.hpp"
@@ -53,6 +55,17 @@ Status status_of(ucs_status_t status) {
   }
 }
 
+// UCX takes transports that scale, such as DC over RC, if it expects many endpoints. The lane opens
+// before any join, so this is what libfabric or the launcher has been told. Zero if neither has.
+std::size_t expected_peers(Platform& platform) {
+  const Environment environment = platform.environment("");
+  std::uint32_t size = 0;
+  const auto universe = environment.find("FI_UNIVERSE_SIZE");
+  const bool is_given = universe != environment.end() &&
+                        parse_number<std::uint32_t>(universe->second, 1, INT32_MAX, size);
+  return is_given ? size : find_launch(environment).size;
+}
+
 // The control message of the address exchange is this, followed by the worker's address.
 struct AddressHeader {
   std::uint64_t sender;  // Its lane's address.
@@ -68,6 +81,10 @@ class UcxLane final : public TaggedLane {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG;
+    if (const std::size_t peers = expected_peers(platform); peers > 0) {
+      params.field_mask |= UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+      params.estimated_num_eps = peers;
+    }
     ucp_context_h context = nullptr;
     check(lib_.ucp_init_version(1, 13, &params, nullptr, &context), "ucp_init");
     context_.reset(context);

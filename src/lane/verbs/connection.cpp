@@ -2,15 +2,10 @@
 
 #include <algorithm>
 
+#include "lane/verbs/queue_pair.hpp"
+
 namespace sharp::verbs {
 namespace {
-
-// About 67 ms for each try. Not 7 retries, which on Soft-RoCE means for ever.
-constexpr std::uint8_t kAckTimeout = 14;
-constexpr std::uint8_t kRetries = 6;
-// A receiver whose queue is empty is late, not dead, so RNR retries go on every 0.64 ms for ever.
-constexpr std::uint8_t kNotReadyTimer = 12;
-constexpr std::uint8_t kNotReadyForEver = 7;
 
 // The one vendor whose devices are known to report a queue pair's last receive. Soft-RoCE on
 // Linux 6.1 does not.
@@ -20,30 +15,39 @@ constexpr std::uint32_t kInline = sizeof(Header) + kShortLimit;
 
 }  // namespace
 
-HalfAddress Connection::open(Platform& platform) {
+HalfAddress Connection::open(Platform& platform, const Reach& reach) {
   address_ = {};
+  pairing_ = {};
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
     pairs_[rail].bound = false;
-    const Port& port = (*rails_)[rail].port();
-    if (!(*rails_)[rail].is_active()) continue;
-    if (pairs_[rail].qp) {
-      modify(rail, IBV_QPS_RESET, {}, 0);
-    } else {
-      create(rail);
-    }
-
-    ibv_qp_attr attr{};
-    attr.port_num = port.number;
-    attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    modify(rail, IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    address_[rail] = {load<std::array<std::uint8_t, 16>>(&port.gid.gid), pairs_[rail].qp->qp_num,
-                      static_cast<std::uint32_t>(platform.random() & 0xffffff), port.attr.lid,
-                      static_cast<std::uint16_t>(port.attr.active_mtu)};
+    address_[rail] = address_of((*rails_)[rail]);
+    address_[rail].reaches = reach[rail];
+    address_[rail].rails = static_cast<std::uint8_t>(rails_->size());
+    if (address_[rail].mtu == 0 || reuse(rail, platform)) continue;
+    create(rail);
+    initialize((*rails_)[rail], pairs_[rail].qp.get(), platform, address_[rail]);
   }
   if (std::ranges::count(address_, 0U, &QueuePairAddress::number) == kMaxRails) {
     throw Error(Status::unreachable, "no port is active");
   }
   return address_;
+}
+
+// Some devices, such as irdma, cannot take a queue pair through RESET to INIT again.
+bool Connection::reuse(std::size_t rail, Platform& platform) {
+  const Rail& on = (*rails_)[rail];
+  ibv_qp* qp = pairs_[rail].qp.get();
+  if (qp == nullptr) return false;
+  try {
+    ibv_qp_attr attr{};
+    attr.qp_state = IBV_QPS_RESET;
+    check(on.verbs().modify_qp(qp, attr, IBV_QP_STATE), "ibv_modify_qp");
+    initialize(on, qp, platform, address_[rail]);
+    return true;
+  } catch (const Error&) {
+    pairs_[rail] = {};
+    return false;
+  }
 }
 
 void Connection::create(std::size_t rail) {
@@ -66,43 +70,26 @@ void Connection::create(std::size_t rail) {
 }
 
 void Connection::bind(const HalfAddress& peer) {
+  pairing_ = pair_rails(address_, peer);
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
-    const QueuePairAddress& remote = peer[rail];
-    if (address_[rail].number == 0 || remote.number == 0) continue;
+    if (!pairing_[rail]) continue;
     const Port& port = (*rails_)[rail].port();
-
-    ibv_qp_attr attr{};
-    attr.path_mtu = static_cast<ibv_mtu>(std::min(address_[rail].mtu, remote.mtu));
-    attr.dest_qp_num = remote.number;
-    attr.rq_psn = remote.psn;
-    attr.min_rnr_timer = kNotReadyTimer;
-    attr.ah_attr.dlid = remote.lid;
-    attr.ah_attr.port_num = port.number;
-    attr.ah_attr.is_global = port.attr.link_layer == IBV_LINK_LAYER_ETHERNET ||
-                                     (port.attr.flags & IBV_QPF_GRH_REQUIRED) != 0
-                                 ? 1
-                                 : 0;
-    attr.ah_attr.grh.dgid = load<ibv_gid>(remote.gid.data());
-    attr.ah_attr.grh.sgid_index = static_cast<std::uint8_t>(port.gid.gid_index);
-    attr.ah_attr.grh.hop_limit = 64;
-    modify(rail, IBV_QPS_RTR, attr,
-           IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-
-    attr = {};
-    attr.sq_psn = address_[rail].psn;
-    attr.timeout = kAckTimeout;
-    attr.retry_cnt = kRetries;
-    attr.rnr_retry = kNotReadyForEver;
-    modify(rail, IBV_QPS_RTS, attr,
-           IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-               IBV_QP_MAX_QP_RD_ATOMIC);
+    connect_to((*rails_)[rail], pairs_[rail].qp.get(), address_[rail], peer[peer_rail(rail)],
+               port.path);
     pairs_[rail].bound = true;
     pairs_[rail].owes_last_receive = port.limits.vendor_id == kMellanox;
   }
   if (std::ranges::none_of(pairs_, &QueuePair::bound)) {
     throw Error(Status::unreachable, "no port is active at both ends");
   }
+}
+
+RailCounts Connection::by_peer_rail(const RailCounts& counts) const {
+  RailCounts renumbered{};
+  for (std::size_t rail = 0; rail < kMaxRails; ++rail) {
+    if (pairing_[rail]) renumbered[peer_rail(rail)] = counts[rail];
+  }
+  return renumbered;
 }
 
 // A request posted after the stop is flushed behind all others, and so marks the end of them.
@@ -137,12 +124,6 @@ int Connection::post(std::size_t rail, ibv_send_wr& request) const {
     request.send_flags |= IBV_SEND_INLINE;
   }
   return (*rails_)[rail].verbs().post_send(pairs_[rail].qp.get(), request);
-}
-
-void Connection::modify(std::size_t rail, ibv_qp_state state, ibv_qp_attr attr, int mask) const {
-  attr.qp_state = state;
-  check((*rails_)[rail].verbs().modify_qp(pairs_[rail].qp.get(), attr, mask | IBV_QP_STATE),
-        "ibv_modify_qp");
 }
 
 }  // namespace sharp::verbs

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "lane/verbs/handshake.hpp"
+#include "lane/verbs/pairing.hpp"
 #include "lane/verbs/registry.hpp"
 
 namespace sharp::verbs {
@@ -19,11 +20,14 @@ class Connection : NonMovable {
 
   explicit Connection(const Rails& rails) : rails_(&rails) {}
 
-  // Makes or resets the queue pairs of the active rails. A delayed packet of an earlier connection
-  // would be taken for new if its PSN were the same, so each time has fresh ones. Throws Error.
-  HalfAddress open(Platform& platform);
-  // Connects the rails that both ends have. Throws Error if there are none.
+  // Makes or resets the queue pairs of the active rails. `reach` is empty if no trial has shown
+  // it. Throws Error.
+  HalfAddress open(Platform& platform, const Reach& reach);
+  // Connects the rails that pair_rails() chooses. Throws Error if there are none.
   void bind(const HalfAddress& peer);
+  // The two ends number their rails differently. These hold until the next open().
+  std::size_t peer_rail(std::size_t rail) const { return pairing_[rail].value_or(0); }
+  RailCounts by_peer_rail(const RailCounts& counts) const;
 
   // Stops the queue pairs. The device is done with their requests once is_drained().
   void stop();
@@ -37,6 +41,13 @@ class Connection : NonMovable {
     return pairs_[rail].qp && pairs_[rail].qp->qp_num == number;
   }
   bool is_bound(std::size_t rail) const { return pairs_[rail].bound; }
+  std::size_t bound_rails() const {
+    return static_cast<std::size_t>(std::ranges::count_if(pairs_, &QueuePair::bound));
+  }
+  // Null unless the rail is bound, and takes so many bytes inline.
+  ibv_qp* inline_queue_pair(std::size_t rail, std::size_t size) const {
+    return is_bound(rail) && size <= pairs_[rail].max_inline ? pairs_[rail].qp.get() : nullptr;
+  }
   // Returns 0 or an errno value.
   int post(std::size_t rail, ibv_send_wr& request) const;
 
@@ -51,11 +62,12 @@ class Connection : NonMovable {
   };
 
   void create(std::size_t rail);
-  void modify(std::size_t rail, ibv_qp_state state, ibv_qp_attr attr, int mask) const;
+  bool reuse(std::size_t rail, Platform& platform);
 
   const Rails* rails_;
   std::array<QueuePair, kMaxRails> pairs_{};
   HalfAddress address_{};
+  Pairing pairing_{};
   std::size_t markers_out_ = 0;
 };
 

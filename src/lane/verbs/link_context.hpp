@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -8,8 +7,10 @@
 #include <vector>
 
 #include "lane/lane_control_queue.hpp"
+#include "lane/verbs/completion_reader.hpp"
 #include "lane/verbs/connection_pool.hpp"
 #include "lane/verbs/exposures.hpp"
+#include "lane/verbs/reachability.hpp"
 
 namespace sharp::verbs {
 
@@ -18,26 +19,30 @@ struct LinkContext {
   Platform* platform;
   Tracer* tracer;
   LaneCounters* counters;
-  const Rails* rails;
+  Rails* rails;
   Registry* registry;
   Exposures* exposures;
   ConnectionPool* pool;
   LaneControlQueue* control;
+  CompletionReader* reader;
   // Stops a connection, and reads the completion queues until the device is done with it.
   std::function<void(Connection&)> drain;
 
   std::uint64_t address = 0;               // Of this lane.
   std::size_t longest_request = SIZE_MAX;  // That every rail accepts, in bytes.
-  SendQueue::List spare_work{};
+  SendQueue::Shared for_queues{};
   std::uint64_t lru_clock = 0;            // Ticks whenever a link uses its connection.
   std::optional<Time> last_revocation{};  // Of an exposed buffer.
   std::vector<VerbsLink*> scheduled{};
+  // Since advance_scheduled() last began, some transfer has had to wait for a handshake.
+  bool awaits_handshake = false;
   std::string last_warning{};
+  const Reachability* reachability = nullptr;
+  Duration recovery_time{};  // See Options.
 
-  // Has Lane::poll call the link's advance() until that returns false.
-  void schedule(VerbsLink& link) {
-    if (std::ranges::count(scheduled, &link) == 0) scheduled.push_back(&link);
-  }
+  // Has advance_scheduled() call the link's advance() until that returns false.
+  void schedule(VerbsLink& link);
+  void advance_scheduled();
 
   // Drops a warning that repeats the previous one.
   void warn(const std::string& text) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <memory>
+#include <optional>
 #include <utility>
 
 namespace sharp::verbs {
@@ -17,6 +19,10 @@ std::uint64_t forks_so_far() {
   return forks;
 }
 
+std::string in_units(std::size_t bytes) {
+  return bytes % MiB == 0 ? fmt::format("{} MiB", bytes / MiB) : fmt::format("{} KiB", bytes / KiB);
+}
+
 }  // namespace
 
 Registry::Registry(const Rails& rails, StableMemory& stable, FindLog find_log,
@@ -24,73 +30,77 @@ Registry::Registry(const Rails& rails, StableMemory& stable, FindLog find_log,
     : rails_(&rails),
       stable_(&stable),
       find_log_(std::move(find_log)),
-      cache_bytes_(cache_bytes),
       counters_(&counters),
       tracer_(&tracer),
-      subscription_(stable, [this](AddressRange range) { forget(range); }) {}
+      cache_(cache_bytes),
+      subscription_(stable, [this](AddressRange range) { cache_.erase_overlapping(range); }) {}
 
 Lease Registry::in_place(Bytes memory, Role role) {
   const AddressRange range = AddressRange::of(memory);
   if (const std::uint64_t forks = forks_so_far(); std::exchange(forks_, forks) != forks) {
     cache_.clear();
   }
-  if (log_ != nullptr) {
-    log_->read(log_place_, [&](AddressRange unmapped) { forget(unmapped); });
-    if (!log_->is_sound()) {
-      log_ = nullptr;
-      forget(UnmapLog::kEverything);
-    }
-  }
-
-  // Chunks come in the order that they came before, so the next entry is the likeliest.
-  for (std::size_t i = 0; i < cache_.size(); ++i) {
-    Entry& entry = cache_[(last_hit_ + i) % cache_.size()];
-    const Registration& known = *entry.lease;
-    if (known.role != role ||
-        !(role == Role::source ? known.range.contains(range) : known.range == range)) {
-      continue;
-    }
-    last_hit_ = (last_hit_ + i) % cache_.size();
-    entry.last_used = ++uses_;
-    return entry.lease;
-  }
+  if (cache_.has_watched()) forget_unmapped();
+  if (Lease known = cache_.find(range, role)) return known;
 
   const std::optional<AddressRange> promised = stable_->find(range);
-  if (!promised && (range.size() > cache_bytes_ || !sees_unmaps())) return nullptr;
-  make_room(promised ? 0 : range.size());
+  if (!promised && (range.size() > cache_.capacity() || !watch(range))) return nullptr;
+  cache_.make_room(promised ? 0 : range.size());
   try {
     Lease lease = register_range(promised && role == Role::source ? *promised : range, role);
-    cache_.push_back({lease, promised.has_value(), ++uses_});
+    cache_.insert(lease, promised.has_value());
     return lease;
   } catch (const Error&) {
     return nullptr;
   }
 }
 
-bool Registry::sees_unmaps() {
-  if (find_log_) {
-    log_ = std::exchange(find_log_, nullptr)();
-    if (log_ != nullptr) log_->read(log_place_, [](AddressRange) {});
+// Once there is no log, it is not looked for again.
+bool Registry::find_log() {
+  if (!find_log_) return false;
+  try {
+    if (UnmapLog* log = find_log_()) {
+      if (std::exchange(log_, log) == nullptr) log_place_ = log->end();
+      return true;
+    }
+  } catch (const Error& error) {
+    why_no_log_ = error.what();
   }
-  return log_ != nullptr;
+  find_log_ = nullptr;
+  return false;
 }
 
-void Registry::make_room(std::size_t unpromised_bytes) {
-  for (const Entry& entry : cache_) {
-    unpromised_bytes += entry.promised ? 0 : entry.lease->range.size();
+bool Registry::watch(AddressRange range) {
+  if (!find_log_ || (log_ == nullptr && !find_log())) return false;
+  if (!log_->watch(range)) {
+    find_log();  // Either this memory cannot be watched, or the monitor has stopped working.
+    return false;
   }
-  while (cache_.size() == kMaxEntries || unpromised_bytes > cache_bytes_) {
-    const bool needs_bytes = unpromised_bytes > cache_bytes_;
-    const auto oldest = std::ranges::min_element(cache_, {}, [&](const Entry& entry) {
-      return std::pair(needs_bytes && entry.promised, entry.last_used);
-    });
-    if (!oldest->promised) unpromised_bytes -= oldest->lease->range.size();
-    cache_.erase(oldest);
-  }
+  forget_unmapped();  // Or an earlier unmap of this address would evict the new entry.
+  return true;
 }
 
-void Registry::forget(AddressRange range) {
-  std::erase_if(cache_, [&](const Entry& entry) { return entry.lease->range.overlaps(range); });
+void Registry::forget_unmapped() {
+  log_->catch_up();
+  log_->read(log_place_, [&](AddressRange unmapped) { cache_.erase_overlapping(unmapped); });
+}
+
+void Registry::describe(Findings& findings) {
+  Finding cache{{}, "off", "FI_SHARP_VERBS_CACHE is 0"};
+  if (cache_.capacity() > 0 && find_log()) {
+    cache = log_->describe();
+    cache.value = fmt::format("{}, up to {}", cache.value, in_units(cache_.capacity()));
+  } else if (cache_.capacity() > 0) {
+    cache.why = why_no_log_;
+  }
+  cache.topic = "registration cache";
+  findings.push_back(std::move(cache));
+
+  const std::size_t limit = resource_limit(RLIMIT_MEMLOCK);
+  findings.push_back({"memlock limit", limit == SIZE_MAX ? "unlimited" : in_units(limit),
+                      limit < cache_.capacity()
+                          ? "without CAP_IPC_LOCK, buffers beyond it are copied (raise ulimit -l)"
+                          : ""});
 }
 
 Lease Registry::staging(std::size_t size, Role role) {
@@ -113,7 +123,7 @@ Lease Registry::staging(std::size_t size, Role role) {
 }
 
 void Registry::revoke(const Lease& target) {
-  std::erase_if(cache_, [&](const Entry& entry) { return entry.lease == target; });
+  cache_.erase(target);
   std::erase(staging_, target);
   for (Owned<ibv_mr>& mr : target->mrs) mr.reset();
   target->record.end(Status::canceled);
@@ -124,8 +134,9 @@ Lease Registry::register_range(AddressRange range, Role role) {
   const std::uint64_t began = tracer_->now();
   auto lease = std::make_shared<Registration>(Registration{range, role, nullptr, {}});
   for (std::size_t rail = 0; rail < rails_->size(); ++rail) {
-    lease->mrs[rail] =
-        (*rails_)[rail].register_memory(reinterpret_cast<void*>(range.begin), range.size(), access);
+    const Rail& on = (*rails_)[rail];
+    lease->mrs[rail] = on.register_memory(reinterpret_cast<void*>(range.begin), range.size(),
+                                          access | on.relaxed_ordering());
   }
   ++counters_->registrations;
   lease->record = tracer_->begin(SHARP_TRACE_REGISTRATION, began, [&](Record& record) {

@@ -41,17 +41,31 @@ struct Work {
 //
 // So each is carried out exactly once. A write that ran twice could land after its buffer had been
 // reduced and handed back.
+//
+// A short message on a working connection takes a shortcut: it is posted inline, and only noted in
+// a small ring. It becomes a Work only if the connection closes before it is acknowledged.
 class SendQueue {
  public:
   using List = std::list<Work>;
 
-  // Nodes move to and from `spare`, so the steady state does not allocate.
-  SendQueue(const Link& link, List& spare) : link_(&link), spare_(&spare) {}
+  // What the queues of one lane share.
+  struct Shared {
+    List spare;  // Nodes move to and from here, so the steady state does not allocate.
+    std::size_t requests = kSharedRequests;  // What is left of them.
+  };
+
+  SendQueue(const Link& link, Shared& shared) : link_(&link), shared_(&shared) {}
 
   void add(Work work);
-  std::size_t size() const { return size_; }
+  std::size_t size() const { return waiting_.size() + posted_count_ + in_doubt_.size(); }
   bool has_waiting() const { return !waiting_.empty(); }
-  bool has_posted() const { return size_ > waiting_.size() + in_doubt_.size(); }
+  bool has_posted() const { return posted_count_ > 0; }
+  bool has_in_doubt() const { return !in_doubt_.empty(); }
+
+  // Lets send_inline() use an established connection, until doubt_posted().
+  void open_inline(const Connection& connection, const Rails& rails);
+  // Returns false if the message has to be added instead.
+  bool send_inline(const Header& header, Bytes payload, Completion& completion);
 
   // Posts what there is room for. Returns 0 or an errno value.
   int post(const Connection& connection, std::uint64_t half);
@@ -60,7 +74,7 @@ class SendQueue {
   void reject(std::size_t rail, std::uint64_t index);
 
   // Moves the posted requests to "in doubt", once their connection has closed and drained.
-  void doubt_posted();
+  void doubt_posted(std::uint64_t half, Registry& registry);
   // The peer says what it has received from `half`.
   void settle(std::uint64_t half, const RailCounts& received);
   // These two need the device to have none of the requests concerned.
@@ -70,15 +84,42 @@ class SendQueue {
   bool has_work_for(const Completion& completion) const;
 
  private:
+  static constexpr std::uint32_t kInlineDepth = 4;
+  static constexpr std::size_t kListDepth = kSendDepth - kInlineDepth;
+
+  struct InlineSend {
+    std::array<std::byte, sizeof(Header) + kShortLimit> frame;
+    std::size_t size;
+    std::uint64_t index;
+    Completion* completion;  // Null if nobody is waiting.
+  };
+
+  bool has_allowance() const { return posted_count_ == 0 || shared_->requests > 0; }
+  void count_posted() {
+    if (posted_count_++ > 0) --shared_->requests;
+  }
+  void count_unposted() {
+    if (--posted_count_ > 0) ++shared_->requests;
+  }
+  void acknowledge_listed(List& posted, std::uint64_t index);
+  void doubt(const InlineSend& send, std::uint64_t half, Registry& registry);
+  void append(List& to, Work work);
   void finish(List& from, List::iterator work, Status status);
 
   const Link* link_;
-  List* spare_;
+  Shared* shared_;
   List waiting_;
   std::array<List, kMaxRails> posted_;
   List in_doubt_;
   RailCounts next_index_{};
-  std::size_t size_ = 0;
+  std::size_t posted_count_ = 0;  // In the lists and in the ring.
+
+  Verbs* verbs_ = nullptr;
+  ibv_qp* inline_queue_pair_ = nullptr;
+  std::size_t inline_rail_ = 0;
+  std::uint32_t ring_head_ = 0;
+  std::uint32_t ring_tail_ = 0;
+  std::array<InlineSend, kInlineDepth> ring_{};
 };
 
 }  // namespace sharp::verbs

@@ -1,13 +1,14 @@
+#include <arpa/inet.h>
 #include <fcntl.h>
 
+#include <filesystem>
 #include <span>
 
 #include "base/shared_library.hpp"
 #include "lane/verbs/verbs.hpp"
 
-// The header hides these behind inline functions that would need the library at link time.
+// The header hides this behind an inline function that would need the library at link time.
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 namespace sharp::verbs {
 namespace {
@@ -22,6 +23,7 @@ struct Imports {
   SHARP_IMPORT(ibv_query_device);
   SHARP_IMPORT(ibv_query_port);
   SHARP_IMPORT(_ibv_query_gid_ex);
+  SHARP_IMPORT(ibv_query_pkey);
   SHARP_IMPORT(ibv_get_async_event);
   SHARP_IMPORT(ibv_ack_async_event);
   SHARP_IMPORT(ibv_alloc_pd);
@@ -33,17 +35,21 @@ struct Imports {
   SHARP_IMPORT(ibv_create_qp);
   SHARP_IMPORT(ibv_modify_qp);
   SHARP_IMPORT(ibv_destroy_qp);
-  SHARP_IMPORT(ibv_reg_mr);
+  SHARP_IMPORT(ibv_reg_mr_iova2);
   SHARP_IMPORT(ibv_dereg_mr);
 };
 
 class SystemVerbs final : public Verbs {
  public:
-  std::vector<std::string> device_names() override {
-    std::vector<std::string> names;
-    for_each_device(
-        [&](ibv_device* device) { names.emplace_back(lib_.ibv_get_device_name(device)); });
-    return names;
+  std::vector<DeviceInfo> devices() override {
+    std::vector<DeviceInfo> found;
+    for_each_device([&](ibv_device* device) {
+      namespace fs = std::filesystem;
+      std::error_code no_link;
+      found.push_back({lib_.ibv_get_device_name(device), device->transport_type,
+                       fs::read_symlink(fs::path(device->ibdev_path) / "device", no_link).stem()});
+    });
+    return found;
   }
 
   ibv_context* open_device(const std::string& name) override {
@@ -73,6 +79,13 @@ class SystemVerbs final : public Verbs {
     return lib_._ibv_query_gid_ex(device, port, index, &entry, 0, sizeof entry);
   }
 
+  int query_pkey(ibv_context* device, std::uint8_t port, std::uint16_t index,
+                 std::uint16_t& key) override {
+    if (lib_.ibv_query_pkey(device, port, index, &key) != 0) return errno != 0 ? errno : EIO;
+    key = ntohs(key);
+    return 0;
+  }
+
   std::vector<std::uint32_t> read_events(ibv_context* device) override {
     std::vector<std::uint32_t> finished;
     for (ibv_async_event event{}; lib_.ibv_get_async_event(device, &event) == 0;) {
@@ -95,7 +108,9 @@ class SystemVerbs final : public Verbs {
     return lib_.ibv_create_qp(pd, &attr);
   }
   ibv_mr* register_memory(ibv_pd* pd, void* address, std::size_t size, int access) override {
-    return lib_.ibv_reg_mr(pd, address, size, access);
+    // This form drops the optional flags, such as relaxed ordering, that the kernel does not know.
+    return lib_.ibv_reg_mr_iova2(pd, address, size, reinterpret_cast<std::uintptr_t>(address),
+                                 static_cast<unsigned>(access));
   }
   int modify_qp(ibv_qp* qp, ibv_qp_attr& attr, int mask) override {
     return lib_.ibv_modify_qp(qp, &attr, mask);
@@ -106,9 +121,8 @@ class SystemVerbs final : public Verbs {
     ibv_send_wr* failed = nullptr;
     return ibv_post_send(qp, &request, &failed);
   }
-  int post_receive(ibv_srq* srq, ibv_recv_wr& request) override {
-    ibv_recv_wr* failed = nullptr;
-    return ibv_post_srq_recv(srq, &request, &failed);
+  int post_receive(ibv_srq* srq, ibv_recv_wr& first, ibv_recv_wr*& refused) override {
+    return ibv_post_srq_recv(srq, &first, &refused);
   }
   int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) override {
     return ibv_poll_cq(cq, count, completions);

@@ -1,111 +1,92 @@
 #include "lane/verbs/unmap_log.hpp"
 
-#include "base/status.hpp"
+#include <pthread.h>
 
-namespace sharp::verbs {
-namespace {
-
-std::atomic<UnmapListener>& unmap_listener() {
-  static constinit std::atomic<UnmapListener> listener = nullptr;
-  return listener;
-}
-
-}  // namespace
-
-void forward_unmaps(UnmapListener listener) {
-  unmap_listener() = listener;
-}
-
-}  // namespace sharp::verbs
-
-#if SHARP_HAVE_UCX
-#include <sys/mman.h>
-#include <ucm/api/ucm.h>
-
-#include <cstdlib>
+#include <memory>
+#include <mutex>
 #include <optional>
+#include <string>
 
 #include "base/immortal.hpp"
-#include "lane/ucx/library.hpp"
+#include "base/status.hpp"
+#include "lane/verbs/hook_monitor.hpp"
+#include "lane/verbs/userfault_monitor.hpp"
 
 namespace sharp::verbs {
 namespace {
 
-using Prologue = std::array<std::uint8_t, 32>;
-
-// It changes when another library patches munmap over UCX's hook, and so silences that.
-Prologue prologue_of_munmap() {
-  static const auto* const code = SharedLibrary("libc.so.6").find<const void*>("munmap");
-  return load<Prologue>(code);
-}
-
-class HookedLog final : public UnmapLog {
+class ProcessLog final : public UnmapLog {
  public:
-  HookedLog() {
-    try {
-      install();
-    } catch (const Error& error) {
-      failure_ = error;
-    }
+  ProcessLog() {
+    ::pthread_atfork(nullptr, nullptr, [] { immortal<ProcessLog>().restart_in_child(); });
   }
 
-  const std::optional<Error>& failure() const { return failure_; }
-  bool is_sound() const override { return prologue_of_munmap() == prologue_; }
+  bool watch(AddressRange range) override {
+    const std::scoped_lock lock(monitors_.mutex);
+    return (has_userfault() && monitors_.userfault->watch(range)) || has_hooks();
+  }
+
+  void catch_up() override {
+    const std::scoped_lock lock(monitors_.mutex);
+    if (monitors_.userfault) monitors_.userfault->catch_up();
+    monitors_.hooks.catch_up();
+  }
+
+  Finding describe() override {
+    const std::scoped_lock lock(monitors_.mutex);
+    if (has_userfault()) return {{}, "userfaultfd", "it patches nothing"};
+    require_hooks();
+    return {{}, monitors_.hooks.name(), monitors_.userfault->failure()};
+  }
+
+  void require_monitor() {
+    const std::scoped_lock lock(monitors_.mutex);
+    if (!has_userfault()) require_hooks();
+  }
 
  private:
-  void install() {
-    const auto set_handler = ucx::load_library("libucs.so.0")
-                                 .find<decltype(&ucm_set_event_handler)>("ucm_set_event_handler");
-    const auto on_unmap = [](ucm_event_type_t, ucm_event_t* event, void* log) {
-      const auto begin = reinterpret_cast<std::uintptr_t>(event->vm_unmapped.address);
-      const AddressRange range{begin, begin + event->vm_unmapped.size};
-      static_cast<UnmapLog*>(log)->add(range);
-      if (const UnmapListener listener = unmap_listener()) listener(range);
-    };
-    if (set_handler(UCM_EVENT_VM_UNMAPPED, 0, on_unmap, static_cast<UnmapLog*>(this)) != UCS_OK ||
-        !sees_unmaps()) {
-      throw Error(Status::unsupported, "UCX's memory hooks do not work in this process");
+  struct Monitors {
+    explicit Monitors(UnmapLog& log) : hooks(log) {}
+
+    std::mutex mutex;
+    std::optional<UserfaultMonitor> userfault;
+    HookMonitor hooks;
+  };
+
+  bool has_userfault() {
+    if (!monitors_.userfault) monitors_.userfault.emplace(*this);
+    return monitors_.userfault->failure().empty();
+  }
+
+  bool has_hooks() {
+    return monitors_.hooks.start(has_userfault() ? HookMonitor::Patching::none
+                                                 : HookMonitor::Patching::if_unhooked);
+  }
+
+  void require_hooks() {
+    if (!has_hooks()) {
+      throw Error(Status::unsupported, "{}; {}", monitors_.userfault->failure(),
+                  monitors_.hooks.failure());
     }
-    prologue_ = prologue_of_munmap();
   }
 
-  // Both a direct unmap, and one that the allocator makes.
-  bool sees_unmaps() const {                 // NOLINT(*-to-static): its lambda reads the log.
-    constexpr std::size_t kSize = 64 * MiB;  // Beyond this, glibc always maps a block of its own.
-    const auto sees = [&](void* memory, auto release) {
-      const auto middle = reinterpret_cast<std::uintptr_t>(memory) + kSize / 2;
-      std::uint64_t place = 0;
-      read(place, [](AddressRange) {});
-      release(memory);
-      bool seen = false;
-      read(place, [&](AddressRange range) { seen |= range.contains({middle, middle + 1}); });
-      return seen;
-    };
-    // NOLINTBEGIN(*-no-malloc)
-    return sees(::mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-                [](void* memory) { ::munmap(memory, kSize); }) &&
-           sees(std::malloc(kSize), [](void* memory) {
-             void* volatile kept = memory;  // Or the compiler drops both calls.
-             std::free(kept);
-           });
-    // NOLINTEND(*-no-malloc)
+  // A child has neither the monitor's thread nor its watches, and another thread may have held the
+  // mutex. So the old state is abandoned rather than destroyed.
+  void restart_in_child() {
+    if (monitors_.userfault) monitors_.userfault->close_in_child();
+    std::construct_at(&monitors_, *this);
+    add(kEverything);
   }
 
-  Prologue prologue_{};
-  std::optional<Error> failure_;
+  Monitors monitors_{*this};
 };
 
 }  // namespace
 
-const UnmapLog& process_unmap_log() {
-  const auto& log = immortal<HookedLog>();
-  if (const std::optional<Error>& failure = log.failure()) throw Error(*failure);
+UnmapLog& process_unmap_log() {
+  auto& log = immortal<ProcessLog>();
+  log.require_monitor();
   return log;
 }
 
 }  // namespace sharp::verbs
-#else
-const sharp::verbs::UnmapLog& sharp::verbs::process_unmap_log() {
-  throw Error(Status::unsupported, "this build does not have UCX's memory hooks");
-}
-#endif

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/findings.hpp"
 #include "base/non_movable.hpp"
 #include "lane/stable_memory.hpp"
 
@@ -17,8 +18,13 @@ class UnmapLog : NonMovable {
 
   virtual ~UnmapLog() = default;
 
-  // False once it may have missed an unmap.
-  virtual bool is_sound() const { return true; }
+  // Has unmaps of this mapped range logged, up to the first. False if they cannot be.
+  virtual bool watch(AddressRange /*range*/) { return true; }
+  // Returns once the log covers every watched range that has been unmapped so far. It must come
+  // before the read() that decides whether a registration is still good.
+  virtual void catch_up() {}
+  // What feeds the log, and why.
+  virtual Finding describe() { return {}; }
 
   void add(AddressRange range) noexcept {
     const std::uint64_t number = count_++;
@@ -27,7 +33,13 @@ class UnmapLog : NonMovable {
     entry.begin = range.begin;
     entry.end = range.end;
     entry.stamp = number + 1;
+    count_.notify_all();
   }
+
+  // The place of a reader that has seen everything.
+  std::uint64_t end() const { return count_; }
+  // Sleeps until there is something new since `place`.
+  void wait(std::uint64_t place) const { count_.wait(place); }
 
   // Visits what is new since `place`. An entry that is being written, or is lost, counts as
   // everything.
@@ -59,12 +71,11 @@ class UnmapLog : NonMovable {
   std::array<Entry, kEntries> entries_{};
 };
 
-// The log of this process, fed by UCX's memory hooks, which the first call installs. Throws Error
-// if that would displace another library's, and unless they are seen to work.
-const UnmapLog& process_unmap_log();
-
-// Has one function called with each range that is added to that log, from inside munmap or free.
-using UnmapListener = void (*)(AddressRange range);
-void forward_unmaps(UnmapListener listener);
+// The log of this process. It is fed by the first of these that passes a trial:
+//   1. userfaultfd, which patches nothing;
+//   2. the memory hooks that Open MPI or UCX has installed, also for memory that 1 cannot watch;
+//   3. UCX's hooks, loaded for the purpose, unless that would displace another library's.
+// Throws Error, with the reason against each, if none does.
+UnmapLog& process_unmap_log();
 
 }  // namespace sharp::verbs

@@ -7,9 +7,11 @@
 namespace sharp::verbs {
 namespace {
 
-// After a failure, this many tries in a row or this long without success end the transfers.
+// This many failures in a row end the transfers, unless it is the network that fails. Then the link
+// goes on trying, with pauses, for LinkContext::recovery_time.
 constexpr std::uint32_t kMaxFailures = 3;
-constexpr std::chrono::seconds kRecoveryTime{4};
+constexpr std::chrono::milliseconds kRetryPause{250};
+constexpr std::chrono::seconds kRevocationMemory{4};
 constexpr Duration kLongestStallTimeout = std::chrono::seconds(8);
 
 // A narrower stripe would cost more in requests than it gains in bandwidth.
@@ -29,15 +31,41 @@ Status status_of(LinkContext& context, Body body) {
 
 }  // namespace
 
+void LinkContext::schedule(VerbsLink& link) {
+  if (link.is_scheduled) return;
+  scheduled.push_back(&link);
+  link.is_scheduled = true;
+}
+
+// Advancing one link may add another to the list.
+void LinkContext::advance_scheduled() {
+  awaits_handshake = false;
+  for (std::size_t i = 0; i < scheduled.size();) {
+    if (scheduled[i]->advance()) {
+      ++i;
+    } else {
+      scheduled[i]->is_scheduled = false;
+      scheduled[i] = scheduled.back();
+      scheduled.pop_back();
+    }
+  }
+}
+
 VerbsLink::VerbsLink(LinkContext& context, std::uint64_t peer, Link& setup)
     : Link(LaneKind::verbs),
       context_(&context),
       peer_(peer),
       setup_(&setup),
-      queue_(*this, context.spare_work) {}
+      queue_(*this, context.for_queues) {}
 
 Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*hint*/,
                        Completion& completion) {
+  if (queue_.send_inline(header, payload, completion)) return Status::ok;
+  return send_staged(header, payload, completion);
+}
+
+[[gnu::noinline]] Status VerbsLink::send_staged(const Header& header, Bytes payload,
+                                                Completion& completion) {
   if (payload.size() > kEagerLimit) return Status::exceeds_limit;
   if (queue_.size() >= kMaxQueued) return Status::again;
   return status_of(*context_, [&] {
@@ -49,6 +77,17 @@ Status VerbsLink::send(const Header& header, Bytes payload, SendHint /*hint*/,
     queue_.add({.memory = std::move(slot), .data = frame, .completion = &completion});
     submit();
   });
+}
+
+bool VerbsLink::receive(Message& message) {
+  if (context_->reader->inbox().pop(message)) return true;
+  if (!established_) context_->awaits_handshake = true;
+  return false;
+}
+
+DevicePoll VerbsLink::poll_device() {
+  if (context_->awaits_handshake || !context_->scheduled.empty()) return DevicePoll::not_enough;
+  return context_->reader->read() ? DevicePoll::moved : DevicePoll::idle;
 }
 
 Status VerbsLink::expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) {
@@ -74,7 +113,7 @@ Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion
       context_->counters->copied_bytes += data.size();
     }
 
-    const std::size_t rails = context_->rails->size();
+    const std::size_t rails = established_ ? connection_->bound_rails() : context_->rails->size();
     const std::size_t width = std::min(
         std::max((data.size() + rails - 1) / rails, kNarrowestStripe), context_->longest_request);
     for (std::size_t stripe = target.id; !data.empty(); ++stripe) {
@@ -119,7 +158,9 @@ void VerbsLink::cancel(Completion& completion) {
 }
 
 bool VerbsLink::advance() {
-  if (connection_ != nullptr && established_ && !deferred_error_ && queue_.has_waiting()) {
+  const bool is_connected = connection_ != nullptr && established_;
+  if (is_connected) queue_.open_inline(*connection_, *context_->rails);
+  if (is_connected && !deferred_error_ && queue_.has_waiting()) {
     if (const int error = queue_.post(*connection_, half_); error != 0) {
       deferred_error_ = system_error("ibv_post_send", error);
     }
@@ -130,21 +171,29 @@ bool VerbsLink::advance() {
   }
   if (deferred_error_) fail(Error(*deferred_error_));
   if (queue_.size() == 0 && !peer_connect_) forget_failures();
+  if (retry_at_ && context_->platform->now() > *retry_at_) retry_at_.reset();
   if (give_up_at_ && context_->platform->now() > *give_up_at_) {
+    context_->warn("a connection has failed, and has not recovered within FI_SHARP_CUTOFF");
     give_up();
     context_->control->give_up_on(*setup_);
   }
   if (wants_connection()) context_->pool->request(*this);
-  return queue_.size() > 0;
+  if (queue_.size() == 0) return retry_at_.has_value();
+  if (!established_ || queue_.has_in_doubt()) context_->awaits_handshake = true;
+  // What has been posted needs only its completion, which schedules the link if it is an error.
+  return queue_.has_waiting() || queue_.has_in_doubt() || give_up_at_;
 }
 
 void VerbsLink::on_sent(std::size_t rail, const ibv_wc& completion) {
-  if (completion.status == IBV_WC_SUCCESS) {
-    queue_.acknowledge(rail, completion.wr_id);
-    forget_failures();
-    note_activity();
-    return;
-  }
+  if (completion.status != IBV_WC_SUCCESS) return on_send_error(rail, completion);
+  queue_.acknowledge(rail, completion.wr_id);
+  forget_failures();
+  note_activity();
+}
+
+[[gnu::cold, gnu::noinline]] void VerbsLink::on_send_error(std::size_t rail,
+                                                           const ibv_wc& completion) {
+  context_->schedule(*this);
   // The receiver has revoked the buffer, or the request is at fault.
   if (completion.status == IBV_WC_REM_ACCESS_ERR || completion.status == IBV_WC_LOC_PROT_ERR ||
       completion.status == IBV_WC_LOC_LEN_ERR) {
@@ -177,16 +226,19 @@ void VerbsLink::fail(const Error& cause) {
   close_connection();
   context_->platform->inform(fmt::format("a verbs connection has failed: {}", cause.what()));
   const Time now = context_->platform->now();
-  if (!give_up_at_) give_up_at_ = now + kRecoveryTime;
+  if (!give_up_at_) give_up_at_ = now + context_->recovery_time;
   // Each write to a buffer that has been revoked breaks the connection, on a path that works.
-  if (context_->last_revocation > now - kRecoveryTime) return;
+  if (context_->last_revocation > now - kRevocationMemory) return;
   if (++failures_ < kMaxFailures) return;
   context_->warn(cause.what());
-  give_up();
+  if (cause.status() != Status::unreachable) return give_up();
+  retry_at_ = now + kRetryPause;
+  context_->schedule(*this);
 }
 
 void VerbsLink::forget_failures() {
   give_up_at_.reset();
+  retry_at_.reset();
   failures_ = 0;
 }
 
@@ -222,7 +274,7 @@ void VerbsLink::take_connection(Connection& connection) {
     record.as.connection = {peer_name_, 0, code(LaneKind::verbs), SHARP_ENDING_CLOSED};
   });
   try {
-    address_ = connection.open(*context_->platform);
+    address_ = connection.open(*context_->platform, context_->reachability->to(peer_));
     if (peer_connect_) bind();
     send_handshake(Handshake::Kind::connect);
   } catch (const Error& error) {
@@ -241,13 +293,14 @@ void VerbsLink::bind() {
   if (record_) record_->as.connection.made = context_->tracer->now();
 }
 
-void VerbsLink::close_connection(sharp_trace_ending ending) {
+void VerbsLink::release_connection(sharp_trace_ending ending, bool tells_peer) {
   if (record_) record_->as.connection.ending = code(ending);
   record_.end(ending == SHARP_ENDING_FAILED ? Status::unreachable : Status::ok);
   if (connection_ != nullptr) {
     context_->drain(*connection_);
-    queue_.doubt_posted();
-    send_handshake(Handshake::Kind::close);
+    queue_.doubt_posted(half_, *context_->registry);
+    received_ = connection_->by_peer_rail(received_);
+    if (tells_peer) send_handshake(Handshake::Kind::close);
     std::exchange(connection_, nullptr)->holder = nullptr;
     oldest_live_half_ = std::max(oldest_live_half_, bound_to_ + 1);
     if (queue_.size() > 0 || peer_connect_) context_->schedule(*this);
@@ -299,7 +352,10 @@ void VerbsLink::on_close(const Handshake& close) {
   oldest_live_half_ = std::max(oldest_live_half_, close.half + 1);
   if (peer_connect_ && peer_connect_->half <= close.half) peer_connect_.reset();
   if (connection_ != nullptr && (bound_to_ == close.half || close.bound_to == half_)) {
-    close_connection();
+    // A peer that has nothing in doubt needs no answer, and may be closing its endpoint.
+    const bool is_settled =
+        bound_to_ == close.half && close.bound_to == half_ && close.has_work == 0;
+    release_connection(SHARP_ENDING_CLOSED, !is_settled);
   }
   const std::size_t before = queue_.size();
   queue_.settle(close.bound_to, close.received);
@@ -307,9 +363,10 @@ void VerbsLink::on_close(const Handshake& close) {
 }
 
 void VerbsLink::send_handshake(Handshake::Kind kind) {
-  const Handshake message{
-      kind,     queue_.has_waiting() ? 1U : 0U, context_->address, half_, bound_to_, address_,
-      received_};
+  const bool has_work =
+      kind == Handshake::Kind::close ? queue_.has_in_doubt() : queue_.has_waiting();
+  const Handshake message{kind,      has_work ? 1U : 0U, context_->address, half_,
+                          bound_to_, address_,           received_};
   context_->control->send(*setup_, bytes_of(message));
 }
 

@@ -19,16 +19,23 @@ class VerbsLink final : public Link {
   VerbsLink(LinkContext& context, std::uint64_t peer, Link& setup);
 
   Status send(const Header& header, Bytes payload, SendHint hint, Completion& completion) override;
+  // The links share their queues, so this gives the next message from any peer.
+  bool receive(Message& message) override;
+  DevicePoll poll_device() override;
   Status expose(MutableBytes buffer, Completion& completion, ClearToSend& cts) override;
   Status put(const ClearToSend& cts, Bytes data, Completion& completion) override;
   void decline(const ClearToSend& cts) override;
   TransferPath path(const ClearToSend& cts) const override;
   void abort(Loss /*loss*/) override { give_up(); }
   void cancel(Completion& completion);
-  bool has_work_for(const Completion& completion) const { return queue_.has_work_for(completion); }
+  bool has_work() const { return queue_.size() > 0; }
+  bool has_work_for(const Completion& completion) const {
+    return has_work() && queue_.has_work_for(completion);
+  }
   // The name appears in trace records only.
   void set_peer_name(std::uint64_t name);
 
+  bool is_set_up_by(const Link& setup) const { return setup_ == &setup; }
   void on_handshake(const Handshake& message);
   // These two only record what happened, so they are safe to call while a connection drains.
   void on_sent(std::size_t rail, const ibv_wc& completion);
@@ -39,10 +46,12 @@ class VerbsLink final : public Link {
 
   // For the pool.
   bool wants_connection() const {
-    return connection_ == nullptr && (queue_.has_waiting() || peer_connect_);
+    return connection_ == nullptr && !retry_at_ && (queue_.has_waiting() || peer_connect_);
   }
   void take_connection(Connection& connection);
-  void close_connection(sharp_trace_ending ending = SHARP_ENDING_CLOSED);
+  void close_connection(sharp_trace_ending ending = SHARP_ENDING_CLOSED) {
+    release_connection(ending, true);
+  }
   // The connection has nothing to do, as far as this end knows.
   bool is_idle() const {
     return established_ && !queue_.has_waiting() && !queue_.has_posted() && !peer_has_work_;
@@ -55,13 +64,20 @@ class VerbsLink final : public Link {
   // The same at both ends, so that all agree on which connection goes first.
   std::uint64_t priority() const;
 
+  // Whether it is in LinkContext::scheduled, and in the pool's queue.
+  bool is_scheduled = false;
+  bool is_queued_for_pool = false;
+
  private:
   static constexpr std::size_t kMaxQueued = 64;
   static constexpr Duration kFirstStallTimeout = std::chrono::milliseconds(250);
 
+  Status send_staged(const Header& header, Bytes payload, Completion& completion);
+  void on_send_error(std::size_t rail, const ibv_wc& completion);
   void submit();
   void on_connect(const Handshake& message);
   void on_close(const Handshake& close);
+  void release_connection(sharp_trace_ending ending, bool tells_peer);
   void bind();
   void send_handshake(Handshake::Kind kind);
   void note_activity();
@@ -88,6 +104,7 @@ class VerbsLink final : public Link {
   std::optional<Error> deferred_error_;  // advance() handles it.
   std::uint32_t failures_ = 0;           // In a row.
   std::optional<Time> give_up_at_;
+  std::optional<Time> retry_at_;  // It waits for the network until then.
 
   std::uint64_t peer_name_ = 0;
   Span record_;          // Of the connection.

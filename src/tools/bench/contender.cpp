@@ -30,6 +30,7 @@ Contender::Contender(const std::string& provider, const Options& options, Rendez
       timeout_(options.timeout),
       client_({.provider = provider,
                .node = rendezvous.loopback_address(),
+               .preference = rendezvous.preference(),
                .caps = caps_for(provider, options),
                .progress = options.overlaps && provider == "sharp" ? FI_PROGRESS_AUTO
                                                                    : FI_PROGRESS_MANUAL}) {
@@ -50,7 +51,11 @@ void Contender::fail(const char* name, std::string_view reason) const {
 void Contender::join(std::ptrdiff_t rotation) try {
   std::ranges::rotate(names_, names_.begin() + rotation);
   std::optional<client::Group> group = client_.join(names_, timeout_, [&] { make_progress(); });
-  if (!group) time_out("the join");
+  if (!group) {
+    throw std::runtime_error(fmt::format("the join on {} has not completed after {} s: {}",
+                                         provider_, timeout_.count(),
+                                         client_.describe_unreached(names_)));
+  }
   address_ = group->address();
   set_ = std::move(group->set);
   groups_.push_back(std::move(group->handle));
@@ -124,6 +129,12 @@ std::string Contender::algorithm(fi_collective_op collective, std::size_t bytes)
       .algorithm;
 }
 
+double Contender::estimate_us(fi_collective_op collective, std::size_t bytes) const {
+  return static_cast<double>(query<std::uint64_t>("estimate", &sharp_ops_ep::estimate, address_,
+                                                  collective, bytes)) /
+         1000;
+}
+
 void Contender::register_memory(std::span<std::byte> memory) {
   region_ = client_.register_memory(memory, FI_COLLECTIVE, 0);
   descriptor_ = fi_mr_desc(region_.get());
@@ -132,6 +143,8 @@ void Contender::register_memory(std::span<std::byte> memory) {
 Counts Contender::counts() const {
   const auto verbs = query<sharp_lane_state>("lane_state", &sharp_ops_ep::lane_state, "verbs");
   Counts counts{0, 0, verbs.copied_bytes, verbs.registrations, verbs.connections};
+  counts.aggregation = query<sharp_aggregation>("aggregation", &sharp_ops_ep::aggregation);
+  counts.sent_bytes = counts.aggregation.offloaded_bytes;
   for (const char* lane : kLanes) {
     const auto carried = query<sharp_traffic>("traffic", &sharp_ops_ep::traffic, lane);
     counts.transfers += carried.sends + carried.receives;

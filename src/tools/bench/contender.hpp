@@ -15,14 +15,14 @@ namespace sharp::bench {
 
 // Running totals of one rank.
 struct Counts {
-  // Of all lanes.
-  std::uint64_t transfers = 0;  // Sends and receives.
-  std::uint64_t sent_bytes = 0;
+  std::uint64_t transfers = 0;   // Sends and receives, on all lanes.
+  std::uint64_t sent_bytes = 0;  // On all lanes, and to aggregators.
   // Of the verbs lane.
   std::uint64_t copied_bytes = 0;
   std::uint64_t registrations = 0;
   std::uint64_t connections = 0;
   std::vector<const char*> lanes{};  // Those that have carried any of its messages.
+  sharp_aggregation aggregation{};
 };
 
 // One provider, with a group of all the ranks. Calls block, and throw if they fail or time out.
@@ -52,6 +52,7 @@ class Contender {
     return client_.extension()->algorithm(collective, index);
   }
   std::string algorithm(fi_collective_op collective, std::size_t bytes) const;
+  double estimate_us(fi_collective_op collective, std::size_t bytes) const;
   Counts counts() const;
   void register_memory(std::span<std::byte> memory);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/find_provider.hpp"
+#include "doctor/doctor.hpp"
 #include "launcher.hpp"
 #include "measurement.hpp"
 #include "options.hpp"
@@ -30,6 +31,7 @@ void time_sizes(const Options& options, Rendezvous& rendezvous) {
 
 int run_rank(const Options& options, const Socket& listener) {
   try {
+    if (options.is_doctor()) return doctor::run(options, listener);
     Rendezvous rendezvous(options.rendezvous_options(), listener);
     if (options.collective == "resources") {
       print_resources(options, measure_resources(options, rendezvous));

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "median.hpp"
+
 namespace sharp::bench {
 namespace {
 
@@ -16,11 +18,6 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 // Short, so that both batches of a pair find the machine in the same state.
 constexpr Microseconds kBatchTime = std::chrono::milliseconds(20);
 constexpr std::size_t kPage = 4096;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
 
 // What the busiest rank must send or receive at the least, in units of the size: as in NCCL's
 // tests.
@@ -69,11 +66,14 @@ Row Measurement::measure(std::size_t bytes) {
 
   const Counts before = ours_.counts();
   std::vector<double> our_times;
+  std::vector<double> slowest_times;
   std::vector<double> their_times;
   std::vector<double> ratios;
   their_wrong_results_ = 0;
   for (std::size_t batch = 0; batch < options_->batches; ++batch) {
-    our_times.push_back(run_batch(ours_, bytes, our_calls));
+    const double own = time_batch(ours_, bytes, our_calls);
+    our_times.push_back(rendezvous_->mean(own));
+    slowest_times.push_back(rendezvous_->max(own));
     if (!compare) continue;
     their_times.push_back(run_batch(*theirs_, bytes, their_calls));
     ratios.push_back(their_times.back() / our_times.back());
@@ -83,6 +83,8 @@ Row Measurement::measure(std::size_t bytes) {
   row.bytes = bytes;
   row.calls = our_calls * options_->batches;
   row.latency_us = median(our_times);
+  row.slowest_us = median(slowest_times);
+  if (!options_->is_ping_pong()) row.estimate_us = ours_.estimate_us(options_->operation(), bytes);
   const auto ranks = static_cast<double>(options_->ranks);
   row.bus_gb_per_s =
       bus_factor(*options_, ranks) * static_cast<double>(bytes) / row.latency_us / 1e3;
@@ -93,12 +95,33 @@ Row Measurement::measure(std::size_t bytes) {
                            &Counts::registrations, &Counts::connections}) {
     row.counts.*count = rendezvous_->max(after.*count - before.*count);
   }
+  if (options_->collective == "allreduce") {
+    row.offload = sum_offload(before.aggregation, after.aggregation);
+    if (row.offload) row.estimate_us /= row.offload->expected_gain;
+  }
   if (compare) {
     row.against = {median(their_times), median(ratios),
                    rendezvous_->max(their_wrong_results_) == 0};
   }
   if (options_->overlaps) row.overlap = measure_overlap(bytes, our_calls);
   return row;
+}
+
+std::optional<Offload> Measurement::sum_offload(const sharp_aggregation& before,
+                                                const sharp_aggregation& after) {
+  const std::uint32_t listed = rendezvous_->max(after.listed);
+  if (listed == 0) return std::nullopt;
+  const auto growth = [&](std::uint64_t sharp_aggregation::* count) {
+    return rendezvous_->mean(static_cast<double>(after.*count - before.*count));
+  };
+  const double exchanged = growth(&sharp_aggregation::exchanged_bytes);
+  const double offloaded = growth(&sharp_aggregation::offloaded_bytes);
+  const double by_verbs = growth(&sharp_aggregation::verbs_bytes);
+  const double unaided = growth(&sharp_aggregation::unaided_ns);
+  const double aided = growth(&sharp_aggregation::aided_ns);
+  if (offloaded == 0) return Offload{listed, 0, 0, 0, 1};
+  return Offload{listed, rendezvous_->max(after.in_use), offloaded / exchanged,
+                 by_verbs / offloaded, aided > 0 ? unaided / aided : 1};
 }
 
 // As in the OSU benchmarks, but the caller sleeps where they compute, which frees its core.
@@ -133,7 +156,7 @@ std::size_t Measurement::calls_per_batch(Contender& contender, std::size_t bytes
   }
 }
 
-double Measurement::run_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
+double Measurement::time_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
   Clock::duration total{};
   if (options_->collective == "barrier") {
     contender.barrier();
@@ -154,7 +177,7 @@ double Measurement::run_batch(Contender& contender, std::size_t bytes, std::size
     }
   }
 
-  return rendezvous_->mean(Microseconds(total).count() / static_cast<double>(calls));
+  return Microseconds(total).count() / static_cast<double>(calls);
 }
 
 // As in the OSU benchmarks, each call is timed alone, after a barrier. That keeps writing the input

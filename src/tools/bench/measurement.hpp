@@ -26,16 +26,28 @@ struct Overlap {
   double idle_cpu;  // The share of a core that the busiest rank uses with nothing to do.
 };
 
+// What aggregators did in the timed calls.
+struct Offload {
+  std::uint32_t listed;
+  std::uint32_t in_use;
+  double share;        // Of the operands' bytes between hosts.
+  double verbs_share;  // Of those that went through them.
+  double expected_gain;
+};
+
 struct Row {
   std::size_t bytes = 0;
-  std::size_t calls = 0;  // Timed, for sharp.
-  double latency_us = 0;  // The median over batches of the mean over calls and ranks.
+  std::size_t calls = 0;   // Timed, for sharp.
+  double latency_us = 0;   // The median over batches of the mean over calls and ranks.
+  double slowest_us = 0;   // The same on the rank that took longest in each batch.
+  double estimate_us = 0;  // The cost model's, for that.
   double bus_gb_per_s = 0;
   std::string algorithm;
   std::string lanes;
   Counts counts;  // Over the timed calls, on the rank that had most.
   std::optional<Comparison> against;
   std::optional<Overlap> overlap;
+  std::optional<Offload> offload;  // Of an allreduce, if aggregators are listed.
 };
 
 // One rank's part of the benchmark. All ranks make the same calls, and get the same figures.
@@ -49,13 +61,18 @@ class Measurement : NonMovable {
 
  private:
   std::size_t calls_per_batch(Contender& contender, std::size_t bytes);
-  // Returns the mean time of a call over all ranks, in microseconds.
-  double run_batch(Contender& contender, std::size_t bytes, std::size_t calls);
+  // Return the mean time of a call in microseconds, over all ranks and on this one.
+  double run_batch(Contender& contender, std::size_t bytes, std::size_t calls) {
+    return rendezvous_->mean(time_batch(contender, bytes, calls));
+  }
+  double time_batch(Contender& contender, std::size_t bytes, std::size_t calls);
   Clock::duration time_allreduce(Contender& contender, std::size_t bytes,
                                  Clock::duration pause = {});
   Clock::duration time_exercise(Contender& contender, tools::Exercise& exercise);
   Clock::duration time_ping_pong(Contender& contender, std::size_t bytes, std::size_t calls);
   void report_wrong(const Contender& contender, const std::string& error);
+  std::optional<Offload> sum_offload(const sharp_aggregation& before,
+                                     const sharp_aggregation& after);
   Overlap measure_overlap(std::size_t bytes, std::size_t calls);
 
   const Options* options_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <string_view>
 
 #include "base/collective.hpp"
 #include "workload.hpp"
@@ -59,7 +60,7 @@ void resolve_rank(Options& options, bool has_rank, bool has_size) {
 std::vector<std::string> operation_names() {
   std::vector<std::string> names(kCollectiveNames.begin(),
                                  kCollectiveNames.begin() + kFabricCollectives);
-  names.insert(names.end(), {"pingpong", "resources", "startup", "tune"});
+  names.insert(names.end(), {"doctor", "pingpong", "resources", "startup", "tune"});
   return names;
 }
 
@@ -80,6 +81,22 @@ void check_combination(Options& options, bool has_type_or_op) {
     throw CLI::ValidationError("pingpong takes 2 ranks");
   }
   options.type = "uint32";
+}
+
+// By default the doctor examines this host, from wherever its caller may run.
+void resolve_doctor(Options& options, const CLI::App& app) {
+  constexpr std::array<std::string_view, 7> kTaken{
+      "collective", "--ranks", "--json", "--rendezvous", "--rank", "--no-bind", "--timeout"};
+  for (const CLI::Option* option : app.parse_order()) {
+    if (std::ranges::count(kTaken, option->get_name()) == 0) {
+      throw CLI::ValidationError(option->get_name(), "is not for doctor");
+    }
+  }
+  if (app.count("--timeout") == 0) options.timeout = 10;
+  if (options.rendezvous.empty() && app.count("--ranks") == 0) {
+    options.ranks = 1;
+    options.bind = false;
+  }
 }
 
 void resolve_sizes(Options& options, std::size_t min, std::size_t max) {
@@ -144,8 +161,11 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   const CLI::Range sane_size(std::size_t{0}, std::size_t{1} << 40, "");
 
   CLI::App app("Times a collective and checks every result.", "sharp-bench");
+  app.footer(
+      "`sharp-bench doctor` prints what sharp would use on this host, and why. On several hosts\n"
+      "it also tries each rail between them, and measures it.");
   app.set_version_flag("--version", fmt::format("{}.{}", SHARP_VERSION_MAJOR, SHARP_VERSION_MINOR));
-  app.add_option("collective", o.collective, "What to time")
+  app.add_option("collective", o.collective, "What to time, or doctor")
       ->required()
       ->check(CLI::IsMember(operation_names()))
       ->transform([](const std::string& typed) -> std::string {
@@ -201,15 +221,20 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
       app.add_option("--rank", o.rank, "This process's rank (default: from mpirun or Slurm)")
           ->needs(rendezvous);
   app.add_flag("!--no-bind", o.bind, "Do not pin the ranks that are started here to cores");
-  app.add_option("--timeout", o.timeout, "Seconds to wait for a rank or a call")
+  app.add_option("--timeout", o.timeout,
+                 "Seconds to wait for a rank or a call (doctor: 10 for a rail)")
       ->check(CLI::Range(0.001, 1e6))
       ->capture_default_str();
 
   try {
     app.parse(argc, argv);
     resolve_rank(o, rank->count() > 0, ranks->count() > 0);
-    check_combination(o, app.count("--type") + app.count("--op") > 0);
-    resolve_sizes(o, min_size, max_size);
+    if (o.is_doctor()) {
+      resolve_doctor(o, app);
+    } else {
+      check_combination(o, app.count("--type") + app.count("--op") > 0);
+      resolve_sizes(o, min_size, max_size);
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }

@@ -39,6 +39,7 @@ struct Options {
   std::size_t against_max_size = SIZE_MAX;
 
   bool is_ping_pong() const { return collective == "pingpong"; }
+  bool is_doctor() const { return collective == "doctor"; }
   // Valid only if `collective` names one of the nine.
   fi_collective_op operation() const;
   // This rank's part of the collective. The root is rank 0.

@@ -14,16 +14,16 @@ void print_either(const Options& options, const Json& json, const std::string& t
   if (options.rank == 0) fmt::print("{}", options.json ? json.dump(2) + '\n' : text);
 }
 
-std::string libfabric_version() {
-  const std::uint32_t version = fi_version();
-  return fmt::format("{}.{}", FI_MAJOR(version), FI_MINOR(version));
-}
-
 bool has_data(const Options& options) {
   return options.collective != "barrier";
 }
 
 }  // namespace
+
+std::string libfabric_version() {
+  const std::uint32_t version = fi_version();
+  return fmt::format("{}.{}", FI_MAJOR(version), FI_MINOR(version));
+}
 
 void print_table_head(const Options& options) {
   fmt::print("# sharp {} on {} rank{}, libfabric {}", options.collective, options.ranks,
@@ -34,20 +34,27 @@ void print_table_head(const Options& options) {
                options.in_place ? ", in place" : "");
   }
   if (!options.against.empty()) fmt::print(", against {}", options.against);
-  fmt::print("\n{:<10} {:>12} {:>13}  {:<18}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)",
+  fmt::print("\n{:<10} {:>12} {:>13}  {:<20}{:<10}", "# Size", "Latency(us)", "Bus BW(GB/s)",
              "Algorithm", "Lane");
   if (!options.against.empty()) fmt::print(" {:>12} {:>8}", "Against(us)", "Speedup");
   fmt::print("\n");
 }
 
 void print_table_row(const Options& options, const Row& row) {
-  fmt::print("{:<10} {:>12.3f} {:>13.3f}  {:<18}{:<10}", row.bytes, row.latency_us,
+  fmt::print("{:<10} {:>12.3f} {:>13.3f}  {:<20}{:<10}", row.bytes, row.latency_us,
              row.bus_gb_per_s, row.algorithm, row.lanes);
   if (row.against) {
     fmt::print(" {:>12.3f} {:>8.2f}{}", row.against->latency_us, row.against->speedup,
                row.against->correct ? "" : "  (its result was wrong)");
   } else if (!options.against.empty()) {
     fmt::print(" {:>12} {:>8}", "-", "-");
+  }
+  if (row.offload && row.offload->share > 0) {
+    fmt::print("  {:.1f}% through {} of {} aggregators, expected gain {:.2f}",
+               100 * row.offload->share, row.offload->in_use, row.offload->listed,
+               row.offload->expected_gain);
+  } else if (row.offload) {
+    fmt::print("  no aggregator used");
   }
   if (row.overlap) {
     fmt::print("  {:.1f}% overlapped, {:.2f}% of a core when idle", 100 * row.overlap->share,
@@ -81,10 +88,20 @@ void print_json(const Options& options, std::span<const Row> rows) {
                 {"calls", row.calls},
                 {"transfers_per_call", row.counts.transfers / row.calls},
                 {"sent_bytes_per_call", row.counts.sent_bytes / row.calls}};
+    if (!options.is_ping_pong()) {
+      result.update({{"slowest_us", row.slowest_us}, {"estimate_us", row.estimate_us}});
+    }
     if (row.lanes.find("verbs") != std::string::npos) {
       result["verbs"] = {{"copied_bytes", row.counts.copied_bytes},
                          {"registrations", row.counts.registrations},
                          {"connections", row.counts.connections}};
+    }
+    if (row.offload) {
+      result["aggregation"] = {{"listed", row.offload->listed},
+                               {"in_use", row.offload->in_use},
+                               {"share", row.offload->share},
+                               {"verbs_share", row.offload->verbs_share},
+                               {"expected_gain", row.offload->expected_gain}};
     }
     if (row.against) {
       result["against"] = {{"latency_us", row.against->latency_us},

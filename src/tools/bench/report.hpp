@@ -1,12 +1,16 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "measurement.hpp"
 #include "options.hpp"
 #include "resources.hpp"
 
 namespace sharp::bench {
+
+// That of the library in use, such as "1.22".
+std::string libfabric_version();
 
 // The table appears row by row, as the sizes are measured.
 void print_table_head(const Options& options);

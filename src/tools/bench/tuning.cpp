@@ -57,7 +57,8 @@ class Tuner : NonMovable {
       names.emplace_back(name);
     }
     const auto usual = static_cast<std::size_t>(std::ranges::find(names, chosen) - names.begin());
-    if (usual == names.size()) return {};  // FI_SHARP_REPRODUCIBLE has chosen.
+    // FI_SHARP_REPRODUCIBLE has chosen, or the call takes aggregators, which a rule would prevent.
+    if (usual == names.size()) return {};
 
     time_batch(contenders_[1 + usual], exercise, 2);
     const double each = time_batch(contenders_[1 + usual], exercise, 2);

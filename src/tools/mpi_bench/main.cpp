@@ -202,8 +202,9 @@ class Bench {
   // sharp, MPI, and perhaps the floor.
   void compare(std::string_view name, std::size_t size, std::span<Contestant> contestants) const {
     constexpr double kBatchTime = 10000;  // Microseconds.
-    int calls = 100000;
+    int calls = options_.calls > 0 ? options_.calls : 100000;
     for (const Contestant& contestant : contestants) {
+      if (options_.calls > 0) continue;
       batch(contestant, 3);
       calls = std::min(calls,
                        static_cast<int>(std::clamp(kBatchTime / batch(contestant, 3), 3.0, 1e5)));

@@ -34,8 +34,9 @@ std::vector<std::size_t> sweep() {
 }  // namespace
 
 Options read_options(int argc, char** argv) {
-  constexpr std::array<option, 8> kOptions{{{"sizes", required_argument, nullptr, 's'},
+  constexpr std::array<option, 9> kOptions{{{"sizes", required_argument, nullptr, 's'},
                                             {"batches", required_argument, nullptr, 'b'},
+                                            {"calls", required_argument, nullptr, 'c'},
                                             {"sweep", no_argument, nullptr, 'w'},
                                             {"alloc-mem", no_argument, nullptr, 'a'},
                                             {"floor", no_argument, nullptr, 'f'},
@@ -52,6 +53,9 @@ Options read_options(int argc, char** argv) {
       case 'b':
         if (parse_number(optarg, 1, 10000, options.batches)) break;
         throw std::invalid_argument("--batches takes a number from 1 to 10000");
+      case 'c':
+        if (parse_number(optarg, 1, 100000, options.calls)) break;
+        throw std::invalid_argument("--calls takes a number from 1 to 100000");
       case 'w': options.sizes = sweep(); break;
       case 'a': options.allocates = true; break;
       case 'f': options.has_floor = true; break;

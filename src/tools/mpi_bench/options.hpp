@@ -27,12 +27,14 @@ Times sharp against MPI's own collectives, in alternating batches. The default c
   --alloc-mem    buffers from MPI_Alloc_mem, each side's from its own
   --floor        on 2 ranks, time barrier and allreduce on bare shared memory too
   --batches N    batches for each side (default: 11)
+  --calls N      calls in a batch; 1 times each alone (default: about 10 ms of them)
   --json         print a JSON object for each result
 )";
 
 struct Options {
   std::vector<std::string> cases;
   std::vector<std::size_t> sizes{8, 256, 4096, 65536, 1 << 20, 16 << 20};
+  int calls = 0;  // In a batch. Zero for as many as take about 10 ms.
   int batches = 11;
   bool allocates = false;
   bool has_floor = false;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <queue>
 #include <tuple>
 
@@ -68,6 +69,32 @@ Alignment align_clocks(Run& run) {
   }
   alignment.clocks = offsets.size();
   return alignment;
+}
+
+void align_aggregator(Process& aggregator, const Run& ranks) {
+  // The bounds on what may be added to its times.
+  std::int64_t least = INT64_MIN;
+  std::int64_t most = INT64_MAX;
+  for (const Process& rank : ranks) {
+    if (rank.header().clock == aggregator.header().clock) {
+      aggregator.clock_offset = rank.clock_offset;
+      return;
+    }
+    const auto lead = [&](std::uint64_t at_rank, std::uint64_t at_aggregator) {
+      return static_cast<std::int64_t>(rank.job_time(at_rank) - aggregator.job_time(at_aggregator));
+    };
+    for (const auto& [key, near] : rank.sampled_fragments) {
+      const auto found = aggregator.sampled_fragments.find(key);
+      if (found == aggregator.sampled_fragments.end()) continue;
+      const FragmentTimes& far = found->second;
+      if (near.sent == 0 || near.received == 0 || far.sent == 0 || far.received == 0) continue;
+      least = std::max(least, lead(near.sent, far.received));
+      most = std::min(most, lead(near.received, far.sent));
+    }
+  }
+  if (least > 0 || most < 0) {
+    aggregator.clock_offset += static_cast<std::uint64_t>(std::midpoint(least, most));
+  }
 }
 
 }  // namespace sharp::trace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "aggregator_findings.hpp"
 #include "evidence.hpp"
 #include "mpi_call.hpp"
 #include "rank_states.hpp"
@@ -42,8 +43,9 @@ class Examiner {
     for (const auto& [identity, stuck] : evidence_.unfinished) {
       const auto group = job_->groups().find(identity);
       if (group == job_->groups().end() || stuck.calls.empty()) continue;
-      findings.push_back(examine_collective(identity, group->second.size, stuck));
+      findings.push_back(examine_collective(identity, group->second, stuck));
     }
+    add_aggregator_findings(*job_, evidence_, findings);
     const auto add = [&](const char* subject, const char* headline, const Statements& statements) {
       Finding finding{subject, headline, statements.finish()};
       if (!finding.statements.empty()) findings.push_back(std::move(finding));
@@ -159,28 +161,36 @@ class Examiner {
     }
   }
 
-  std::string awaited_by(const Observation& call) const {
+  std::string awaited_by(const Observation& call, const Group& group) const {
     const sharp_trace_collective& collective = call.record.as.collective;
     std::map<std::string, std::set<Rank>> senders;  // By lane.
     std::set<Rank> receivers;
+    std::set<std::string> aggregators;
     for (auto [next, end] = open_by_process_.equal_range(call.origin.process); next != end;
          ++next) {
-      const sharp_trace_transfer& transfer = next->second->record.as.transfer;
-      if (next->second->record.type != SHARP_TRACE_TRANSFER || transfer.group != collective.group ||
+      const Record& record = next->second->record;
+      if (record.type == SHARP_TRACE_FRAGMENT && record.as.fragment.group == collective.group &&
+          record.as.fragment.sequence == collective.sequence &&
+          record.as.fragment.rank == collective.rank) {
+        aggregators.insert(aggregator_of(record, next->second->origin));
+      }
+      const sharp_trace_transfer& transfer = record.as.transfer;
+      if (record.type != SHARP_TRACE_TRANSFER || transfer.group != collective.group ||
           transfer.sequence != collective.sequence || transfer.rank != collective.rank) {
         continue;
       }
       (transfer.direction == SHARP_DIRECTION_SEND ? receivers : senders[lane_name(transfer.lane)])
-          .insert(transfer.peer);
+          .insert(group.number_of(transfer.peer));
     }
     std::vector<std::string> parts;
-    parts.reserve(senders.size() + 1);
+    parts.reserve(senders.size() + 2);
     for (const auto& [lane, ranks] : senders) {
       parts.push_back(fmt::format("data from {} over {}", format_ranks(ranks), lane));
     }
     if (!receivers.empty()) parts.push_back(format_ranks(receivers) + " to take what was sent");
+    if (!aggregators.empty()) parts.push_back("results from " + name_aggregators(aggregators));
     if (parts.empty() && collective.awaited < collective.size) {
-      return format_ranks({collective.awaited});
+      return format_ranks({group.number_of(collective.awaited)});
     }
     return fmt::format("{}", fmt::join(parts, ", and "));
   }
@@ -206,25 +216,33 @@ class Examiner {
                        format_duration(longest));
   }
 
+  static std::string arguments_of(const Observation& call, const Group& group) {
+    sharp_trace_collective collective = call.record.as.collective;
+    collective.root = group.number_of(collective.root);
+    return describe_call(collective);
+  }
+
   // The arguments that most members gave. Empty if two sets of them tie.
-  static std::string usual_arguments(const std::map<Rank, Observation>& calls) {
+  static std::string usual_arguments(const std::map<Rank, Observation>& calls, const Group& group) {
     std::map<std::string, std::size_t> votes;
-    for (const auto& [rank, call] : calls) ++votes[describe_call(call.record.as.collective)];
+    for (const auto& [rank, call] : calls) ++votes[arguments_of(call, group)];
     constexpr auto kCount = &decltype(votes)::value_type::second;
     const auto most = std::ranges::max_element(votes, {}, kCount);
     return std::ranges::count(votes, most->second, kCount) > 1 ? "" : most->first;
   }
 
-  Finding examine_collective(std::uint64_t identity, Rank size, const Evidence::Unfinished& stuck) {
-    const std::string usual = usual_arguments(stuck.calls);
+  Finding examine_collective(std::uint64_t identity, const Group& group,
+                             const Evidence::Unfinished& stuck) {
+    const std::string usual = usual_arguments(stuck.calls, group);
     Statements statements;
     std::map<Rank, std::vector<std::string>> stacks;
-    for (Rank rank = 0; rank < size; ++rank) {
-      const auto latest = evidence_.latest_calls.find({identity, rank});
-      if (const auto call = stuck.calls.find(rank); call != stuck.calls.end()) {
-        const std::string arguments = describe_call(call->second.record.as.collective);
+    for (Rank member = 0; member < group.size; ++member) {
+      const Rank rank = group.number_of(member);
+      const auto latest = evidence_.latest_calls.find({identity, member});
+      if (const auto call = stuck.calls.find(member); call != stuck.calls.end()) {
+        const std::string arguments = arguments_of(call->second, group);
         if (arguments == usual) {
-          add_entered_rank(statements, rank, call->second, awaited_by(call->second));
+          add_entered_rank(statements, rank, call->second, awaited_by(call->second, group));
           if (call->second.record.status == SHARP_UCS_OK) continue;
         } else {
           statements.add(Role::other_arguments, rank,
@@ -232,21 +250,24 @@ class Examiner {
         }
         stacks[rank] = stack_of(call->second);
       } else if (latest == evidence_.latest_calls.end()) {
-        add_absent_rank(statements, rank, job_->find_member(identity, rank));
+        add_absent_rank(statements, rank, job_->find_member(identity, member));
       } else if (const auto& last = latest->second.record.as.collective;
                  last.sequence >= stuck.sequence) {
         statements.add(Role::finished, rank, "went on, and the record of it has been dropped");
       } else {
         add_absent_rank(statements, rank, &latest->second.origin,
                         fmt::format(" Its last call in this group was collective {} ({}).",
-                                    last.sequence, describe_call(last)));
+                                    last.sequence, arguments_of(latest->second, group)));
         stacks[rank] = stack_of(latest->second);
       }
     }
+    const std::string members =
+        group.job_ranks.empty()
+            ? counted(group.size, "member")
+            : format_ranks({group.job_ranks.begin(), group.job_ranks.end()}) + " of the job";
     return {"collective",
             fmt::format("Collective {} of {} ({}{}) {}.", stuck.sequence, group_name(identity),
-                        counted(size, "member"), usual.empty() ? "" : "; " + usual,
-                        outcome_of(stuck.calls)),
+                        members, usual.empty() ? "" : "; " + usual, outcome_of(stuck.calls)),
             statements.finish(std::move(stacks))};
   }
 
@@ -355,8 +376,8 @@ class Examiner {
 const char* name(Role role) {
   constexpr std::array kNames{
       "deadlocked", "never_entered", "died",   "stopped", "different_arguments",
-      "no_trace",   "silent",        "exited", "waiting", "failed",
-      "finished"};
+      "no_trace",   "silent",        "exited", "awaited", "waiting",
+      "failed",     "finished"};
   return kNames[static_cast<std::size_t>(role)];
 }
 

@@ -18,6 +18,7 @@ enum class Role {
   no_trace,
   silent,
   exited,
+  awaited,  // By an aggregator.
   waiting,
   failed,
   finished
@@ -27,14 +28,15 @@ const char* name(Role role);
 
 struct Statement {
   Role role;
-  std::set<Rank> ranks;  // In the group, if the finding is about one.
+  std::set<Rank> ranks;  // In the group, if the finding is about one that has no job_ranks.
   std::string text;
   std::vector<std::string> stack{};
   std::set<Rank> peers{};  // Whom they wait for, if they are blocked in an MPI program's call.
 };
 
 struct Finding {
-  // "deadlock", "collective", "join", "point_to_point", "connections", "mpi" or "processes".
+  // "deadlock", "collective", "join", "aggregator", "point_to_point", "connections", "mpi" or
+  // "processes".
   const char* subject;
   std::string headline;
   std::vector<Statement> statements{};

@@ -32,7 +32,15 @@ auto identity_of(const Record& record, const Origin& origin) {
 
 Evidence::Evidence(Job& job) {
   job.for_each_record([&](const Record& record, const Origin& origin) { take({record, origin}); });
-  if (std::ranges::any_of(job.processes(), &Process::is_alive)) watch(job);
+  job.for_each_aggregator_record(
+      [&](const Record& record, const Origin& origin) { take_from_aggregator({record, origin}); });
+  const auto may_change = [](const Observation& each) {
+    return is_open(each.record) && each.origin.process->is_alive();
+  };
+  if (std::ranges::any_of(job.processes(), &Process::is_alive) ||
+      std::ranges::any_of(at_aggregators, may_change)) {
+    watch(job);
+  }
   for (const Process& process : job.processes()) {
     latest = std::max(latest, process.job_time(process.last_alive()));
     is_any_alive_ |= process.is_alive();
@@ -75,16 +83,38 @@ void Evidence::watch(Job& job) {
 void Evidence::look_again(const Job& job) {
   std::set<decltype(identity_of({}, {}))> lasting;
   for (const auto& [record, origin] : open) lasting.insert(identity_of(record, origin));
+  for (const auto& [record, origin] : at_aggregators) lasting.insert(identity_of(record, origin));
   open.clear();
+  at_aggregators.clear();
   unfinished.clear();
   joins.clear();
   failures.clear();
   latest_mpi_collectives.clear();
+  const auto is_transient = [&](const Record& record, const Origin& origin) {
+    return is_open(record) && origin.process->is_alive() &&
+           !lasting.contains(identity_of(record, origin));
+  };
   job.for_each_record([&](const Record& record, const Origin& origin) {
-    const bool is_transient = is_open(record) && origin.process->is_alive() &&
-                              !lasting.contains(identity_of(record, origin));
-    take({record, origin}, is_transient);
+    take({record, origin}, is_transient(record, origin));
   });
+  // A host that has only just entered a session must not seem to be missing from it.
+  std::set<std::uint64_t> new_sessions;
+  job.for_each_aggregator_record([&](const Record& record, const Origin& origin) {
+    if (!is_transient(record, origin)) return take_from_aggregator({record, origin});
+    if (record.type == SHARP_TRACE_SESSION) new_sessions.insert(record.as.session.session);
+  });
+  std::erase_if(at_aggregators, [&](const Observation& each) {
+    return each.record.type == SHARP_TRACE_SESSION &&
+           new_sessions.contains(each.record.as.session.session);
+  });
+}
+
+void Evidence::take_from_aggregator(const Observation& observation) {
+  const Record& record = observation.record;
+  const bool matters = record.type == SHARP_TRACE_SESSION
+                           ? is_open(record) || has_failed(record)
+                           : is_open(record) && is_operand(record, observation.origin);
+  if (matters) at_aggregators.push_back(observation);
 }
 
 void Evidence::note_progress(const Observation& observation) {
@@ -121,6 +151,9 @@ void Evidence::take(const Observation& observation, bool is_transient) {
     if (is_open(kept.record) ? is_open(record) && !is_later : is_open(record) || is_later) {
       kept = observation;
     }
+  } else if (record.type == SHARP_TRACE_FRAGMENT && has_failed(record)) {
+    failed_fragments[{aggregator_of(record, observation.origin), record.status}].insert(
+        observation.origin.endpoint->rank);
   } else if ((record.type == SHARP_TRACE_CONNECTION || record.type == SHARP_TRACE_POINT_TO_POINT ||
               record.type == SHARP_TRACE_MPI) &&
              has_failed(record) && failures.size() < kMostFailures) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "job.hpp"
@@ -44,7 +45,8 @@ struct Evidence {
   // An open call of a job that was killed may only just have begun.
   bool has_lasted(const Observation& call) const;
 
-  std::vector<Observation> open;  // Joins, collectives, transfers, point-to-point and MPI's calls.
+  std::vector<Observation>
+      open;  // The ranks' joins, collectives, transfers of any kind, and MPI's calls.
   std::map<std::uint64_t, Unfinished> unfinished;                      // By group.
   std::map<std::pair<std::uint64_t, Rank>, Observation> latest_calls;  // By group and rank in it.
   // Of those that MPI ran, by endpoint and the text of their members.
@@ -52,7 +54,12 @@ struct Evidence {
   // By members and rank: the oldest that is open, or else the latest.
   std::map<std::uint64_t, std::map<Rank, Observation>> joins;
   std::vector<Observation> failures;  // The first few, other than joins and collectives.
-  std::uint64_t latest = 0;           // The last sign of life of any process, in job time.
+  // Of the aggregators: the sessions that are open or have failed, and the operands that they
+  // await.
+  std::vector<Observation> at_aggregators;
+  // The ranks whose fragments have failed, by aggregator and status.
+  std::map<std::pair<std::string, int>, std::set<Rank>> failed_fragments;
+  std::uint64_t latest = 0;  // The last sign of life of any process, in job time.
 
  private:
   void watch(Job& job);
@@ -60,6 +67,7 @@ struct Evidence {
   void note_progress(const Observation& observation);
   // A transient record is open, and has begun since the first look.
   void take(const Observation& observation, bool is_transient = false);
+  void take_from_aggregator(const Observation& observation);
 
   bool is_any_alive_ = false;
   std::map<const Process*, std::uint64_t> last_work_;  // By its own clock.

@@ -7,6 +7,8 @@
 #include <queue>
 #include <stdexcept>
 
+#include "mpi_call.hpp"
+
 namespace sharp::trace {
 namespace {
 
@@ -63,10 +65,48 @@ struct Cursor {
   std::uint64_t time = 0;
 };
 
+void merge_records(const Run& processes, const Job::Visit& visit) {
+  if (processes.empty()) return;
+  constexpr std::size_t kRecordsHeld = 1 << 17;
+  const std::size_t chunk = std::clamp<std::size_t>(kRecordsHeld / processes.size(), 64, 2048);
+  const auto is_later = [](const Cursor* a, const Cursor* b) { return a->time > b->time; };
+  std::priority_queue<Cursor*, std::vector<Cursor*>, decltype(is_later)> queue;
+  std::vector<Cursor> cursors;
+  cursors.reserve(processes.size());
+  for (const Process& process : processes) {
+    if (cursors.emplace_back(Cursor{&process}).advance(chunk)) queue.push(&cursors.back());
+  }
+
+  while (!queue.empty()) {
+    Cursor& cursor = *queue.top();
+    queue.pop();
+    for (const Record& record : cursor.chunk) {
+      // An endpoint that has opened since the first reading has no rank, and is skipped.
+      const auto endpoint = cursor.process->endpoints.find(record.endpoint);
+      if (endpoint != cursor.process->endpoints.end()) {
+        visit(record, {cursor.process, &endpoint->second});
+      }
+    }
+    if (cursor.advance(chunk)) queue.push(&cursor);
+  }
+}
+
 }  // namespace
 
 Job::Job(const fs::path& path, std::size_t run) {
-  std::vector<Run> runs = split_into_runs(read_files(path));
+  Run ranks;
+  Run aggregators;
+  for (Process& process : read_files(path)) {
+    (process.is_aggregator ? aggregators : ranks).push_back(std::move(process));
+  }
+  if (!ranks.empty()) choose(split_into_runs(std::move(ranks)), run);
+  index();
+  add_aggregators(std::move(aggregators));
+  for (const Process& process : processes_) note_damage(process);
+  note_gaps();
+}
+
+void Job::choose(std::vector<Run> runs, std::size_t run) {
   if (run == kAllRuns) {
     for (Run& each : runs) add(std::move(each));
   } else {
@@ -79,9 +119,6 @@ Job::Job(const fs::path& path, std::size_t run) {
     }
     add(std::move(run == kLatestRun ? runs.back() : runs[run - 1]));
   }
-  index();
-  for (const Process& process : processes_) note_damage(process);
-  note_gaps();
 }
 
 std::vector<Process> Job::read_files(const fs::path& path) {
@@ -121,6 +158,43 @@ void Job::index() {
         group.size = std::max(group.size, membership.size);
         group.members.try_emplace(membership.rank, origin);
       }
+      for (const auto& [identity, text] : endpoint.member_lists) {
+        if (Group& group = groups_[identity]; group.job_ranks.empty()) {
+          group.job_ranks = parse_members(endpoint.text(text), group.size);
+        }
+      }
+    }
+  }
+}
+
+void Job::add_aggregators(Run all) {
+  std::map<std::uint64_t, const std::string*> addresses;  // By session.
+  for (const Process& process : processes_) {
+    for (const auto& [number, endpoint] : process.endpoints) {
+      for (const auto& [session, text] : endpoint.aggregators) {
+        addresses.try_emplace(session, &endpoint.text(text));
+      }
+    }
+  }
+  const std::size_t unused = std::erase_if(all, [&](const Process& process) {
+    return !processes_.empty() &&
+           std::ranges::none_of(process.served_groups,
+                                [&](std::uint64_t group) { return has_group(group); });
+  });
+  if (unused > 0) {
+    notes_.push_back(fmt::format("{} recorded no session with this run, and {} left out",
+                                 counted(unused, "aggregator"), unused == 1 ? "is" : "are"));
+  }
+  aggregators_ = std::move(all);
+  for (Process& process : aggregators_) {
+    const auto known = std::ranges::find_if(
+        process.sessions, [&](std::uint64_t session) { return addresses.contains(session); });
+    if (known != process.sessions.end()) process.address = one_line(*addresses[*known]);
+    align_aggregator(process, processes_);
+    note_damage(process);
+    if (process.header().dropped > 0) {
+      notes_.push_back(fmt::format("the aggregator at {} has dropped its oldest {}",
+                                   process.address, counted(process.header().dropped, "record")));
     }
   }
 }
@@ -166,7 +240,7 @@ std::uint64_t Job::dropped() const {
 
 std::uint64_t Job::started() const {
   std::uint64_t earliest = UINT64_MAX;
-  for (const Process& process : processes_) {
+  for (const Process& process : processes_.empty() ? aggregators_ : processes_) {
     earliest = std::min(earliest, process.job_time(process.header().started));
   }
   return earliest;
@@ -195,6 +269,7 @@ const Origin* Job::find_member(std::uint64_t group, Rank member) const {
   if (known == groups_.end()) return nullptr;
   const std::map<Rank, Origin>& members = known->second.members;
   if (const auto found = members.find(member); found != members.end()) return &found->second;
+  if (!known->second.job_ranks.empty()) return find_rank(known->second.number_of(member));
   // It has no record of the group, but has its own number if the group is the job in its order.
   const auto is_in_order = [](const auto& each) {
     return each.first == each.second.endpoint->rank;
@@ -214,6 +289,7 @@ Rank Job::rank_of_member(std::uint64_t group, Rank member) const {
   if (known == groups_.end()) return SHARP_TRACE_NO_RANK;
   const auto found = known->second.members.find(member);
   if (found != known->second.members.end()) return found->second.endpoint->rank;
+  if (member < known->second.job_ranks.size()) return known->second.job_ranks[member];
   // A group of everybody is nearly always in the job's order.
   return known->second.size == size_ && member < size_ && !ranks_.contains(member)
              ? member
@@ -221,32 +297,21 @@ Rank Job::rank_of_member(std::uint64_t group, Rank member) const {
 }
 
 void Job::for_each_record(const Visit& visit) const {
-  constexpr std::size_t kRecordsHeld = 1 << 17;
-  const std::size_t chunk = std::clamp<std::size_t>(kRecordsHeld / processes_.size(), 64, 2048);
-  const auto is_later = [](const Cursor* a, const Cursor* b) { return a->time > b->time; };
-  std::priority_queue<Cursor*, std::vector<Cursor*>, decltype(is_later)> queue;
-  std::vector<Cursor> cursors;
-  cursors.reserve(processes_.size());
-  for (const Process& process : processes_) {
-    if (cursors.emplace_back(Cursor{&process}).advance(chunk)) queue.push(&cursors.back());
-  }
+  merge_records(processes_, visit);
+}
 
-  while (!queue.empty()) {
-    Cursor& cursor = *queue.top();
-    queue.pop();
-    for (const Record& record : cursor.chunk) {
-      // An endpoint that has opened since the first reading has no rank, and is skipped.
-      const auto endpoint = cursor.process->endpoints.find(record.endpoint);
-      if (endpoint != cursor.process->endpoints.end()) {
-        visit(record, {cursor.process, &endpoint->second});
-      }
+void Job::for_each_aggregator_record(const Visit& visit) const {
+  merge_records(aggregators_, [&](const Record& record, const Origin& origin) {
+    if ((record.type == SHARP_TRACE_SESSION && has_group(record.as.session.group)) ||
+        (record.type == SHARP_TRACE_FRAGMENT && has_group(record.as.fragment.group))) {
+      visit(record, origin);
     }
-    if (cursor.advance(chunk)) queue.push(&cursor);
-  }
+  });
 }
 
 void Job::refresh() {
   for (Process& process : processes_) process.source.refresh();
+  for (Process& process : aggregators_) process.source.refresh();
 }
 
 }  // namespace sharp::trace

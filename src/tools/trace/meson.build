@@ -1,4 +1,5 @@
 reader_sources = files(
+  'aggregator_findings.cpp',
   'clocks.cpp',
   'diagnosis.cpp',
   'evidence.cpp',

@@ -41,4 +41,12 @@ std::set<Rank> parse_ranks(std::string_view list, Rank size) {
   return list.empty() ? ranks : std::set<Rank>();
 }
 
+std::vector<Rank> parse_members(std::string_view list, std::size_t count) {
+  std::vector<Rank> ranks;
+  do {
+    if (!take_rank(list, INT32_MAX, ranks.emplace_back())) return {};
+  } while (take_sign(list, ','));
+  return list.empty() && ranks.size() == count ? ranks : std::vector<Rank>();
+}
+
 }  // namespace sharp::trace

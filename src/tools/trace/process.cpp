@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace sharp::trace {
@@ -47,6 +48,13 @@ Process::Process(const std::filesystem::path& path)
   for (auto& [number, endpoint] : endpoints) {
     for (auto& [id, text] : endpoint.texts) text = printable(text);
   }
+  if (is_aggregator) {
+    address = one_line(endpoints[address_text_.first].text(address_text_.second));
+    // Those of several hosts may all listen on the same wildcard.
+    if (address.starts_with("0.0.0.0:") || address.starts_with("[::]:")) {
+      address = host + address.substr(address.rfind(':'));
+    }
+  }
   clock_offset = header().started_wall - header().started;
 }
 
@@ -70,6 +78,9 @@ void Process::take(const Record& record, Endpoint& endpoint) {
     case SHARP_TRACE_JOIN:
     case SHARP_TRACE_GROUP:
       add_membership(endpoint, record.as.group, record.begin);
+      if (record.type == SHARP_TRACE_GROUP && record.text != 0) {
+        endpoint.member_lists[record.as.group.group] = record.text;
+      }
       has_communicated = true;
       break;
     case SHARP_TRACE_CLOCK:
@@ -87,7 +98,33 @@ void Process::take(const Record& record, Endpoint& endpoint) {
       if (first_work == 0 || record.begin < first_work) first_work = record.begin;
       last_work = std::max(last_work, latest);
       break;
+    case SHARP_TRACE_AGGREGATOR:
+      is_aggregator = true;
+      address_text_ = {record.endpoint, record.text};
+      break;
+    case SHARP_TRACE_SESSION:
+      served_groups.insert(record.as.session.group);
+      sessions.insert(record.as.session.session);
+      break;
+    case SHARP_TRACE_FRAGMENT: take_fragment(record, endpoint); break;
     default: break;
+  }
+}
+
+// Both ends choose the same samples, which grow with the logarithm of a session's length.
+void Process::take_fragment(const Record& record, Endpoint& endpoint) {
+  const sharp_trace_fragment& fragment = record.as.fragment;
+  const bool is_at_rank = fragment.host == SHARP_TRACE_NO_RANK;
+  if (is_at_rank) endpoint.aggregators.try_emplace(fragment.session, record.text);
+  if (record.status != SHARP_UCS_OK || fragment.flow != 0 || std::popcount(fragment.number) > 1 ||
+      (!is_at_rank && fragment.host != 0)) {
+    return;
+  }
+  FragmentTimes& times = sampled_fragments[{fragment.session, fragment.rank, fragment.number}];
+  if (fragment.direction == SHARP_DIRECTION_SEND) {
+    times.sent = record.begin;
+  } else {
+    times.received = record.end;
   }
 }
 

@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "format.hpp"
@@ -26,11 +29,21 @@ struct Endpoint {
   std::uint64_t name = 0;
   Rank rank = SHARP_TRACE_NO_RANK;  // In the job.
   std::map<std::uint16_t, std::string> texts;
-  std::map<std::uint64_t, sharp_trace_group> groups;  // By identity.
-  std::optional<sharp_trace_group> largest;           // Of its groups and its joins, the earliest.
+  std::map<std::uint64_t, sharp_trace_group> groups;    // By identity.
+  std::map<std::uint64_t, std::uint16_t> member_lists;  // The texts of the groups that have one.
+  std::optional<sharp_trace_group> largest;  // Of its groups and its joins, the earliest.
   std::uint64_t largest_since = 0;
   // For each peer's name, one for each join.
   std::map<std::uint64_t, std::vector<std::int64_t>> least_delays;
+  std::map<std::uint64_t, std::uint16_t> aggregators;  // The texts that name them, by session.
+};
+
+// When one end of a session began to send a fragment or its result, and when it had the other.
+struct FragmentTimes {
+  using Key = std::tuple<std::uint64_t, Rank, std::uint32_t>;  // Session, rank and number.
+
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
 };
 
 // What a first reading of a file finds out. None of it grows with the collectives or transfers.
@@ -69,10 +82,19 @@ struct Process {
   std::uint64_t last_work = 0;
   std::uint64_t last_record = 0;
   std::uint64_t clock_offset = 0;  // Modulo 2^64.
+  std::map<FragmentTimes::Key, FragmentTimes> sampled_fragments;
+
+  // These are for a sharp-aggregator, which has no rank.
+  bool is_aggregator = false;
+  std::string address;  // As it listens. A Job changes it to what its ranks call it.
+  std::set<std::uint64_t> served_groups;
+  std::set<std::uint64_t> sessions;
 
  private:
   void take(const Record& record, Endpoint& endpoint);
+  void take_fragment(const Record& record, Endpoint& endpoint);
 
+  std::pair<std::uint32_t, std::uint16_t> address_text_{};  // Its endpoint and number.
   std::uint64_t first_join_end_ = UINT64_MAX;
   std::uint64_t first_call_end_ = UINT64_MAX;
 };

@@ -55,6 +55,42 @@ Row row_of_mpi(const Record& record, const Endpoint& endpoint) {
   return row;
 }
 
+// Without the ranks' files, the only number that a host has is its rank in the group.
+std::optional<std::uint64_t> served_rank(std::uint64_t group, Rank member, const Job& job) {
+  return if_known(job.processes().empty() ? member : job.rank_of_member(group, member));
+}
+
+Row row_of_fragment(const Record& record, const Origin& origin, const Job& job) {
+  const sharp_trace_fragment& fragment = record.as.fragment;
+  return {.type = is_operand(record, origin) ? "fragment" : "result",
+          .peer = origin.process->is_aggregator ? served_rank(fragment.group, fragment.rank, job)
+                                                : std::nullopt,
+          .direction = direction_name(fragment.direction),
+          .lane = fragment.by_verbs != 0 ? "verbs" : "tcp",
+          .bytes = fragment.bytes,
+          .group = hex(fragment.group),
+          .sequence = fragment.sequence,
+          .message = fragment.number,
+          .aggregator = aggregator_of(record, origin),
+          .session = hex(fragment.session),
+          .flow = fragment.flow};
+}
+
+Row row_of_session(const Record& record, const Origin& origin, const Job& job) {
+  const sharp_trace_session& session = record.as.session;
+  const std::string& ending = origin.endpoint->text(record.text);
+  return {.type = "session",
+          .peer = served_rank(session.group, session.rank, job),
+          .lane = session.by_verbs != 0 ? "verbs" : "tcp",
+          .group = hex(session.group),
+          .text = fmt::format("{}, host {} of {}, {} slots of {}{}{}",
+                              origin.endpoint->text(session.host_name), session.host, session.hosts,
+                              session.window, format_bytes(session.fragment_size),
+                              ending.empty() ? "" : ": ", ending),
+          .aggregator = aggregator_of(record, origin),
+          .session = hex(session.session)};
+}
+
 }  // namespace
 
 std::optional<Row> Row::of(const Record& record, const Origin& origin, const Job& job) {
@@ -64,6 +100,8 @@ std::optional<Row> Row::of(const Record& record, const Origin& origin, const Job
     case SHARP_TRACE_TRANSFER: return row_of(body.transfer, words, job);
     case SHARP_TRACE_POINT_TO_POINT: return row_of(body.point_to_point, job);
     case SHARP_TRACE_MPI: return row_of_mpi(record, *origin.endpoint);
+    case SHARP_TRACE_FRAGMENT: return row_of_fragment(record, origin, job);
+    case SHARP_TRACE_SESSION: return row_of_session(record, origin, job);
     case SHARP_TRACE_COLLECTIVE:
       return Row{.type = "collective",
                  .bytes = body.collective.bytes,

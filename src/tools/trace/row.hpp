@@ -33,6 +33,9 @@ struct Row {
     visit("call", call);
     visit("peers", peers);
     visit("tag", tag);
+    visit("aggregator", aggregator);
+    visit("session", session);
+    visit("flow", flow);
   }
 
   const char* type = nullptr;
@@ -53,6 +56,9 @@ struct Row {
   std::string call{};  // This and those below are for the calls that MPI ran.
   std::string peers{};
   std::optional<std::uint64_t> tag{};
+  std::string aggregator{};  // This and those below are for sessions and fragments.
+  std::string session{};
+  std::optional<std::uint64_t> flow{};
 };
 
 }  // namespace sharp::trace

@@ -26,4 +26,9 @@ struct Alignment {
 // the least error. A clock that no path reaches is aligned by its host's wall clock.
 Alignment align_clocks(Run& run);
 
+// An aggregator takes part in no join. It shares the offset of a rank that reads the same clock.
+// Otherwise it goes by its host's calendar, corrected so that no sampled fragment or result arrives
+// before it was sent.
+void align_aggregator(Process& aggregator, const Run& ranks);
+
 }  // namespace sharp::trace

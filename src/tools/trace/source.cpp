@@ -133,7 +133,7 @@ bool Source::read(std::uint64_t& position, std::size_t most, std::vector<Record>
     if (record.type == SHARP_TRACE_EMPTY) continue;
     if (!is_sound(record)) {
       ++skipped.corrupt;
-    } else if (record.type > SHARP_TRACE_MPI) {
+    } else if (record.type > SHARP_TRACE_FRAGMENT) {
       ++skipped.unknown;
     } else {
       ++kept;
@@ -171,6 +171,11 @@ bool Source::is_sound(const Record& record) const {
       return body.point_to_point.bytes < kMostBytes &&
              body.point_to_point.direction <= SHARP_DIRECTION_RECEIVE;
     case SHARP_TRACE_MPI: return body.mpi.bytes < kMostBytes;
+    case SHARP_TRACE_SESSION:
+      // A request may have been refused for these very numbers.
+      return record.status < 0 || (is_member(body.session.rank, body.session.size) &&
+                                   is_member(body.session.host, body.session.hosts));
+    case SHARP_TRACE_FRAGMENT: return body.fragment.direction <= SHARP_DIRECTION_RECEIVE;
     default: return true;
   }
 }

@@ -52,6 +52,27 @@ void count_mpi_call(Summary& summary, const Record& record, const Origin& origin
   }
 }
 
+void count_aggregators_records(Summary& summary, const Job& job) {
+  for (const Process& process : job.aggregators()) {
+    summary.aggregators[process.address].process = &process;
+  }
+  job.for_each_aggregator_record([&](const Record& record, const Origin& origin) {
+    ++summary.records;
+    Summary::AggregatorRow& row = summary.aggregators[origin.process->address];
+    if (record.type == SHARP_TRACE_SESSION) {
+      if (record.as.session.session == 0) {
+        ++row.refusals;
+      } else {
+        row.sessions.insert(record.as.session.session);
+      }
+    } else if (job.processes().empty()) {
+      row.transfers.add(record,
+                        is_operand(record, origin) ? SHARP_DIRECTION_SEND : SHARP_DIRECTION_RECEIVE,
+                        record.as.fragment.bytes);
+    }
+  });
+}
+
 }  // namespace
 
 std::size_t size_class(std::uint64_t bytes) {
@@ -106,6 +127,10 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
       count_transfer(lanes[record.as.transfer.lane], record.as.transfer);
     } else if (record.type == SHARP_TRACE_POINT_TO_POINT) {
       count_transfer(point_to_point, record.as.point_to_point);
+    } else if (record.type == SHARP_TRACE_FRAGMENT) {
+      AggregatorRow& row = aggregators[aggregator_of(record, origin)];
+      row.sessions.insert(record.as.fragment.session);
+      count_transfer(row.transfers, record.as.fragment);
     } else if (record.type == SHARP_TRACE_COLLECTIVE) {
       count_collective(*this, record, origin, symbols);
       if (activity_of(record, *origin.process) != Activity::none) stragglers.add(record, origin);
@@ -116,6 +141,7 @@ Summary::Summary(const Job& job, const Job::Visit& also) {
     }
     if (also) also(record, origin);
   });
+  count_aggregators_records(*this, job);
   for (const auto& [rank, blame] : stragglers.blame()) ranks[rank].blame = blame;
   for (const auto& [rank, own] : split.by_rank()) {
     ranks[rank].times = own;
@@ -131,6 +157,20 @@ std::vector<Rank> Summary::stragglers() const {
   std::ranges::stable_sort(worst, std::greater(),
                            [&](Rank rank) { return ranks.at(rank).blame.kept_waiting; });
   return worst;
+}
+
+std::uint64_t Summary::sent_to_aggregators() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [address, row] : aggregators) bytes += row.transfers.sent.bytes;
+  return bytes;
+}
+
+std::uint64_t Summary::sent_on_network() const {
+  std::uint64_t bytes = sent_to_aggregators();
+  for (const auto& [lane, transfers] : lanes) {
+    if (lane != SHARP_LANE_SELF && lane != SHARP_LANE_SHM) bytes += transfers.sent.bytes;
+  }
+  return bytes;
 }
 
 }  // namespace sharp::trace

@@ -64,7 +64,7 @@ struct Summary {
   };
 
   struct RankRow : Calls {
-    Flow sent;  // By collectives and point to point.
+    Flow sent;  // By collectives, to aggregators too, and point to point.
     Flow received;
     Stragglers::Blame blame;
     Times times;
@@ -73,6 +73,15 @@ struct Summary {
   struct MpiRow : Calls {
     std::uint64_t collective_calls = 0;  // Those whose time counts for collectives.
     std::map<std::string, Calls> callers;
+  };
+
+  struct AggregatorRow {
+    // Operands count as sent and results as received. They are from the ranks' records, or in a job
+    // of no ranks from the aggregator's.
+    Transfers transfers;
+    std::set<std::uint64_t> sessions;
+    std::uint64_t refusals = 0;        // Of hosts.
+    const Process* process = nullptr;  // If it has left a file.
   };
 
   // The rarer records.
@@ -91,11 +100,16 @@ struct Summary {
 
   // The ranks that kept others waiting, the worst first.
   std::vector<Rank> stragglers() const;
+  // The payload of collectives that has gone to aggregators, and that with what has gone by any
+  // lane that can reach another host.
+  std::uint64_t sent_to_aggregators() const;
+  std::uint64_t sent_on_network() const;
 
   std::map<std::uint8_t, Calls> collectives;
   std::map<std::pair<std::uint8_t, std::size_t>, SizeRow> sizes;  // By collective and class.
   std::map<std::uint8_t, Transfers> lanes;
   Transfers point_to_point;
+  std::map<std::string, AggregatorRow> aggregators;  // By address.
   std::map<Rank, RankRow> ranks;
   std::map<std::pair<std::uint8_t, std::string>, Calls> callers;  // By collective and function.
   std::map<std::string, MpiRow> mpi;                              // By name.

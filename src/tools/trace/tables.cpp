@@ -116,6 +116,25 @@ Table by_lane(const Summary& summary) {
   return table;
 }
 
+Table by_aggregator(const Summary& summary) {
+  Table table{
+      "By aggregator",
+      Cells{"aggregator", "traced as", "sessions", "refusals", "operands", "share", "results"} +
+          latency_heads() + Cells{"failed", "unfinished"},
+      "<<>>>>>>>>>>>"};
+  for (const auto& [address, row] : summary.aggregators) {
+    const Transfers& carried = row.transfers;
+    table.rows.push_back(Cells{address, row.process != nullptr ? row.process->label() : "-",
+                               std::to_string(row.sessions.size()), std::to_string(row.refusals),
+                               format_bytes(carried.sent.bytes),
+                               format_share(carried.sent.bytes, summary.sent_on_network()),
+                               format_bytes(carried.received.bytes)} +
+                         latency_cells(carried.latency) +
+                         Cells{std::to_string(carried.failed), std::to_string(carried.unfinished)});
+  }
+  return table;
+}
+
 Table by_rank(const Job& job, const Summary& summary) {
   Table table{
       "By rank",
@@ -210,11 +229,17 @@ Table dearest_call_sites(const Summary& summary) {
 }
 
 std::vector<std::string> overview(const Job& job, const Summary& summary) {
+  if (job.processes().empty()) {
+    return {fmt::format("{} and no rank: {}, with {} of operands from all jobs.",
+                        counted(summary.aggregators.size(), "aggregator"),
+                        counted(summary.records, "record"),
+                        format_bytes(summary.sent_to_aggregators()))};
+  }
   std::set<std::string> hosts;
   for (const Process& process : job.processes()) hosts.insert(process.host);
   const bool is_running = std::ranges::any_of(job.processes(), &Process::is_alive);
   std::vector<std::string> lines{fmt::format(
-      "{}: {} on {}, {} over {}{}.", job.processes().front().program, counted(job.size(), "rank"),
+      "{}: {} on {}, {} over {}{}.", job.program(), counted(job.size(), "rank"),
       counted(hosts.size(), "host"), counted(summary.records, "record"),
       format_duration(job.working_period().length()), is_running ? ", still running" : "")};
 
@@ -225,6 +250,13 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
         format_share(times.collectives, times.total()),
         format_share(times.other_mpi, times.total()),
         job.dropped() > 0 ? ", since the last record that each dropped" : ""));
+  }
+  if (!summary.aggregators.empty()) {
+    lines.push_back(
+        fmt::format("Of the {} that collectives sent on the network, {} went to {}.",
+                    format_bytes(summary.sent_on_network()),
+                    format_share(summary.sent_to_aggregators(), summary.sent_on_network()),
+                    counted(summary.aggregators.size(), "aggregator")));
   }
   const Summary::Events& events = summary.events;
   lines.push_back(fmt::format(
@@ -248,7 +280,8 @@ std::vector<std::string> overview(const Job& job, const Summary& summary) {
 
 std::vector<Table> make_tables(const Job& job, const Summary& summary) {
   std::vector<Table> tables{by_activity(summary), by_collective(summary), by_mpi_call(summary),
-                            by_size(summary),     by_lane(summary),       by_rank(job, summary)};
+                            by_size(summary),     by_lane(summary),       by_aggregator(summary),
+                            by_rank(job, summary)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

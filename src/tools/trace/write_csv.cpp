@@ -35,18 +35,21 @@ void write_csv(const Job& job, std::ostream& out) {
   out << line << '\n';
 
   const std::uint64_t zero = job.started();
-  job.for_each_record([&](const Record& record, const Origin& origin) {
+  const auto write = [&](const Record& record, const Origin& origin) {
     const std::optional<Row> row = Row::of(record, origin, job);
     if (!row) return;
     const std::uint64_t begin = std::max(origin.process->job_time(record.begin), zero) - zero;
-    line = fmt::format("{},{}", row->type, origin.endpoint->rank);
+    line = row->type;
+    add_field(line, origin.process->is_aggregator ? "" : std::to_string(origin.endpoint->rank));
     add_field(line, origin.process->host);
     add_field(line, begin);
     add_field(line, is_open(record) ? std::nullopt : std::optional(begin + duration(record)));
     add_field(line, sharp_trace_status_name(record.status));
     row->for_each_detail([&](std::string_view, const auto& value) { add_field(line, value); });
     out << line << '\n';
-  });
+  };
+  job.for_each_record(write);
+  job.for_each_aggregator_record(write);
 }
 
 }  // namespace sharp::trace

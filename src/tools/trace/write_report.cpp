@@ -110,27 +110,8 @@ void print_table(const Table& table, std::ostream& out) {
   out << "</table></div>\n";
 }
 
-}  // namespace
-
-void write_report(Job& job, std::ostream& out) {
-  const std::vector<Finding> findings = diagnose(job);
-  TrafficMatrix traffic(job);
-  ActivityMap activity(job);
-  const Summary summary(job, [&](const Record& record, const Origin& origin) {
-    traffic.add(record, origin);
-    activity.add(record, origin);
-  });
-
-  fmt::print(out, "{0}<title>Trace of {1}</title>\n<h1>Trace of {1}</h1>\n", kHead,
-             escaped(job.processes().front().program));
-  for (const std::string& line : overview(job, summary)) {
-    fmt::print(out, "<p>{}</p>\n", escaped(line));
-  }
-  for (const std::string& note : job.notes()) {
-    fmt::print(out, "<p class='alert note'>Note: {}.</p>\n", escaped(note));
-  }
-  print_findings(findings, out);
-
+void print_ranks(const Job& job, const Summary& summary, const ActivityMap& activity,
+                 const TrafficMatrix& traffic, std::ostream& out) {
   print_figure("Where the time went",
                "Computation is all the time outside the recorded calls." + binning(job, "row sums"),
                draw_time_split(summary, RankAxis(job.size())), out);
@@ -144,7 +125,7 @@ void write_report(Job& job, std::ostream& out) {
                activity.draw(), out);
   out << "<div class=pair>";
   print_figure("Traffic matrix",
-               "Bytes that the provider sent, on a logarithmic scale." +
+               "Bytes that the provider sent between ranks, on a logarithmic scale." +
                    binning(job, "row and column covers"),
                traffic.draw(), out);
   print_figure("Stragglers",
@@ -153,6 +134,30 @@ void write_report(Job& job, std::ostream& out) {
                                               "last to call; summed over the collectives.",
                draw_stragglers(summary), out);
   out << "</div>\n";
+}
+
+}  // namespace
+
+void write_report(Job& job, std::ostream& out) {
+  const std::vector<Finding> findings = diagnose(job);
+  TrafficMatrix traffic(job);
+  ActivityMap activity(job);
+  const Summary summary(job, [&](const Record& record, const Origin& origin) {
+    traffic.add(record, origin);
+    activity.add(record, origin);
+  });
+
+  fmt::print(out, "{0}<title>Trace of {1}</title>\n<h1>Trace of {1}</h1>\n", kHead,
+             escaped(job.program()));
+  for (const std::string& line : overview(job, summary)) {
+    fmt::print(out, "<p>{}</p>\n", escaped(line));
+  }
+  for (const std::string& note : job.notes()) {
+    fmt::print(out, "<p class='alert note'>Note: {}.</p>\n", escaped(note));
+  }
+  print_findings(findings, out);
+
+  if (!job.processes().empty()) print_ranks(job, summary, activity, traffic, out);
   print_sizes(summary, out);
   for (const Table& table : make_tables(job, summary)) print_table(table, out);
   if (const Table callers = by_caller(summary); !callers.rows.empty()) print_table(callers, out);

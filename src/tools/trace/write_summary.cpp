@@ -97,6 +97,20 @@ Json json_of_mpi(const Summary& summary) {
   return mpi;
 }
 
+Json json_of_aggregators(const Summary& summary) {
+  Json aggregators = Json::object();
+  const auto whole = static_cast<double>(std::max<std::uint64_t>(summary.sent_on_network(), 1));
+  for (const auto& [address, row] : summary.aggregators) {
+    Json& json = aggregators[address] = json_of(row.transfers);
+    json.update({{"share", static_cast<double>(row.transfers.sent.bytes) / whole},
+                 {"sessions", row.sessions.size()},
+                 {"refusals", row.refusals}});
+    if (row.process == nullptr) continue;
+    json.update({{"host", row.process->host}, {"pid", row.process->header().pid}});
+  }
+  return aggregators;
+}
+
 }  // namespace
 
 void write_summary(const Job& job, std::ostream& out) {
@@ -128,7 +142,7 @@ void write_summary_json(const Job& job, std::ostream& out) {
 
   const Summary::Events& events = summary.events;
   const Json json{
-      {"program", job.processes().front().program},
+      {"program", job.program()},
       {"size", job.size()},
       {"records", summary.records},
       {"dropped", job.dropped()},
@@ -140,6 +154,7 @@ void write_summary_json(const Job& job, std::ostream& out) {
       {"sizes", sizes},
       {"lanes", lanes},
       {"point_to_point", json_of(summary.point_to_point)},
+      {"aggregators", json_of_aggregators(summary)},
       {"ranks", json_of_ranks(job, summary)},
       {"stragglers", summary.stragglers()},
       {"callers", callers},

@@ -2,8 +2,11 @@
 
 #include <bit>
 
+#include "engine/exec/plan_cache.hpp"
+#include "lane/costs.hpp"
 #include "sim/survey.hpp"
 #include "support/catch.hpp"
+#include "support/plans.hpp"
 
 namespace sharp::sim {
 namespace {
@@ -15,6 +18,18 @@ TEST_CASE("the model chooses an algorithm that is nearly the fastest", "[huge]")
     CAPTURE(ranks, name(collective), bytes, chosen.algorithm, fastest.algorithm);
     CHECK(chosen.microseconds <= 1.5 * fastest.microseconds);
   });
+}
+
+TEST_CASE("between a few hosts on TCP, a long allreduce takes the ring and a short one does not") {
+  const Rank hosts = GENERATE(3U, 4U);
+  Shape shape(test::even_hosts(hosts, 1));
+  shape.set_costs(kPeerCosts, kPeerCosts);
+  const PlanCache plans(shape, 0, {});
+  const auto chosen = [&](std::size_t bytes) {
+    return std::string(plans.choose({.collective = Collective::allreduce, .count = bytes}).name);
+  };
+  CHECK(chosen(25 * MiB) == "ring");
+  CHECK(chosen(8) != "ring");
 }
 
 TEST_CASE("rounds grow with the logarithm of the ranks, and bytes stay at their bound", "[sim]") {

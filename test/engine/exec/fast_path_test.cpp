@@ -176,7 +176,7 @@ TEST_CASE("the simulator runs every collective on the fast path", "[sim]") {
                              collective == Collective::barrier ? 0UL : 2UL, seed % joins.size()};
       // Enough calls to use up a sender's credits.
       sim::Works works;
-      for (int call = 0; call < 3 * kWindow; ++call) {
+      for (int call = 0; call < 3 * kWindow / Flow::kMessageCredits; ++call) {
         sim::append(works, world.start_all(joins, terms));
       }
       sim::require_success(world, works);

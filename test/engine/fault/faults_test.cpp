@@ -9,10 +9,6 @@
 namespace sharp::sim {
 namespace {
 
-std::string rank_text(Rank rank) {
-  return fmt::format("rank {} ", rank);
-}
-
 std::vector<Rank> all_but(const Simulation& world, Rank victim) {
   std::vector<Rank> others = world.everybody();
   std::erase(others, victim);

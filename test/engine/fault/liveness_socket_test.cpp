@@ -63,6 +63,26 @@ TEST_CASE("refusals do not count once one has come for a member that was alive",
   CHECK_THAT(platform.warnings.at(0), contains("a firewall rejects"));
 }
 
+TEST_CASE("a member on another host with this one's address is not taken for dead", "[liveness]") {
+  FakePlatform platform;
+  LivenessSocket prober(platform, loopback(1), 30s);
+  prober.expect_duplicate_addresses();
+  auto neighbour = std::make_unique<LivenessSocket>(platform, loopback(1), 30s);
+  const LivenessAddress here = neighbour->address();
+  const LivenessAddress elsewhere = LivenessSocket(platform, loopback(1), 30s).address();
+  for (const LivenessAddress& member : {here, elsewhere}) {
+    prober.add_peer(member);
+    prober.confirm_alive(member);
+  }
+  REQUIRE(platform.warnings.size() == 1);
+  CHECK_THAT(platform.warnings[0], contains("127.0.0.1 on lo"));
+
+  Time now;
+  neighbour.reset();
+  CHECK(watch(prober, here, now) == PeerState::gone);
+  CHECK(watch(prober, elsewhere, now) == PeerState::unknown);
+}
+
 TEST_CASE("a full backlog is not taken for a host that is cut off", "[liveness]") {
   // A listener with room for one connection, which another has taken, ignores all further calls.
   const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));

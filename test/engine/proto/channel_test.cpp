@@ -66,7 +66,8 @@ TEST_CASE("a sender that runs ahead is held back, on that flow only", "[channel]
   Pair pair;
   std::uint32_t sent = 0;
   while (pair.send(0, sent)) ++sent;
-  CHECK(sent == kWindow);
+  constexpr std::uint32_t kAhead = kWindow / Flow::kMessageCredits;
+  CHECK(sent == kAhead);
   pair.ends[1].lane().poll(pair.ends[1]);  // Emptying the lane gives no credit.
   CHECK_FALSE(pair.send(0, sent));
   CHECK(pair.send(1, 99));
@@ -76,7 +77,7 @@ TEST_CASE("a sender that runs ahead is held back, on that flow only", "[channel]
     REQUIRE(pair.ends[1].channel.expect(0, 0, sizeof expected, pair.sends, pair.record));
     while (pair.send(0, sent)) ++sent;
     // Within a host, credits come back at half the window.
-    REQUIRE(sent == kWindow + expected / (kWindow / 2) * (kWindow / 2));
+    REQUIRE(sent == kAhead + expected / (kAhead / 2) * (kAhead / 2));
     REQUIRE(pair.receive(0) == expected);
   }
 }
@@ -126,7 +127,7 @@ TEST_CASE("a message of the wrong length is never delivered", "[channel]") {
 TEST_CASE("hot objects keep their size", "[channel]") {
   CHECK(sizeof(Step) == 24);
   CHECK(sizeof(Envelope) == 16);
-  CHECK(sizeof(Group) <= 384);
+  CHECK(sizeof(Group) <= 408);
   CHECK(sizeof(Executor) <= 16 * KiB);
 }
 

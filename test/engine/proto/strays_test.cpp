@@ -75,16 +75,18 @@ TEST_CASE("no damage to a message breaks its decoder", "[sim]") {
 }
 
 TEST_CASE("a rank that runs far ahead is held back", "[sim]") {
-  Simulation world({.hosts = {0, 1}, .remote = kVerbsCosts});
+  Simulation world({.hosts = {0, 1}, .remote = kPeerCosts});
   const Works joins = world.join();
   std::size_t messages = 0;
   world.network().tap = [&](const Packet& packet) { messages += is_control(packet) ? 0U : 1U; };
-  const Terms broadcast{FI_BROADCAST, 2, 100};
+  const auto [count, ahead] =
+      GENERATE(table<std::size_t, std::size_t>({{100, 64}, {4096, 32}, {16384, 8}}));
+  const Terms broadcast{FI_BROADCAST, 2, count};
   Works works;
-  for (int i = 0; i < 1000; ++i) works.push_back(&world.start(*joins[0], broadcast));
+  for (int i = 0; i < 200; ++i) works.push_back(&world.start(*joins[0], broadcast));
   world.run_for(10s);
-  CHECK(messages == kWindow);
-  for (int i = 0; i < 1000; ++i) works.push_back(&world.start(*joins[1], broadcast));
+  CHECK(messages == ahead);
+  for (int i = 0; i < 200; ++i) works.push_back(&world.start(*joins[1], broadcast));
   require_success(world, works);
 }
 

@@ -2,11 +2,9 @@
 
 #include <set>
 
-#include "lane/verbs/verbs_lane.hpp"
+#include "lane/verbs/fabric.hpp"
 #include "support/catch.hpp"
-#include "support/cluster.hpp"
 #include "support/deadline.hpp"
-#include "support/fake_verbs.hpp"
 #include "support/messages.hpp"
 
 namespace sharp::test {
@@ -15,38 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 using Device = FakeFabric::Device;
 
-struct Fabric : FakeFabric {
-  // Every rank is a host of its own.
-  Cluster cluster(Rank size, const char* algorithm = nullptr, std::uint64_t seed = 1) {
-    const auto prepare = [&](Rank rank, Settings& settings, FakePlatform&) {
-      settings.host_id = std::to_string(rank);
-      settings.lanes = lanes;
-      if (algorithm != nullptr) {
-        settings.algorithm_rules = {{.collective = {}, .algorithm = find_algorithm(algorithm)}};
-      }
-    };
-    const auto equip = [&](Cluster::Node& node) {
-      const verbs::VerbsLane::Surroundings surroundings{
-          &node.platform, &node.tracer, &node.stable, [] { return nullptr; },
-          Envelope::for_lane(LaneKind::verbs).header()};
-      return std::make_unique<verbs::VerbsLane>(make_verbs(devices), options, surroundings);
-    };
-    return Cluster(size, prepare, seed, equip);
-  }
-
+struct Fabric : VerbsFabric {
   void check_clean() const {
     CHECK(misuses == std::vector<std::string>());
     CHECK(live_objects() == 0);
   }
-
-  std::vector<LaneKind> lanes{LaneKind::verbs};
-  std::vector<Device> devices{{}};
-  verbs::Options options;
 };
-
-LaneCounters counters(Cluster& cluster, Rank rank) {
-  return cluster[rank].engine->lanes()[LaneKind::verbs].counters();
-}
 
 TEST_CASE_METHOD(Fabric, "long transfers are chunked, striped and selectively signaled",
                  "[verbs]") {
@@ -67,16 +39,6 @@ TEST_CASE_METHOD(Fabric, "long transfers are chunked, striped and selectively si
     CHECK(counters(ranks, 0).connections == 1);
   }
   check_clean();
-}
-
-TEST_CASE_METHOD(Fabric, "short messages stay on the peer lane when it is listed", "[verbs]") {
-  lanes.push_back(LaneKind::peer);
-  Cluster ranks = cluster(2, "doubling");
-  const std::vector<Group*> groups = ranks.join();
-  REQUIRE(ranks.sum_is_right(groups, 2048));
-  CHECK(queue_pairs() == 0);
-  REQUIRE(ranks.sum_is_right(groups, 2049));
-  CHECK(bytes_written["fake0"] == 2UL * 2049 * 4);
 }
 
 TEST_CASE_METHOD(Fabric, "a pool of two serves many peers, with fresh PSNs", "[verbs]") {
@@ -149,6 +111,7 @@ TEST_CASE_METHOD(Fabric, "a request whose acknowledgement is lost is not carried
 
 TEST_CASE_METHOD(Fabric, "a network that carries nothing gives errors, and can recover",
                  "[verbs]") {
+  options.recovery_time = 50ms;
   Cluster ranks = cluster(2);
   const std::vector<Group*> groups = ranks.join();
   const std::size_t count = GENERATE(1U, 100000U);
@@ -221,7 +184,7 @@ TEST_CASE("whichever verbs call fails, the result is right or an error, and noth
         REQUIRE((sum->status != Status::ok || sum->is_right(2)));
         errors += sum->status != Status::ok ? 1 : 0;
       }
-    } catch (const Error&) {  // The lane did not open.
+    } catch (const std::runtime_error&) {  // The lane did not open, or its trial failed.
       ++errors;
     }
     fabric.check_clean();
@@ -289,7 +252,7 @@ TEST_CASE_METHOD(Fabric, "each end picks its own port and GID", "[verbs]") {
                        {3, {kV2, "::ffff:169.254.0.1"}},
                        {7, {kV2, "::ffff:192.0.2.2"}}}},
              {.name = "down", .state = IBV_PORT_DOWN},
-             {.name = "slow", .speed = 0},
+             {.name = "slow", .speed = 1},
              {.name = "six", .gids = {{0, {kV2, "fe80::1"}}, {9, {kV2, "2001:db8::2"}}}}};
   CHECK(chosen() == "a:1/7 b:1/5 ");
   options.ports = {{"six", 1}, {"slow", {}}};
@@ -305,7 +268,7 @@ TEST_CASE_METHOD(Fabric, "each end picks its own port and GID", "[verbs]") {
 }
 
 struct Cache : Fabric {
-  Cache() { rails.emplace_back(*library, verbs::choose_ports(*library, options).front(), 2); }
+  Cache() { rails.emplace_back(*library, verbs::choose_ports(*library, options).front(), options); }
 
   bool is_cached(std::size_t first, verbs::Role role = verbs::Role::target) {
     const std::uint64_t before = counts.registrations;

@@ -6,6 +6,7 @@
 
 #include "support/catch.hpp"
 #include "support/child.hpp"
+#include "support/deadline.hpp"
 #include "support/world.hpp"
 
 namespace sharp::test {
@@ -37,7 +38,7 @@ WorldOptions on_verbs(Variables more = {}) {
 
 // Each node has one end of the cable.
 WorldOptions across_cable() {
-  WorldOptions options = on_verbs();
+  WorldOptions options = on_verbs({{"FI_SHARP_VERBS_TIMEOUT", "14"}, {"FI_SHARP_CUTOFF", "4s"}});
   options.by_node = {{{"FI_SHARP_VERBS_PORTS", "rxe0"}}, {{"FI_SHARP_VERBS_PORTS", "rxe1:1"}}};
   return options;
 }
@@ -111,6 +112,25 @@ TEST_CASE("collectives go through the devices, with a pool smaller than the grou
   }
 }
 
+TEST_CASE("at default settings 8 bytes go on verbs, whatever the inner provider", "[.][rdma]") {
+  const bool is_on_tcp = GENERATE(false, true);
+  Variables settings{{"FI_SHARP_IFACE", is_on_tcp ? "lo" : ""}};
+  if (is_on_tcp) settings.emplace("FI_SHARP_PEER_PROVIDER", "tcp");
+  World world(2, {.settings = settings, .hosts = {0, 1}});
+  REQUIRE(fs::exists(fs::path("/sys/class/infiniband") / world[0].info->domain_attr->name) ==
+          !is_on_tcp);
+  const Team team = world.join();
+  REQUIRE(world.reduces_correctly(team, 2));
+  const std::size_t before = packets_sent();
+  constexpr std::size_t kCalls = 40;
+  for (std::size_t call = 0; call < kCalls; ++call) REQUIRE(world.reduces_correctly(team, 2));
+  // The kernel reads the devices' counters only every 10 ms.
+  poll_until([] {}, [&] { return packets_sent() - before >= 2 * kCalls; });
+  CHECK(world[0].traffic("verbs").sent_bytes == (kCalls + 1) * 8);
+  CHECK(world[0].traffic("peer").sends == 0);
+  CHECK(world[0].lane_state("verbs").failures == 0);
+}
+
 TEST_CASE("registered buffers are not copied, and others are staged when the cache is off",
           "[.][rdma]") {
   World world(2, on_verbs({{"FI_SHARP_VERBS_CACHE", "0"}}));
@@ -172,9 +192,7 @@ TEST_CASE("with a low memlock limit the message names it, and other lanes work",
 }
 
 TEST_CASE("when one rank has no RDMA, all take the peer lane, and it says why", "[.][rdma]") {
-  World world(3, {.settings = {{"FI_SHARP_VERBS_THRESHOLD", "0"}},
-                  .hosts = {0, 1, 2},
-                  .by_node = {{}, {{"FI_SHARP_VERBS_PORTS", "denied"}}, {}}});
+  World world(3, {.hosts = {0, 1, 2}, .by_node = {{}, {{"FI_SHARP_VERBS_PORTS", "denied"}}, {}}});
   REQUIRE(world.reduces_correctly(world.join(), 10000));
   for (const std::size_t node : {0U, 1U, 2U}) CHECK(world[node].traffic("verbs").sends == 0);
   CHECK_THAT(world[1].lane_state("verbs").why_off, contains("names no port"));

@@ -118,5 +118,31 @@ TEST_CASE_METHOD(PreparedPair, "a misused prepared collective starts nothing", "
   CHECK(ops.release(ep(0), nullptr) == 0);
 }
 
+TEST_CASE_METHOD(PreparedPair, "probe, diagnose and number_members check their arguments",
+                 "[extension]") {
+  const fi_addr_t group = team[0].address;
+  const std::array<std::size_t, 2> job_ranks{8, 3};
+  CHECK(ops.number_members(ep(0), group, nullptr, 9) == -FI_EINVAL);
+  CHECK(ops.number_members(ep(0), group, job_ranks.data(), 8) == -FI_EINVAL);
+  CHECK(ops.number_members(ep(0), group, job_ranks.data(), 9) == 0);
+  CHECK(ops.probe(ep(0), FI_ADDR_NOTAVAIL) == -FI_EINVAL);
+  CHECK(ops.probe(ep(1), team[1].address) == 0);
+  std::array<char, 34> text{};
+  CHECK(ops.diagnose(ep(0), group, 0, text.data(), text.size()) == -FI_ENOENT);
+
+  std::vector<Call> calls(2);
+  REQUIRE(team[0].barrier(calls[0]) == 0);
+  CHECK(ops.diagnose(ep(0), group, 2, text.data(), text.size()) == -FI_EBADFLAGS);
+  CHECK(ops.diagnose(ep(0), group, 0, nullptr, 1) == -FI_EINVAL);
+  CHECK(ops.diagnose(ep(0), group, 0, text.data(), text.size()) == 0);
+  CHECK(std::string(text.data()) == "collective 0 (barrier) on rank 8 ");
+  world.progress(1000);
+  CHECK(ops.probe(ep(0), group) == 0);
+  CHECK(ops.probe(ep(1), team[1].address) == 1);
+  REQUIRE(team[1].barrier(calls[1]) == 0);
+  world.await_all(calls);
+  CHECK(ops.probe(ep(1), team[1].address) == 0);
+}
+
 }  // namespace
 }  // namespace sharp::test

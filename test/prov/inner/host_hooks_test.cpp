@@ -2,46 +2,24 @@
 // hooks of its own. Each case needs a device, and a process to itself.
 
 #if SHARP_HAVE_UCX
-#include <dlfcn.h>
 #include <sys/mman.h>
-#include <ucm/api/ucm.h>
 
 #include <algorithm>
-#include <atomic>
+#include <string>
+#include <vector>
 
+#include "base/descriptor.hpp"
+#include "client/owner.hpp"
 #include "support/catch.hpp"
+#include "support/child.hpp"
 #include "support/deadline.hpp"
+#include "support/host_hooks.hpp"
 #include "support/world.hpp"
 
 namespace sharp::test {
 namespace {
 
 constexpr std::size_t kRegion = 1 << 20;
-
-// As an MPI that runs on UCX has them.
-class HostHooks {
- public:
-  HostHooks() {
-    const auto set_handler = reinterpret_cast<decltype(&ucm_set_event_handler)>(
-        ::dlsym(::dlopen("libucs.so.0", RTLD_NOW), "ucm_set_event_handler"));
-    REQUIRE(set_handler(
-                UCM_EVENT_VM_UNMAPPED, 0, [](ucm_event_type_t, ucm_event_t*, void*) { ++unmaps(); },
-                nullptr) == UCS_OK);
-  }
-
-  static bool see_unmaps() {
-    void* region = ::mmap(nullptr, kRegion, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    const int before = unmaps();
-    ::munmap(region, kRegion);
-    return unmaps() > before;
-  }
-
- private:
-  static std::atomic<int>& unmaps() {
-    static std::atomic<int> count;
-    return count;
-  }
-};
 
 std::size_t pinned_bytes() {
   for (const std::string& line : lines_of("/proc/self/status")) {
@@ -57,7 +35,7 @@ WorldOptions on_rdma_host(std::uint64_t caps, bool is_guest) {
 }
 
 TEST_CASE("an RDMA host needs no settings, and keeps its memory hooks", "[.][rdma host]") {
-  const HostHooks hooks;
+  const UcxHooks hooks;
   REQUIRE(hooks.see_unmaps());
   {
     World world(2, on_rdma_host(FI_COLLECTIVE, true));
@@ -68,7 +46,7 @@ TEST_CASE("an RDMA host needs no settings, and keeps its memory hooks", "[.][rdm
     const Team team = world.join();
     CHECK(world.reduces_correctly(team, 2));
     CHECK(world.reduces_correctly(team, 100000));
-    CHECK(world[0].traffic("peer").sends > 0);
+    CHECK(world[0].traffic("peer").sends == 0);
     CHECK(world[0].traffic("verbs").sent_bytes >= 400000);
     CHECK(world[0].lane_state("verbs").copied_bytes == 0);
     CHECK(hooks.see_unmaps());
@@ -76,8 +54,9 @@ TEST_CASE("an RDMA host needs no settings, and keeps its memory hooks", "[.][rdm
   CHECK(hooks.see_unmaps());
 }
 
-TEST_CASE("the inner provider's cache learns of unmaps from the host's hooks", "[.][inner cache]") {
-  const HostHooks hooks;
+TEST_CASE("the inner provider's cache learns of unmaps, and the host's hooks stay",
+          "[.][inner cache]") {
+  const UcxHooks hooks;
   World world(2, on_rdma_host(FI_TAGGED, false));
   REQUIRE(world[0].info->ep_attr->protocol == FI_PROTO_RXM);
   void* sent = nullptr;
@@ -102,6 +81,110 @@ TEST_CASE("the inner provider's cache learns of unmaps from the host's hooks", "
     ::munmap(sent, kRegion);
   }
   CHECK(hooks.see_unmaps());
+}
+
+// As a program has them that uses the verbs provider itself.
+void install_libfabric_hooks() {
+  ::unsetenv("FI_PROVIDER");                       // NOLINT(concurrency-mt-unsafe)
+  ::setenv("FI_MR_CACHE_MONITOR", "memhooks", 1);  // NOLINT(concurrency-mt-unsafe)
+  const auto before = code_of_munmap();
+  fi_info* const hints = fi_allocinfo();
+  hints->fabric_attr->prov_name = ::strdup("verbs");
+  hints->ep_attr->type = FI_EP_MSG;
+  hints->mode = FI_CONTEXT | FI_RX_CQ_DATA;
+  hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  fi_info* info = nullptr;
+  fid_fabric* fabric = nullptr;
+  fid_domain* domain = nullptr;
+  expect(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info) == 0 &&
+             fi_fabric(info->fabric_attr, &fabric, nullptr) == 0 &&
+             fi_domain(fabric, info, &domain, nullptr) == 0,
+         "cannot open a domain of verbs");
+  expect(code_of_munmap() != before, "libfabric has patched nothing");
+}
+
+// Sums between two hosts at the default settings, in buffers that are twice mapped anew at one
+// address. Returns what the verbs lane has done.
+sharp_lane_state sum_in_remapped_buffers() {
+  constexpr std::size_t kCount = 32768;
+  constexpr std::size_t kSize = 2 * kCount * sizeof(int);
+  World world(2, {.hosts = {0, 1}});
+  const Team team = world.join();
+  int* data = nullptr;
+  for (int round = 1; round <= 3; ++round) {
+    data = static_cast<int*>(map_pages(kSize, data));
+    std::fill_n(data, 2 * kCount, round);
+    std::vector<Call> calls(2);
+    for (const std::size_t rank : {0U, 1U}) {
+      int* const mine = data + rank * kCount;
+      expect(team[rank].allreduce(mine, mine, kCount, DataType::int32, ReduceOp::sum,
+                                  calls[rank]) == 0,
+             "the call is refused");
+    }
+    world.await_all(calls);
+    expect(std::count(data, data + 2 * kCount, 2 * round) == 2 * kCount, "wrong sum");
+    ::munmap(data, kSize);
+  }
+  expect(world[0].traffic("verbs").sent_bytes >= 3 * kSize / 2, "the data has avoided the lane");
+  return world[0].lane_state("verbs");
+}
+
+// Empty if the lane is on.
+std::string why_off_under_an_owner() {
+  const Descriptor owners_device(::open("/dev/infiniband/uverbs0", O_RDWR | O_CLOEXEC));
+  sharp_owner idle{};
+  idle.size = sizeof idle;
+  idle.name = "idle";
+  idle.send = [](auto...) { return -FI_EAGAIN; };
+  idle.receive = [](auto...) { return -FI_EAGAIN; };
+  idle.cancel = [](auto...) {};
+  idle.poll = [](auto...) { return std::size_t{0}; };
+  const client::Owner owner(idle);
+  void* ops = nullptr;
+  sharp_lane_state state{};
+  expect(fi_open_ops(&owner.ep()->fid, SHARP_OPS_EP, 0, &ops, nullptr) == 0 &&
+             static_cast<sharp_ops_ep*>(ops)->lane_state(owner.ep(), "verbs", &state) == 0,
+         "cannot ask for the lane's state");
+  return state.why_off != nullptr ? state.why_off : "";
+}
+
+TEST_CASE("ordinary buffers are not copied, whoever owns the memory hooks", "[.][monitors]") {
+  const auto [host, install, has_userfault] = GENERATE(table<std::string, void (*)(), bool>({
+      {"Open MPI", [] { OpenMpiHooks(); }, true},
+      {"Open MPI", [] { OpenMpiHooks(); }, false},
+      {"UCX", [] { UcxHooks(); }, false},  // With userfaultfd, it is [rdma host].
+      {"libfabric", install_libfabric_hooks, true},
+  }));
+  CAPTURE(host, has_userfault);
+  if (host == "Open MPI" && lacks("Open MPI", OpenMpiHooks::is_installable())) return;
+  CHECK(Child([install = install, has_userfault = has_userfault] {
+          if (!has_userfault) refuse_userfaultfd();
+          install();
+          const auto hooked = code_of_munmap();
+          expect(sum_in_remapped_buffers().copied_bytes == 0, "it has copied");
+          expect(why_off_under_an_owner().empty(), "the lane has yielded to an owner");
+          expect(code_of_munmap() == hooked, "the host's hooks are displaced");
+        }).succeeds());
+}
+
+TEST_CASE("with no monitor the lane stages, or yields to an owner, and warns once",
+          "[.][monitors]") {
+  CHECK(Child([] {
+          refuse_userfaultfd();
+          install_libfabric_hooks();
+          std::uint64_t copied = 0;
+          std::string why_off;
+          const std::vector<std::string> log = log_of([&] {
+            copied = sum_in_remapped_buffers().copied_bytes;
+            why_off = why_off_under_an_owner();
+          });
+          expect(copied > 0, "nothing is staged");
+          expect(why_off.starts_with("no memory monitor works"), "under an owner: " + why_off);
+          const auto is_warning = [](const std::string& line) {
+            return line.find("no memory monitor works") != std::string::npos;
+          };
+          expect(std::ranges::count_if(log, is_warning) == 1, "not one warning");
+        }).succeeds());
 }
 
 }  // namespace

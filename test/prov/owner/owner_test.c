@@ -42,7 +42,9 @@ struct rank {
 static struct transfer transfers[MOST];
 static struct rank ranks[RANKS];
 static int values[RANKS][LONG], sums[RANKS][LONG];
-static size_t bytes_from_values;
+static size_t bytes_from_values, sent_at_once;
+
+static void deliver(struct transfer* send);
 
 static int start(struct rank* self, struct transfer transfer) {
   if (self->is_closing) return -FI_ESHUTDOWN;
@@ -51,7 +53,12 @@ static int start(struct rank* self, struct transfer transfer) {
   for (int i = 0; i < MOST; ++i) {
     if (transfers[i].context != NULL) continue;
     transfers[i] = transfer;
-    return 0;
+    /* One rank's sends end at once if they can, and the others' only in a poll. */
+    if (transfer.is_send && self == &ranks[1]) deliver(&transfers[i]);
+    if (!transfers[i].has_ended) return 0;
+    transfers[i].context = NULL;
+    ++sent_at_once;
+    return SHARP_SENT;
   }
   return -FI_EAGAIN;
 }
@@ -210,6 +217,7 @@ int main(void) {
   REQUIRE(ranks[0].ops->traffic(ranks[0].ep, "peer", &traffic) == 0 &&
           traffic.sent_bytes > sizeof sums[0]);
   REQUIRE(bytes_from_values >= sizeof values[0]); /* Long ones leave the caller's own buffers. */
+  REQUIRE(sent_at_once > 0);
 
   start_sum(0, LONG, &canceled[0]);
   REQUIRE(fi_cancel(&ranks[0].ep->fid, &canceled[0]) == 0);
