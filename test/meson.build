@@ -109,6 +109,7 @@ unit_tests = executable(
   'trace/trace_file_test.cpp',
   'plan/verifier_test.cpp',
   'plan/offloaded_steps_test.cpp',
+  'plan/striped_cut_test.cpp',
   'engine/exec/any_collective_test.cpp',
   'reduce/pair_kernels_test.cpp',
   'reduce/instruction_set_test.cpp',

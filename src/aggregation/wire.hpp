@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,6 +28,14 @@ inline constexpr std::uint32_t kLeastFragment = 4 * KiB;
 inline constexpr std::uint32_t kMostFragment = 256 * KiB;
 inline constexpr std::uint32_t kMostWindow = 16;
 inline constexpr std::uint32_t kMostText = 1024;
+
+// An aggregator keeps an operand from every host for each fragment, so more hosts ask for shorter
+// ones.
+inline std::uint32_t wanted_fragment_size(const Shape& shape) {
+  return static_cast<std::uint32_t>(std::clamp<std::size_t>(
+      std::min(std::bit_floor(16 * MiB / shape.hosts()), shape.pipelined_size()), kLeastFragment,
+      kMostFragment));
+}
 
 enum class Kind : std::uint8_t {
   handshake,  // Either way: see handshake.hpp.
@@ -92,5 +102,11 @@ struct Grant {
   std::uint32_t by_verbs = 0;  // Whether fragments and results take RDMA.
 };
 static_assert(sizeof(Grant) == 24);
+
+// The nth host to be sent a result. Sessions start at random, so that not all aggregators send to
+// one host at once.
+inline Rank nth_recipient(const Grant& grant, Rank hosts, Rank n) {
+  return static_cast<Rank>((grant.session % hosts + n) % hosts);
+}
 
 }  // namespace sharp::aggregation

@@ -44,7 +44,10 @@ constexpr Algorithm aggregated(const char* name) {
   const auto planner = [](PlanBuilder& plan, const Task& task) {
     plan_two_level(plan, Across, kMostLeaders, task, Order);
   };
-  return {name, planner, kMostLeaders};
+  return {.name = name,
+          .planner = planner,
+          .max_leaders = kMostLeaders,
+          .has_stripes = Order == FoldOrder::tree};
 }
 
 template <const Scheme& Chosen, Rank Radix>
@@ -79,7 +82,10 @@ constexpr auto kAggregated = std::to_array<Algorithm>({
     aggregated<kRing, FoldOrder::ring>("aggregated-ring"),
 });
 constexpr auto kOrderedAggregated =
-    std::to_array<Algorithm>({{"ordered-aggregated", allreduce_reproducibly_by_host, 1}});
+    std::to_array<Algorithm>({{.name = "ordered-aggregated",
+                               .planner = allreduce_reproducibly_by_host,
+                               .max_leaders = 1,
+                               .has_stripes = true}});
 constexpr auto kBroadcast = std::to_array<Algorithm>({
     {"tree", broadcast_by_tree, 1},
     {"chain", broadcast_by_chain, 1, true},
@@ -155,9 +161,11 @@ void plan_alone(PlanBuilder& plan, const Task& /*task*/) {
 
 }  // namespace
 
-Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place) const {
+Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place,
+                     std::uint32_t stripes) const {
   PlanBuilder builder;
-  (shape.size() == 1 && !is_scan ? plan_alone : planner)(builder, {&shape, rank, root, in_place});
+  (shape.size() == 1 && !is_scan ? plan_alone : planner)(builder,
+                                                         {&shape, rank, root, in_place, stripes});
   return std::move(builder).finish();
 }
 

@@ -28,8 +28,11 @@ struct Algorithm {
   std::size_t (*bundle)(const Shape& shape) = nullptr;
   // Its ranks differ in their work, and its chain is one of ranks.
   bool is_scan = false;
+  // Its plans may have several stripes, which change no bit of the result: see StripedCut.
+  bool has_stripes = false;
 
-  Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false) const;
+  Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false,
+            std::uint32_t stripes = 1) const;
   // One for each rank that may have the most work.
   std::vector<CostModel> cost_models(const Shape& shape) const;
   // Whether a lane can carry its messages, for a count of elements that makes so many bytes.

@@ -14,7 +14,8 @@ struct Task {
   const Shape* shape;
   Rank rank;
   Rank root = 0;
-  bool in_place = false;  // Other ranks may differ in this, so it must not change the messages.
+  bool in_place = false;      // Other ranks may differ in this, so it must not change the messages.
+  std::uint32_t stripes = 1;  // For an algorithm that has them: see StripedCut.
 };
 
 struct Scheme;

@@ -52,7 +52,7 @@ Engine::Engine(Platform& platform, Settings settings, Lanes lanes,
       // Messages meant for an earlier endpoint of the same name should find no group.
       last_group_(static_cast<GroupId>(platform.random())),
       last_tick_(platform.now()) {
-  settings_.has_aggregators = !aggregators_.list.empty();
+  settings_.listed_aggregators = aggregators_.counters.listed;
   lanes_.for_each([&](Lane& lane) { lane.poll(*this); });  // They post their receives.
 }
 

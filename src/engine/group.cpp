@@ -38,10 +38,7 @@ void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span r
 }
 
 [[gnu::noinline]] Offload* Group::offload_for(const PreparedCollective& call) const {
-  if (context_->aggregators->list.empty() || is_user(call.op) ||
-      plans_->shape().hosts() > aggregation::kMostHosts) {
-    return nullptr;
-  }
+  if (!plans_->may_offload(call)) return nullptr;
   if (!offload_) {
     offload_ =
         std::make_unique<Offload>(*context_->aggregators, channel_, context_->scratch, *plans_,

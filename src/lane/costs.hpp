@@ -69,4 +69,8 @@ inline constexpr TransferCosts kVerbsUplinkCosts{.latency_ns = 2 * kPeerCosts.la
                                                  .message_ns = 2 * kPeerCosts.message_ns,
                                                  .byte_ps = kVerbsCosts.byte_ps};
 
+// What one thread of an aggregator can take in, a second, over TCP and over RDMA.
+inline constexpr std::uint64_t kTcpSessionMegabits = 8'000;
+inline constexpr std::uint64_t kVerbsSessionMegabits = 40'000;
+
 }  // namespace sharp

@@ -137,7 +137,10 @@ class PlanBuilder {
   }
 
   Buffer own() const { return own_; }
-  void take_as_own(Buffer buffer) { own_ = buffer; }
+  void take_as_own(Buffer buffer) {
+    own_ = buffer;
+    received_ = false;
+  }
 
   // Repeats what `body` adds, as Loop describes.
   template <class Body>

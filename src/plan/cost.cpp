@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/last_uses.hpp"
+#include "plan/striped_cut.hpp"
 
 namespace sharp {
 namespace {
@@ -116,13 +117,13 @@ void CostModel::add_messages(Load& load, bool is_remote, std::uint64_t size,
 
 // An aggregator has a fragment from all hosts before it sends any result. That overlaps with the
 // hosts' own exchange, and the vote follows both.
-void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
+void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool has_rounds,
                               const AggregatorCapacity& aggregators) const {
   const TransferCosts& uplink = aggregators.costs;
   const std::uint64_t hosts = shape_->hosts();
   const std::uint64_t runs = offloaded_runs_;
   const std::uint64_t piece =
-      aggregators.piece_size(bytes, goes_alone, use_.senders * shape_->remote_costs().port_ps());
+      aggregators.piece_size(bytes, has_rounds, use_.senders * shape_->remote_costs().port_ps());
   const std::uint64_t fragments = runs * ((bytes - 1) / runs / piece + 1);
   const std::uint64_t port = bytes * std::max(uplink.byte_ps, port_byte_ps(shape_->remote_costs()));
   load.port_out += port;
@@ -131,7 +132,7 @@ void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
       2 * fragments * uplink.message_ns * kPicosecondsPerNanosecond + bytes * kCopiedBytePs;
   load.aggregator_ports = bytes * (use_.senders * hosts * kByteMegabitPs / aggregators.megabits);
   load.travel = std::max(load.travel, 2 * uplink.latency_ns * kPicosecondsPerNanosecond +
-                                          load.aggregator_ports / fragments * aggregators.sessions);
+                                          load.aggregator_ports / fragments * aggregators.width);
 
   Messages votes;
   for (std::uint64_t stride = 1; stride < hosts; stride *= kVoteRadix, ++votes.rounds) {
@@ -140,31 +141,24 @@ void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
   add_messages(load, true, 0, votes);
 }
 
-// A chunk takes its processor, its host's port, and the time that its messages travel. Chunks in
-// flight together overlap these, so a long vector goes at the pace of the slowest.
-std::uint64_t CostModel::time(std::size_t bytes, std::size_t transfer,
-                              const AggregatorCapacity& aggregators, std::uint32_t share) const {
-  const std::uint64_t limit = layout_.chunk_elements(transfer, 1);
-  const std::uint64_t chunks = std::max<std::uint64_t>(1, (bytes + limit - 1) / limit);
-  const auto bytes_in = [&](std::uint64_t blocks) {
-    return bytes / chunks * blocks / (layout_.sectioned ? 1 : layout_.blocks);
-  };
+CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
+                                      std::uint32_t share) const {
   const auto offloaded = [&](std::uint64_t blocks) {
-    return bytes_in(blocks) * share / kWholeShare;
+    return bytes_in(chunk, blocks) * share / kWholeShare;
   };
 
   Load load;
   load.processor =
-      (bytes_in(operand_blocks_) - offloaded(offloaded_operand_blocks_)) * kOperandBytePs +
-      copies_ * kCopyPs + bytes_in(copied_blocks_) * kCopiedBytePs;
+      (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * kOperandBytePs +
+      copies_ * kCopyPs + bytes_in(chunk, copied_blocks_) * kCopiedBytePs;
   if (shape_->all_stream() && bytes >= kShortestUncached) {
-    load.processor += bytes_in(reread_blocks_) * kFetchedBytePs;
+    load.processor += bytes_in(chunk, reread_blocks_) * kFetchedBytePs;
   }
   std::uint64_t reconnections = 0;
   for (const auto& [kind, messages] : messages_) {
     const auto& [is_remote, blocks] = kind;
     if (is_remote && share == kWholeShare) continue;
-    const std::uint64_t size = bytes_in(blocks) - (is_remote ? offloaded(blocks) : 0);
+    const std::uint64_t size = bytes_in(chunk, blocks) - (is_remote ? offloaded(blocks) : 0);
     add_messages(load, is_remote, size, messages);
     // Each chunk connects again to the peers for which the pool has no room.
     const std::uint64_t pool = shape_->remote_costs().for_message(size).max_connections;
@@ -172,31 +166,61 @@ std::uint64_t CostModel::time(std::size_t bytes, std::size_t transfer,
   }
 
   load.processor += reconnections * shape_->remote_costs().connect_ns * kPicosecondsPerNanosecond;
-  load.travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(1)) +
-                 use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(1));
-  const std::uint64_t relays = std::uint64_t{use_.relays} + use_.local_hops + use_.remote_hops;
-
+  load.travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(chunk, 1)) +
+                 use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(chunk, 1));
   if (has_incast_) load.port_in += load.port_in / 100 * shape_->remote_costs().incast_percent;
+  return load;
+}
+
+// A chunk takes its processor, its host's port, and the time that its messages travel. Chunks in
+// flight together overlap these, so a long vector goes at the pace of the slowest.
+std::uint64_t CostModel::time(std::size_t bytes, std::size_t transfer,
+                              const AggregatorCapacity& aggregators, std::uint32_t share) const {
+  const std::uint64_t limit = layout_.chunk_elements(transfer, 1);
+  const std::uint64_t chunks = std::max<std::uint64_t>(1, (bytes + limit - 1) / limit);
+  Load load = chunk_load(bytes / chunks, bytes, share);
   Load first = load;
-  if (const std::uint64_t size = offloaded(offloaded_blocks_); size > 0) {
+  if (const std::uint64_t size = bytes_in(bytes / chunks, offloaded_blocks_) * share / kWholeShare;
+      size > 0) {
     add_fragments(first, size, true, aggregators);
     add_fragments(load, size, false, aggregators);
   }
   // Each link of a chain has chunks of its own in flight.
-  const std::uint64_t in_flight = std::uint64_t{kChunksInFlight} * (1 + relays);
-  const std::uint64_t pace = std::max({load.processor, load.port(), load.alone() / in_flight});
+  const std::uint64_t relays = std::uint64_t{use_.relays} + use_.local_hops + use_.remote_hops;
   // The first chunk goes alone, but only a rank that waits for the others notices.
   const std::uint64_t serial = relays > 0 ? 1 : std::min<std::uint64_t>(chunks, 2);
-  return serial * first.alone() + (chunks - serial) * pace;
+  return serial * first.alone() + (chunks - serial) * load.pace(kChunksInFlight * (1 + relays));
+}
+
+// Nothing overlaps with the short first chunk, with the work on the host before the first fragment
+// and after the last result, or with that result's way.
+std::uint64_t CostModel::striped_time(std::size_t bytes, std::size_t transfer,
+                                      std::uint32_t stripes, const AggregatorCapacity& aggregators,
+                                      std::uint32_t share) const {
+  const StripedCut cut(layout_, stripes, transfer, bytes, 1);
+  const Load stripe = chunk_load(cut.later / stripes, bytes, share);
+  Load load{.processor = stripes * stripe.processor,
+            .port_out = stripes * stripe.port_out,
+            .port_in = stripes * stripe.port_in,
+            .travel = stripes * stripe.travel};
+  Load fragments;
+  if (const std::uint64_t size = bytes_in(cut.later, offloaded_blocks_) * share / kWholeShare;
+      size > 0) {
+    add_fragments(load, size, true, aggregators);
+    add_fragments(fragments, size, true, aggregators);
+  }
+  return chunk_load(cut.first, bytes, 0).alone() +
+         stripes * chunk_load(cut.later / stripes, bytes, kWholeShare).processor +
+         cut.later_chunks * load.pace(kChunksInFlight) + fragments.travel;
 }
 
 // The balanced share is best where only the links count. The whole saves the hosts' rounds too, and
 // a smaller one the aggregators' delay.
-Split CostModel::split(std::size_t bytes, std::size_t transfer,
+Split CostModel::split(std::size_t bytes, std::size_t transfer, std::uint32_t stripes,
                        const AggregatorCapacity& aggregators, bool is_forced) const {
   const std::uint64_t unaided = time(bytes, transfer);
   Split best{0, unaided, unaided};
-  if (aggregators.sessions == 0) return best;
+  if (aggregators.width == 0) return best;
   const TransferCosts& lane = shape_->remote_costs();
   const std::uint64_t all = std::uint64_t{shape_->hosts()} * kWholeShare;
   const std::uint64_t links = std::min(
@@ -204,13 +228,22 @@ Split CostModel::split(std::size_t bytes, std::size_t transfer,
   // The more fragments there are, the longer the hosts' own rounds wait behind them.
   const std::uint32_t balanced =
       balanced_share(shape_->hosts(), links + links * links / all * lane.incast_percent / 100);
-  if (is_forced) return {balanced, unaided, time(bytes, transfer, aggregators, balanced)};
+  const auto time_with = [&](std::uint32_t share) {
+    return stripes > 1 ? striped_time(bytes, transfer, stripes, aggregators, share)
+                       : time(bytes, transfer, aggregators, share);
+  };
+  if (is_forced) return {balanced, unaided, time_with(balanced)};
   for (const std::uint32_t share : {balanced, kWholeShare, balanced / 2}) {
-    const std::uint64_t aided = time(bytes, transfer, aggregators, share);
+    const std::uint64_t aided = time_with(share);
     // The model is good to a few percent, and a loss would be worse than a gain forgone.
     if (aided < std::min(best.aided_ps, unaided - unaided / 20)) best = {share, unaided, aided};
   }
   return best;
+}
+
+std::uint32_t CostModel::most_stripes(std::size_t bytes, std::size_t transfer) const {
+  const std::size_t in_flight = kChunksInFlight * layout_.chunk_elements(transfer, 1);
+  return static_cast<std::uint32_t>(std::clamp<std::size_t>(bytes / in_flight, 1, kMostStripes));
 }
 
 std::uint64_t slowest_time(std::span<const CostModel> models, std::size_t bytes,

@@ -39,10 +39,12 @@ class CostModel {
   std::uint64_t time(std::size_t bytes, std::size_t transfer) const {
     return time(bytes, transfer, {}, 0);
   }
-  // For a plan with an Aggregation: the aggregators' best share, which is zero unless they save
-  // time or it `is_forced`.
-  Split split(std::size_t bytes, std::size_t transfer, const AggregatorCapacity& aggregators,
-              bool is_forced) const;
+  // For a plan with an Aggregation, if it were given so many stripes: the aggregators' best share,
+  // which is zero unless they save time or it `is_forced`.
+  Split split(std::size_t bytes, std::size_t transfer, std::uint32_t stripes,
+              const AggregatorCapacity& aggregators, bool is_forced) const;
+  // More would make the hosts' messages shorter, and no chunk longer.
+  std::uint32_t most_stripes(std::size_t bytes, std::size_t transfer) const;
   bool has_relays_between_hosts() const { return use_.relays + use_.remote_hops > 0; }
 
  private:
@@ -64,12 +66,22 @@ class CostModel {
 
     std::uint64_t port() const { return std::max({port_out, port_in, aggregator_ports}); }
     std::uint64_t alone() const { return processor + port() + travel; }
+    std::uint64_t pace(std::uint64_t in_flight) const {
+      return std::max({processor, port(), alone() / in_flight});
+    }
   };
 
   std::uint64_t time(std::size_t bytes, std::size_t transfer, const AggregatorCapacity& aggregators,
                      std::uint32_t share) const;
+  std::uint64_t striped_time(std::size_t bytes, std::size_t transfer, std::uint32_t stripes,
+                             const AggregatorCapacity& aggregators, std::uint32_t share) const;
+  // Of a chunk of so many bytes in a vector of `bytes`, without what goes to the aggregators.
+  Load chunk_load(std::uint64_t chunk, std::size_t bytes, std::uint32_t share) const;
+  std::uint64_t bytes_in(std::uint64_t chunk, std::uint64_t blocks) const {
+    return chunk * blocks / (layout_.sectioned ? 1 : layout_.blocks);
+  }
   void add_messages(Load& load, bool is_remote, std::uint64_t size, const Messages& messages) const;
-  void add_fragments(Load& load, std::uint64_t bytes, bool goes_alone,
+  void add_fragments(Load& load, std::uint64_t bytes, bool has_rounds,
                      const AggregatorCapacity& aggregators) const;
   std::uint64_t port_byte_ps(const TransferCosts& lane) const;
 

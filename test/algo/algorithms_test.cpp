@@ -153,6 +153,27 @@ TEST_CASE("an aggregated algorithm has the bits of the two-level one of its name
   }
 }
 
+TEST_CASE("stripes change no bit of a result, and make no message longer", "[algorithms]") {
+  for (const Shape& shape : {even_shape(3, 1), even_shape(7, 1), even_shape(16, 4),
+                             even_shape(12, 3), even_shape(29, 10), scattered_shape(23, 5)}) {
+    for (const bool is_reproducible : {false, true}) {
+      const Algorithm& algorithm = aggregated_algorithms(is_reproducible).front();
+      REQUIRE(algorithm.has_stripes);
+      Expressions expressions(shape.size());
+      const std::vector<Plan> plain = plans_of(algorithm, shape);
+      const auto result = evaluate_allreduce(plain, expressions).front();
+      for (const std::uint32_t stripes : {2U, 8U}) {
+        CAPTURE(shape.size(), shape.hosts(), algorithm.name, stripes);
+        const std::vector<Plan> plans = plans_of(algorithm, shape, 0, false, stripes);
+        CHECK(verify(Collective::allreduce, 0, plans, plans).value_or("sound") == "sound");
+        CHECK(plans[0].layout == Layout{stripes * plain[0].layout.blocks, plain[0].layout.widest});
+        const auto results = evaluate_allreduce(plans, expressions);
+        CHECK(std::ranges::count(results, result) == std::ssize(results));
+      }
+    }
+  }
+}
+
 TEST_CASE("the reproducible aggregated algorithm has the bits of the others, where it is allowed",
           "[algorithms]") {
   std::vector<Shape> shapes{even_shape(64, 16), Shape(std::vector<std::uint64_t>{0, 1, 0, 1})};

@@ -412,9 +412,11 @@ void Daemons::take_fragment(Connection& connection, const Frame& frame, Bytes pa
   if (!result) return;
   daemon.reduced_bytes += frame.size;
   session.busy_until += Duration(session.hosts.size() * frame.size * kOperandBytePs / 1000);
-  for (Connection* host : session.hosts) {
+  const Rank hosts = session.request.hosts;
+  for (Rank n = 0; n < hosts; ++n) {
     session.busy_until += Duration(costs.message_ns);
-    send_result(*host, result->frame, result->payload);
+    send_result(*session.hosts[aggregation::nth_recipient(session.grant, hosts, n)], result->frame,
+                result->payload);
   }
 } catch (const Error& flaw) {
   end_session(connection, std::string("ends the session: ") + flaw.what());

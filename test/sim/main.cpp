@@ -13,7 +13,7 @@ namespace sharp::sim {
 namespace {
 
 constexpr const char* kUsage = R"(Usage: sharp-sim scale|choices [MOST_RANKS]
-       sharp-sim aggregation [MOST_HOSTS]
+       sharp-sim aggregation [MOST_HOSTS | HOSTS GBPS MIB]
 
 Simulates collectives on 16, 64, 256... ranks, 8 to a host, over the costs of shared memory and
 of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
@@ -23,6 +23,7 @@ of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
 
 aggregation gives the speed-up of a long allreduce from aggregators, on 8, 32, 128... hosts of one
 rank and at last on MOST_HOSTS, which is 1024 by default. All links have the same speed.
+With three numbers, it takes only that many hosts, that speed and that size.
 )";
 constexpr Rank kPerHost = 8;
 
@@ -68,8 +69,9 @@ void print_gains(Rank hosts, std::uint64_t gigabits, std::size_t bytes) {
   const double unaided = Survey(hosts, 1, remote).run(bytes).microseconds;
   for (const Rank aggregators : {hosts / 8, hosts / 2, hosts}) {
     const Survey::Figures aided = Survey(hosts, 1, remote, aggregators).run(bytes);
-    fmt::print("| {} | {} | {} | {} | `{}` | {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.2f} |\n", hosts,
-               gigabits, bytes / MiB, aggregators, aided.algorithm, aided.offloaded_share,
+    fmt::print("| {} | {} | {} | {} | `{}` | {} | {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.2f} |\n",
+               hosts, gigabits, bytes / MiB, aggregators, aided.algorithm, aided.stripes,
+               aided.offloaded_share,
                static_cast<double>(aided.host_bytes) / static_cast<double>(bytes),
                unaided / aided.microseconds, aided.estimated_gain,
                1 + aggregators * (hosts - 2.0) / hosts / hosts);
@@ -77,10 +79,15 @@ void print_gains(Rank hosts, std::uint64_t gigabits, std::size_t bytes) {
   }
 }
 
-void print_aggregation(Rank most) {
+void print_gains_heading() {
   fmt::print(
-      "| Hosts | Gb/s | MiB | Aggregators | Algorithm | Their share | Vectors that a host sends "
-      "| Speed-up | Cost model | Formula |\n|---|---|---|---|---|---|---|---|---|---|\n");
+      "| Hosts | Gb/s | MiB | Aggregators | Algorithm | Stripes | Their share "
+      "| Vectors that a host sends | Speed-up | Cost model | Formula |\n"
+      "|---|---|---|---|---|---|---|---|---|---|---|\n");
+}
+
+void print_aggregation(Rank most) {
+  print_gains_heading();
   for (Rank hosts = 8;; hosts = std::min(4 * hosts, most)) {
     print_gains(hosts, 10, 16 * MiB);
     print_gains(hosts, 100, 64 * MiB);
@@ -88,24 +95,39 @@ void print_aggregation(Rank most) {
   }
 }
 
+// False if the arguments are wrong.
+bool run(std::string_view command, std::span<char*> numbers) {
+  const bool is_of_hosts = command == "aggregation";
+  const Rank limit = is_of_hosts ? Rank{aggregation::kMostAggregators} : kMaxMembers;
+  Rank most = std::min<Rank>(limit, 4096);
+  if (!numbers.empty() && !parse_number<Rank>(numbers[0], is_of_hosts ? 8 : 16, limit, most)) {
+    return false;
+  }
+  if (is_of_hosts && numbers.size() == 3) {
+    std::uint64_t gigabits = 0;
+    std::size_t mebibytes = 0;
+    if (!parse_number<std::uint64_t>(numbers[1], 1, 200, gigabits) ||
+        !parse_number<std::size_t>(numbers[2], 1, 1024, mebibytes)) {
+      return false;
+    }
+    print_gains_heading();
+    print_gains(most, gigabits, mebibytes * MiB);
+    return true;
+  }
+  if (numbers.size() > 1 || (command != "scale" && command != "choices" && !is_of_hosts)) {
+    return false;
+  }
+  (is_of_hosts ? print_aggregation : command == "scale" ? print_scale : print_choices)(most);
+  return true;
+}
+
 }  // namespace
 }  // namespace sharp::sim
 
 int main(int argc, char** argv) try {
-  using namespace sharp;
-  const std::string_view command = argc > 1 ? argv[1] : "";
-  const bool is_of_hosts = command == "aggregation";
-  const Rank limit = is_of_hosts ? Rank{aggregation::kMostAggregators} : kMaxMembers;
-  Rank most = std::min<Rank>(limit, 4096);
-  if ((command != "scale" && command != "choices" && !is_of_hosts) || argc > 3 ||
-      (argc == 3 && !parse_number<Rank>(argv[2], is_of_hosts ? 8 : 16, limit, most))) {
-    static_cast<void>(std::fputs(sim::kUsage, stderr));
-    return 2;
-  }
-  if (command == "scale") sim::print_scale(most);
-  if (command == "choices") sim::print_choices(most);
-  if (is_of_hosts) sim::print_aggregation(most);
-  return 0;
+  if (argc > 1 && sharp::sim::run(argv[1], {argv + 2, argv + argc})) return 0;
+  static_cast<void>(std::fputs(sharp::sim::kUsage, stderr));
+  return 2;
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "sharp-sim: %s\n", error.what()));
   return 1;

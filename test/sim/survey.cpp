@@ -76,6 +76,7 @@ Survey::Figures Survey::run(std::size_t bytes, Collective collective) {
   const PlanCache& plans = joins_.front()->group->plans();
   Figures most{
       plans.choose(call).name, 0, 0, 0, 0, 0, static_cast<double>(plans.estimate(call)) / 1e6};
+  most.stripes = plans.stripes(plans.find(call), call);
   if (const std::uint64_t reduced = simulation_.daemons().reduced_bytes() - reduced_before) {
     const AggregationCounters counted = simulation_.engine(0).aggregation_counters();
     most.offloaded_share = static_cast<double>(reduced) / static_cast<double>(bytes);

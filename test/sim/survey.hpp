@@ -22,6 +22,7 @@ class Survey {
     double estimated_microseconds;  // By the cost model.
     double offloaded_share = 0;     // Of the vector, that aggregators have reduced.
     double estimated_gain = 1;      // From them, by the cost model.
+    std::uint32_t stripes = 1;
   };
 
   // The algorithm that the engine chooses for a call, beside the one that turns out fastest.

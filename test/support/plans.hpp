@@ -17,11 +17,11 @@ inline std::vector<std::uint64_t> even_hosts(Rank ranks, Rank per_host) {
 }
 
 inline std::vector<Plan> plans_of(const Algorithm& algorithm, const Shape& shape, Rank root = 0,
-                                  bool in_place = false) {
+                                  bool in_place = false, std::uint32_t stripes = 1) {
   std::vector<Plan> plans;
   plans.reserve(shape.size());
   for (Rank rank = 0; rank < shape.size(); ++rank) {
-    plans.push_back(algorithm.plan(shape, rank, root, in_place));
+    plans.push_back(algorithm.plan(shape, rank, root, in_place, stripes));
   }
   return plans;
 }

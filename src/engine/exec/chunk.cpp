@@ -13,7 +13,7 @@ void write_bytes(std::byte* target, Bytes data, bool is_streamed) {
 
 void Chunk::begin(const Request& request, std::size_t first, std::size_t count) {
   const PreparedCollective& call = *request.call;
-  plan_ = first > 0 && call.frame_size > 0 ? call.direct_plan : &call.chosen->plan;
+  plan_ = first > 0 && call.later_plan != nullptr ? call.later_plan : &call.chosen->plan;
   parts_ = call.parts;
   // NOLINTNEXTLINE(*-const-cast): the input is never written.
   buffers_ = {const_cast<std::byte*>(request.input), request.output};

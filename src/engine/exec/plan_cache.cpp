@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "aggregation/wire.hpp"
+#include "algo/hierarchy.hpp"
 #include "engine/proto/zero_copy.hpp"
 #include "lane/costs.hpp"
 #include "plan/cost.hpp"
@@ -114,7 +115,7 @@ const Algorithm& PlanCache::choose_by_size(Collective collective, unsigned deman
 [[gnu::noinline]] const Algorithm* PlanCache::choose_aggregated(const Algorithm& rival,
                                                                 const Arguments& call) const {
   const bool is_reproducible = demands_of(Collective::allreduce, call) != 0;
-  if (is_user(call.op) || shape_.hosts() < 3 || shape_.hosts() > aggregation::kMostHosts ||
+  if (!may_offload(call) || shape_.hosts() < 3 ||
       (!is_reproducible && forced(Collective::allreduce, call.bytes()) != nullptr)) {
     return nullptr;
   }
@@ -122,29 +123,68 @@ const Algorithm& PlanCache::choose_by_size(Collective collective, unsigned deman
   if (const auto known = aggregated_.find(key); known != aggregated_.end()) return known->second;
 
   const std::size_t bytes = std::size_t{1} << key.second;
-  const AggregatorCapacity plenty{
-      shape_.hosts() * shape_.host_megabits(),
-      shape_.hosts(),
-      aggregation::kMostFragment,
-      {.latency_ns = kPeerCosts.latency_ns, .message_ns = kPeerCosts.message_ns}};
   const std::uint64_t without = price_of(rival, bytes).time;
   const Algorithm* best = nullptr;
   std::uint64_t least = without - without / 20;
   for (const Algorithm& algorithm : aggregated_algorithms(is_reproducible)) {
     if (is_reproducible && !hosts_are_subtrees(shape_)) continue;
-    const auto [unaided, transfer] = price_of(algorithm, bytes);
-    if (unaided >= without + without / 20) continue;
-    const Split split = algorithm.cost_models(shape_).front().split(bytes, transfer, plenty, false);
-    if (split.aided_ps >= least) continue;
+    if (price_of(algorithm, bytes).time >= without + without / 20) continue;
+    const std::uint64_t aided = prospect(algorithm, bytes, shape_.hosts(), false).time;
+    if (aided >= least) continue;
     best = &algorithm;
-    least = split.aided_ps;
+    least = aided;
   }
   return aggregated_[key] = best;
 }
 
-Split PlanCache::split(const Entry& entry, std::size_t bytes,
+// None has answered yet, so they are taken to have the hosts' links, and the dearer transport.
+PlanCache::Prospect PlanCache::prospect(const Algorithm& algorithm, std::size_t bytes,
+                                        std::uint32_t aggregators, bool is_forced) const {
+  const std::uint64_t megabits = aggregators * shape_.host_megabits();
+  const std::uint64_t threads =
+      count_leaders(shape_, algorithm.max_leaders) * kVerbsSessionMegabits;
+  const AggregatorCapacity capacity{
+      megabits, std::max(aggregators, static_cast<std::uint32_t>((megabits - 1) / threads + 1)),
+      aggregation::wanted_fragment_size(shape_), kVerbsUplinkCosts};
+  const CostModel model = algorithm.cost_models(shape_).front();
+  const std::size_t transfer = transfer_size(algorithm, bytes);
+  const std::uint32_t most = algorithm.has_stripes ? model.most_stripes(bytes, transfer) : 1;
+  Prospect best{1, UINT64_MAX};
+  for (std::uint32_t stripes = 1; stripes <= most; stripes *= 2) {
+    const Split split = model.split(bytes, transfer, stripes, capacity, is_forced);
+    best.time = std::min(best.time, split.aided_ps);
+    // At nearly the same price, longer chunks wait for fewer votes.
+    if (split.share > 0 && split.aided_ps <= best.time + best.time / 100) best.stripes = stripes;
+  }
+  return best;
+}
+
+bool PlanCache::may_offload(const Arguments& call) const {
+  return options_.listed_aggregators > 0 && !is_user(call.op) &&
+         shape_.hosts() <= aggregation::kMostHosts;
+}
+
+[[gnu::noinline]] std::uint32_t PlanCache::stripes(const Entry& entry,
+                                                   const Arguments& call) const {
+  const Algorithm& algorithm = *entry.algorithm;
+  if (!algorithm.has_stripes || !may_offload(call) || shape_.hosts() == 1 ||
+      entry.plan.layout.widest * call.element_bytes() > transfer_size(algorithm, call.bytes())) {
+    return 1;
+  }
+  const std::size_t size = size_class(call.bytes());
+  const bool is_forced = forced(Collective::allreduce, call.bytes()) == &algorithm;
+  std::uint32_t& known = stripes_[{&algorithm, size, is_forced}];
+  if (known == 0) {
+    known =
+        prospect(algorithm, std::size_t{1} << size, options_.listed_aggregators, is_forced).stripes;
+  }
+  return known;
+}
+
+Split PlanCache::split(const Entry& entry, std::size_t bytes, std::uint32_t stripes,
                        const AggregatorCapacity& aggregators) const {
-  return entry.model.value().split(bytes, transfer_size(*entry.algorithm, bytes), aggregators,
+  return entry.model.value().split(bytes, transfer_size(*entry.algorithm, bytes), stripes,
+                                   aggregators,
                                    forced(Collective::allreduce, bytes) == entry.algorithm);
 }
 
@@ -174,7 +214,7 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
                                     : call.collective;
   const unsigned demands = demands_of(collective, call);
   const Algorithm& chosen = choose_by_size(collective, demands, call.bytes());
-  if (options_.has_aggregators && collective == Collective::allreduce) [[unlikely]] {
+  if (options_.listed_aggregators > 0 && collective == Collective::allreduce) [[unlikely]] {
     if (const Algorithm* aggregated = choose_aggregated(chosen, call)) return *aggregated;
   }
   // Algorithm::fits knows neither of a user op's elements, nor of any larger than the mean part.
@@ -184,13 +224,14 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
 }
 
 [[gnu::noinline]] PlanCache::Entry PlanCache::make_entry(const Algorithm& algorithm, Rank root,
-                                                         bool in_place) const {
-  Plan plan = algorithm.plan(shape_, rank_, root, in_place);
+                                                         bool in_place,
+                                                         std::uint32_t stripes) const {
+  Plan plan = algorithm.plan(shape_, rank_, root, in_place, stripes);
   mark_last_uses(plan);
   mark_direct_writes(plan);
   std::optional<ShortPlan> short_plan = ShortPlan::of(plan);
   std::optional<CostModel> model;
-  if (plan.aggregation) model = algorithm.cost_models(shape_).front();
+  if (plan.aggregation && stripes == 1) model = algorithm.cost_models(shape_).front();
   return {&algorithm, std::move(plan), std::move(short_plan), std::move(model)};
 }
 
@@ -199,13 +240,13 @@ const PlanCache::Entry& PlanCache::find(const Arguments& call, bool in_place) co
               in_place);
 }
 
-const PlanCache::Entry& PlanCache::find(const Algorithm& algorithm, Rank root,
-                                        bool in_place) const {
-  const Key key{&algorithm, root, in_place};
+const PlanCache::Entry& PlanCache::find(const Algorithm& algorithm, Rank root, bool in_place,
+                                        std::uint32_t stripes) const {
+  const Key key{&algorithm, root, in_place, stripes};
   if (const auto known = entries_.find(key); known != entries_.end()) [[likely]] {
     return known->second;
   }
-  return entries_.emplace(key, make_entry(algorithm, root, in_place)).first->second;
+  return entries_.emplace(key, make_entry(algorithm, root, in_place, stripes)).first->second;
 }
 
 std::shared_ptr<const PlanCache> PlanCacheSet::find(const Shape& shape, Rank rank,

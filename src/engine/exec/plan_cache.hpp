@@ -37,7 +37,7 @@ struct PlanOptions {
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
   std::size_t streaming_threshold = SIZE_MAX;
-  bool has_aggregators = false;  // Some are listed, whether or not they can be reached.
+  std::uint32_t listed_aggregators = 0;  // Whether or not they can be reached.
 };
 
 // One rank's plan for every call. The choice depends only on the shape and the options, so all
@@ -48,7 +48,7 @@ class PlanCache : NonMovable {
     const Algorithm* algorithm;
     Plan plan;
     std::optional<ShortPlan> short_plan;
-    std::optional<CostModel> model;  // Rank 0's, if the plan has an Aggregation.
+    std::optional<CostModel> model;  // Rank 0's, if the plan has an Aggregation and one stripe.
   };
 
   PlanCache(Shape shape, Rank rank, PlanOptions options);
@@ -56,7 +56,8 @@ class PlanCache : NonMovable {
   const Algorithm& choose(const Arguments& call) const;
   // The entry lasts as long as the cache.
   const Entry& find(const Arguments& call, bool in_place = false) const;
-  const Entry& find(const Algorithm& algorithm, Rank root, bool in_place) const;
+  const Entry& find(const Algorithm& algorithm, Rank root, bool in_place,
+                    std::uint32_t stripes = 1) const;
 
   // Where only two ranks know the count of a part, those that pass it on cannot know it. So an
   // algorithm that bundles carries only the start of each part, in a frame of this many bytes that
@@ -74,8 +75,13 @@ class PlanCache : NonMovable {
   }
   // What the cost model expects the call to take, in picoseconds.
   std::uint64_t estimate(const Arguments& call) const;
+  // Whether aggregators may share in the call, if its plan lets them.
+  bool may_offload(const Arguments& call) const;
+  // How many the later chunks of the call have: see StripedCut.
+  std::uint32_t stripes(const Entry& entry, const Arguments& call) const;
   // For an entry that has a model.
-  Split split(const Entry& entry, std::size_t bytes, const AggregatorCapacity& aggregators) const;
+  Split split(const Entry& entry, std::size_t bytes, std::uint32_t stripes,
+              const AggregatorCapacity& aggregators) const;
   // On every lane, and one transfer at most.
   std::size_t eager_limit() const { return eager_limit_; }
   // An element is never split, so it must fit in a message.
@@ -90,7 +96,14 @@ class PlanCache : NonMovable {
 
   using BySize = std::array<const Algorithm*, kSizeClasses>;
   using Prices = std::array<Price, kSizeClasses>;
-  using Key = std::tuple<const Algorithm*, Rank, bool>;  // With the root, and whether in place.
+  // With the root, whether in place, and the stripes.
+  using Key = std::tuple<const Algorithm*, Rank, bool, std::uint32_t>;
+
+  // The best that some aggregators could do for an algorithm.
+  struct Prospect {
+    std::uint32_t stripes;
+    std::uint64_t time;
+  };
 
   // Which algorithms a call may take. These are bits.
   static constexpr unsigned kReproducible = 1;
@@ -101,12 +114,15 @@ class PlanCache : NonMovable {
   const Algorithm* forced(Collective collective, std::size_t bytes) const;
   const Algorithm& choose_by_size(Collective collective, unsigned demands, std::size_t bytes) const;
   const Algorithm* choose_aggregated(const Algorithm& rival, const Arguments& call) const;
+  Prospect prospect(const Algorithm& algorithm, std::size_t bytes, std::uint32_t aggregators,
+                    bool is_forced) const;
   const Algorithm& choose_pairwise(Collective collective) const;
   const Algorithm& cheapest(Collective collective, unsigned demands, std::size_t bytes) const;
   BySize compare(std::span<const Algorithm> candidates) const;
   const Price& price_of(const Algorithm& algorithm, std::size_t bytes) const;
   static std::size_t size_class(std::size_t bytes);
-  Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place) const;
+  Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place,
+                   std::uint32_t stripes) const;
 
   Shape shape_;
   Rank rank_;
@@ -118,6 +134,8 @@ class PlanCache : NonMovable {
   mutable std::map<const Algorithm*, Prices> prices_;
   // By whether the call is reproducible, and its size class. Null where none would gain.
   mutable std::map<std::pair<bool, std::size_t>, const Algorithm*> aggregated_;
+  // By size class, and whether the algorithm is forced.
+  mutable std::map<std::tuple<const Algorithm*, std::size_t, bool>, std::uint32_t> stripes_;
   // The cheapest algorithms by collective and demands, or null until they have been priced.
   mutable std::array<std::array<std::unique_ptr<BySize>, 4>, kCollectives> cheapest_{};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plan/striped_cut.hpp"
 #include "reduce/float_environment.hpp"
 
 namespace sharp {
@@ -49,6 +50,17 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
                             ? count
                             : layout.chunk_elements(transfer, element_size);
   may_stream = (layout.sectioned ? layout.blocks : 1) * section_size >= plans.streaming_threshold();
+  if (chosen->algorithm->has_stripes) cut_in_stripes(plans, transfer);
+}
+
+[[gnu::noinline]] void PreparedCollective::cut_in_stripes(const PlanCache& plans,
+                                                          std::size_t transfer) {
+  stripes = plans.stripes(*chosen, *this);
+  if (stripes == 1) return;
+  later_plan = &plans.find(*chosen->algorithm, 0, false, stripes).plan;
+  const StripedCut cut(chosen->plan.layout, stripes, transfer, count, element_size);
+  first_chunk = cut.first;
+  chunk = cut.later;
 }
 
 // Both ends of a part must cut it alike, so only what they both know may go into a chunk's size.
@@ -66,7 +78,7 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
       frame_size = PlanCache::frame_size(collective);
       first_chunk = frame_size - sizeof(FrameHead);
       longest_message = widest * frame_size;
-      direct_plan = &plans.find(algorithms(collective).front(), root, in_place).plan;
+      later_plan = &plans.find(algorithms(collective).front(), root, in_place).plan;
     }
   } else {
     if (widest > 1) longest_message = total;

@@ -43,6 +43,11 @@ struct PreparedCollective : Arguments {
   // place only if it was prepared so, and then has one pointer twice.
   std::optional<Request> bind(const void* input, void* output) const;
 
+  // Of the chunk that ends so many bytes into a section. The first is 0.
+  std::size_t chunk_number(std::size_t end) const {
+    return (end / element_size - std::min(first_chunk, length) + chunk - 1) / chunk;
+  }
+
   // Applies the kernel or the user op to operands of `size` bytes.
   void reduce(std::byte* out, std::span<const std::byte* const> in, std::size_t size,
               Pool<ScratchBuffer>& scratch, StableMemory& stable) const;
@@ -65,14 +70,15 @@ struct PreparedCollective : Arguments {
   std::size_t length = 0;
   std::size_t first_chunk = 0;
   std::size_t chunk = 0;
-  // If the first chunk goes in frames: their size, and the plan of the later chunks.
-  std::size_t frame_size = 0;
-  const Plan* direct_plan = nullptr;
-  Offload* offload = nullptr;  // The group's, if aggregators may share in this rank's plan.
+  std::size_t frame_size = 0;        // If the first chunk goes in frames.
+  std::uint32_t stripes = 1;         // Of the later chunks: see StripedCut.
+  const Plan* later_plan = nullptr;  // In either case, the plan of the later chunks.
+  Offload* offload = nullptr;        // The group's, if aggregators may share in this rank's plan.
   UserOp user_op;
 
  private:
   std::optional<Request> bind_parts(const void* input, void* output) const;
+  void cut_in_stripes(const PlanCache& plans, std::size_t transfer);
   void cut_parts(const PlanCache& plans, bool in_place);
 
   SharedParts shared_parts_;

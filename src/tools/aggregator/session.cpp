@@ -264,7 +264,10 @@ void Session::arrived(Host& host, const Frame& frame) {
 
   progress_ = now;
   recorder_->sending(result->frame);
-  for (const auto& each : hosts_) send(*each, result->frame, result->payload);
+  const auto hosts = static_cast<Rank>(hosts_.size());
+  for (Rank n = 0; n < hosts; ++n) {
+    send(*hosts_[aggregation::nth_recipient(grant_, hosts, n)], result->frame, result->payload);
+  }
 }
 
 void Session::sent(Host& host, const Frame& result) {

@@ -175,5 +175,16 @@ TEST_CASE("with an aggregator for each host, each sends the vector once", "[huge
   CHECK((aided.host_bytes <= kBytes + kBytes / 100) == (aggregators == hosts));
 }
 
+TEST_CASE("aggregators gain on many hosts with fast links, and a few cost nothing", "[huge]") {
+  constexpr std::size_t kBytes = 64 * MiB;
+  TransferCosts fast = kVerbsCosts;
+  fast.host_byte_ps = 80;
+  const double unaided = Survey(32, 1, fast).run(kBytes).microseconds;
+  for (const auto& [aggregators, least_gain] : {std::pair(32U, 1.7), {16U, 1.2}, {4U, 1.0}}) {
+    CAPTURE(aggregators);
+    CHECK(unaided / Survey(32, 1, fast, aggregators).run(kBytes).microseconds >= least_gain);
+  }
+}
+
 }  // namespace
 }  // namespace sharp::sim

@@ -90,6 +90,46 @@ TEST_CASE("an aggregator that fails at any moment costs time and one warning, an
   CHECK(interrupted > 0);
 }
 
+TEST_CASE("chunks with stripes give the bits of plain ones, also if an aggregator fails",
+          "[sim][aggregators]") {
+  std::size_t interrupted = 0;
+  for (const std::uint64_t seed : offload_seeds(4)) {
+    CAPTURE(seed);
+    const Rank per_host = seed % 2 == 0 ? 1 : 2;
+    NetworkOptions options = random_hosts(seed, 0);
+    options.hosts = test::even_hosts(per_host == 1 ? 5 : 8, per_host);
+    options.remote.byte_ps = 2000;
+    const Arguments call{Collective::allreduce, DataType::float32, ReduceOp::sum, 0,
+                         per_host * (100003 + seed % 1000)};
+    Reduction reduction(call.type, call.op, call.count, options.hosts.size());
+    const auto stripes_of = [&](const Works& joins) {
+      const PlanCache& plans = joins.front()->group->plans();
+      return plans.stripes(plans.find(call), call);
+    };
+    Simulation plain(options, always_offload(0));
+    const Works plain_joins = plain.join();
+    REQUIRE(stripes_of(plain_joins) == 1);
+    const std::uint64_t expected = reduction.run(plain, plain_joins, false);
+
+    options.aggregators = 3 + seed / 2 % 2 * 2;
+    Simulation world(options, always_offload(0));
+    if (seed % 3 == 0) vary_aggregators(world);
+    const Works joins = world.join();
+    REQUIRE(stripes_of(joins) > 1);
+    const std::uint64_t events = count_events(world, reduction.start(world, joins, false));
+    REQUIRE(reduction.finish(world) == expected);
+    REQUIRE(world.daemons().reduced_bytes() > call.bytes() / 8);
+
+    const Works works = reduction.start(world, joins, true);
+    run_some_of(world, events);
+    befall(world, 0, static_cast<Mishap>(seed % 4));
+    REQUIRE(world.finish(works, 14s));
+    REQUIRE(reduction.finish(world) == expected);
+    interrupted += aggregator_warnings(world).size();
+  }
+  CHECK(interrupted > 0);
+}
+
 TEST_CASE("queued calls outlast the loss of one aggregator after another", "[sim][aggregators]") {
   for (const std::uint64_t seed : offload_seeds(3)) {
     CAPTURE(seed);

@@ -33,11 +33,14 @@ std::size_t bytes_in_range(const Offload::Work& work) {
   return bytes;
 }
 
-// The size of the parts into which so many bytes are cut evenly, between elements.
+// Into how many parts of at most `most` bytes so many are cut, between elements.
+std::size_t count_parts(std::size_t bytes, std::size_t most, std::size_t element_size) {
+  return (bytes / element_size - 1) / (most / element_size) + 1;
+}
+
+// The size of those parts, if they are even.
 std::size_t even_part(std::size_t bytes, std::size_t most, std::size_t element_size) {
-  const std::size_t elements = bytes / element_size;
-  const std::size_t parts = (elements - 1) / (most / element_size) + 1;
-  return ((elements - 1) / parts + 1) * element_size;
+  return ((bytes / element_size - 1) / count_parts(bytes, most, element_size) + 1) * element_size;
 }
 
 }  // namespace
@@ -50,7 +53,7 @@ Offload::Next Offload::offload(const Work& work) {
   if (!is_agreed_ && !set_up(work)) return Next::wait;
   if (chunk.is_first()) team_->share_drops();
 
-  TeamSessions::Choice& choice = team_->choice(work.flow, *state.team);
+  const TeamSessions::Choice& choice = team_->choice(work.flow, *state.team);
   const Blocks range = work.step->blocks;
   const std::size_t element_size = work.request->call->element_size;
   const std::size_t longest =
@@ -88,7 +91,7 @@ bool Offload::set_up(const Work& work) {
 
 std::uint32_t Offload::choose_share(const Work& work, const TeamSessions::Choice& choice) {
   const PreparedCollective& call = *work.request->call;
-  const Split split = plans_->split(*call.chosen, call.section_size, choice.capacity);
+  const Split split = plans_->split(*call.chosen, call.section_size, call.stripes, choice.capacity);
   if (!work.chunk->is_first()) return split.share;
 
   if (choice.aggregators == 0) team_->note_none_left();
@@ -105,10 +108,10 @@ std::uint32_t Offload::choose_share(const Work& work, const TeamSessions::Choice
         plans_->shape().hosts(), choice.aggregators, counters.listed, choice.capacity.megabits,
         static_cast<double>(split.unaided_ps) / static_cast<double>(split.aided_ps)));
   }
-  return split.share;
+  return call.stripes > 1 ? 0 : split.share;
 }
 
-void Offload::deal(const Work& work, TeamSessions::Choice& choice) {
+void Offload::deal(const Work& work, const TeamSessions::Choice& choice) {
   State& state = flows_[work.flow];
   const Chunk& chunk = *work.chunk;
   const PreparedCollective& call = *work.request->call;
@@ -127,9 +130,16 @@ void Offload::deal(const Work& work, TeamSessions::Choice& choice) {
                            .signature = channel_->matcher.signature().on_message(0, 0),
                            .sequence = *sequence_,
                            .order = state.team->order};
-  const std::size_t most =
-      choice.capacity.piece_size(state.bytes, chunk.is_first() || chunk.end() == call.section_size,
-                                 state.team->shares * plans_->shape().remote_costs().port_ps());
+  const bool has_rounds = call.stripes > 1 || chunk.is_first() || chunk.end() == call.section_size;
+  const std::size_t most = choice.capacity.piece_size(
+      state.bytes, has_rounds, state.team->shares * plans_->shape().remote_costs().port_ps());
+  // The turns go on from team to team and from chunk to chunk, and each call starts with another.
+  const std::size_t pieces =
+      state.team->runs(work.step->blocks.count) * count_parts(state.cut, most, call.element_size);
+  const std::uint64_t first_turn =
+      *sequence_ +
+      (call.chunk_number(chunk.end()) * state.team->shares + state.team->share) * pieces;
+  std::uint32_t turn = 0;
   std::size_t dealt = 0;
   for_each_run(work, [&](Blocks run) {
     const std::size_t size = chunk.size_of({Buffer::output, run});
@@ -141,20 +151,24 @@ void Offload::deal(const Work& work, TeamSessions::Choice& choice) {
     const std::size_t piece = even_part(size, most, call.element_size);
     for (std::size_t at = 0; at < size; at += piece) {
       frame.size = static_cast<std::uint32_t>(std::min(piece, size - at));
-      add_fragments(work, choice.turns.next(), {frame, operand + at, result + at});
+      add_fragments(work, choice.turns[first_turn + turn], turn / choice.capacity.width,
+                    {frame, operand + at, result + at});
+      ++turn;
     }
     dealt += size;
   });
-  // That is enough to keep operands going out while results come back. More would only lengthen the
-  // queues in which votes and the hosts' own messages wait.
+  // One round goes out while the results of another come back. More would only lengthen the queues
+  // in which votes and the hosts' own messages wait.
   const TransferCosts& link = plans_->shape().remote_costs();
-  const std::size_t in_transit = 2000 * link.latency_ns / std::max<std::uint64_t>(link.byte_ps, 1);
-  const std::size_t one_way = std::max(state.bytes, most * choice.capacity.sessions) + in_transit;
-  team_->sessions().start(work.flow, chunk.end(), 2 * one_way);
+  const std::size_t in_transit = 2000 * (link.latency_ns + choice.capacity.costs.latency_ns) /
+                                 std::max<std::uint64_t>(link.byte_ps, 1);
+  const std::size_t round = std::min(most, state.cut) * choice.capacity.width;
+  team_->sessions().start(work.flow, chunk.end(), 2 * (round + in_transit));
 }
 
 // A session may have been granted shorter fragments than the piece.
-void Offload::add_fragments(const Work& work, std::uint32_t session, Sessions::Fragment piece) {
+void Offload::add_fragments(const Work& work, std::uint32_t session, std::uint32_t round,
+                            Sessions::Fragment piece) {
   Sessions& sessions = team_->sessions();
   const aggregation::Grant& grant = sessions.grant(session);
   const std::size_t size = piece.frame.size;
@@ -162,7 +176,7 @@ void Offload::add_fragments(const Work& work, std::uint32_t session, Sessions::F
   const std::size_t part = even_part(size, grant.fragment_size, work.request->call->element_size);
   for (std::size_t at = 0; at < size; at += part) {
     piece.frame.size = static_cast<std::uint32_t>(std::min(part, size - at));
-    sessions.add(work.flow, session, {piece.frame, piece.operand + at, piece.result + at});
+    sessions.add(work.flow, session, round, {piece.frame, piece.operand + at, piece.result + at});
   }
 }
 

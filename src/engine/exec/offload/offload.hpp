@@ -79,8 +79,9 @@ class Offload : NonMovable {
 
   bool set_up(const Work& work);
   std::uint32_t choose_share(const Work& work, const TeamSessions::Choice& choice);
-  void deal(const Work& work, TeamSessions::Choice& choice);
-  void add_fragments(const Work& work, std::uint32_t session, Sessions::Fragment piece);
+  void deal(const Work& work, const TeamSessions::Choice& choice);
+  void add_fragments(const Work& work, std::uint32_t session, std::uint32_t round,
+                     Sessions::Fragment piece);
   std::optional<TeamSessions::Complaint> read_complaint(const State& state) const;
   Next act_on_vote(const Work& work);
   Next finish(const Work& work);

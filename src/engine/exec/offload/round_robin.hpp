@@ -15,8 +15,7 @@ class RoundRobin {
   RoundRobin() = default;
 
   // One with a weight of zero gets no turn, and nor does one that has a tiny part of the greatest.
-  // It starts `start` 256ths of the way round.
-  RoundRobin(std::span<const std::uint64_t> weights, std::uint32_t start) {
+  explicit RoundRobin(std::span<const std::uint64_t> weights) {
     constexpr std::uint64_t kMostTurns = 32;
     const std::uint64_t greatest = std::max<std::uint64_t>(std::ranges::max(weights), 1);
     std::vector<std::pair<std::uint64_t, std::uint32_t>> times;
@@ -31,18 +30,13 @@ class RoundRobin {
     }
     std::ranges::sort(times);
     for (const auto& [time, session] : times) turns_.push_back(session);
-    next_ = weights.size() * start / 256;
   }
 
   // There must be a session with a weight.
-  std::uint32_t next() {
-    next_ %= turns_.size();
-    return turns_[next_++];
-  }
+  std::uint32_t operator[](std::uint64_t turn) const { return turns_[turn % turns_.size()]; }
 
  private:
   std::vector<std::uint32_t> turns_;
-  std::size_t next_ = 0;
 };
 
 }  // namespace sharp

@@ -10,6 +10,8 @@ namespace {
 // The wait before an aggregator is asked. It grows while a host is late, up to the second of these.
 constexpr Duration kFirstPing = std::chrono::milliseconds(100);
 constexpr Duration kRarestPing = std::chrono::seconds(1);
+// There may be a thousand sessions to look at.
+constexpr Duration kShortestTick = std::chrono::milliseconds(2);
 // For so long after an aggregator has been found silent, other groups do not try it.
 constexpr Duration kShunned = std::chrono::minutes(1);
 
@@ -54,52 +56,65 @@ void Sessions::open(std::uint32_t index) {
   }
 }
 
-void Sessions::add(FlowIndex flow, std::uint32_t session, const Fragment& fragment) {
+void Sessions::add(FlowIndex flow, std::uint32_t session, std::uint32_t round,
+                   const Fragment& fragment) {
   Flow& to = sessions_[session].flows[flow];
   Batch& batch = batches_[flow];
-  if (to.transfers.empty()) batch.sessions.push_back(session);
-  const auto number = static_cast<std::uint32_t>(to.first_number + to.transfers.size());
-  to.transfers.emplace_back(Transfer{fragment}).frame.number = number;
+  const auto transfer = static_cast<std::uint32_t>(to.transfers.size());
+  to.next_round = std::max(to.next_round, round) + 1;
+  batch.turns.push_back({to.next_round - 1, session, transfer});
+  to.transfers.emplace_back(Transfer{fragment}).frame.number = to.first_number + transfer;
   if (sessions_[session].state != Session::State::closed) ++batch.unfinished;
   // Also while the fragment is held back, or silent aggregators would be found one after the other.
   if (sessions_[session].unanswered++ == 0) note_moved(sessions_[session]);
 }
 
+// Each host starts a round at another place, so that not all send to one aggregator at once.
 void Sessions::start(FlowIndex flow, std::size_t position, std::size_t budget) {
   Batch& batch = batches_[flow];
   batch.position = position;
   batch.budget = budget;
-  for (const std::uint32_t index : batch.sessions) {
-    batch.turns = std::max(batch.turns,
-                           batch.sessions.size() * sessions_[index].flows[flow].transfers.size());
+  std::ranges::sort(batch.turns);
+  for (auto first = batch.turns.begin(); first != batch.turns.end();) {
+    const auto end =
+        std::ranges::upper_bound(first, batch.turns.end(), first->round, {}, &Turn::round);
+    std::rotate(first, first + request_.host % (end - first), end);
+    first = end;
   }
   send_batches();
 }
 
-// Hosts start their chunks in different orders, and could each spend their budget on another. So
-// the earliest chunk is exempt.
+// Hosts start their chunks in different orders, and could each spend their budget on another. So a
+// chunk's budget does not count what later ones have sent.
 void Sessions::send_batches() {
   std::array<FlowIndex, kFlows> flows{};
   std::iota(flows.begin(), flows.end(), 0);
   std::ranges::sort(flows, {}, [&](FlowIndex flow) { return batches_[flow].position; });
-  for (bool is_earliest = true; const FlowIndex flow : flows) {
-    if (is_busy(flow)) send_batch(flow, std::exchange(is_earliest, false));
+  for (std::size_t earlier_bytes = 0; const FlowIndex flow : flows) {
+    send_batch(flow, earlier_bytes);
+    earlier_bytes += batches_[flow].unanswered_bytes;
   }
 }
 
-// Each host starts a round with another session, so that not all send to one aggregator at once.
-void Sessions::send_batch(FlowIndex flow, bool is_earliest) {
-  for (Batch& batch = batches_[flow]; batch.turn < batch.turns; ++batch.turn) {
-    const std::size_t round = batch.turn / batch.sessions.size();
-    const std::uint32_t index =
-        batch.sessions[(batch.turn + request_.host) % batch.sessions.size()];
-    Session& session = sessions_[index];
+// No result can come before all hosts have sent their whole round, so the budget never holds up a
+// fragment unless it has one of an earlier round or chunk to wait for.
+void Sessions::send_batch(FlowIndex flow, std::size_t earlier_bytes) {
+  for (Batch& batch = batches_[flow]; batch.next < batch.turns.size(); ++batch.next) {
+    const Turn& turn = batch.turns[batch.next];
+    Session& session = sessions_[turn.session];
+    if (session.state != Session::State::open) continue;
     std::vector<Transfer>& transfers = session.flows[flow].transfers;
-    if (session.state != Session::State::open || round >= transfers.size()) continue;
     const std::uint32_t window = session.grant.window;
-    if (round >= window && transfers[round - window].state != Transfer::State::done) return;
-    if (!is_earliest && unanswered_bytes_ >= batch.budget) return;
-    send(index, transfers[round]);
+    if (turn.transfer >= window && transfers[turn.transfer - window].state != Transfer::State::done)
+      return;
+    if (turn.round != batch.round) {
+      batch.round = turn.round;
+      batch.round_bytes = 0;
+    }
+    const std::size_t unanswered = earlier_bytes + batch.unanswered_bytes;
+    if (unanswered >= batch.budget && unanswered > batch.round_bytes) return;
+    batch.round_bytes += transfers[turn.transfer].frame.size;
+    send(turn.session, transfers[turn.transfer]);
   }
 }
 
@@ -113,33 +128,35 @@ void Sessions::send(std::uint32_t index, Transfer& transfer) {
     record(Direction::send).end(Status::ok);
     transfer.record = record(Direction::receive);
   }
-  unanswered_bytes_ += transfer.frame.size;
+  batches_[transfer.frame.flow].unanswered_bytes += transfer.frame.size;
   transfer.state = Transfer::State::sent;
   uplinks_->send(session.uplink, transfer.frame, {transfer.operand, transfer.frame.size});
   log_->count_offloaded();
 }
 
 void Sessions::end(Transfer& transfer, Status status) {
-  if (transfer.state != Transfer::State::queued) unanswered_bytes_ -= transfer.frame.size;
+  Batch& batch = batches_[transfer.frame.flow];
+  if (transfer.state != Transfer::State::queued) batch.unanswered_bytes -= transfer.frame.size;
   transfer.record.end(status);
-  --batches_[transfer.frame.flow].unfinished;
+  --batch.unfinished;
   log_->count_offloaded();
 }
 
 std::optional<std::uint32_t> Sessions::finish(FlowIndex flow) {
   Batch& batch = batches_[flow];
   std::optional<std::uint32_t> failed;
-  for (const std::uint32_t index : batch.sessions) {
-    Flow& on = sessions_[index].flows[flow];
+  for (const Turn& turn : batch.turns) {
+    Flow& on = sessions_[turn.session].flows[flow];
     if (std::ranges::count(on.transfers, Transfer::State::done, &Transfer::state) <
         std::ssize(on.transfers)) {
-      failed = std::min(failed.value_or(index), index);
+      failed = std::min(failed.value_or(turn.session), turn.session);
     }
     on.first_number += static_cast<std::uint32_t>(on.transfers.size());
     on.transfers.clear();
+    on.next_round = 0;
   }
-  batch.sessions.clear();
-  batch.turn = batch.turns = 0;
+  batch.turns.clear();
+  batch.next = batch.round_bytes = 0;
   return failed;
 }
 
@@ -154,6 +171,8 @@ void Sessions::poll() {
 
 void Sessions::tick() {
   const Time now = *aggregators_->polled_time;
+  if (now < next_tick_) return;
+  next_tick_ = now + kShortestTick;
   for (std::uint32_t index = 0; index < size(); ++index) {
     Session& session = sessions_[index];
     if (!session.is_awaited()) continue;

@@ -39,9 +39,10 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
   const std::string& reason(std::uint32_t session) const { return sessions_[session].reason; }
 
   // A flow takes the fragments of one chunk, which start() then sends. All hosts must add the same.
-  void add(FlowIndex flow, std::uint32_t session, const Fragment& fragment);
-  // `position` orders the chunks alike on all hosts. Unless this is the earliest, its fragments
-  // wait while `budget` bytes are without their results.
+  // They go in rounds, and one that its session already has a fragment in goes in the next.
+  void add(FlowIndex flow, std::uint32_t session, std::uint32_t round, const Fragment& fragment);
+  // `position` orders the chunks alike on all hosts. A round waits while `budget` bytes are without
+  // their results.
   void start(FlowIndex flow, std::size_t position, std::size_t budget);
   // Whether its buffers are still in use.
   bool is_busy(FlowIndex flow) const { return batches_[flow].unfinished > 0; }
@@ -69,15 +70,26 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
   struct Flow {
     std::vector<Transfer> transfers;  // Of the current chunk.
     std::uint32_t first_number = 0;
+    std::uint32_t next_round = 0;
   };
 
-  // The fragments of one chunk. They go in rounds, each with the next of every session.
+  struct Turn {
+    std::uint32_t round;
+    std::uint32_t session;
+    std::uint32_t transfer;  // Among those of the session's flow.
+
+    friend auto operator<=>(const Turn&, const Turn&) = default;
+  };
+
+  // The fragments of one chunk.
   struct Batch {
-    std::vector<std::uint32_t> sessions;
+    std::vector<Turn> turns;  // In the order of sending.
+    std::size_t next = 0;
     std::size_t position = 0;
     std::size_t budget = 0;
-    std::size_t turn = 0;
-    std::size_t turns = 0;
+    std::size_t unanswered_bytes = 0;
+    std::uint32_t round = 0;      // The latest that it has come to.
+    std::size_t round_bytes = 0;  // Sent in that round.
     std::uint32_t unfinished = 0;
   };
 
@@ -116,7 +128,7 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
     return aggregators_->platform->now() - *aggregators_->polled_time;
   }
   void send_batches();
-  void send_batch(FlowIndex flow, bool is_earliest);
+  void send_batch(FlowIndex flow, std::size_t earlier_bytes);
   void send(std::uint32_t index, Transfer& transfer);
   Transfer& transfer_of(std::uint32_t uplink, const aggregation::Frame& result,
                         Transfer::State expected);
@@ -128,8 +140,8 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
   std::vector<Session> sessions_;
   std::uint32_t opening_ = 0;
   std::uint32_t closing_ = 0;
+  Time next_tick_{};
   std::array<Batch, kFlows> batches_;
-  std::size_t unanswered_bytes_ = 0;
   std::vector<std::uint32_t> to_open_again_;
   std::vector<std::uint32_t> session_of_;          // By uplink.
   std::unique_ptr<aggregation::Uplinks> uplinks_;  // Null if none could be made.

@@ -10,10 +10,6 @@
 namespace sharp {
 namespace {
 
-// What one thread of an aggregator can take in over TCP, and over RDMA.
-constexpr std::uint64_t kTcpSessionMegabits = 8'000;
-constexpr std::uint64_t kVerbsSessionMegabits = 40'000;
-
 // A session has one thread of its aggregator, so a fast link needs several. The ballots for all of
 // them must fit in an eager message.
 std::uint32_t sessions_for_each(const Aggregators& aggregators, const Shape& shape,
@@ -26,24 +22,22 @@ std::uint32_t sessions_for_each(const Aggregators& aggregators, const Shape& sha
 
 }  // namespace
 
-// An aggregator keeps an operand from every host for each fragment, so more hosts ask for shorter
-// ones. The window covers a chunk of the ring.
+// The window covers a chunk of the ring, and one that has rounds. But where a fragment's operands
+// take much of an aggregator's memory, two are enough: each flow has a window of its own.
 aggregation::Request TeamSessions::make_request(Aggregators& aggregators, const Channel& channel,
                                                 const Shape& shape, const Aggregation& team) {
-  constexpr std::size_t kOperandBytes = 8 * MiB;
   const std::size_t hosts = team.team.size();
   const std::size_t sessions =
       aggregators.list.size() * sessions_for_each(aggregators, shape, team);
-  const std::size_t fragment_size = std::clamp<std::size_t>(
-      std::min(std::bit_floor(kOperandBytes / hosts), shape.pipelined_size()),
-      aggregation::kLeastFragment, aggregation::kMostFragment);
+  const std::uint32_t fragment_size = aggregation::wanted_fragment_size(shape);
+  const std::size_t least = hosts * fragment_size > 8 * MiB ? 2 : kRoundsOfPieces;
   const std::size_t window = std::clamp<std::size_t>(std::bit_ceil((hosts - 1) / sessions + 1),
-                                                     kPiecesAlone, aggregation::kMostWindow);
+                                                     least, aggregation::kMostWindow);
   aggregation::Request request{.group = channel.routes.identity(),
                                .team = team.share,
                                .hosts = static_cast<Rank>(hosts),
                                .ranks = shape.size(),
-                               .fragment_size = static_cast<std::uint32_t>(fragment_size),
+                               .fragment_size = fragment_size,
                                .window = static_cast<std::uint32_t>(window),
                                .host = team.host,
                                .rank = channel.routes.rank()};
@@ -111,17 +105,20 @@ void TeamSessions::accept_grants(std::span<const Ballot> ballots) {
 }
 
 // A session with a smaller window than it has asked for is taken to be slower in proportion.
-std::uint64_t TeamSessions::megabits_of(std::uint32_t session, std::uint32_t teams) const {
+TeamSessions::Rates TeamSessions::rates_of(std::uint32_t session, std::uint32_t teams) const {
   const aggregation::Grant& grant = sessions_.grant(session);
   const std::uint64_t link = grant.megabits > 0 ? grant.megabits : shape_->host_megabits();
   const std::uint64_t threads =
       teams * (grant.by_verbs != 0 ? kVerbsSessionMegabits : kTcpSessionMegabits);
-  const std::uint64_t rate = std::min(link * aggregators_->list.size() / sessions_.size(), threads);
-  return std::max<std::uint64_t>(
-      rate * grant.window * grant.fragment_size / request_.window / request_.fragment_size, 1);
+  const auto within_window = [&](std::uint64_t rate) {
+    return std::max<std::uint64_t>(std::min(rate, threads) * grant.window * grant.fragment_size /
+                                       request_.window / request_.fragment_size,
+                                   1);
+  };
+  return {within_window(link * aggregators_->list.size() / sessions_.size()), within_window(link)};
 }
 
-TeamSessions::Choice& TeamSessions::choice(FlowIndex flow, const Aggregation& team) {
+const TeamSessions::Choice& TeamSessions::choice(FlowIndex flow, const Aggregation& team) {
   auto& known = choices_[flow];
   if (known && known->first == team.shares) return known->second;
 
@@ -129,16 +126,20 @@ TeamSessions::Choice& TeamSessions::choice(FlowIndex flow, const Aggregation& te
   std::vector<std::uint64_t> weights(sessions_.size());
   std::set<const Aggregators::Entry*> used;
   bool are_all_by_verbs = true;
+  std::uint64_t busy_sessions = 0;  // In parts of kWholeShare.
   for (std::uint32_t session = 0; session < sessions_.size(); ++session) {
     if ((dropped_by_[session] >> flow & 1) != 0) continue;
-    choice.capacity.megabits += weights[session] = megabits_of(session, team.shares);
-    ++choice.capacity.sessions;
+    const Rates rates = rates_of(session, team.shares);
+    choice.capacity.megabits += weights[session] = rates.among_all;
+    busy_sessions += rates.among_all * kWholeShare / rates.alone;
     used.insert(&sessions_.aggregator(session));
     are_all_by_verbs = are_all_by_verbs && sessions_.grant(session).by_verbs != 0;
   }
+  choice.capacity.width =
+      static_cast<std::uint32_t>((busy_sessions + kWholeShare - 1) / kWholeShare);
   choice.capacity.costs = are_all_by_verbs ? kVerbsUplinkCosts : kPeerCosts;
   choice.aggregators = static_cast<std::uint32_t>(used.size());
-  choice.turns = {weights, (team.share * kFlows + flow) * 256 / (team.shares * kFlows)};
+  choice.turns = RoundRobin(weights);
   return known.emplace(team.shares, std::move(choice)).second;
 }
 

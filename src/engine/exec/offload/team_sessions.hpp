@@ -41,7 +41,7 @@ class TeamSessions : NonMovable {
   void describe_grants(std::vector<Ballot>& ballots) const;
   void accept_grants(std::span<const Ballot> ballots);
 
-  Choice& choice(FlowIndex flow, const Aggregation& team);
+  const Choice& choice(FlowIndex flow, const Aggregation& team);
   // The first ends the session for this rank. The second also takes it from a flow, after its vote.
   void close(Complaint complaint);
   void drop(FlowIndex flow, Complaint complaint);
@@ -53,11 +53,17 @@ class TeamSessions : NonMovable {
   void note_none_left() const;
 
  private:
+  // Of a session, in Mb/s: if all those of its aggregator are busy, and if only it is.
+  struct Rates {
+    std::uint64_t among_all;
+    std::uint64_t alone;
+  };
+
   static constexpr std::uint8_t kAllFlows = (1U << kFlows) - 1;
 
   static aggregation::Request make_request(Aggregators& aggregators, const Channel& channel,
                                            const Shape& shape, const Aggregation& team);
-  std::uint64_t megabits_of(std::uint32_t session, std::uint32_t teams) const;
+  Rates rates_of(std::uint32_t session, std::uint32_t teams) const;
   std::string describe(std::uint32_t session) const;
   void warn(std::uint32_t session, const std::string& text) const;
 
