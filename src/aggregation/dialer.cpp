@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include <cerrno>
 #include <chrono>
@@ -79,6 +80,13 @@ void Dialer::connect_to_next(int last_error) {
     if (!socket) {
       last_error = errno;
       continue;
+    }
+    // A new descriptor is the lowest that is free. The last quarter is for the process's own work.
+    if (const std::size_t limit = resource_limit(RLIMIT_NOFILE);
+        std::cmp_greater_equal(fd, limit - limit / 4)) {
+      throw Error(Status::exceeds_limit,
+                  "cannot be used: the process has {} of its {} descriptors open (raise ulimit -n)",
+                  fd, limit);
     }
     Receiver& self = *this;
     connection_ = std::make_unique<TcpConnection>(std::move(socket), self);

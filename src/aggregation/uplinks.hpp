@@ -45,6 +45,13 @@ class Uplinks : NonMovable {
   virtual void poll(Listener& listener) = 0;
 };
 
+// Whether the other ranks of a host may be well although an uplink has closed with this reason.
+// Such a reason is a refusal, or a lack in this process, and starts with one of these.
+inline bool concerns_one_rank(std::string_view reason) {
+  return reason.starts_with("refuses:") || reason.starts_with("cannot be used:") ||
+         reason.starts_with("cannot be served");
+}
+
 // What the Uplinks of one endpoint share, such as the secret. It outlives them.
 class Connector : NonMovable {
  public:

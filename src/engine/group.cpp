@@ -40,9 +40,8 @@ void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span r
 [[gnu::noinline]] Offload* Group::offload_for(const PreparedCollective& call) const {
   if (!plans_->may_offload(call)) return nullptr;
   if (!offload_) {
-    offload_ =
-        std::make_unique<Offload>(*context_->aggregators, channel_, context_->scratch, *plans_,
-                                  job_key_, sequence_, capabilities_of(lanes_.remote).polls_device);
+    offload_ = std::make_unique<Offload>(*context_->aggregators, channel_, *plans_, job_key_,
+                                         sequence_, capabilities_of(lanes_.remote).polls_device);
   }
   return offload_.get();
 }

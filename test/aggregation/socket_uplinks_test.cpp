@@ -1,5 +1,8 @@
 #include "aggregation/socket_uplinks.hpp"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <chrono>
 #include <future>
@@ -252,6 +255,20 @@ TEST_CASE("an uplink that cannot open says why", "[aggregation][uplinks]") {
   CHECK(user.reason() == reason);
   CHECK(user.grants.empty());
   CHECK(user.results.empty());
+}
+
+TEST_CASE("uplinks leave the process a quarter of its descriptors", "[aggregation][uplinks]") {
+  UplinkUser user;
+  std::vector<Descriptor> held;
+  while (held.empty() || held.back().get() < 100) held.emplace_back(::open("/dev/null", O_RDONLY));
+  rlimit usual{};
+  ::getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit scarce{static_cast<rlim_t>(held.back().get()) + 20, usual.rlim_max};
+  REQUIRE(::setrlimit(RLIMIT_NOFILE, &scarce) == 0);
+  user.open_and_wait(user.aggregator.port.address());
+  ::setrlimit(RLIMIT_NOFILE, &usual);
+  CHECK_THAT(user.reason(), test::contains("raise ulimit -n"));
+  CHECK(concerns_one_rank(user.reason()));
 }
 
 TEST_CASE("a web server is not taken for an aggregator", "[aggregation][uplinks]") {

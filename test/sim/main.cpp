@@ -89,7 +89,7 @@ void print_gains_heading() {
 void print_aggregation(Rank most) {
   print_gains_heading();
   for (Rank hosts = 8;; hosts = std::min(4 * hosts, most)) {
-    print_gains(hosts, 10, 16 * MiB);
+    print_gains(hosts, 10, 64 * MiB);
     print_gains(hosts, 100, 64 * MiB);
     if (hosts == most) return;
   }

@@ -8,6 +8,8 @@
 
 #include "aggregation/uplinks.hpp"
 #include "base/platform.hpp"
+#include "base/pool.hpp"
+#include "lane/stable_memory.hpp"
 
 namespace sharp {
 
@@ -55,6 +57,8 @@ struct Aggregators {
   std::vector<Entry> list;    // Empty unless they are to be used.
   aggregation::JobKey key{};  // For the joins in which this endpoint is rank 0.
   AggregationCounters counters;
+  // For results that wait for their vote. These are far longer than other scratch buffers.
+  Pool<ScratchBuffer> staging;
 };
 
 }  // namespace sharp

@@ -185,8 +185,12 @@ Grant Admission::choose_grant(const Request& request) const {
   bool by_verbs = request.wants_verbs != 0 && links_.transport != Transport::tcp;
   if (by_verbs) {
     const std::size_t pinnable = std::min(free, links_.pinnable - pinned_);
+    const Grant pinned = fit_grant(request, true, pinnable);
+    // Hosts send a session less in proportion to its window, which RDMA would not make up for.
+    const auto in_flight = [](const Grant& grant) { return grant.window * grant.fragment_size; };
     by_verbs = links_.transport == Transport::verbs ||
-               session_memory(request.hosts, fit_grant(request, true, pinnable)) <= pinnable;
+               (session_memory(request.hosts, pinned) <= pinnable &&
+                2 * in_flight(pinned) >= in_flight(fit_grant(request, false, free)));
     if (by_verbs) free = pinnable;
   }
   const Grant grant = fit_grant(request, by_verbs, free);

@@ -15,6 +15,7 @@
 
 #include "aggregation/dialer.hpp"
 #include "base/interface_choice.hpp"
+#include "base/parse.hpp"
 #include "base/socket_address.hpp"
 #include "topo/link_speed.hpp"
 
@@ -32,7 +33,7 @@ bool is_wildcard(const SocketAddress& address) {
 // Of an interface it prefers the IPv4 address, and of a name any to its entry for loopback.
 std::vector<SocketAddress> candidates_for(const aggregation::Address& address) {
   std::vector<Interface> named = find_interfaces();
-  std::erase_if(named, [&](const Interface& each) { return each.name != address.host; });
+  std::erase_if(named, [&](const Interface& each) { return to_lower(each.name) != address.host; });
   const auto best = std::ranges::min_element(named, {}, [](const Interface& each) {
     return std::pair(each.subnet.is_link_local(), !each.subnet.is_ipv4());
   });
@@ -117,11 +118,18 @@ void append_to_list(const std::string& path, const aggregation::Address& address
   whole.l_type = F_WRLCK;
   ::fcntl(file.get(), F_SETLKW, &whole);
 
-  char last = '\n';
-  const off_t size = ::lseek(file.get(), 0, SEEK_END);
-  const bool ends_in_line =
-      size > 0 && ::pread(file.get(), &last, 1, size - 1) == 1 && last != '\n';
-  const std::string line = (ends_in_line ? "\n" : "") + address.text() + '\n';
+  // Closing another descriptor of the file would release the lock.
+  std::string text(static_cast<std::size_t>(std::max<off_t>(::lseek(file.get(), 0, SEEK_END), 0)),
+                   '\0');
+  if (std::cmp_not_equal(::pread(file.get(), text.data(), text.size(), 0), text.size())) {
+    throw system_error("cannot read " + path, errno);
+  }
+  // It has been restarted, and a job would refuse a list that has an address twice.
+  std::erase(text, '\r');
+  if (('\n' + text + '\n').find('\n' + address.text() + '\n') != std::string::npos) return;
+
+  const std::string line =
+      (text.empty() || text.ends_with('\n') ? "" : "\n") + address.text() + '\n';
   errno = ENOSPC;  // For a short write.
   if (std::cmp_not_equal(::write(file.get(), line.data(), line.size()), line.size())) {
     throw system_error("cannot write to " + path, errno);

@@ -163,8 +163,9 @@ TEST_CASE("the cost model uses aggregators only where they gain", "[sim][aggrega
 
 TEST_CASE("with an aggregator for each host, each sends the vector once", "[huge]") {
   constexpr std::size_t kBytes = 16 * MiB;
-  const auto [hosts, per_host, aggregators, least_gain] = GENERATE(
-      std::tuple(8U, 1U, 8U, 1.55), std::tuple(8U, 1U, 4U, 1.25), std::tuple(4U, 3U, 4U, 1.35));
+  const auto [hosts, per_host, aggregators, least_gain] =
+      GENERATE(std::tuple(8U, 1U, 8U, 1.55), std::tuple(8U, 1U, 4U, 1.25),
+               std::tuple(8U, 1U, 1U, 1.0), std::tuple(4U, 3U, 4U, 1.35));
   CAPTURE(hosts, per_host, aggregators);
   TransferCosts slow = kPeerCosts;
   slow.host_byte_ps = 20000;

@@ -130,6 +130,30 @@ TEST_CASE("chunks with stripes give the bits of plain ones, also if an aggregato
   CHECK(interrupted > 0);
 }
 
+TEST_CASE("a host that is cut off from an aggregator tells the others before the call's time-out",
+          "[sim][aggregators]") {
+  for (const std::uint64_t seed : offload_seeds(4)) {
+    CAPTURE(seed);
+    NetworkOptions options = random_hosts(seed, 2);
+    options.hosts = test::even_hosts(seed % 2 == 0 ? 4 : 10, 1);
+    options.remote.byte_ps = 2000;
+    Simulation world(options, [&](Rank rank, Settings& settings) {
+      always_offload(0)(rank, settings);
+      settings.timeout = Daemons::kKeepalive - 1s;
+    });
+    // A chunk then has more rounds than a window, so the others hold some back.
+    for (const std::uint32_t daemon : {0U, 1U}) world.daemons()[daemon].most_window = 1;
+    const Works joins = world.join();
+    const Terms sum{FI_ALLREDUCE, world.size(), 200000};
+    require_success(world, world.start_all(joins, sum));
+    befall(world, 0, Mishap::cut_off_from_one);
+    const Works works = world.start_all(joins, sum);
+    REQUIRE(world.finish(works, Daemons::kKeepalive));
+    require_success(world, works);
+    require_one_warning(world, 0);
+  }
+}
+
 TEST_CASE("queued calls outlast the loss of one aggregator after another", "[sim][aggregators]") {
   for (const std::uint64_t seed : offload_seeds(3)) {
     CAPTURE(seed);

@@ -32,7 +32,7 @@ FI_SHARP_HOST_ID=0 "${bench[@]}" --rank 0 | jq --exit-status '.results[0] | debu
   .verbs == {copied_bytes: 0, registrations: 0, connections: 0}' || status=1
 for other in "${others[@]}"; do wait "$other" || status=1; done
 
-"$(dirname "$0")/aggregator_test.sh" "$3" "$5" || status=1
+"$(dirname "$0")/aggregator_test.sh" "$3" "$5" "${6:-}" || status=1
 
 # The doctor, between a host with both ports and a host with the second alone.
 if [[ ${6:-} == --guest ]]; then

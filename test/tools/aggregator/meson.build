@@ -23,7 +23,9 @@ aggregator_tests_dep = declare_dependency(
   link_whole: static_library(
     'sharp-aggregator-tests',
     'daemon_test.cpp',
+    'limits_test.cpp',
     'parts_test.cpp',
+    'process_test.cpp',
     cpp_args: test_args + ['-DSHARP_AGGREGATOR_TOOL="@0@"'.format(aggregator_tool.full_path())],
     dependencies: [aggregator_fuzzer_dep, catch2, json],
     override_options: ['b_lto=false', 'optimization=0'],

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "aggregation/reducer.hpp"
+#include "lane/costs.hpp"
 #include "support/catch.hpp"
+#include "support/plans.hpp"
 #include "tools/aggregator/admission.hpp"
 #include "tools/aggregator/fuzzer.hpp"
 #include "tools/aggregator/log.hpp"
@@ -148,6 +150,27 @@ TEST_CASE("sessions take TCP once no more memory can be pinned", "[aggregator]")
   } else {
     exhaust();
     CHECK(admit(true).megabits == 1000);
+  }
+}
+
+TEST_CASE("by default a session gets what it wants, over TCP if little can be pinned",
+          "[aggregator]") {
+  KeptLog platform;
+  for (const Rank hosts : {3U, 8U, 32U, 33U, 64U, 100U, 128U, 1024U, 4096U}) {
+    CAPTURE(hosts);
+    Shape shape(even_hosts(hosts, 1));
+    shape.set_costs(kVerbsCosts, kVerbsCosts);
+    aggregation::Request request = request_of(1, 0, hosts);
+    request.fragment_size = aggregation::wanted_fragment_size(shape);
+    request.window = aggregation::wanted_window(shape, 1);
+    request.wants_verbs = 1;
+    aggregator::Admission admission(platform, {.memory = 4096 * MiB}, 1,
+                                    {aggregator::Transport::automatic, 1000, 100'000, 8 * MiB});
+    const aggregation::Grant grant = admission.admit(request)->grant;
+    CHECK(grant.by_verbs == 0);
+    CHECK(grant.fragment_size == request.fragment_size);
+    CHECK(grant.window == request.window);
+    CHECK(grant.window >= 2);
   }
 }
 

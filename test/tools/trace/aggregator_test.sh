@@ -17,7 +17,7 @@ export ASAN_OPTIONS=detect_leaks=0 # The jobs run on 1.17's net, which leaks.
 FI_SHARP_TRACE=$work/traces start_aggregators "$1" 4 "$work"
 
 # start ARGUMENTS...: four hosts of one rank. Rank 0 prints to $work/0.out.
-port=$((20000 + $$ % 10000))
+port=$((32000 + $$ % 90 * 8))
 start() {
   ranks=()
   port=$((port + 1))

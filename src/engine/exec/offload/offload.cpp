@@ -118,7 +118,7 @@ void Offload::deal(const Work& work, const TeamSessions::Choice& choice) {
   state.bytes = bytes_in_range(work);
   state.verbs_bytes = 0;
   if (work.step->buffer != Buffer::input || work.request->is_in_place) {
-    state.staging = &scratch_->take();
+    state.staging = &aggregators_->staging.take();
     state.staged =
         state.staging->reserve(state.bytes, channel_->log.lanes().stable_memory()).data();
   }
@@ -180,23 +180,26 @@ void Offload::add_fragments(const Work& work, std::uint32_t session, std::uint32
   }
 }
 
+// A host that has given an aggregator up may be unable to tell it so, and the others may be holding
+// back their next rounds until its results come. So that host complains at once, and each that
+// hears the complaint closes the session too.
 Offload::Next Offload::collect(const Work& work) {
   State& state = flows_[work.flow];
+  Sessions& sessions = team_->sessions();
   if (state.stage == Stage::streaming) {
-    Sessions& sessions = team_->sessions();
-    if (sessions.is_busy(work.flow)) {
-      // A host that has given an aggregator up may be unable to tell it so. This one then does.
-      state.vote.listen(*channel_, *work.sends);
-      if (const auto complaint = read_complaint(state)) team_->close(*complaint);
-      return Next::wait;
-    }
-    if (const std::optional<std::uint32_t> failed = sessions.finish(work.flow)) {
+    const std::optional<std::uint32_t> failed = sessions.failed(work.flow);
+    if (failed) {
       state.vote.ballots.front().merge(Ballot::complaint(*failed << kHostBits | state.team->host));
     }
-    state.stage = Stage::voting;
+    if (failed || !sessions.is_busy(work.flow)) state.stage = Stage::voting;
   }
-  if (state.stage == Stage::voting) {
-    return state.vote.advance(*channel_, *work.sends) ? act_on_vote(work) : Next::wait;
+  if (state.stage == Stage::streaming || state.stage == Stage::voting) {
+    if (state.stage == Stage::streaming) state.vote.listen(*channel_, *work.sends);
+    const bool has_voted =
+        state.stage == Stage::voting && state.vote.advance(*channel_, *work.sends);
+    if (has_voted && !sessions.is_busy(work.flow)) return act_on_vote(work);
+    if (const auto complaint = read_complaint(state)) team_->close(*complaint);
+    return Next::wait;
   }
   // Only now is it clear that the aggregator was at fault, and not a member.
   if (state.stage == Stage::repeating) team_->report_loss(state.lost_session);
@@ -216,6 +219,7 @@ std::optional<TeamSessions::Complaint> Offload::read_complaint(const State& stat
 
 Offload::Next Offload::act_on_vote(const Work& work) {
   State& state = flows_[work.flow];
+  team_->sessions().finish(work.flow);
   keep_bytes(work, 0, state.cut);
   if (const std::optional<TeamSessions::Complaint> complaint = read_complaint(state)) {
     state.lost_session = complaint->session;
@@ -245,7 +249,8 @@ Offload::Next Offload::finish(const Work& work) {
 }
 
 void Offload::release_staging(State& state) {
-  if (state.staging != nullptr) scratch_->give_back(*std::exchange(state.staging, nullptr));
+  if (state.staging != nullptr)
+    aggregators_->staging.give_back(*std::exchange(state.staging, nullptr));
 }
 
 void Offload::poll() {
@@ -273,8 +278,10 @@ bool Offload::drain(FlowIndex flow) {
 
 std::optional<Rank> Offload::awaited_member(FlowIndex flow) const {
   const State& state = flows_[flow];
-  if (state.stage == Stage::agreeing || state.stage == Stage::voting) return state.vote.awaited();
-  if (state.stage != Stage::streaming) return std::nullopt;
+  if (state.stage == Stage::agreeing || (state.stage == Stage::voting && state.vote.awaited())) {
+    return state.vote.awaited();
+  }
+  if (state.stage != Stage::streaming && state.stage != Stage::voting) return std::nullopt;
   const std::optional<Rank> host = team_->sessions().awaited_host();
   return host ? std::optional(state.team->team[*host]) : std::nullopt;
 }

@@ -35,12 +35,10 @@ class Offload : NonMovable {
   };
 
   // `sequence` is always that of the group's running call.
-  Offload(Aggregators& aggregators, Channel& channel, Pool<ScratchBuffer>& scratch,
-          const PlanCache& plans, const aggregation::JobKey& job, const std::uint64_t& sequence,
-          bool wants_verbs)
+  Offload(Aggregators& aggregators, Channel& channel, const PlanCache& plans,
+          const aggregation::JobKey& job, const std::uint64_t& sequence, bool wants_verbs)
       : aggregators_(&aggregators),
         channel_(&channel),
-        scratch_(&scratch),
         plans_(&plans),
         job_(job),
         sequence_(&sequence),
@@ -89,7 +87,6 @@ class Offload : NonMovable {
 
   Aggregators* aggregators_;
   Channel* channel_;
-  Pool<ScratchBuffer>* scratch_;
   const PlanCache* plans_;
   aggregation::JobKey job_;
   const std::uint64_t* sequence_;

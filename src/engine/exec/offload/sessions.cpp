@@ -33,7 +33,7 @@ Sessions::Sessions(Aggregators& aggregators, TransferLog& log, const aggregation
     uplinks_ = aggregators.connector->make_uplinks();
   } catch (const Error& error) {
     const std::string reason = fmt::format("cannot be used: {}", error.what());
-    for (Session& session : sessions_) end(session, reason);
+    for (std::uint32_t index = 0; index < size(); ++index) end_session(index, reason);
     return;
   }
   for (std::uint32_t index = 0; index < size(); ++index) open(index);
@@ -64,7 +64,11 @@ void Sessions::add(FlowIndex flow, std::uint32_t session, std::uint32_t round,
   to.next_round = std::max(to.next_round, round) + 1;
   batch.turns.push_back({to.next_round - 1, session, transfer});
   to.transfers.emplace_back(Transfer{fragment}).frame.number = to.first_number + transfer;
-  if (sessions_[session].state != Session::State::closed) ++batch.unfinished;
+  if (sessions_[session].state == Session::State::closed) {
+    batch.note_failed(session);
+  } else {
+    ++batch.unfinished;
+  }
   // Also while the fragment is held back, or silent aggregators would be found one after the other.
   if (sessions_[session].unanswered++ == 0) note_moved(sessions_[session]);
 }
@@ -142,22 +146,17 @@ void Sessions::end(Transfer& transfer, Status status) {
   log_->count_offloaded();
 }
 
-std::optional<std::uint32_t> Sessions::finish(FlowIndex flow) {
+void Sessions::finish(FlowIndex flow) {
   Batch& batch = batches_[flow];
-  std::optional<std::uint32_t> failed;
   for (const Turn& turn : batch.turns) {
     Flow& on = sessions_[turn.session].flows[flow];
-    if (std::ranges::count(on.transfers, Transfer::State::done, &Transfer::state) <
-        std::ssize(on.transfers)) {
-      failed = std::min(failed.value_or(turn.session), turn.session);
-    }
     on.first_number += static_cast<std::uint32_t>(on.transfers.size());
     on.transfers.clear();
     on.next_round = 0;
   }
   batch.turns.clear();
   batch.next = batch.round_bytes = 0;
-  return failed;
+  batch.failed.reset();
 }
 
 void Sessions::poll() {
@@ -267,17 +266,20 @@ void Sessions::on_closed(std::uint32_t uplink, std::string_view reason) {
       unpolled_time() - session.unpolled_at_open > std::chrono::seconds(1)) {
     return to_open_again_.push_back(session_of_[uplink]);
   }
-  end(session, reason);
+  end_session(session_of_[uplink], reason);
 }
 
-void Sessions::end(Session& session, std::string_view reason) {
+void Sessions::end_session(std::uint32_t index, std::string_view reason) {
+  Session& session = sessions_[index];
   if (session.reason.empty()) session.reason = reason.empty() ? "has ended the session" : reason;
   const Session::State before = std::exchange(session.state, Session::State::closed);
   if (before == Session::State::opening) --opening_;
   if (before == Session::State::closing) --closing_;
   for (FlowIndex flow = 0; flow < kFlows; ++flow) {
     for (Transfer& transfer : session.flows[flow].transfers) {
-      if (transfer.state != Transfer::State::done) end(transfer, Status::unreachable);
+      if (transfer.state == Transfer::State::done) continue;
+      end(transfer, Status::unreachable);
+      batches_[flow].note_failed(index);
     }
   }
   log_->count_offloaded();

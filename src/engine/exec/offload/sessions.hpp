@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -46,8 +47,10 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
   void start(FlowIndex flow, std::size_t position, std::size_t budget);
   // Whether its buffers are still in use.
   bool is_busy(FlowIndex flow) const { return batches_[flow].unfinished > 0; }
-  // Once it is not: the first session that has left a fragment without its result, if any has.
-  std::optional<std::uint32_t> finish(FlowIndex flow);
+  // The first session that has left one of its fragments without a result, if any has so far.
+  std::optional<std::uint32_t> failed(FlowIndex flow) const { return batches_[flow].failed; }
+  // Once it is not busy, this makes way for the next chunk.
+  void finish(FlowIndex flow);
 
   void poll();
   // Asks the aggregators that it has been waiting for, and gives up on the silent ones.
@@ -91,6 +94,11 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
     std::uint32_t round = 0;      // The latest that it has come to.
     std::size_t round_bytes = 0;  // Sent in that round.
     std::uint32_t unfinished = 0;
+    std::optional<std::uint32_t> failed;
+
+    void note_failed(std::uint32_t session) {
+      failed = std::min(failed.value_or(session), session);
+    }
   };
 
   struct Session {
@@ -122,7 +130,7 @@ class Sessions final : aggregation::Uplinks::Listener, NonMovable {
 
   void open(std::uint32_t index);
   void end(Transfer& transfer, Status status);
-  void end(Session& session, std::string_view reason);
+  void end_session(std::uint32_t index, std::string_view reason);
   // Grows whenever the endpoint is not being polled.
   Duration unpolled_time() const {
     return aggregators_->platform->now() - *aggregators_->polled_time;

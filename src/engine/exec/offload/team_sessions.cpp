@@ -1,7 +1,6 @@
 #include "engine/exec/offload/team_sessions.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <set>
 
 #include "base/digest.hpp"
@@ -22,23 +21,16 @@ std::uint32_t sessions_for_each(const Aggregators& aggregators, const Shape& sha
 
 }  // namespace
 
-// The window covers a chunk of the ring, and one that has rounds. But where a fragment's operands
-// take much of an aggregator's memory, two are enough: each flow has a window of its own.
 aggregation::Request TeamSessions::make_request(Aggregators& aggregators, const Channel& channel,
                                                 const Shape& shape, const Aggregation& team) {
-  const std::size_t hosts = team.team.size();
   const std::size_t sessions =
       aggregators.list.size() * sessions_for_each(aggregators, shape, team);
-  const std::uint32_t fragment_size = aggregation::wanted_fragment_size(shape);
-  const std::size_t least = hosts * fragment_size > 8 * MiB ? 2 : kRoundsOfPieces;
-  const std::size_t window = std::clamp<std::size_t>(std::bit_ceil((hosts - 1) / sessions + 1),
-                                                     least, aggregation::kMostWindow);
   aggregation::Request request{.group = channel.routes.identity(),
                                .team = team.share,
-                               .hosts = static_cast<Rank>(hosts),
+                               .hosts = shape.hosts(),
                                .ranks = shape.size(),
-                               .fragment_size = fragment_size,
-                               .window = static_cast<std::uint32_t>(window),
+                               .fragment_size = aggregation::wanted_fragment_size(shape),
+                               .window = aggregation::wanted_window(shape, sessions),
                                .host = team.host,
                                .rank = channel.routes.rank()};
   aggregators.platform->host_name().copy(request.host_name.data(), request.host_name.size());
@@ -178,11 +170,11 @@ std::string TeamSessions::describe(std::uint32_t session) const {
                      sessions_.reason(session));
 }
 
-// What befalls an aggregator befalls all teams, so only the first warns. But it may refuse just
-// one.
+// What befalls an aggregator befalls all teams, so only the first warns of that.
 void TeamSessions::warn(std::uint32_t session, const std::string& text) const {
   Aggregators::Entry& aggregator = sessions_.aggregator(session);
-  const bool speaks = team_->share == 0 || sessions_.reason(session).starts_with("refuses");
+  const bool speaks =
+      team_->share == 0 || aggregation::concerns_one_rank(sessions_.reason(session));
   if (!speaks || std::exchange(aggregator.is_warned_of, true)) {
     return aggregators_->platform->inform(text);
   }
