@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "aggregation/wire.hpp"
+#include "aggregation/wanted_terms.hpp"
 #include "algo/hierarchy.hpp"
 #include "engine/proto/zero_copy.hpp"
 #include "lane/costs.hpp"

@@ -142,9 +142,12 @@ TEST_CASE("a host that is cut off from an aggregator tells the others before the
       settings.timeout = Daemons::kKeepalive - 1s;
     });
     // A chunk then has more rounds than a window, so the others hold some back.
-    for (const std::uint32_t daemon : {0U, 1U}) world.daemons()[daemon].most_window = 1;
+    for (const std::uint32_t daemon : {0U, 1U}) {
+      world.daemons()[daemon].most_window = 1;
+      world.daemons()[daemon].megabits *= 16;
+    }
     const Works joins = world.join();
-    const Terms sum{FI_ALLREDUCE, world.size(), 200000};
+    const Terms sum{FI_ALLREDUCE, world.size(), 300000};
     require_success(world, world.start_all(joins, sum));
     befall(world, 0, Mishap::cut_off_from_one);
     const Works works = world.start_all(joins, sum);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aggregation/reducer.hpp"
+#include "aggregation/wanted_terms.hpp"
 #include "lane/costs.hpp"
 #include "support/catch.hpp"
 #include "support/plans.hpp"

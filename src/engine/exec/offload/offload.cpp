@@ -249,8 +249,8 @@ Offload::Next Offload::finish(const Work& work) {
 }
 
 void Offload::release_staging(State& state) {
-  if (state.staging != nullptr)
-    aggregators_->staging.give_back(*std::exchange(state.staging, nullptr));
+  if (state.staging == nullptr) return;
+  aggregators_->staging.give_back(*std::exchange(state.staging, nullptr));
 }
 
 void Offload::poll() {

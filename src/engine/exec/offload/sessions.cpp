@@ -109,8 +109,10 @@ void Sessions::send_batch(FlowIndex flow, std::size_t earlier_bytes) {
     if (session.state != Session::State::open) continue;
     std::vector<Transfer>& transfers = session.flows[flow].transfers;
     const std::uint32_t window = session.grant.window;
-    if (turn.transfer >= window && transfers[turn.transfer - window].state != Transfer::State::done)
+    if (turn.transfer >= window &&
+        transfers[turn.transfer - window].state != Transfer::State::done) {
       return;
+    }
     if (turn.round != batch.round) {
       batch.round = turn.round;
       batch.round_bytes = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "aggregation/wanted_terms.hpp"
 #include "base/digest.hpp"
 #include "lane/costs.hpp"
 
