@@ -49,7 +49,6 @@ Endpoint::~Endpoint() {
   if (eq_) eq_->remove(*this);
   for (Poller* poller : pollers()) poller->remove(*this);
   if (av_) std::erase(av_->endpoints(), this);
-  if (enabled_) inner_.settle(av_->size());
   inner_.close();  // Before the peer, whose buffers it may be using.
   peer_.reset();
 }

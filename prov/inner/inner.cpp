@@ -84,6 +84,12 @@ int InnerProvider::stand_in_get_info(std::uint32_t version, const Location& wher
   was_asked_ = true;
   if (core_.empty() || (where.flags & abi::kCoreProvidersOnly) == 0) return -FI_ENODATA;
   const InfoPtr forwarded = duplicate(hints);
+  // rxm takes a shared receive queue on tcp, which it knows by the name that we have replaced.
+  // Without one, it crashes when it closes a connection that has unread messages.
+  if (core_ == "tcp" && forwarded->ep_attr->type == FI_EP_MSG &&
+      std::getenv("FI_OFI_RXM_USE_SRX") == nullptr) {  // NOLINT(*-mt-unsafe)
+    forwarded->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+  }
   *info = publish(query_named(core_, version, where, *forwarded));
   return *info != nullptr ? 0 : -FI_ENODATA;
 }

@@ -30,8 +30,6 @@ InnerEndpoint::InnerEndpoint(Domain& domain, const fi_info* info, TrackedContext
   defers_options_ = inner_info.ep_attr->protocol == FI_PROTO_SHM && fi_version() < FI_VERSION(2, 0);
   can_be_slept_on_ =
       inner_info.ep_attr->protocol != FI_PROTO_XNET || fi_version() >= FI_VERSION(1, 18);
-  needs_settling_ =
-      inner_info.ep_attr->protocol == FI_PROTO_RXM && fi_version() < FI_VERSION(1, 18);
   has_sources_ = (info->caps & FI_SOURCE) != 0;
 
   const InnerProvider::Scope scope(provider_);
@@ -82,20 +80,6 @@ void InnerEndpoint::enable(fid_av& av, const Side& transmit, const Side& receive
     check_inner(set_option(FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &*least_multi_receive_,
                            sizeof(std::size_t)),
                 "fi_setopt");
-  }
-}
-
-// verbs_closing.hpp mends the following on verbs, and this makes it rare on tcp.
-//
-// 1.17's rxm closes a connection first, and only then handles the messages that it had taken from
-// it, which uses the freed connection. They may be queued behind the 128 canceled receives of each
-// peer that has gone, and a read disposes of one of those and shows nothing for it.
-void InnerEndpoint::settle(std::size_t peers) noexcept {
-  constexpr std::size_t kReadsPerPeer = 160;
-  constexpr std::size_t kMostPeers = 64;
-  if (!needs_settling_) return;
-  for (std::size_t i = 0; i < kReadsPerPeer * std::min(peers, kMostPeers); ++i) {
-    fi_cq_read(cq_.get(), nullptr, 0);
   }
 }
 

@@ -33,8 +33,6 @@ class InnerEndpoint : NonMovable {
   void bind(fid_cntr& counter, std::uint64_t flags);
   // The sides say which completions the application wants.
   void enable(fid_av& av, const Side& transmit, const Side& receive, bool will_be_slept_on);
-  // Comes before close(), if it has been enabled. `peers` is how many it may have connections to.
-  void settle(std::size_t peers) noexcept;
   // Drops all transfers. The peer's later ones are refused.
   void close() noexcept;
 
@@ -68,7 +66,6 @@ class InnerEndpoint : NonMovable {
   int wait_fd_ = -1;
   bool can_be_slept_on_ = true;  // The descriptor of 1.17's net stays readable for ever.
   bool has_av_ = false;
-  bool needs_settling_ = false;
   // Before 2.0, shm crashes if this option is set or read before it is enabled.
   bool defers_options_ = false;
   std::optional<std::size_t> least_multi_receive_;

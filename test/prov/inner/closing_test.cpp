@@ -1,4 +1,4 @@
-// Choosing and closing an endpoint of verbs;ofi_rxm, on real devices.
+// Choosing and closing an endpoint of ofi_rxm, on real RDMA devices and on tcp.
 
 #include <dlfcn.h>
 
@@ -40,11 +40,11 @@ extern "C" [[gnu::visibility("default")]] void rdma_destroy_ep(rdma_cm_id* id) {
 namespace sharp::test {
 namespace {
 
-// An endpoint of verbs;ofi_rxm that sends and receives numbers.
+// An endpoint of ofi_rxm that sends and receives numbers.
 struct RxmPeer : client::Client {
-  RxmPeer() : Client({.caps = FI_MSG, .is_guest = true}) {
+  explicit RxmPeer(bool is_on_verbs = true) : Client({.caps = FI_MSG, .is_guest = is_on_verbs}) {
     REQUIRE(info->ep_attr->protocol == FI_PROTO_RXM);
-    REQUIRE(info->nic != nullptr);
+    REQUIRE((info->nic != nullptr) == is_on_verbs);
   }
 
   // Returns whether an operation has succeeded.
@@ -95,6 +95,24 @@ TEST_CASE("an endpoint closes while messages keep arriving", "[.][rdma host]") {
     });
     CHECK(receiver->receive() == round);
     receiver.reset();
+  }
+}
+
+// rxm handles some messages in a poll, and the others as it closes their connection. It crashes then
+// unless it has a shared receive queue: see InnerProvider::stand_in_get_info.
+TEST_CASE("an endpoint of tcp;ofi_rxm closes with messages unread", "[point to point]") {
+  const ScopedEnvironment environment(Variables{{"FI_SHARP_PEER_PROVIDER", "tcp;ofi_rxm"}});
+  const RxmPeer sender(false);
+  // TCP sends the first ten alone, and the rest together once it has their acknowledgement.
+  for (const int last_read : {11, 13, 15}) {
+    const RxmPeer receiver(false);
+    sender.connect(receiver);
+    const fi_addr_t to = sender.insert(receiver.name());
+    for (int number = 1; number <= 1000; ++number) {
+      poll_until([&] { sender.poll(); },
+                 [&] { return fi_inject(sender.ep.get(), &number, sizeof number, to) == 0; });
+    }
+    for (int number = 1; number <= last_read; ++number) CHECK(receiver.receive() == number);
   }
 }
 
