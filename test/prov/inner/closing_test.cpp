@@ -98,8 +98,8 @@ TEST_CASE("an endpoint closes while messages keep arriving", "[.][rdma host]") {
   }
 }
 
-// rxm handles some messages in a poll, and the others as it closes their connection. It crashes then
-// unless it has a shared receive queue: see InnerProvider::stand_in_get_info.
+// rxm handles some messages in a poll, and the others as it closes their connection. It crashes
+// then unless it has a shared receive queue: see InnerProvider::stand_in_get_info.
 TEST_CASE("an endpoint of tcp;ofi_rxm closes with messages unread", "[point to point]") {
   const ScopedEnvironment environment(Variables{{"FI_SHARP_PEER_PROVIDER", "tcp;ofi_rxm"}});
   const RxmPeer sender(false);
