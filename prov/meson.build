@@ -15,6 +15,7 @@ prov_objects = static_library(
   'objects/eq.cpp',
   'errors.cpp',
   'endpoint/extension.cpp',
+  'endpoint/findings.cpp',
   'objects/fabric.cpp',
   'info.cpp',
   'inner/inner.cpp',

@@ -5,8 +5,7 @@
 #include <span>
 #include <string>
 
-#include "aggregation/secret.hpp"
-#include "base/findings.hpp"
+#include "prov/endpoint/findings.hpp"
 #include "prov/endpoint/owner_endpoint.hpp"
 #include "prov/entry.hpp"
 
@@ -290,38 +289,6 @@ int diagnose(fid_ep* handle, fi_addr_t coll_addr, std::uint64_t flags, char* tex
   if (!diagnosis) return -FI_ENOENT;
   if (size > 0) text[diagnosis->copy(text, size - 1)] = '\0';
   return 0;
-}
-
-void describe_aggregators(const aggregation::Options& options, Findings& findings) {
-  if (!options.is_on()) return;
-  std::string list;
-  for (const aggregation::Address& address : options.aggregators) {
-    list += (list.empty() ? "" : ",") + address.text();
-  }
-  findings.push_back({"aggregators", fmt::format("{} listed", options.aggregators.size()), list});
-  try {
-    aggregation::Secret::read(options.secret_file);
-    findings.push_back({"secret file", "usable", options.secret_file});
-  } catch (const Error& error) {
-    findings.push_back({"secret file", "unusable", error.what()});
-  }
-}
-
-Findings findings_of(OwnerEndpoint& endpoint, const char* call) {
-  const std::scoped_lock lock(endpoint.mutex());
-  const Lanes& lanes = endpoint.collectives(call).engine().lanes();
-  Findings findings;
-  endpoint.describe_inner(findings);
-  for (std::size_t row = 0; row < lane_types().size(); ++row) {
-    const auto kind = static_cast<LaneKind>(row);
-    if (lanes.find(kind) == &lanes.loopback()) continue;
-    const bool is_on = lanes.find(kind) != nullptr;
-    findings.push_back({fmt::format("{} lane", name(kind)), is_on ? "on" : "off",
-                        is_on ? "" : lanes.why_off(kind)});
-  }
-  lanes.for_each([&](Lane& lane) { lane.describe(findings); });
-  describe_aggregators(endpoint.collectives(call).engine().settings().aggregation, findings);
-  return findings;
 }
 
 int describe_endpoint(fid_ep* handle, sharp_finding_callback callback, void* context) {

@@ -1,6 +1,5 @@
 #include "aggregation/dialer.hpp"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -47,23 +46,10 @@ class StatusReader final : public Connection::Receiver {
 
 }  // namespace
 
-std::vector<SocketAddress> resolve(const Address& address) {
-  addrinfo hints{};
-  hints.ai_flags = AI_NUMERICSERV;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const std::string port = std::to_string(address.port);
-  if (const int error = ::getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
-    throw Error(Status::unreachable, "has a name that cannot be resolved: {}",
-                error == EAI_SYSTEM ? std::generic_category().message(errno) : gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
-  std::vector<SocketAddress> addresses;
-  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
-    const Bytes name(reinterpret_cast<const std::byte*>(each->ai_addr), each->ai_addrlen);
-    if (const auto ip = SocketAddress::from_bytes(name)) addresses.push_back(*ip);
-  }
-  return addresses;
+std::vector<SocketAddress> resolve(const Address& address) try {
+  return SocketAddress::resolve(address.host, address.port);
+} catch (const std::runtime_error& error) {
+  throw Error(Status::unreachable, "has a name that cannot be resolved: {}", error.what());
 }
 
 Dialer::Dialer(std::vector<SocketAddress> addresses, const Secret& secret, int epoll,

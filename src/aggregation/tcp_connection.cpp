@@ -13,6 +13,8 @@
 #include <system_error>
 #include <utility>
 
+#include "base/socket_options.hpp"
+
 namespace sharp::aggregation {
 namespace {
 
@@ -28,10 +30,6 @@ constexpr int kTcpRtoMaxMs = 44;  // TCP_RTO_MAX_MS, of Linux 6.15.
 
 constexpr bool is_lent(Kind kind) {
   return kind == Kind::fragment || kind == Kind::result;
-}
-
-void set_socket_option(int socket, int level, int option, int value) {
-  ::setsockopt(socket, level, option, &value, sizeof value);
 }
 
 // `number` is an errno value, or 0 at the end of the stream.
@@ -214,9 +212,7 @@ void TcpConnection::keep_alive(Duration limit) {
   silence_limit_ = limit;
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(limit).count();
   const auto probes = static_cast<int>(std::clamp<std::int64_t>(seconds - 1, 1, 127));
-  set_socket_option(socket(), SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_socket_option(socket(), IPPROTO_TCP, TCP_KEEPIDLE, 1);
-  set_socket_option(socket(), IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  start_keepalive(socket());
   set_socket_option(socket(), IPPROTO_TCP, TCP_KEEPCNT, probes);
   // An older kernel probes a closed window ever more rarely, at last every two minutes.
   set_socket_option(socket(), IPPROTO_TCP, kTcpRtoMaxMs, std::max(probes / 2, 1) * 1000);

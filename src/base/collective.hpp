@@ -133,15 +133,20 @@ constexpr Sections sections_of(Collective collective, Rank size, bool is_root) {
   }
 }
 
-// The collective that a person has named. It takes libfabric's names and MPI's, in any case, and
-// with or without fi_ or MPI_ in front.
-inline std::optional<Collective> find_collective(std::string_view typed) {
+// The name of a collective as a person has typed it, in lower case and without fi_ or MPI_.
+inline std::string bare_name(std::string_view typed) {
   std::string name(typed);
   for (char& c : name) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
     if (c == '-') c = '_';
   }
   if (name.starts_with("mpi_") || name.starts_with("fi_")) name.erase(0, name.find('_') + 1);
+  return name;
+}
+
+// It takes libfabric's names and MPI's.
+inline std::optional<Collective> find_collective(std::string_view typed) {
+  const std::string name = bare_name(typed);
   if (name == "bcast") return Collective::broadcast;
   if (name == "alltoallw") return Collective::alltoallv;
   if (name == "reduce_scatter_block") return Collective::reduce_scatter;

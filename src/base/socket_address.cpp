@@ -1,11 +1,16 @@
 #include "base/socket_address.hpp"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/un.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
 
 namespace sharp {
 namespace {
@@ -41,6 +46,24 @@ SocketAddress SocketAddress::abstract(std::string_view name) {
   sockaddr_un address{AF_UNIX, {}};  // The null that stays first makes it abstract.
   const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
   return of(address, offsetof(sockaddr_un, sun_path) + 1 + length);
+}
+
+std::vector<SocketAddress> SocketAddress::resolve(const std::string& host, std::uint16_t port) {
+  addrinfo hints{};
+  hints.ai_flags = AI_NUMERICSERV;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    throw std::runtime_error(error == EAI_SYSTEM ? std::generic_category().message(errno)
+                                                 : ::gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
+  std::vector<SocketAddress> addresses;
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    const Bytes name(reinterpret_cast<const std::byte*>(each->ai_addr), each->ai_addrlen);
+    if (const auto ip = from_bytes(name)) addresses.push_back(*ip);
+  }
+  return addresses;
 }
 
 std::optional<SocketAddress> SocketAddress::from_bytes(Bytes name) {

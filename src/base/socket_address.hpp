@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -22,6 +23,9 @@ class SocketAddress {
   static SocketAddress ip(const IpAddress& host, std::uint16_t port, std::uint32_t scope = 0);
   // It leaves no file behind, and reaches one network namespace.
   static SocketAddress abstract(std::string_view name);
+
+  // The TCP addresses of a host. Throws std::runtime_error, with the resolver's words alone.
+  static std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port);
 
   // These are empty unless the address is one of IP.
   static std::optional<SocketAddress> from_bytes(Bytes name);

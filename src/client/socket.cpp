@@ -10,25 +10,24 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
-#include <memory>
 #include <stdexcept>
 #include <system_error>
 #include <thread>
 
 #include "base/parse.hpp"
+#include "base/socket_address.hpp"
+#include "base/socket_options.hpp"
 
 namespace sharp::client {
 namespace {
 
 constexpr std::uint32_t kLongestMessage = 64 << 20;
 
-using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
-
 [[noreturn]] void fail(const std::string& what) {
   throw std::system_error(errno, std::generic_category(), what);
 }
 
-Addresses resolve(const std::string& address) {
+SocketAddress resolve(const std::string& address) {
   const std::size_t colon = address.rfind(':');
   const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
   std::uint16_t number = 0;
@@ -39,22 +38,19 @@ Addresses resolve(const std::string& address) {
   std::string host = address.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
 
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int code = ::getaddrinfo(host.c_str(), port.c_str(), &hints, &found); code != 0) {
-    throw std::runtime_error(fmt::format("cannot resolve {}: {}", host, ::gai_strerror(code)));
+  try {
+    return SocketAddress::resolve(host, number).at(0);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("cannot resolve {}: {}", host, error.what()));
   }
-  return {found, ::freeaddrinfo};
 }
 
 }  // namespace
 
 Socket::Socket(int fd) : fd_(fd) {
   if (fd < 0) fail("cannot open a socket");
-  const int on = 1;
-  ::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  ::setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  set_socket_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   // Limits the time of a connect, and of a message that stops half-way.
   const timeval timeout{5, 0};
   ::setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
@@ -62,10 +58,10 @@ Socket::Socket(int fd) : fd_(fd) {
 }
 
 Socket Socket::listen(const std::string& address) {
-  const Addresses at = resolve(address);
+  const SocketAddress at = resolve(address);
   while (true) {
-    Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const bool is_bound = ::bind(socket.fd_.get(), at->ai_addr, at->ai_addrlen) == 0;
+    Socket socket(::socket(at.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const bool is_bound = ::bind(socket.fd_.get(), at.get(), at.size()) == 0;
     if (is_bound && ::listen(socket.fd_.get(), SOMAXCONN) == 0) return socket;
     // Two processes that have bound one port can both fail if they listen at the same instant, so
     // that failure is retried.
@@ -75,10 +71,10 @@ Socket Socket::listen(const std::string& address) {
 
 Socket Socket::connect(const std::string& address, Seconds timeout) {
   const auto deadline = Clock::now() + timeout;
-  const Addresses at = resolve(address);
+  const SocketAddress at = resolve(address);
   while (true) {
-    Socket socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (::connect(socket.fd_.get(), at->ai_addr, at->ai_addrlen) == 0) return socket;
+    Socket socket(::socket(at.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (::connect(socket.fd_.get(), at.get(), at.size()) == 0) return socket;
     if (Clock::now() > deadline) fail("cannot reach rank 0 at " + address);
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }

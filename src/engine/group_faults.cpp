@@ -6,6 +6,7 @@
 #include "engine/fault/job_ranks.hpp"
 #include "engine/fault/reach.hpp"
 #include "engine/group.hpp"
+#include "engine/proto/neighbours.hpp"
 
 namespace sharp {
 
@@ -197,18 +198,12 @@ void Group::fail_from(std::uint64_t sequence, const Error& error) {
   if (is_open()) tell_neighbours();
 }
 
-// Each member passes the failure on once, to the members 1, 2, 4... places before and after it,
-// with which the join has made connections. So it reaches all in log p hops, and in a partition all
-// of a run of ranks on one side. A member that it misses will ask.
+// A member that this misses will ask.
 void Group::tell_neighbours() {
   const FailureMessage news = failure_->to_wire();
-  const Rank size = plans_->shape().size();
-  for (Rank distance = 1; distance < size; distance *= 2) {
-    const Rank before = (rank() + size - distance) % size;
-    const Rank after = (rank() + distance) % size;
-    faults().control.send(channel_.routes.control_address(before), news);
-    if (after != before) faults().control.send(channel_.routes.control_address(after), news);
-  }
+  for_each_neighbour(rank(), size(), [&](Rank neighbour) {
+    faults().control.send(channel_.routes.control_address(neighbour), news);
+  });
 }
 
 std::string Group::describe_head() const {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "base/collective.hpp"
 #include "mpi/memory.hpp"
 
 namespace sharp::mpi {
@@ -20,21 +21,12 @@ struct SectionCounts {
 };
 
 SectionCounts count_sections(Kind kind, std::size_t ranks, bool is_root) {
-  const std::size_t on_root = is_root ? 1 : 0;
-  switch (kind) {
-    case Kind::barrier: return {0, 0};
-    case Kind::bcast: return {on_root, 1 - on_root};
-    case Kind::reduce:
-    case Kind::gatherv: return {1, on_root};
-    case Kind::gather: return {1, on_root * ranks};
-    case Kind::scatterv: return {on_root, 1};
-    case Kind::scatter: return {on_root * ranks, 1};
-    case Kind::allgather: return {1, ranks};
-    case Kind::alltoall: return {ranks, ranks};
-    case Kind::reduce_scatter_block: return {ranks, 1};
-    case Kind::exscan: return {1, 1 - on_root};  // A call without a root has 0 there.
-    default: return {1, 1};
-  }
+  if (kind == Kind::barrier) return {0, 0};
+  if (kind == Kind::bcast && is_root) return {1, 0};
+  const Sections sections =
+      sections_of(collective_numbered(info(kind).coll).value_or(Collective::barrier),
+                  info(kind).is_vector() ? 1 : static_cast<Rank>(ranks), is_root);
+  return {sections.input, sections.output};
 }
 
 // MPI_BOTTOM is an address only with a datatype or displacements that lead away from it.

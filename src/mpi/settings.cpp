@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/collective.hpp"
 #include "base/digest.hpp"
 #include "base/parse.hpp"
 
@@ -12,9 +13,7 @@ namespace {
 // A name is that of the blocking form, with or without MPI_, or else libfabric's. So reduce_scatter
 // stands for both MPI_Reduce_scatter and MPI_Reduce_scatter_block.
 bool select_collective(std::string_view typed, std::bitset<kOffloadedKinds>& into) {
-  std::string name = to_lower(typed);
-  std::ranges::replace(name, '-', '_');
-  if (name.starts_with("mpi_") || name.starts_with("fi_")) name.erase(0, name.find('_') + 1);
+  std::string name = bare_name(typed);
   if (name == "broadcast") name = "bcast";
   if (name == "reduce_scatter") into.set(index(Kind::reduce_scatter_block));
   for (std::size_t kind = 0; kind < kOffloadedKinds; ++kind) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "mpi/interposer.hpp"
+#include "mpi/ranks.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -28,20 +29,10 @@ const Communicator& world_of(Communicators& all) {
 }
 
 // The ranks in `whole` of the members of `part`, or nothing if any is not in it.
-std::optional<Ranks> translate_ranks(const Communicator& part, MPI_Comm whole) {
-  const Library& mpi = library();
-  const auto size = static_cast<std::size_t>(part.size);
-  std::vector<int> ranks(2 * size);
-  const std::span from = std::span(ranks).first(size);
-  const std::span to = std::span(ranks).last(size);
+std::optional<Ranks> ranks_in(const Communicator& part, MPI_Comm whole) {
+  std::vector<int> from(static_cast<std::size_t>(part.size));
   std::iota(from.begin(), from.end(), 0);
-  MPI_Group of_part{};
-  MPI_Group of_whole{};
-  check(mpi.Comm_group(part.handle, &of_part));
-  check(mpi.Comm_group(whole, &of_whole));
-  check(mpi.Group_translate_ranks(of_part, part.size, from.data(), of_whole, to.data()));
-  check(mpi.Group_free(&of_part));
-  check(mpi.Group_free(&of_whole));
+  const std::vector<int> to = translate_ranks(part.handle, from, whole);
   if (std::ranges::count(to, MPI_UNDEFINED) > 0) return std::nullopt;
   return Ranks(to.begin(), to.end());
 }
@@ -50,7 +41,7 @@ std::optional<Ranks> translate_ranks(const Communicator& part, MPI_Comm whole) {
 std::shared_ptr<const Members> locate_members(const Communicator& part,
                                               const Communicator& within) {
   const Members& outer = *within.lineage.members;
-  Ranks ranks = translate_ranks(part, within.handle).value();  // NOLINT(*-optional-access)
+  Ranks ranks = ranks_in(part, within.handle).value();  // NOLINT(*-optional-access)
   if (part.size == within.size && std::ranges::is_sorted(ranks)) return within.lineage.members;
   if (!outer.ranks.empty()) {
     for (std::size_t& rank : ranks) rank = outer.ranks[rank];
@@ -130,7 +121,7 @@ void Interposer::ensure_group(Communicator& communicator, std::size_t bytes, boo
       return join_as_ancestor(communicator);
     }
     // A process of another job may lack the interposer. All members see that without communicating.
-    if (!translate_ranks(communicator, world_->handle)) {
+    if (!ranks_in(communicator, world_->handle)) {
       communicator.state = Outcome::other_job;
       return;
     }

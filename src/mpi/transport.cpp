@@ -10,6 +10,7 @@
 
 #include "client/wait.hpp"
 #include "mpi/fault_tolerance.hpp"
+#include "mpi/ranks.hpp"
 
 namespace sharp::mpi {
 namespace {
@@ -302,16 +303,8 @@ std::optional<int> Transport::find_stranded(MPI_Comm comm) {
   if (transport == nullptr) [[likely]] {
     return std::nullopt;
   }
-  const Library& mpi = library();
   const int peer = transport->stranded_peer_;
-  int rank = MPI_UNDEFINED;
-  MPI_Group job{};
-  MPI_Group members{};
-  check(mpi.Comm_group(transport->comm_, &job));
-  check(mpi.Comm_group(comm, &members));
-  check(mpi.Group_translate_ranks(job, 1, &peer, members, &rank));
-  check(mpi.Group_free(&members));
-  check(mpi.Group_free(&job));
+  const int rank = translate_ranks(transport->comm_, {&peer, 1}, comm).front();
   return rank != MPI_UNDEFINED ? std::optional(rank) : std::nullopt;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/digest.hpp"
 #include "base/interface_choice.hpp"
+#include "base/socket_options.hpp"
 
 namespace sharp {
 namespace {
@@ -41,13 +42,9 @@ SocketAddress socket_named_by(const IpAddress& token) {
 }
 
 void keep_alive(const Descriptor& socket, Duration limit) {
-  const auto set = [&](int level, int option, int value) {
-    ::setsockopt(socket.get(), level, option, &value, sizeof value);
-  };
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 1);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit / std::chrono::milliseconds(1)));
+  start_keepalive(socket.get());
+  set_socket_option(socket.get(), IPPROTO_TCP, TCP_USER_TIMEOUT,
+                    static_cast<int>(limit / std::chrono::milliseconds(1)));
 }
 
 }  // namespace
