@@ -49,8 +49,8 @@ threads = dependency('threads')
 
 # These are loaded at run time, so only their headers are used.
 libcrypto = dependency('libcrypto', version: '>=3.0', include_type: 'system')
-hwloc = dependency('hwloc', version: '>=2.1', required: get_option('verbs'), include_type: 'system')
-verbs = dependency('libibverbs', required: get_option('verbs').require(hwloc.found()), include_type: 'system')
+hwloc = dependency('hwloc', version: '>=2.1', include_type: 'system')
+verbs = dependency('libibverbs', required: get_option('verbs'), include_type: 'system')
 ucx = dependency('ucx', version: '>=1.13', required: get_option('ucx'), include_type: 'system')
 add_project_arguments(
   '-DSHARP_HAVE_VERBS=@0@'.format(verbs.found().to_int()),

@@ -1,11 +1,11 @@
 core_includes = [include_directories('.'), public_includes]
 core_dependencies = [libfabric, fmt, highway, threads, dependency('dl')]
 core_dependencies += libcrypto.partial_dependency(compile_args: true, includes: true)
+core_dependencies += hwloc.partial_dependency(compile_args: true, includes: true)
 
 optional_lanes = []
 if verbs.found()
   core_dependencies += verbs.partial_dependency(compile_args: true, includes: true)
-  core_dependencies += hwloc.partial_dependency(compile_args: true, includes: true)
   optional_lanes += files(
     'lane/verbs/completion_reader.cpp',
     'lane/verbs/connection.cpp',
@@ -26,7 +26,6 @@ if verbs.found()
     'lane/verbs/trial_writes.cpp',
     'lane/verbs/verbs_lane.cpp',
     'lane/verbs/verbs_link.cpp',
-    'topo/machine.cpp',
   )
 endif
 if ucx.found()
@@ -68,9 +67,11 @@ core = static_library(
   'algo/allgather.cpp',
   'algo/alltoall.cpp',
   'algo/broadcast.cpp',
+  'algo/domains.cpp',
   'algo/gather_scatter.cpp',
   'algo/hierarchy.cpp',
   'algo/in_order.cpp',
+  'algo/multi_level.cpp',
   'algo/patterns.cpp',
   'algo/recursive_multiplying.cpp',
   'algo/reduce.cpp',
@@ -80,6 +81,7 @@ core = static_library(
   'algo/runs.cpp',
   'algo/scan.cpp',
   'algo/scatter_gather.cpp',
+  'algo/share_trees.cpp',
   'algo/team.cpp',
   'algo/tree.cpp',
   'algo/two_level.cpp',
@@ -107,6 +109,7 @@ core = static_library(
   'engine/fault/stall_diagnosis.cpp',
   'engine/wireup/join.cpp',
   'engine/wireup/joins.cpp',
+  'engine/wireup/locality_survey.cpp',
   'lane/lane_types.cpp',
   'lane/lanes.cpp',
   'engine/exec/plan_cache.cpp',
@@ -122,12 +125,14 @@ core = static_library(
   'lane/message.cpp',
   'lane/peer/peer_lane.cpp',
   'lane/self/self_lane.cpp',
+  'lane/shm/cross_memory.cpp',
   'lane/shm/descriptor_socket.cpp',
   'lane/shm/file.cpp',
   'lane/shm/heap.cpp',
   'lane/shm/peer_memory.cpp',
   'lane/shm/shm_lane.cpp',
   'lane/shm/shm_link.cpp',
+  'lane/shm/single_copies.cpp',
   'lane/shm/slot_account.cpp',
   'lane/shm/slot_pool.cpp',
   'lane/shm/windows.cpp',
@@ -141,6 +146,8 @@ core = static_library(
   'plan/short_plan.cpp',
   'plan/verifier.cpp',
   'topo/link_speed.cpp',
+  'topo/machine.cpp',
+  'topo/shape.cpp',
   'trace/stack.cpp',
   'trace/trace_file.cpp',
   'trace/tracer.cpp',

@@ -39,6 +39,7 @@ support_dep = declare_dependency(
 simulator_dep = declare_dependency(
   link_whole: static_library(
     'sharp-simulator',
+    'sim/crossings.cpp',
     'sim/daemons.cpp',
     'sim/network.cpp',
     'sim/simulation.cpp',
@@ -74,6 +75,10 @@ unit_tests = executable(
   'engine/proto/strays_test.cpp',
   'support/cluster.cpp',
   'algo/algorithms_test.cpp',
+  'algo/domains_test.cpp',
+  'engine/exec/single_copy_test.cpp',
+  'engine/wireup/locality_test.cpp',
+  'lane/shm/slot_writer_test.cpp',
   'base/backoff_test.cpp',
   'aggregation/address_list_test.cpp',
   'aggregation/handshake_test.cpp',
@@ -325,6 +330,7 @@ foreach lane : ['shm', 'peer']
   test('soak on ' + lane, soak, args: ['6', '2'], kwargs: on_system + {'env': on_system['env'] + {'FI_SHARP_LANES': lane}})
 endforeach
 if have_tools and jq.found()
+  test('topologies', files('topo/topologies_test.sh'), args: [bench, trace_tool], is_parallel: false, kwargs: on_system)
   test('many ranks', files('tools/bench/crowd_test.sh'), args: [bench, soak], is_parallel: false, kwargs: on_system)
 endif
 
@@ -379,5 +385,6 @@ if verbs.found() and ucx.found() and have_tools and jq.found()
   endforeach
   if have_guest
     test('guest', files('guest/run-in-guest.sh'), args: [rdma_test.full_path(), unit_tests, api_tests, bench, fabtests_dir, aggregator_tool, '--guest'], kwargs: common)
+    test('guest with two sockets', files('guest/run-in-guest.sh'), args: [find_program('topo/numa_test.sh').full_path(), bench], kwargs: common + {'suite': 'scale', 'env': selected + {'SHARP_GUEST_NUMA': '1'}})
   endif
 endif

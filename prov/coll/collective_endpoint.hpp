@@ -20,6 +20,7 @@ struct sharp_prepared {         // NOLINT(*-identifier-naming): it is named in C
   const void* owner = nullptr;  // The endpoint, until it is released.
   fi_addr_t coll_addr = FI_ADDR_NOTAVAIL;
   std::uint64_t flags = 0;
+  bool has_two_runs = false;  // It is not in place, and its buffers have no parts.
   sharp::PreparedCollective call;
 };
 

@@ -1,5 +1,6 @@
 // How a collective reaches the engine: it is prepared, bound to its buffers, and submitted.
 
+#include "prov/coll/coll_addr.hpp"
 #include "prov/coll/collective_endpoint.hpp"
 #include "prov/entry.hpp"
 
@@ -12,6 +13,12 @@ bool read_prepare_flags(std::uint64_t flags, const char* call) {
     refuse(FI_EBADFLAGS, "{}: flags {:#x} are not supported", call, unknown);
   }
   return (flags & SHARP_IN_PLACE) != 0;
+}
+
+// The usual case, which needs no other check of the buffers.
+bool is_plainly_apart(const sharp_prepared& prepared, const void* input, const void* output) {
+  return prepared.has_two_runs && input != nullptr && output != nullptr &&
+         prepared.call.are_apart(input, output);
 }
 
 }  // namespace
@@ -43,7 +50,7 @@ sharp_prepared& CollectiveEndpoint::prepare(const CollectiveCall& call, std::uin
   const bool in_place = read_prepare_flags(flags, "sharp_ops_ep.prepare");
   PreparedCollective prepared = check_and_plan(joined(call.coll_addr, call.name()), call, in_place);
   prepared.no_wait = (flags & SHARP_NO_WAIT) != 0;
-  return prepared_.take() = {this, call.coll_addr, flags, prepared};
+  return prepared_.take() = {this, call.coll_addr, flags, !in_place, prepared};
 }
 
 sharp_prepared& CollectiveEndpoint::prepare(const sharp_collective& call, std::uint64_t flags) {
@@ -61,23 +68,31 @@ sharp_prepared& CollectiveEndpoint::prepare(const sharp_collective& call, std::u
   prepared.owner = this;
   prepared.coll_addr = call.coll_addr;
   prepared.flags = flags;
+  prepared.has_two_runs = !in_place && checked.parts == nullptr;
   prepared.call = std::move(checked);
   return prepared;
 }
 
 int CollectiveEndpoint::post(const sharp_prepared& prepared, const void* input, void* output,
                              void* context) {
-  const Multicast& multicast = joined(prepared.coll_addr, "sharp_ops_ep.post");
-  const PreparedCollective& call = prepared.call;
-  if (call.count == 0) return start(*multicast.group, {&call}, context, prepared.flags);
-  require_buffers(call, input, output);
-  const std::optional<Request> request = call.bind(input, output);
-  const bool must_match = call.input_size > 0 && call.output_size > 0;
-  if (!request ||
-      (must_match && request->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
-    return -FI_EADDRINUSE;
+  // Its group was open when it was prepared, and its place in the table has stayed.
+  const Multicast* multicast =
+      prepared.owner == this ? groups_[index_of(prepared.coll_addr)] : nullptr;
+  if (multicast == nullptr || multicast->fi_addr != prepared.coll_addr) [[unlikely]] {
+    multicast = &joined(prepared.coll_addr, "sharp_ops_ep.post");
   }
-  return start(*multicast.group, *request, context, prepared.flags);
+  Request request{&prepared.call, static_cast<const std::byte*>(input),
+                  static_cast<std::byte*>(output)};
+  if (!is_plainly_apart(prepared, input, output) && prepared.call.count > 0) {
+    require_buffers(prepared.call, input, output);
+    const std::optional<Request> bound = prepared.call.bind(input, output);
+    const bool must_match = prepared.call.input_size > 0 && prepared.call.output_size > 0;
+    if (!bound || (must_match && bound->is_in_place != ((prepared.flags & SHARP_IN_PLACE) != 0))) {
+      return -FI_EADDRINUSE;
+    }
+    request = *bound;
+  }
+  return start(*multicast->group, request, context, prepared.flags);
 }
 
 void CollectiveEndpoint::release(sharp_prepared& prepared) {

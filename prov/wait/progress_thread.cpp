@@ -35,15 +35,15 @@ struct Running {
   std::set<ProgressThread*> threads;
 };
 
-bool pin(std::thread& thread, std::span<const std::uint16_t> cores) {
+bool pin(std::thread& thread, std::span<const unsigned> cores) {
   cpu_set_t set{};
-  for (const std::uint16_t core : cores) CPU_SET(core, &set);
+  for (const unsigned core : cores) CPU_SET(core, &set);
   return ::pthread_setaffinity_np(thread.native_handle(), sizeof set, &set) == 0;
 }
 
 }  // namespace
 
-ProgressThread::ProgressThread(DomainLock& lock, std::span<const std::uint16_t> cores)
+ProgressThread::ProgressThread(DomainLock& lock, std::span<const unsigned> cores)
     : lock_(&lock), owner_(::getpid()) {
   [[maybe_unused]] static const int registered = std::atexit(stop_all_at_exit);
   auto& running = immortal<Running>();

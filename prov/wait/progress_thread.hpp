@@ -18,7 +18,7 @@ namespace sharp::prov {
 class ProgressThread : NonMovable {
  public:
   // With no `cores`, it may run wherever the caller may. Throws Refusal or Error.
-  ProgressThread(DomainLock& lock, std::span<const std::uint16_t> cores);
+  ProgressThread(DomainLock& lock, std::span<const unsigned> cores);
   // Not under the lock.
   ~ProgressThread();
 

@@ -22,8 +22,11 @@ void run_scheme(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Team&
 
 // Orders the team host by host, so that neighbours in it share a host where they can.
 template <const Scheme& Chosen, Rank Radix>
-void by_host(PlanBuilder& plan, const Task& task) {
-  run_scheme(plan, Chosen, Radix, Hierarchy(*task.shape, task.rank, 0).everybody);
+constexpr Algorithm by_host(const char* name, Rank max_leaders = 0) {
+  const auto planner = [](PlanBuilder& plan, const Task& task) {
+    run_scheme(plan, Chosen, Radix, Hierarchy(*task.shape, task.rank, 0).everybody);
+  };
+  return {.name = name, .planner = planner, .max_leaders = max_leaders, .ignores_domains = true};
 }
 
 template <const Scheme& Chosen>
@@ -66,16 +69,20 @@ std::size_t all_sections(const Shape& shape) {
 }
 
 constexpr auto kAllreduce = std::to_array<Algorithm>({
-    {"doubling", by_host<kRecursiveMultiplying, 2>},
-    {"flat", by_host<kRecursiveMultiplying, kWidest>},
-    {"multiplying", by_host<kRecursiveMultiplying, 4>},
-    {"tree", by_host<kTree, 8>},
-    {"halving", by_host<kScatterGather, 2>},
-    {"flat-split", by_host<kScatterGather, kWidest>},
-    {"ring", by_host<kRing, 2>, 1},
+    by_host<kRecursiveMultiplying, 2>("doubling"),
+    by_host<kRecursiveMultiplying, kWidest>("flat"),
+    by_host<kRecursiveMultiplying, 4>("multiplying"),
+    by_host<kTree, 8>("tree"),
+    by_host<kScatterGather, 2>("halving"),
+    by_host<kScatterGather, kWidest>("flat-split"),
+    by_host<kRing, 2>("ring", 1),
     two_level<kRecursiveMultiplying, 1>("two-level"),
     two_level<kScatterGather, kMostLeaders>("two-level-halving"),
     two_level<kRing, kMostLeaders>("two-level-ring"),
+    {"multi-level", allreduce_by_levels, 1},
+    {.name = "multi-level-split",
+     .planner = allreduce_by_levels_in_shares,
+     .burdens_small_domains = true},
 });
 constexpr auto kAggregated = std::to_array<Algorithm>({
     aggregated<kScatterGather, FoldOrder::tree>("aggregated-halving"),
@@ -173,7 +180,13 @@ std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
   NetworkUse use{max_leaders > 0 ? count_leaders(shape, max_leaders) : shape.largest_host(), 0};
   if (!is_scan) {
     if (is_chain && shape.hosts() > 2) use.relays = shape.hosts() - 2;
-    return {CostModel(plan(shape, 0), shape, use)};
+    std::vector models{CostModel(plan(shape, 0), shape, use)};
+    if (burdens_small_domains) {
+      // Launchers fill domains in order, and so leave the smallest at the end of a host.
+      const Rank last = std::ranges::min(shape.ranks_by_host(), {}, std::ranges::size).back();
+      models.emplace_back(plan(shape, last), shape, use, last);
+    }
+    return models;
   }
   const Rank middle = shape.size() / 2;
   const Runs runs(shape, Team::in_rank_order(shape.size(), middle));
@@ -186,6 +199,12 @@ std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
     models.emplace_back(plan(shape, rank), shape, use, rank);
   }
   return models;
+}
+
+// The costs of the levels are estimates, and the model sees one rank's plan. So on a host that one
+// round cannot cover, it is not trusted with algorithms that would flood the links between domains.
+bool Algorithm::suits(const Shape& shape) const {
+  return !ignores_domains || !shape.has_domains() || shape.largest_host() <= kWidest;
 }
 
 // Chunks are never finer than an element, so one of each section must fit in a message.

@@ -30,11 +30,17 @@ struct Algorithm {
   bool is_scan = false;
   // Its plans may have several stripes, which change no bit of the result: see StripedCut.
   bool has_stripes = false;
+  // It may send the same data across the boundary of a domain many times.
+  bool ignores_domains = false;
+  // The ranks of a small domain take more rounds than the first.
+  bool burdens_small_domains = false;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false,
             std::uint32_t stripes = 1) const;
   // One for each rank that may have the most work.
   std::vector<CostModel> cost_models(const Shape& shape) const;
+  // Whether the cost model may choose it.
+  bool suits(const Shape& shape) const;
   // Whether a lane can carry its messages, for a count of elements that makes so many bytes.
   bool fits(const Shape& shape, std::size_t bytes) const;
 };

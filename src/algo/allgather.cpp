@@ -32,7 +32,7 @@ void allgather_by_bruck(PlanBuilder& plan, const Task& task) {
 
   plan.lay_out(Layout::of_sections(size, size), Buffer::work);
   plan.copy(in_input(0), in_work(hosts.everybody.me));
-  gather_to_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, hosts.places_of_neighbours());
+  hosts.gather_on_host(plan);
   for (HostIndex have = 1; hosts.leads() && have < count; have *= Hierarchy::kRemoteRadix) {
     const HostIndex reach = std::min(have * Hierarchy::kRemoteRadix, count);
     for (HostIndex far = have; far < reach; far += have) {
@@ -44,7 +44,7 @@ void allgather_by_bruck(PlanBuilder& plan, const Task& task) {
     plan.wait();
   }
   plan.take_as_own(Buffer::work);
-  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, {0, size});
+  hosts.spread_on_host(plan, {0, size});
   hosts.unpack(plan);
 }
 

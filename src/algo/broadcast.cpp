@@ -11,7 +11,7 @@ namespace sharp {
 void broadcast_by_tree(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   if (hosts.leads()) spread_from_first(plan, hosts.leaders, Hierarchy::kRemoteRadix, kOnlyBlock);
-  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
+  hosts.spread_on_host(plan, kOnlyBlock);
 }
 
 void broadcast_by_chain(PlanBuilder& plan, const Task& task) {
@@ -25,7 +25,7 @@ void broadcast_by_chain(PlanBuilder& plan, const Task& task) {
     plan.send(chain[chain.me + 1], kOnlyBlock);
     plan.wait();
   }
-  spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, kOnlyBlock);
+  hosts.spread_on_host(plan, kOnlyBlock);
 }
 
 }  // namespace sharp

@@ -1,16 +1,27 @@
 #include "algo/hierarchy.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "algo/patterns.hpp"
 
 namespace sharp {
+namespace {
+
+Rank place_of_leader(Rank nth, Rank leaders, Rank among) {
+  return nth * among / leaders;
+}
+
+}  // namespace
 
 Hierarchy::Hierarchy(const Shape& shape, Rank rank, Rank first) {
   std::vector<std::vector<Rank>> hosts = shape.ranks_by_host();
   std::ranges::rotate(hosts, hosts.begin() + shape.host_of(first));
   std::ranges::rotate(hosts.front(), std::ranges::find(hosts.front(), first));
+  // That makes it the first of each domain that it is in.
+  if (shape.has_domains()) {
+    std::ranges::stable_sort(hosts.front(), {},
+                             [&](Rank other) { return shape.crossing(first, other); });
+  }
 
   for (const std::vector<Rank>& host : hosts) {
     if (shape.host_of(host.front()) == shape.host_of(rank)) {
@@ -23,6 +34,7 @@ Hierarchy::Hierarchy(const Shape& shape, Rank rank, Rank first) {
     everybody.ranks.insert(everybody.ranks.end(), host.begin(), host.end());
   }
   starts.push_back(everybody.size());
+  domains = Domains(shape, neighbours);
 }
 
 Hierarchy Hierarchy::from_own_host(const Shape& shape, Rank rank) {
@@ -31,33 +43,41 @@ Hierarchy Hierarchy::from_own_host(const Shape& shape, Rank rank) {
   return {shape, rank, leader};
 }
 
-Team Hierarchy::counterparts() const {
+std::vector<Rank> Hierarchy::places_of_leaders(Rank leaders, Rank among) {
+  std::vector<Rank> places(leaders);
+  for (Rank nth = 0; nth < leaders; ++nth) places[nth] = place_of_leader(nth, leaders, among);
+  return places;
+}
+
+Team Hierarchy::counterparts(Rank nth, Rank count) const {
   Team team{{}, leaders.me};
   for (HostIndex host = 0; host < leaders.size(); ++host) {
-    team.ranks.push_back(everybody[starts[host] + neighbours.me]);
+    team.ranks.push_back(everybody[starts[host] + place_of_leader(nth, count, size_of(host))]);
   }
   return team;
 }
 
-std::vector<std::uint32_t> Hierarchy::places_of_neighbours() const {
-  std::vector<std::uint32_t> places(neighbours.size() + 1);
-  std::iota(places.begin(), places.end(), starts[leaders.me]);
-  return places;
+void Hierarchy::gather_on_host(PlanBuilder& plan) const {
+  gather_up(plan, domains.families(), starts[leaders.me]);
+}
+
+void Hierarchy::spread_on_host(PlanBuilder& plan, Blocks blocks) const {
+  spread_down(plan, domains.families(), blocks);
 }
 
 void Hierarchy::reduce(PlanBuilder& plan, Blocks blocks) const {
-  reduce_to_first(plan, neighbours, kLocalRadix, blocks);
+  reduce_up(plan, domains.families(), blocks);
   if (leads()) reduce_to_first(plan, leaders, kRemoteRadix, blocks);
 }
 
 void Hierarchy::gather(PlanBuilder& plan) const {
-  gather_to_first(plan, neighbours, kLocalRadix, places_of_neighbours());
+  gather_on_host(plan);
   if (leads()) gather_to_first(plan, leaders, kRemoteRadix, starts);
 }
 
 void Hierarchy::scatter(PlanBuilder& plan) const {
   if (leads()) scatter_from_first(plan, leaders, kRemoteRadix, starts);
-  scatter_from_first(plan, neighbours, kLocalRadix, places_of_neighbours());
+  scatter_down(plan, domains.families(), starts[leaders.me]);
 }
 
 void Hierarchy::pack(PlanBuilder& plan) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "algo/domains.hpp"
 #include "algo/team.hpp"
 #include "plan/builder.hpp"
 
@@ -21,12 +22,17 @@ struct Hierarchy {
 
   bool leads() const { return neighbours.me == 0; }
   Rank size_of(HostIndex host) const { return starts[host + 1] - starts[host]; }
-  // The ranks that have this rank's place on each host.
-  Team counterparts() const;
-  // Where the neighbours are in `everybody`, and then the place after them.
-  std::vector<std::uint32_t> places_of_neighbours() const;
+  // Where that many leaders are among a host's ranks: evenly spaced, and so spread over its
+  // domains.
+  static std::vector<Rank> places_of_leaders(Rank leaders, Rank among);
+  // The nth of that many leaders on each host.
+  Team counterparts(Rank nth, Rank count) const;
 
-  // To the first rank: up a tree within each host, and then up one of the leaders.
+  // These two stay on this rank's host, and end and start at its first rank. The first is as
+  // gather().
+  void gather_on_host(PlanBuilder& plan) const;
+  void spread_on_host(PlanBuilder& plan, Blocks blocks) const;
+  // To the first rank: up the domains of each host, and then up one of the leaders.
   void reduce(PlanBuilder& plan, Blocks blocks) const;
 
   // These move sections of the work buffer, which are in the order of `everybody`. The first
@@ -37,8 +43,9 @@ struct Hierarchy {
   void pack(PlanBuilder& plan) const;
   void unpack(PlanBuilder& plan) const;
 
-  Team everybody;                     // Host by host.
+  Team everybody;                     // Host by host, and domain by domain.
   Team neighbours;                    // On this rank's host.
+  Domains domains;                    // Of the neighbours.
   Team leaders;                       // Its `me` is this rank's host.
   std::vector<std::uint32_t> starts;  // Of each host in `everybody`, and then its size.
 };

@@ -23,9 +23,9 @@ struct Scheme;
 // Reduces within each host, runs `across` between hosts, and spreads the result within each host,
 // so that the vector crosses the network once for a host rather than once for a rank.
 //
-// Each host has the same number of leaders. They share the vector out among themselves, and the
-// leaders that hold the same share on all hosts form a team. Given the `order` in which `across`
-// folds, aggregators may share in its work.
+// Each host has the same number of leaders, spread over its domains. They share the vector out, and
+// the leaders that hold the same share on all hosts form a team. Given the `order` in which
+// `across` folds, aggregators may share in its work.
 void plan_two_level(PlanBuilder& plan, const Scheme& across, Rank max_leaders, const Task& task,
                     std::optional<FoldOrder> order = std::nullopt);
 
@@ -34,6 +34,9 @@ bool hosts_are_subtrees(const Shape& shape);
 // If they are, this follows that tree with one leader for each host, and aggregators may share in
 // it.
 void allreduce_reproducibly_by_host(PlanBuilder& plan, const Task& task);
+
+void allreduce_by_levels(PlanBuilder& plan, const Task& task);
+void allreduce_by_levels_in_shares(PlanBuilder& plan, const Task& task);
 
 // These and the others named "in order" combine their operands in the order of the ranks.
 void plan_in_order(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Task& task);

@@ -1,9 +1,12 @@
 // Only the root has an output, so the others keep their partial results in the work buffer.
 
+#include <algorithm>
+
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 #include "algo/runs.hpp"
+#include "algo/share_trees.hpp"
 
 namespace sharp {
 namespace {
@@ -25,21 +28,28 @@ void reduce_by_tree(PlanBuilder& plan, const Task& task) {
 void reduce_by_chain(PlanBuilder& plan, const Task& task) {
   const Hierarchy hosts(*task.shape, task.rank, task.root);
   const Rank shares = count_leaders(*task.shape, kMostShares);
+  // With no port to feed, they gain nothing from a second socket, and the root would have to fetch
+  // their shares from there.
+  const Rank among = task.shape->hosts() > 1
+                         ? hosts.neighbours.size()
+                         : std::max(shares, task.shape->domain_size(Level::socket, task.root));
+  const std::vector<Rank> sharers = Hierarchy::places_of_leaders(shares, among);
   plan.lay_out({.blocks = shares}, home_of(task));
-  fold_into_core(plan, hosts.neighbours, shares, {0, shares});
-  if (hosts.neighbours.me >= shares) return;
+  ShareTrees(hosts.domains, sharers).reduce(plan);
 
-  const Team sharers = hosts.neighbours.first(shares);
-  const Team chain = hosts.counterparts();
-  const Blocks mine{sharers.me, 1};
-  reduce_scatter(plan, sharers, {{0, 1}, 1});
+  const auto sharer = std::ranges::find(sharers, hosts.neighbours.me);
+  if (sharer == sharers.end()) return;
+  const Blocks mine{static_cast<Rank>(sharer - sharers.begin()), 1};
+  const Team chain = hosts.counterparts(mine.first, shares);
   if (chain.me + 1 < chain.size()) {
     plan.borrow(chain[chain.me + 1], mine);
     plan.wait();
     plan.reduce(0, mine);
   }
   if (task.rank == task.root) {
-    for (Rank sharer = 1; sharer < shares; ++sharer) plan.receive(sharers[sharer], {sharer, 1});
+    for (Rank share = 1; share < shares; ++share) {
+      plan.receive(hosts.neighbours[sharers[share]], {share, 1});
+    }
   } else {
     plan.send(chain.me > 0 ? chain[chain.me - 1] : task.root, mine);
   }

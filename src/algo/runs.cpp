@@ -7,9 +7,9 @@
 
 namespace sharp {
 
-Runs::Runs(const Shape& shape, const Team& team) {
+Runs::Runs(const Shape& shape, const Team& team, Level level) {
   for (Rank first = 0, end = 0; first < team.size(); first = end) {
-    while (end < team.size() && shape.host_of(team[end]) == shape.host_of(team[first])) ++end;
+    while (end < team.size() && shape.crossing(team[end], team[first]) < level) ++end;
     if (first <= team.me && team.me < end) {
       own = {{team.ranks.begin() + first, team.ranks.begin() + end}, team.me - first};
       firsts.me = lasts.me = firsts.size();

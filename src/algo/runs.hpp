@@ -11,7 +11,8 @@ namespace sharp {
 // Hierarchy's hosts where operands must stay in order. With ranks placed host by host, the runs are
 // the hosts.
 struct Runs {
-  Runs(const Shape& shape, const Team& team);
+  // A run also ends at `level`, if that is one within hosts.
+  Runs(const Shape& shape, const Team& team, Level level = Level::host);
 
   // Up a tree within each run, and then up one of the runs, to the rank `root`.
   void reduce(PlanBuilder& plan, Rank root, Blocks blocks) const;

@@ -72,10 +72,11 @@ void scan_by_multiplying(PlanBuilder& plan, const Task& task, bool is_exclusive,
   });
 }
 
-// Each run scans by itself. The runs' last ranks scan their totals, and hand the outcome back.
+// Each run, of a host or else of a cache, scans by itself. The runs' last ranks scan their totals,
+// and hand the outcome back.
 void scan_by_runs(PlanBuilder& plan, const Task& task, bool is_exclusive) {
   plan_with(plan, task, is_exclusive, [&](const Team& team, Place own) {
-    const Runs runs(*task.shape, team);
+    const Runs runs(*task.shape, team, task.shape->hosts() > 1 ? Level::host : Level::cache);
     const bool is_first_run = runs.lasts.me == 0;
     own = scan_team(plan, runs.own, Hierarchy::kLocalRadix, own, kPartial,
                     is_first_run ? kResult : kPartial);

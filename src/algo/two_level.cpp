@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <bit>
 
 #include "algo/hierarchy.hpp"
 #include "algo/patterns.hpp"
 #include "algo/planners.hpp"
 #include "algo/schemes.hpp"
+#include "algo/share_trees.hpp"
 
 namespace sharp {
 namespace {
@@ -38,18 +40,18 @@ void plan_two_level(PlanBuilder& plan, const Scheme& across, Rank max_leaders, c
   const Hierarchy hosts(*task.shape, task.rank, 0);
   const Rank leader_count = count_leaders(*task.shape, max_leaders);
   const Layout share = lay_out_across(across, task);
-  const Layout layout{.blocks = leader_count * share.blocks, .widest = share.widest};
+  plan.lay_out({.blocks = leader_count * share.blocks, .widest = share.widest});
 
-  plan.lay_out(layout);
-  on_core(plan, hosts.neighbours, leader_count, {0, layout.blocks}, [&](const Team& leaders) {
-    const Blocks first_share{0, share.blocks};
-    plan.in_pieces(first_share,
-                   [&](Blocks piece) { reduce_scatter(plan, leaders, {piece, share.blocks}); });
-    emit_across(plan, across, order, hosts.counterparts(),
-                {leaders.me * share.blocks, share.blocks}, leader_count, task.stripes);
-    plan.in_pieces(first_share,
-                   [&](Blocks piece) { allgather(plan, leaders, {piece, share.blocks}); });
-  });
+  const std::vector<Rank> leaders =
+      Hierarchy::places_of_leaders(leader_count, hosts.neighbours.size());
+  const ShareTrees trees(hosts.domains, leaders);
+  trees.reduce(plan, share);
+  if (const auto own = std::ranges::find(leaders, hosts.neighbours.me); own != leaders.end()) {
+    const auto nth = static_cast<Rank>(own - leaders.begin());
+    emit_across(plan, across, order, hosts.counterparts(nth, leader_count),
+                {nth * share.blocks, share.blocks}, leader_count, task.stripes);
+  }
+  trees.spread(plan, share);
 }
 
 bool hosts_are_subtrees(const Shape& shape) {
@@ -67,13 +69,15 @@ void allreduce_reproducibly_by_host(PlanBuilder& plan, const Task& task) {
   const Blocks all{0, layout.blocks};
 
   plan.lay_out(layout);
-  plan.in_pieces(all, [&](Blocks piece) { reduce_to_first(plan, hosts.neighbours, 2, piece); });
+  Team by_rank = hosts.neighbours;
+  std::ranges::sort(by_rank.ranks);
+  by_rank.me =
+      static_cast<Rank>(std::ranges::find(by_rank.ranks, task.rank) - by_rank.ranks.begin());
+  plan.in_pieces(all, [&](Blocks piece) { reduce_to_first(plan, by_rank, 2, piece); });
   if (hosts.leads()) {
     emit_across(plan, kScatterGather, FoldOrder::tree, hosts.leaders, all, 1, task.stripes);
   }
-  plan.in_pieces(all, [&](Blocks piece) {
-    spread_from_first(plan, hosts.neighbours, Hierarchy::kLocalRadix, piece);
-  });
+  plan.in_pieces(all, [&](Blocks piece) { hosts.spread_on_host(plan, piece); });
 }
 
 }  // namespace sharp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -35,6 +36,55 @@ inline void copy_bytes(void* to, Bytes from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
+#ifdef __x86_64__
+// Takes 256 bytes at least. One of the two ranges was last used by another core, and the processor
+// does not prefetch across pages by itself.
+[[gnu::target("avx2,prfchw")]] inline void copy_by_vectors(std::byte* to, Bytes from) {
+  using Vector [[gnu::vector_size(32)]] = char;
+  constexpr std::size_t kBatch = 2 * kCacheLine;
+  constexpr std::size_t kAhead = KiB;
+  const auto copy_batch = [&](std::size_t at)
+                              __attribute__((always_inline, target("avx2,prfchw"))) {
+                                Vector a;
+                                Vector b;
+                                Vector c;
+                                Vector d;
+                                std::memcpy(&a, &from[at], 32);
+                                std::memcpy(&b, &from[at + 32], 32);
+                                std::memcpy(&c, &from[at + 64], 32);
+                                std::memcpy(&d, &from[at + 96], 32);
+                                std::memcpy(to + at, &a, 32);
+                                std::memcpy(to + at + 32, &b, 32);
+                                std::memcpy(to + at + 64, &c, 32);
+                                std::memcpy(to + at + 96, &d, 32);
+                              };
+  copy_batch(0);
+  const std::size_t last = from.size() - kBatch;
+  std::size_t at = kBatch - reinterpret_cast<std::uintptr_t>(to) % kCacheLine;
+  for (; at + kAhead < last; at += kBatch) {
+    for (const std::size_t line : {at + kAhead, at + kAhead + kCacheLine}) {
+      __builtin_prefetch(&from[line]);
+      __builtin_prefetch(to + line, 1);
+    }
+    copy_batch(at);
+  }
+  for (; at < last; at += kBatch) copy_batch(at);
+  copy_batch(last);
+}
+#endif
+
+// The same for the application's data. From 2 KiB, glibc before 2.39 copies with `rep movsb`. On
+// AMD's processors that is ten times slower if the target is a few bytes further into its page than
+// the source, as malloc's buffers are against shared memory.
+[[gnu::noinline]] inline void copy_payload(std::byte* to, Bytes from) {
+#ifdef __x86_64__
+  if (from.size() >= 2 * KiB && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+    return copy_by_vectors(to, from);
+  }
+#endif
+  copy_bytes(to, from);
+}
+
 // The same for what is mostly a few words, where a call would cost more than the copy. Up to 48
 // bytes it copies pieces of a fixed width, which may overlap.
 [[gnu::always_inline]] inline void copy_short(std::byte* to, Bytes from) {
@@ -50,7 +100,7 @@ inline void copy_bytes(void* to, Bytes from) {
       std::memcpy(to + at, &from[at], 16);
     }
   } else {
-    std::memcpy(to, from.data(), size);
+    copy_payload(to, from);
   }
 }
 

@@ -1,8 +1,11 @@
 #include "base/platform.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,6 +34,12 @@ std::string contents_of(const char* path) {
 std::string machine_identity(Platform& platform) {
   const std::string boot = contents_of("/proc/sys/kernel/random/boot_id");
   return boot.empty() ? platform.host_name() : boot;
+}
+
+// A copy stops short at a page that the kernel cannot reach.
+int error_of_copy(ssize_t copied, std::size_t size) {
+  if (copied < 0) return errno;
+  return static_cast<std::size_t>(copied) == size ? 0 : EFAULT;
 }
 
 }  // namespace
@@ -106,6 +115,38 @@ std::uint64_t Platform::preemptions() {
   rusage usage{};
   ::getrusage(RUSAGE_THREAD, &usage);
   return static_cast<std::uint64_t>(usage.ru_nivcsw);
+}
+
+bool Platform::is_stopped(pid_t thread) {
+  const std::string status = contents_of(fmt::format("/proc/{}/status", thread).c_str());
+  return status.find("\nState:\tT") != std::string::npos ||
+         status.find("\nState:\tt") != std::string::npos;
+}
+
+bool Platform::has_seccomp_filter() {
+  return ::prctl(PR_GET_SECCOMP) > 0;
+}
+
+int Platform::read_process(pid_t process, std::span<const iovec> to, std::span<const iovec> from) {
+  std::size_t size = 0;
+  for (const iovec& piece : to) size += piece.iov_len;
+  return error_of_copy(
+      ::process_vm_readv(process, to.data(), to.size(), from.data(), from.size(), 0), size);
+}
+
+int Platform::write_process(pid_t process, std::span<const std::byte> from, const iovec& to) {
+  const iovec local{const_cast<std::byte*>(from.data()), from.size()};  // NOLINT(*-const-cast)
+  return error_of_copy(::process_vm_writev(process, &local, 1, &to, 1, 0), from.size());
+}
+
+// A policy of the program's own takes precedence, and also rules out that balancing.
+void Platform::keep_on_own_node(std::span<std::byte> pages) {
+  int policy = MPOL_DEFAULT;
+  if (!has_seccomp_filter() &&
+      ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) == 0 &&
+      policy == MPOL_DEFAULT) {
+    ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_LOCAL, nullptr, 0UL, 0U);
+  }
 }
 
 int Platform::commit_shared_memory(int fd, std::size_t offset, std::size_t size) {

@@ -2,10 +2,14 @@
 
 #include <sys/resource.h>
 
+#include <sys/types.h>
+#include <sys/uio.h>
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -58,6 +62,16 @@ class Platform : NonMovable {
   // How often the calling thread has lost its core to another while it could have run.
   virtual std::uint64_t preemptions();
 
+  // By a signal or a debugger. It is then in no system call.
+  virtual bool is_stopped(pid_t thread);
+  virtual bool has_seccomp_filter();
+  // process_vm_readv and process_vm_writev. They return 0 once all is copied, or an errno value.
+  virtual int read_process(pid_t process, std::span<const iovec> to, std::span<const iovec> from);
+  virtual int write_process(pid_t process, std::span<const std::byte> from, const iovec& to);
+
+  // Has the pages of a shared mapping placed on the NUMA node that commits them, and stay there.
+  // Automatic balancing would move them to one reader after another.
+  void keep_on_own_node(std::span<std::byte> pages);
   // Backs a range of a shared-memory file with pages, so that touching it cannot raise SIGBUS.
   // Returns 0 or an errno value.
   virtual int commit_shared_memory(int fd, std::size_t offset, std::size_t size);

@@ -8,10 +8,12 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <memory>
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <utility>
+
+#include "base/non_movable.hpp"
 
 namespace sharp::client {
 
@@ -24,16 +26,21 @@ struct Error : std::runtime_error {
 
 // The context of one operation. Threads may share a queue: whichever one reads the operation's
 // entry records the result here, and the owner may free this as soon as is_done() is true.
-class Completion {
+class Completion : NonMovable {
  public:
   Completion() {}  // NOLINT(*-member-init): the provider's space needs no clearing.
+  [[gnu::always_inline]] ~Completion() {
+    if (reason_ != nullptr) [[unlikely]] {
+      delete reason_;
+    }
+  }
 
   void* context() { return this; }
   bool is_done() const { return done_.load(std::memory_order_acquire); }
 
   // These are valid once it is done.
   int error() const { return error_; }  // 0, or a positive FI_ code.
-  const char* reason() const { return reason_ ? reason_->c_str() : ""; }
+  const char* reason() const { return reason_ != nullptr ? reason_->c_str() : ""; }
   std::size_t size() const { return size_; }
   void throw_if_failed() const {
     if (error_ != 0) throw Error(error_, reason());
@@ -46,9 +53,9 @@ class Completion {
   void fail(int error, const char* reason) noexcept {
     error_ = error;
     try {
-      reason_ = std::make_unique<std::string>(reason);
-    } catch (const std::bad_alloc&) {
-      reason_.reset();
+      delete std::exchange(reason_, nullptr);
+      reason_ = new std::string(reason);
+    } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): the code tells enough.
     }
     succeed(0);
   }
@@ -62,7 +69,8 @@ class Completion {
   std::atomic<bool> done_ = false;
   int error_ = 0;
   std::size_t size_ = 0;
-  std::unique_ptr<std::string> reason_;  // Cheaper than an empty string to make and destroy.
+  // Owned. A string or a unique_ptr would cost every short collective a call of its destructor.
+  std::string* reason_ = nullptr;
 };
 
 using ErrorData = std::array<char, 2048>;

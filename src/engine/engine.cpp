@@ -26,7 +26,9 @@ std::uint64_t host_of(Platform& platform, const Settings& settings) {
 LaneEnvironment lane_environment(Platform& platform, const Settings& settings, StableMemory& stable,
                                  Tracer& tracer) {
   const auto control_header = [](LaneKind kind) { return Envelope::for_lane(kind).header(); };
-  return {&platform, &tracer, &stable, &settings.verbs, control_header};
+  return {&platform,      &tracer,
+          &stable,        &settings.verbs,
+          control_header, {settings.single_copy, settings.streaming_threshold != SIZE_MAX}};
 }
 
 Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,
@@ -277,7 +279,7 @@ bool Engine::poll(bool overdue) {
   }
   bool moved = false;
   if (++polls_ % kPollsPerTick == 0 || overdue) [[unlikely]] {
-    moved = tick();
+    moved = tick(overdue);
   } else if (active_needing_progress_ > 0 || waits_on_setup_lane()) {
     lanes_.for_each([&](Lane& lane) {
       if (lane.capabilities().needs_progress) moved |= lane.poll(*this);
@@ -365,8 +367,10 @@ bool Engine::advance_groups() {
 }
 
 // Waiting steps read only the links that they need. This reads the rest, so that messages for idle
-// groups never block those behind them.
-[[gnu::noinline]] bool Engine::tick() {
+// groups never block those behind them. On a host of many ranks that takes long, and pulls away
+// the cache lines that they are about to write, so a rank that is waiting seldom does it.
+[[gnu::noinline]] bool Engine::tick(bool overdue) {
+  const bool reads_all = overdue || active_.empty() || polls_ % kPollsPerSweep == 0;
   const Time now = fault_context_.platform->now();
   fault_context_.polled_time +=
       std::min(now - std::exchange(last_tick_, now),
@@ -376,10 +380,9 @@ bool Engine::advance_groups() {
   bool moved = false;
   bool slots_wanted = false;
   lanes_.for_each([&](Lane& lane) {
-    moved |= lane.poll(*this);
-    if (const SharedMemory* memory = lane.shared_memory()) {
-      slots_wanted |= memory->wants_slots_back();
-    }
+    const SharedMemory* memory = lane.shared_memory();
+    if (memory == nullptr || reads_all) moved |= lane.poll(*this);
+    if (memory != nullptr && reads_all) slots_wanted |= memory->wants_slots_back();
     if (!joins_.empty()) lane.accept_connections();
   });
   if (slots_wanted) {

@@ -105,6 +105,7 @@ class Engine final : MessageSink {
 
  private:
   static constexpr std::uint32_t kPollsPerTick = 256;
+  static constexpr std::uint32_t kPollsPerSweep = 16 * kPollsPerTick;
 
   struct Entry {
     Entry(GroupContext& context, ChannelContext& channels, GroupId id, Rank size, Rank rank)
@@ -128,7 +129,7 @@ class Engine final : MessageSink {
   bool advance_groups();
   void erase_if_closed(const Group& group);
   void erase(Groups::iterator entry);
-  bool tick();
+  bool tick(bool overdue);
   template <class Body>
   void guard(Body body);
   void fail_everything();

@@ -48,22 +48,29 @@ void Group::use(LaneChoice lanes, std::shared_ptr<const PlanCache> plans, Span r
 
 bool Group::run_inline(const Request& request, void* context, Waiter* waiter) {
   // Both are reserved now, since queueing must not fail after the first send.
-  Operation& operation = context_->operations.next();
+  context_->operations.next().context = context;
   Executor& executor = context_->executors.next();
-  operation.context = context;
-  if (trace_transfers(*request.call)) [[unlikely]] {
-    begin_record(operation.record, *request.call);
+  const bool is_traced = trace_transfers(*request.call);
+  if (is_traced) [[unlikely]] {
+    begin_record(context_->operations.next().record, *request.call);
   }
+
   context_->running_inline = this;
   try {
-    start(executor, request);
-    if (!executor.run(waiter)) return false;  // This group may be gone: see Waiter.
+    start(*request.call);
+    // After false, this group may be gone: see Waiter.
+    if (request.call->runs_straight && !is_traced) [[likely]] {
+      if (!executor.run_straight(channel_, request, waiter)) return false;
+    } else {
+      executor.begin(channel_, context_->scratch, request);
+      if (!executor.run(waiter)) return false;
+      if (is_traced) end_record(context_->operations.next().record, *request.call);
+    }
   } catch (const std::exception&) {
     defer_current_exception();
     return false;
   }
   context_->running_inline = nullptr;
-  operation.record.end(Status::ok);
   submitted_ = ++sequence_;
   return true;
 }
@@ -74,11 +81,9 @@ bool Group::trace_transfers(const PreparedCollective& call) {
   return true;
 }
 
-void Group::start(Executor& executor, const Request& request) {
-  const PreparedCollective& call = *request.call;
+void Group::start(const PreparedCollective& call) {
   context_->history.add(id(), sequence_, call, call.signature);
   channel_.matcher.begin(call.signature.with_sequence(sequence_));
-  executor.begin(channel_, context_->scratch, request);
 }
 
 void Group::submit(const Request& request, void* context, bool reports_success) {
@@ -122,6 +127,13 @@ void Group::submit(const Request& request, void* context, bool reports_success) 
   });
 }
 
+void Group::end_record(Span& span, const PreparedCollective& call) {
+  // Next to nothing follows the last transfer of such a call, whose record has just ended.
+  const bool is_brief = call.runs_straight && call.section_size <= kShortLimit &&
+                        !call.chosen->short_plan->is_one_way;
+  is_brief ? span.end_at_last_reading() : span.end(Status::ok);
+}
+
 bool Group::advance() {
   const std::uint32_t activity = channel_.log.activity();
   const std::uint64_t sequence = sequence_;
@@ -138,7 +150,8 @@ bool Group::run_head() {
     if (executor_ == nullptr) {
       executor_ = &context_->executors.take();
       trace_transfers(head_->call);
-      start(*executor_, head_->request);
+      start(head_->call);
+      executor_->begin(channel_, context_->scratch, head_->request);
     }
     if (executor_->run()) {
       if (head_->reports_success) context_->listener->on_finished(head_->context, nullptr);

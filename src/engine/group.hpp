@@ -105,6 +105,7 @@ class Group : NonMovable {
   bool has_member(const Link& link) const { return channel_.routes.rank_at(&link).has_value(); }
   void choose_plan(PreparedCollective& call, bool in_place) const {
     call.choose_plan(*plans_, channel_.routes.identity(), in_place);
+    call.runs_straight &= channel_.routes.are_local();
     call.offload = call.chosen->plan.aggregation ? offload_for(call) : nullptr;
   }
 
@@ -157,9 +158,10 @@ class Group : NonMovable {
   bool run_head();
   bool fail_head();
   bool trace_transfers(const PreparedCollective& call);  // Returns whether tracing is on.
-  void start(Executor& executor, const Request& request);
+  void start(const PreparedCollective& call);
   void finish_head(Status status);
   void begin_record(Span& span, const PreparedCollective& call);
+  static void end_record(Span& span, const PreparedCollective& call);
 
   FaultContext& faults() const { return *context_->faults; }
   void defer_current_exception();

@@ -120,19 +120,37 @@ constexpr Setting path_setting(const char* name, const char* meaning) {
           }};
 }
 
-bool parse_cores(std::string_view value, Settings& into) {
-  constexpr std::uint16_t kLastCore = 1023;
+bool parse_core_list(std::string_view value, std::vector<unsigned>& into) {
+  constexpr unsigned kLastCore = 1023;
   for (const std::string& item : list_items(value)) {
     const std::vector<std::string> ends = split(item, '-');
-    std::uint16_t first = 0;
-    std::uint16_t last = 0;
-    if (ends.size() > 2 || !parse_number<std::uint16_t>(ends.front(), 0, kLastCore, first) ||
+    unsigned first = 0;
+    unsigned last = 0;
+    if (ends.size() > 2 || !parse_number(ends.front(), 0U, kLastCore, first) ||
         !parse_number(ends.back(), first, kLastCore, last)) {
       return false;
     }
-    while (first <= last) into.progress_cores.push_back(first++);
+    while (first <= last) into.push_back(first++);
   }
+  std::ranges::sort(into);
   return true;
+}
+
+bool parse_cores(std::string_view value, Settings& into) {
+  into.cores.emplace();
+  return to_lower(value) == "none" || parse_core_list(value, *into.cores);
+}
+
+bool parse_single_copy(std::string_view value, Settings& into) {
+  using Use = SingleCopyOptions::Use;
+  bool is_on = false;
+  if (parse_boolean(value, is_on) || to_lower(value) == "none") {
+    into.single_copy.use = is_on ? Use::asked_for : Use::never;
+    return true;
+  }
+  into.single_copy.use = Use::asked_for;
+  return parse_bytes(value, 1024 * MiB, into.single_copy.threshold) &&
+         into.single_copy.threshold >= 64 * KiB;
 }
 
 bool parse_range(std::string_view text, AlgorithmRule& rule) {
@@ -225,6 +243,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      lane_syntax, parse_lanes},
     {"host_id", "Overrides which ranks count as being on one host (default: detected)",
      []() -> std::string { return "any text"; }, parse_text<&Settings::host_id>},
+    {"cores",
+     "Overrides the cores that plans take this rank to be pinned to (default: its affinity)",
+     []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7, or none"; },
+     parse_cores},
     {"timeout",
      "Fails a join or collective that has waited this long without progress (default: none)",
      []() -> std::string { return "a time such as 500ms, 30s or 5m, or none"; }, parse_timeout},
@@ -266,7 +288,14 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"progress_cores",
      "Cores for the thread of FI_PROGRESS_AUTO (default: those of the thread that opens the "
      "domain)",
-     []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7"; }, parse_cores},
+     []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7"; },
+     [](std::string_view value, Settings& into) {
+       return parse_core_list(value, into.progress_cores);
+     }},
+    {"single_copy",
+     "Size from which the kernel copies data between the ranks of a host (default: 1m, but "
+     "never on AMD processors or under a seccomp filter)",
+     []() -> std::string { return "a size from 64k to 1g, yes or no"; }, parse_single_copy},
     {"streaming_threshold",
      "Results this long are written past the caches (default: 4m on AMD processors, else none)",
      []() -> std::string { return "a size such as 16m, or none"; },
@@ -364,7 +393,11 @@ std::span<const Setting> setting_table() {
 Settings read_settings(Platform& platform) {
   const Environment environment = platform.environment(kPrefix);
   Settings settings;
-  if (platform.gains_by_streaming()) settings.streaming_threshold = kShortestUncached;
+  if (platform.gains_by_streaming()) {
+    settings.streaming_threshold = kShortestUncached;
+    // Two copies that can stream are then faster than the kernel's one, which cannot.
+    settings.single_copy.use = SingleCopyOptions::Use::not_by_default;
+  }
   for (const Setting& setting : kSettings) {
     const auto entry = environment.find(setting.variable());
     const std::string_view value = entry == environment.end() ? "" : trim(entry->second);

@@ -26,7 +26,9 @@ struct Settings : PlanOptions {
   std::optional<Duration> timeout;
   // Long enough for a network to find another route.
   std::optional<Duration> cutoff = std::chrono::seconds(30);
-  std::vector<std::uint16_t> progress_cores;
+  std::vector<unsigned> progress_cores;
+  std::optional<std::vector<unsigned>> cores;  // In place of the affinity, in ascending order.
+  SingleCopyOptions single_copy;
   LinkSpeed link;  // What the user states, in place of what the lanes find.
   TraceOptions trace;
   verbs::Options verbs;

@@ -21,7 +21,7 @@ namespace {
 static_assert(code(LaneKind::peer) == SHARP_LANE_PEER);
 
 std::unique_ptr<Lane> open_shm(const LaneEnvironment& with) {
-  return std::make_unique<shm::ShmLane>(*with.platform);
+  return std::make_unique<shm::ShmLane>(*with.platform, shm::ShmLane::kSegmentSize, with.copying);
 }
 
 #if SHARP_HAVE_VERBS

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/platform.hpp"
+#include "lane/copy_options.hpp"
 #include "lane/message.hpp"
 #include "lane/stable_memory.hpp"
 #include "lane/verbs/options.hpp"
@@ -46,6 +47,7 @@ struct LaneEnvironment {
   const verbs::Options* verbs;
   // The header for a lane's own set-up messages: see LaneControlQueue.
   Header (*control_header)(LaneKind);
+  CopyOptions copying{};
 };
 
 struct LaneType {

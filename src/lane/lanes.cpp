@@ -1,5 +1,7 @@
 #include "lane/lanes.hpp"
 
+#include "lane/shared_memory.hpp"
+
 namespace sharp {
 
 Lanes::Lanes(const LaneEnvironment& environment, std::span<const LaneKind> wanted,
@@ -26,6 +28,12 @@ Lanes::Lanes(const LaneEnvironment& environment, std::span<const LaneKind> wante
       failure.status() == Status::unsupported ? platform.inform(text) : platform.warn(text);
     }
   }
+}
+
+bool Lanes::has_single_copy() const {
+  return std::ranges::any_of(lanes_, [](const std::unique_ptr<Lane>& lane) {
+    return lane && lane->shared_memory() != nullptr && lane->shared_memory()->has_single_copy();
+  });
 }
 
 void Lanes::install(std::unique_ptr<Lane> lane) {

@@ -35,6 +35,9 @@ class Lanes {
   Lane& setup() const { return (*this)[LaneKind::peer]; }
   Lane& loopback() const { return (*this)[LaneKind::self]; }
 
+  // As SharedMemory::has_single_copy, of any lane.
+  bool has_single_copy() const;
+
   template <class Visitor>
   void for_each(Visitor visit) const {
     for (const std::unique_ptr<Lane>& lane : lanes_) {

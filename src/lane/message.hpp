@@ -47,6 +47,8 @@ struct Message {
 
   Bytes payload() const { return {owner != nullptr ? data : short_payload.data(), size}; }
 
+  // Its payload is in another process: see ZeroCopyLink::fetch.
+  bool needs_fetch() const { return owner != nullptr && data == nullptr; }
   // Ask after reading the payload. False if its sender has revoked it meanwhile.
   bool is_intact() const { return owner == nullptr || owner->is_intact(*this); }
   bool offers_direct_write() const { return owner != nullptr && owner->offers_direct_write(*this); }

@@ -22,11 +22,14 @@ constexpr bool is_cached_inline(Function function) {
 template <Function Which, class... Words>
 [[gnu::always_inline]] inline int call_collective(Words... words) {
   static_assert(sizeof...(Words) == Which.arity());
-  Communicator* known = nullptr;
+  const auto uncached = [&](Communicator* known) __attribute__((always_inline)) {
+    return call_uncached(Which, {words...}, known);
+  };
   if constexpr (is_cached_inline(Which)) {
-    if (const std::optional<int> code = try_cached(Call(Which, {words...}), known)) return *code;
+    return run_cached_or(Call(Which, {words...}), uncached);
+  } else {
+    return uncached(nullptr);
   }
-  return call_uncached(Which, {words...}, known);
 }
 
 }  // namespace sharp::mpi

@@ -175,13 +175,16 @@ void give_code(Word error, int code) {
 // One copy serves all the names of a procedure.
 template <Function Which>
 [[gnu::noinline]] void call_procedure(const Procedure& next, const References& references) {
-  Communicator* known = nullptr;
-  std::optional<int> code;
+  const auto uncached = [&](Communicator* known) {
+    return call_from_fortran(Which, next, references, known);
+  };
   if constexpr (is_cached_inline(Which) && info(Which.kind).receive.types == kAbsent) {
-    if (!next.comes_first()) code = try_cached(Call(Which, to_c(Which, references)), known);
+    if (!next.comes_first()) {
+      return give_code(references[Which.arity()],
+                       run_cached_or(Call(Which, to_c(Which, references)), uncached));
+    }
   }
-  give_code(references[Which.arity()],
-            code ? *code : call_from_fortran(Which, next, references, known));
+  give_code(references[Which.arity()], uncached(nullptr));
 }
 
 // `name` is that of the C function, which takes two more arguments in front.

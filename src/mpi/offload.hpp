@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "mpi/blocking.hpp"
 #include "mpi/interposer.hpp"
 #include "mpi/lifetimes.hpp"
@@ -13,27 +11,28 @@ namespace sharp::mpi {
 int offload_or(const Call& call, Communicator* known, const PassOn& hand_back) noexcept;
 
 // Runs a blocking call that repeats the latest of its kind on its communicator. For any other it
-// gives nothing, and sets `known` if it has found the communicator.
-[[gnu::always_inline]] inline std::optional<int> try_cached(const Call& call,
-                                                            Communicator*& known) noexcept {
+// returns `otherwise(known)`, where `known` is the communicator if it has found that, or else null.
+[[gnu::always_inline]] inline int run_cached_or(const Call& call, auto otherwise) noexcept {
   Interposer* interposer = Interposer::serving();
-  if (interposer == nullptr) return std::nullopt;
+  Communicator* known = nullptr;
   try {
-    known = interposer->communicators().find_known(call.comm);
+    if (interposer != nullptr) known = interposer->communicators().find_known(call.comm);
     PreparedCall* latest = known != nullptr ? known->group.cached.latest(call.function) : nullptr;
     const void* input = nullptr;
     void* output = nullptr;
-    if (latest == nullptr || !latest->matches_directly(call, input, output)) return std::nullopt;
-    client::Completion completion;
-    if (const int posted = latest->post(input, output, completion.context()); posted != 0) {
-      if (posted == -FI_EADDRINUSE) return std::nullopt;
-      await(call.function, posted, completion, *known, interposer->endpoint());
+    if (latest != nullptr && latest->matches_directly(call, input, output)) [[likely]] {
+      client::Completion completion;
+      const int posted = latest->post(input, output, completion.context());
+      if (posted != -FI_EADDRINUSE) [[likely]] {
+        if (posted != 0) await(call.function, posted, completion, *known, interposer->endpoint());
+        if (info(call.function.kind).reduces()) latest->check_op();
+        return MPI_SUCCESS;
+      }
     }
-    if (info(call.function.kind).reduces()) latest->check_op();
   } catch (...) {
     return report_current(call.comm);
   }
-  return MPI_SUCCESS;
+  return otherwise(known);
 }
 
 }  // namespace sharp::mpi

@@ -146,7 +146,7 @@ class PreparedCall : NonMovable {
       input = result = scatters ? input : result;
     }
     output = const_cast<void*>(result);  // NOLINT(*-const-cast): it was given as a void*.
-    return (input_.size() == 0 || is_address(input)) && (output_.size() == 0 || is_address(result));
+    return (is_address(input) || input_.size() == 0) && (is_address(result) || output_.size() == 0);
   }
 
   bool read_reduction(const Call& call);

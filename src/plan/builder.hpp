@@ -136,6 +136,7 @@ class PlanBuilder {
     add({.action = Action::collect, .buffer = operand, .blocks = range});
   }
 
+  Buffer home() const { return home_; }
   Buffer own() const { return own_; }
   void take_as_own(Buffer buffer) {
     own_ = buffer;

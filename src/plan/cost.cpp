@@ -32,11 +32,16 @@ std::uint64_t hop_time(const TransferCosts& costs, std::uint64_t bytes) {
 
 CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
     : layout_(plan.layout), shape_(&shape), use_(use) {
-  std::optional<std::pair<bool, std::uint32_t>> slowest;  // Of this round.
+  if (shape.has_domains()) {
+    for (const LevelType& type : kLevels) {
+      sharers_[index(type.level)] = std::min(use.senders, shape.domain_size(type.level, rank));
+    }
+  }
+  std::optional<std::pair<Level, std::uint32_t>> slowest;  // Of this round.
   std::vector<bool> is_peer(shape.size());
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
-    const std::pair kind(shape.host_of(peer) != shape.host_of(rank), blocks);
-    if (kind.first && !is_peer[peer]) ++remote_peers_;
+    const std::pair kind(shape.crossing(rank, peer), blocks);
+    if (kind.first == Level::host && !is_peer[peer]) ++remote_peers_;
     is_peer[peer] = true;
     slowest = std::max(slowest.value_or(kind), kind);
     return messages_[kind];
@@ -98,8 +103,25 @@ std::uint64_t CostModel::port_byte_ps(const TransferCosts& lane) const {
   return std::max(lane.byte_ps, use_.senders * lane.port_ps());
 }
 
-void CostModel::add_messages(Load& load, bool is_remote, std::uint64_t size,
+// Each reader pulls a copy of its own across, and each message also moves the line of its flag
+// there and back.
+void CostModel::add_crossings(Load& load, Level level, std::uint64_t size,
+                              const Messages& messages) const {
+  const LevelType& outermost = kLevels[index(level)];
+  load.processor += messages.received *
+                    (outermost.message_ns * kPicosecondsPerNanosecond + size * outermost.byte_ps);
+  load.travel += messages.rounds * outermost.latency_ns * kPicosecondsPerNanosecond;
+  for (std::size_t crossed = 0; crossed <= index(level); ++crossed) {
+    const std::uint64_t each =
+        (size + 2 * kCacheLine) * kLevels[crossed].port_ps * sharers_[crossed];
+    load.domain_out[crossed] += messages.sent * each;
+    load.domain_in[crossed] += messages.received * each;
+  }
+}
+
+void CostModel::add_messages(Load& load, Level level, std::uint64_t size,
                              const Messages& messages) const {
+  const bool is_remote = level == Level::host;
   const TransferCosts lane =
       (is_remote ? shape_->remote_costs() : shape_->local_costs()).for_message(size);
   const std::uint64_t fixed = trips(lane, size) * lane.message_ns * kPicosecondsPerNanosecond;
@@ -112,6 +134,7 @@ void CostModel::add_messages(Load& load, bool is_remote, std::uint64_t size,
     load.travel += use_.relays * (latency + 2 * fixed + size * lane.byte_ps);
   } else {
     load.processor += (messages.written + messages.received) * size * lane.byte_ps;
+    if (level != Level::none) add_crossings(load, level, size, messages);
   }
 }
 
@@ -138,7 +161,7 @@ void CostModel::add_fragments(Load& load, std::uint64_t bytes, bool has_rounds,
   for (std::uint64_t stride = 1; stride < hosts; stride *= kVoteRadix, ++votes.rounds) {
     votes.received = votes.sent += std::min<std::uint64_t>(kVoteRadix - 1, (hosts - 1) / stride);
   }
-  add_messages(load, true, 0, votes);
+  add_messages(load, Level::host, 0, votes);
 }
 
 CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
@@ -151,15 +174,16 @@ CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
   load.processor =
       (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * kOperandBytePs +
       copies_ * kCopyPs + bytes_in(chunk, copied_blocks_) * kCopiedBytePs;
-  if (shape_->all_stream() && bytes >= kShortestUncached) {
+  if (shape_->copying.all_stream && bytes >= kShortestUncached) {
     load.processor += bytes_in(chunk, reread_blocks_) * kFetchedBytePs;
   }
   std::uint64_t reconnections = 0;
   for (const auto& [kind, messages] : messages_) {
-    const auto& [is_remote, blocks] = kind;
+    const auto& [level, blocks] = kind;
+    const bool is_remote = level == Level::host;
     if (is_remote && share == kWholeShare) continue;
     const std::uint64_t size = bytes_in(chunk, blocks) - (is_remote ? offloaded(blocks) : 0);
-    add_messages(load, is_remote, size, messages);
+    add_messages(load, level, size, messages);
     // Each chunk connects again to the peers for which the pool has no room.
     const std::uint64_t pool = shape_->remote_costs().for_message(size).max_connections;
     if (is_remote && pool > 0 && remote_peers_ > pool) reconnections = remote_peers_ - pool;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -20,7 +21,7 @@ inline constexpr std::uint64_t kOperandBytePs = 40;
 inline constexpr std::size_t kShortestUncached = 4 * MiB;
 
 struct NetworkUse {
-  Rank senders;  // The ranks of a host that share its port.
+  Rank senders;  // The ranks of a host that share its port, and the links between its domains.
   Rank relays;   // The hosts that pass the data on, beyond those that rank 0 talks to.
   // Of a scan along a chain of all ranks: its steps within hosts, and those between them.
   Rank local_hops = 0;
@@ -28,7 +29,7 @@ struct NetworkUse {
 };
 
 // Estimates how long a collective takes, from the plan of a rank that has as much work as any
-// other. Except in a scan, that is rank 0 as the root. It uses whole numbers, so that all members
+// other. That is mostly rank 0, as the root. It uses whole numbers, so that all members
 // agree.
 class CostModel {
  public:
@@ -48,7 +49,7 @@ class CostModel {
   bool has_relays_between_hosts() const { return use_.relays + use_.remote_hops > 0; }
 
  private:
-  // Of one chunk's messages on one lane that have the same number of blocks.
+  // Of one chunk's messages that cross the same level, and have the same number of blocks.
   struct Messages {
     std::uint64_t sent = 0;
     std::uint64_t written = 0;  // Those of them whose data is not shared with the one before.
@@ -62,9 +63,15 @@ class CostModel {
     std::uint64_t port_out = 0;
     std::uint64_t port_in = 0;
     std::uint64_t aggregator_ports = 0;
+    // The links out of and into the rank's domains on its host, by level.
+    std::array<std::uint64_t, kLevels.size()> domain_out{};
+    std::array<std::uint64_t, kLevels.size()> domain_in{};
     std::uint64_t travel = 0;
 
-    std::uint64_t port() const { return std::max({port_out, port_in, aggregator_ports}); }
+    std::uint64_t port() const {
+      return std::max({port_out, port_in, aggregator_ports, std::ranges::max(domain_out),
+                       std::ranges::max(domain_in)});
+    }
     std::uint64_t alone() const { return processor + port() + travel; }
     std::uint64_t pace(std::uint64_t in_flight) const {
       return std::max({processor, port(), alone() / in_flight});
@@ -80,7 +87,8 @@ class CostModel {
   std::uint64_t bytes_in(std::uint64_t chunk, std::uint64_t blocks) const {
     return chunk * blocks / (layout_.sectioned ? 1 : layout_.blocks);
   }
-  void add_messages(Load& load, bool is_remote, std::uint64_t size, const Messages& messages) const;
+  void add_messages(Load& load, Level level, std::uint64_t size, const Messages& messages) const;
+  void add_crossings(Load& load, Level level, std::uint64_t size, const Messages& messages) const;
   void add_fragments(Load& load, std::uint64_t bytes, bool has_rounds,
                      const AggregatorCapacity& aggregators) const;
   std::uint64_t port_byte_ps(const TransferCosts& lane) const;
@@ -88,7 +96,9 @@ class CostModel {
   Layout layout_;
   const Shape* shape_;
   NetworkUse use_;
-  std::map<std::pair<bool, std::uint32_t>, Messages> messages_;  // By remoteness and blocks.
+  std::map<std::pair<Level, std::uint32_t>, Messages> messages_;  // By level and blocks.
+  // The ranks that share the link of each of its domains, and use it as this rank does.
+  std::array<Rank, kLevels.size()> sharers_{};
   std::uint64_t operand_blocks_ = 0;
   std::uint64_t offloaded_blocks_ = 0;
   std::uint64_t offloaded_operand_blocks_ = 0;  // Among operand_blocks_.

@@ -59,6 +59,10 @@ std::optional<ShortPlan> ShortPlan::of(const Plan& plan) {
                                [&](const Round& round) { return (round.*part).empty(); });
   };
   sorted.is_one_way = lacks(&Round::sends) != lacks(&Round::receives);
+  sorted.is_pairwise = plan.layout.widest == 1 && !sorted.rounds.empty() &&
+                       std::ranges::all_of(sorted.rounds, [](const Round& round) {
+                         return round.sends.size() <= 1 && round.receives.size() <= 1;
+                       });
   return sorted;
 }
 

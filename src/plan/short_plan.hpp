@@ -37,6 +37,8 @@ struct ShortPlan {
   static std::optional<ShortPlan> of(const Plan& plan);
 
   std::vector<Round> rounds;
+  // It has rounds, each with one send and one receive at most, which are of one block.
+  bool is_pairwise = false;
   bool is_one_way = false;  // It only sends, or only receives.
 };
 

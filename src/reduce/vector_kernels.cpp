@@ -1,3 +1,4 @@
+#include "base/prefetch.hpp"
 #include "reduce/kernels.hpp"
 
 #include <cstdint>
@@ -80,15 +81,18 @@ HWY_INLINE std::size_t fold_vectors(D d, std::byte* out, std::span<const std::by
     auto value = combine<Op>(d, Format::load(d, first + at), Format::load(d, second + at));
     for (const std::byte* next : rest) value = combine<Op>(d, value, Format::load(d, next + at));
     Format::store(d, value, out + at);
-    if (second_out != nullptr) __builtin_memcpy(second_out + at, out + at, step);
+    if (second_out == nullptr) continue;
+    __builtin_memcpy(second_out + at, out + at, step);
+    // It is another core's, and often an input too, whose lines would otherwise be fetched twice.
+    if (at + KiB < end) prefetch_for_writing({second_out + at + KiB, 1});
   }
   return at;
 }
 
 // The tail runs through the same code with one lane, so it cannot disagree with the body.
 template <ReduceOp Op, class Format>
-void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
-          std::byte* second_out) {
+HWY_INLINE void fold_all(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+                         std::byte* second_out) {
   using Lane = typename Format::Lane;
   const std::size_t end = count * Format::kSize;
   const std::size_t tail =
@@ -96,12 +100,42 @@ void fold(std::byte* out, std::span<const std::byte* const> in, std::size_t coun
   fold_vectors<Op, Format>(hn::CappedTag<Lane, 1>(), out, in, tail, end, second_out);
 }
 
+template <ReduceOp Op, class Format>
+HWY_NOINLINE void fold_any(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+                           std::byte* second_out) {
+  fold_all<Op, Format>(out, in, count, second_out);
+}
+
+template <class Format>
+HWY_NOINLINE void add_into_both(std::byte* out, const std::byte* const* in, std::size_t count,
+                                std::byte* second_out) {
+  fold_all<ReduceOp::sum, Format>(out, {in, 2}, count, second_out);
+}
+
+// The sum of two operands is by far the commonest, and so has loops of its own.
+template <class Format>
+void add(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
+         std::byte* second_out) {
+  if (in.size() > 2) return fold_any<ReduceOp::sum, Format>(out, in, count, second_out);
+  if (second_out != nullptr) return add_into_both<Format>(out, in.data(), count, second_out);
+  fold_all<ReduceOp::sum, Format>(out, in.first(2), count, nullptr);
+}
+
+template <ReduceOp Op, class Format>
+Kernel kernel_of() {
+  if constexpr (Op == ReduceOp::sum && Format::kSize >= 4) {
+    return add<Format>;
+  } else {
+    return fold_any<Op, Format>;
+  }
+}
+
 template <class T>
 struct Integers {
   // Only order depends on the sign. Sharing the rest halves the code and defines overflow.
   template <ReduceOp Op>
   static Kernel kernel() {
-    return fold<Op, Native<std::conditional_t<needs_order(Op), T, std::make_unsigned_t<T>>>>;
+    return kernel_of<Op, Native<std::conditional_t<needs_order(Op), T, std::make_unsigned_t<T>>>>();
   }
 };
 
@@ -112,7 +146,7 @@ struct Floats {
     if constexpr (is_bitwise(Op)) {
       return nullptr;
     } else {
-      return fold<Op, Format>;
+      return kernel_of<Op, Format>();
     }
   }
 };

@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "base/collective.hpp"
+#include "topo/levels.hpp"
 
 namespace sharp {
 
@@ -62,32 +62,38 @@ inline constexpr std::uint64_t kByteMegabitPs = 8'000'000;
 // The fast path takes shorter messages, and does not cut them into chunks.
 inline constexpr std::size_t kLeastTransfer = 16 * 1024UL;
 
-// All that an algorithm may know of a group: which ranks share a host, and what joins them.
+// How the members of a group copy long vectors.
+struct Copying {
+  bool all_stream = false;  // Every member writes long results past the caches.
+  // From this size they copy between each other's buffers: see PreparedCollective::is_single_copy.
+  std::size_t single_copy_threshold = SIZE_MAX;
+
+  friend bool operator==(const Copying&, const Copying&) = default;
+};
+
+// All that an algorithm may know of a group: which ranks share a cache, a NUMA node, a socket and a
+// host, and what joins them.
 class Shape {
  public:
-  // `host_ids` has an entry for each rank, equal for ranks on the same host.
-  explicit Shape(std::span<const std::uint64_t> host_ids) {
-    std::unordered_map<std::uint64_t, HostIndex> index;
-    std::vector<Rank> sizes;
-    host_of_.reserve(host_ids.size());
-    for (const std::uint64_t id : host_ids) {
-      const auto [entry, is_new] = index.try_emplace(id, hosts_);
-      if (is_new) sizes.resize(++hosts_);
-      largest_host_ = std::max(largest_host_, ++sizes[entry->second]);
-      host_of_.push_back(entry->second);
-    }
-  }
+  // `host_ids` has an entry for each rank, equal for ranks on the same host. Without `localities`,
+  // each host is one domain.
+  explicit Shape(std::span<const std::uint64_t> host_ids,
+                 std::span<const Locality> localities = {});
+  // That of some of its ranks, in their order. It has no costs yet.
+  Shape part(std::span<const std::size_t> ranks) const;
 
   Rank size() const { return static_cast<Rank>(host_of_.size()); }
   HostIndex hosts() const { return hosts_; }
   HostIndex host_of(Rank rank) const { return host_of_[rank]; }
   Rank largest_host() const { return largest_host_; }
   bool has_shared_host() const { return hosts_ < size(); }
-  std::vector<std::vector<Rank>> ranks_by_host() const {
-    std::vector<std::vector<Rank>> ranks(hosts_);
-    for (Rank rank = 0; rank < size(); ++rank) ranks[host_of_[rank]].push_back(rank);
-    return ranks;
-  }
+  // Whether some host has its ranks in several domains.
+  bool has_domains() const { return !domains_.empty(); }
+  Level crossing(Rank a, Rank b) const;
+  // How many ranks are on the same side of that level as this one, with itself.
+  Rank domain_size(Level level, Rank rank) const;
+  // Each host's are domain by domain, and start with its lowest.
+  std::vector<std::vector<Rank>> ranks_by_host() const;
 
   // `local` joins ranks of one host, and `remote` the others. A group that has no use for one of
   // them gets the other twice.
@@ -106,10 +112,6 @@ class Shape {
     return kByteMegabitPs / std::max<std::uint64_t>(remote_.port_ps(), 1);
   }
 
-  // Whether every member writes long results past the caches.
-  bool all_stream() const { return all_stream_; }
-  void set_all_stream(bool all_stream) { all_stream_ = all_stream; }
-
   // The size of the longest message that a chunk should have.
   std::size_t transfer_size() const {
     return std::min({std::max(local_.best_transfer, remote_.best_transfer), local_.max_transfer,
@@ -127,13 +129,17 @@ class Shape {
 
   friend bool operator==(const Shape&, const Shape&) = default;
 
+  Copying copying;
+
  private:
+  void number_domains(std::span<const Locality> localities);
+
   std::vector<HostIndex> host_of_;
+  std::vector<Locality> domains_;  // By rank: the lowest rank in each of its domains.
   HostIndex hosts_ = 0;
   Rank largest_host_ = 0;  // In ranks.
   TransferCosts local_;
   TransferCosts remote_;
-  bool all_stream_ = false;
 };
 
 }  // namespace sharp

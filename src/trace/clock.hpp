@@ -21,6 +21,8 @@ class TraceClock {
     return latest_ = std::max(latest_, time);
   }
 
+  std::uint64_t latest() const { return latest_; }
+
  private:
   static constexpr std::uint64_t kReach = 1'000'000;  // Nanoseconds.
   static constexpr std::uint64_t kFraction = 32;      // Bits of `cycle_time_`.

@@ -24,7 +24,11 @@ std::uint32_t next_number() {
 }  // namespace
 
 [[gnu::noinline]] void Span::finish(Status status) noexcept {
-  tracer_->end(*std::exchange(record_, nullptr), status);
+  tracer_->end(*std::exchange(record_, nullptr), status, tracer_->now());
+}
+
+void Span::end_at_last_reading() noexcept {
+  tracer_->end(*std::exchange(record_, nullptr), Status::ok, tracer_->clock_.latest());
 }
 
 [[gnu::noinline]] void Span::abandon() noexcept {
@@ -79,8 +83,8 @@ bool Tracer::unsubscribe(sharp_trace_callback callback, void* context) {
   return unfiled_.take();
 }
 
-void Tracer::end(Record& record, Status status) noexcept {
-  record.end = now();
+void Tracer::end(Record& record, Status status, std::uint64_t time) noexcept {
+  record.end = time;
   if (!subscribers_.empty()) {
     Record ended = record;  // Once the status is in the file, another thread may overwrite it.
     ended.status = static_cast<std::int8_t>(status);

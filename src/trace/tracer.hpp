@@ -52,6 +52,8 @@ class Span {
       finish(status);
     }
   }
+  // For what has taken less time since the clock was last read than it takes to read it again.
+  void end_at_last_reading() noexcept;
   // With the failure's words as its text.
   void fail(const Error& failure) noexcept;
   // Leaves the record open, for another Span to take over.
@@ -130,7 +132,7 @@ class Tracer : NonMovable {
   bool trace_mpi();
   Record& begin_mpi(const char* name, std::string_view peers, const sharp_trace_mpi& call);
   void end_mpi(Record& record, bool has_failed) noexcept {
-    end(record, has_failed ? Status::io_error : Status::ok);
+    end(record, has_failed ? Status::io_error : Status::ok, now());
   }
 
  private:
@@ -145,7 +147,7 @@ class Tracer : NonMovable {
     return record;
   }
   Record& take_slowly();
-  void end(Record& record, Status status) noexcept;
+  void end(Record& record, Status status, std::uint64_t time) noexcept;
   void announce(const Record& record) const noexcept;
   TextId find_label(const char* text);
   TextId find_stack();

@@ -6,6 +6,7 @@
 #include "lane/costs.hpp"
 #include "plan/last_uses.hpp"
 #include "plan/verifier.hpp"
+#include "sim/crossings.hpp"
 #include "support/catch.hpp"
 #include "support/plans.hpp"
 
@@ -102,8 +103,25 @@ Shape scattered_shape(Rank ranks, std::uint64_t hosts) {
   return Shape(scattered);
 }
 
+// The same hosts, with domains of different sizes. Some ranks are pinned loosely, or not at all.
+Shape with_random_domains(const Shape& hosts) {
+  std::mt19937 random(hosts.size());
+  std::vector<std::uint64_t> ids;
+  std::vector<Locality> localities(hosts.size());
+  for (Rank rank = 0; rank < hosts.size(); ++rank) {
+    ids.push_back(hosts.host_of(rank));
+    for (std::uint32_t& domain : localities[rank]) {
+      domain = static_cast<std::uint32_t>(std::countr_one(random() % 8));
+    }
+  }
+  return Shape(ids, localities);
+}
+
 void verify_counts(Rank first, Rank last) {
   for (Rank ranks = first; ranks <= last; ++ranks) {
+    if (ranks < 32 || ranks % 8 == 2) {
+      verify_all(with_random_domains(scattered_shape(ranks, 1 + ranks % 3)));
+    }
     verify_all(scattered_shape(ranks, 2 + ranks * 5 % 11));
     if (ranks < 64 || ranks % 2 == 0) verify_all(even_shape(ranks, 1 + ranks * 7 % 9));
     if (ranks < 64 || ranks % 2 == 1) verify_all(even_shape(ranks, ranks));
@@ -119,6 +137,9 @@ TEST_CASE("every algorithm is sound for 25 to 130 ranks", "[huge]") {
 }
 
 TEST_CASE("every algorithm is sound for some large groups", "[huge]") {
+  for (const sim::Topology& topology : sim::example_topologies()) {
+    verify_all(Shape(std::vector<std::uint64_t>(topology.localities.size()), topology.localities));
+  }
   verify_all(even_shape(257, 12));
   verify_all(scattered_shape(1000, 37));
 }

@@ -76,6 +76,34 @@ TEST_CASE("streaming follows the processor, unless it is set", "[settings]") {
   CHECK(read_settings(platform).streaming_threshold == 16 * MiB);
 }
 
+TEST_CASE("single copy follows the processor, unless it is set", "[settings]") {
+  using Use = SingleCopyOptions::Use;
+  struct Processor : FakePlatform {
+    bool gains = false;
+    bool gains_by_streaming() override { return gains; }
+  } platform;
+  platform.gains = GENERATE(false, true);
+  CHECK(read_settings(platform).single_copy.use ==
+        (platform.gains ? Use::not_by_default : Use::if_safe));
+  const auto [value, use, threshold] =
+      GENERATE(table<const char*, Use, std::size_t>({{"Yes", Use::asked_for, MiB},
+                                                     {"1", Use::asked_for, MiB},
+                                                     {"256k", Use::asked_for, 256 * KiB},
+                                                     {"0", Use::never, MiB},
+                                                     {"none", Use::never, MiB}}));
+  platform.variables["FI_SHARP_SINGLE_COPY"] = value;
+  CHECK(read_settings(platform).single_copy.use == use);
+  CHECK(read_settings(platform).single_copy.threshold == threshold);
+  CHECK_THROWS_WITH(with("FI_SHARP_SINGLE_COPY", "4k"), contains("from 64k to 1g"));
+}
+
+TEST_CASE("the cores of a rank may be stated", "[settings]") {
+  CHECK(with("FI_SHARP_CORES", "8, 0-2,").cores == std::vector{0U, 1U, 2U, 8U});
+  CHECK(with("FI_SHARP_CORES", "None").cores == std::vector<unsigned>());
+  CHECK_FALSE(with("FI_SHARP_CORES", "").cores);
+  CHECK_THROWS_WITH(with("FI_SHARP_CORES", "0x3"), contains("a list of cores"));
+}
+
 TEST_CASE("algorithm rules cover a collective and a range of sizes", "[settings]") {
   const auto rules =
       with("FI_SHARP_ALGO", "Allreduce:0-4k:flat, 1m-:RING,barrier:tree,halving").algorithm_rules;

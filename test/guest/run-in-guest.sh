@@ -4,7 +4,7 @@
 # QEMU emulates a machine that boots Debian's kernel, sees this one's files read-only, and has no
 # network card. It has two Soft-RoCE devices at the ends of one cable: rxe0 on veth0, rxe1 on veth1.
 # Variables that start with FI_, UCX_ or SHARP_ are passed in. The exit status is the command's, or
-# 125 if the guest fails.
+# 125 if the guest fails. It has 2 cores, or with SHARP_GUEST_NUMA=1, 2 sockets of 2 cores and a NUMA node each.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(readlink -f "$0")")
@@ -42,9 +42,17 @@ cp "$here/devices.sh" "$run/shared/"
   printf ' %q' "$@"
 } >"$run/shared/command.sh"
 
+cores=(-smp 2)
+if [[ -n ${SHARP_GUEST_NUMA:-} ]]; then
+  cores=(-smp "4,sockets=2,cores=2")
+  for node in 0 1; do
+    cores+=(-object "memory-backend-ram,id=m$node,size=1536M" -numa "node,memdev=m$node,cpus=$((2 * node))-$((2 * node + 1))")
+  done
+fi
+
 share() { echo "local,mount_tag=$1,path=$2,security_model=none,multidevs=remap"; }
 timeout -k 5 "${SHARP_GUEST_TIMEOUT:-500}" qemu-system-x86_64 -nodefaults -no-user-config -display none \
-  -no-reboot -nic none -accel tcg,thread=multi -cpu max -smp 2 -m 3G \
+  -no-reboot -nic none -accel tcg,thread=multi -cpu max "${cores[@]}" -m 3G \
   -kernel "$kernel/boot/vmlinuz-$release" -initrd "$run/initrd.cpio" -serial "file:$run/console" \
   -append "console=ttyS0 loglevel=4 panic=-1 mitigations=off no_timer_check tsc=reliable cryptomgr.notests" \
   -virtfs "$(share root /),readonly=on" -virtfs "$(share shared "$run/shared")" </dev/null || true

@@ -7,6 +7,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <functional>
 #include <span>
 #include <thread>
 #include <vector>
@@ -16,6 +17,10 @@
 #ifdef __x86_64__
 #include <x86intrin.h>
 #endif
+
+// The linker defines these, around the code.
+extern const char program_start asm("__executable_start");
+extern const char program_end asm("etext");
 
 namespace sharp::test {
 namespace {
@@ -34,6 +39,12 @@ void check_shared_sum(std::span<int> input, std::span<int> output, int round) {
 std::atomic<long>& steps() {
   static std::atomic<long> count;
   return count;
+}
+
+// This program is not optimised, so its own instructions do not count.
+void count_step(int /*signal*/, siginfo_t* trap, void* /*context*/) {
+  const char* next = static_cast<const char*>(trap->si_addr);
+  if (std::less<>()(next, &program_start) || std::less<>()(&program_end, next)) ++steps();
 }
 
 // The processor traps after each instruction while the flag is set, except in the handler.
@@ -113,7 +124,10 @@ void load_library() {
 
 // Of an allreduce on the stack, in static variables and in the heap, and of a barrier.
 void instructions() {
-  require(std::signal(SIGTRAP, [](int) { ++steps(); }) != SIG_ERR);
+  struct sigaction on_trap{};
+  on_trap.sa_sigaction = count_step;
+  on_trap.sa_flags = SA_SIGINFO;
+  require(::sigaction(SIGTRAP, &on_trap, nullptr) == 0);
   count_instructions("allreduce", [] {
     const std::array<float, 2> input{1, 2};
     std::array<float, 2> output{};

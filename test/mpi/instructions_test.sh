@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/launch.sh"
 
 # For GCC 12. The allreduce has room for the kernels of other instruction sets.
-declare -A budgets=([allreduce]=911 [barrier]=624)
+declare -A budgets=([allreduce]=600 [barrier]=450)
 
 # hold TITLE COMMAND...
 hold() {
@@ -23,5 +23,7 @@ hold() {
 }
 
 hold "With no driver" "$SHARP_RUN" --strict "$1" instructions
+# Each call must then show that its buffers are not on a device.
+budgets[allreduce]=640
 hold "After a dlopen" "$SHARP_RUN" --strict "$1" load-library instructions
 hold "With CUDA's driver" env "LD_PRELOAD=$2" "$SHARP_RUN" --strict "$1" instructions

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
+#include <ranges>
 
 #include "base/parse.hpp"
+#include "sim/crossings.hpp"
 #include "sim/survey.hpp"
 
 namespace sharp::sim {
@@ -14,6 +16,7 @@ namespace {
 
 constexpr const char* kUsage = R"(Usage: sharp-sim scale|choices [MOST_RANKS]
        sharp-sim aggregation [MOST_HOSTS | HOSTS GBPS MIB]
+       sharp-sim topology
 
 Simulates collectives on 16, 64, 256... ranks, 8 to a host, over the costs of shared memory and
 of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
@@ -24,6 +27,9 @@ of the verbs lane. It goes up to 4096 ranks by default, which takes 5 GiB.
 aggregation gives the speed-up of a long allreduce from aggregators, on 8, 32, 128... hosts of one
 rank and at last on MOST_HOSTS, which is 1024 by default. All links have the same speed.
 With three numbers, it takes only that many hosts, that speed and that size.
+
+topology counts the messages and bytes that cross each level of a large host, beside the least
+possible and beside the plans for ranks that are not pinned.
 )";
 constexpr Rank kPerHost = 8;
 
@@ -95,8 +101,43 @@ void print_aggregation(Rank most) {
   }
 }
 
+void print_crossings(const Topology& topology, Collective collective, std::size_t bytes) {
+  const Crossings known = count_crossings(topology, collective, bytes);
+  const Crossings blind = count_crossings(topology, collective, bytes, false);
+  for (Rank outer = 1; const LevelType& type : std::views::reverse(kLevels)) {
+    const Rank domains = count_domains(topology, type.level);
+    if (std::exchange(outer, domains) == domains) continue;
+    const Crossings::Count least = least_crossings(topology, collective, bytes, type.level);
+    const Crossings::Count& ours = known.by_level[index(type.level)];
+    const Crossings::Count& theirs = blind.by_level[index(type.level)];
+    fmt::print("| {} | {} | `{}` | `{}` | {} | {} | {} | {} | {} | {} | {} |\n", name(collective),
+               bytes, known.algorithm, blind.algorithm, type.name, least.messages, ours.messages,
+               theirs.messages, least.bytes, ours.bytes, theirs.bytes);
+  }
+}
+
+void print_topologies() {
+  for (const Topology& topology : example_topologies()) {
+    fmt::print(
+        "\n{}\n\n| Collective | Bytes | Algorithm | Unpinned | Level | Least messages | Messages "
+        "| Unpinned | Least bytes | Bytes | Unpinned "
+        "|\n|---|---|---|---|---|---|---|---|---|---|---|\n",
+        topology.name);
+    print_crossings(topology, Collective::barrier, 0);
+    for (const Collective collective : kCollectivesWithData) {
+      if (has_parts(collective)) continue;  // They have the plans of those without.
+      print_crossings(topology, collective, 8);
+      print_crossings(topology, collective, MiB);
+    }
+  }
+}
+
 // False if the arguments are wrong.
 bool run(std::string_view command, std::span<char*> numbers) {
+  if (command == "topology" && numbers.empty()) {
+    print_topologies();
+    return true;
+  }
   const bool is_of_hosts = command == "aggregation";
   const Rank limit = is_of_hosts ? Rank{aggregation::kMostAggregators} : kMaxMembers;
   Rank most = std::min<Rank>(limit, 4096);

@@ -151,7 +151,8 @@ bool ChunkRunner::send(const Step& step) {
       if (open.from == to.peer && open.state == Receive::State::eager) ++target.number;
     }
   }
-  return zero_copy_.send_reference(*channel_, to, data, target);
+  return zero_copy_.send_reference(*channel_, to, data, target) ||
+         (call().is_single_copy && zero_copy_.send_private(*channel_, to, data));
 }
 
 bool ChunkRunner::is_streamed(const Step& step) const {
@@ -164,6 +165,18 @@ bool ChunkRunner::take(Receive& receive) {
   return channel_->receive(flow_of(receive), receive.size, receive.message, receive.record);
 }
 
+[[gnu::noinline]] bool ChunkRunner::fetch(Receive& receive) {
+  if (receive.borrowed) {
+    throw Error(Status::invalid, "rank {} has sent an operand by address", receive.from);
+  }
+  const bool is_done = receive.message.from->zero_copy()->fetch(receive.message, receive.target);
+  require_intact(receive.message, receive.from);
+  if (!is_done) return false;
+  receive.state = Receive::State::arrived;
+  receive.message.release();
+  return true;
+}
+
 bool ChunkRunner::wait() {
   bool have_all_arrived = true;
   for (Receive& receive : receives()) {
@@ -171,11 +184,18 @@ bool ChunkRunner::wait() {
         receive.rendezvous.has_landed(*channel_, flow_of(receive), receive.size, receive.record)) {
       receive.state = Receive::State::arrived;
     } else if (receive.state == Receive::State::eager && take(receive)) {
+      if (receive.message.needs_fetch()) [[unlikely]] {
+        receive.state = Receive::State::fetching;
+        have_all_arrived &= fetch(receive);
+        continue;
+      }
       receive.state = Receive::State::arrived;
       if (receive.borrowed) continue;
       write_bytes(receive.target, receive.message.payload(), receive.is_streamed);
       require_intact(receive.message, receive.from);
       receive.message.release();
+    } else if (receive.state == Receive::State::fetching) {
+      fetch(receive);
     }
     have_all_arrived &= receive.state == Receive::State::arrived;
   }
@@ -215,7 +235,9 @@ void ChunkRunner::reduce(const Step& step) {
   }
   for (Receive& receive : receives()) {
     require_intact(receive.message, receive.from);
-    if (receive.message.offers_direct_write()) {
+    // A slot is worth keeping only if the reply is in it already.
+    if (receive.message.offers_direct_write() &&
+        (receive.message.owner->is_zcopy() || zero_copy_.has_written_for(receive.from))) {
       zero_copy_.keep_target(receive.from, receive.message);
     }
     release(receive);
@@ -229,7 +251,7 @@ void ChunkRunner::reduce(const Step& step) {
                                                      std::span<const std::byte*> operands) {
   const auto offer = std::ranges::find_if(
       receives(), [](const Receive& receive) { return receive.message.offers_direct_write(); });
-  if (offer == receives().end()) return false;
+  if (offer == receives().end() || target.size() < ZeroCopy::kShortest) return false;
 
   Cursor next = cursor_;
   do {
@@ -241,6 +263,10 @@ void ChunkRunner::reduce(const Step& step) {
       std::ranges::count(plan().peers_of(next.step()), offer->from) == 0) {
     return false;
   }
+  // A reply in a slot gains nothing if one write serves several readers, or a reference serves
+  // them.
+  if (!offer->message.owner->is_zcopy() && (next.step().peer_count > 1 || zero_copy_.has_lent()))
+    return false;
   return zero_copy_.write_early(flow_of(*offer), offer->message, [&](std::byte* place) {
     const DefaultFloatEnvironment environment(call().is_floating);
     call().kernel(target.data(), operands, target.size() / call().element_size, place);
@@ -304,11 +330,26 @@ void ChunkRunner::cancel() {
   zero_copy_.finish(*channel_);
   is_canceled_ = true;
   finish_streaming();
+  withdraw_targets();
   for (Receive& receive : receives()) {
-    receive.message.release();
+    if (receive.state != Receive::State::fetching) receive.message.release();
     receive.record.end(Status::canceled);
     channel_->cancel(receive.rendezvous.completion);
   }
+}
+
+// Returns whether no sender can write to the caller's buffer any more.
+bool ChunkRunner::withdraw_targets() {
+  bool are_withdrawn = true;
+  for (Receive& receive : receives()) {
+    if (receive.state != Receive::State::fetching) continue;
+    if (receive.message.from->zero_copy()->withdraw(receive.message)) {
+      receive.state = Receive::State::arrived;
+    } else {
+      are_withdrawn = false;
+    }
+  }
+  return are_withdrawn;
 }
 
 bool ChunkRunner::drain() {
@@ -316,7 +357,7 @@ bool ChunkRunner::drain() {
     return each.rendezvous.completion.pending > 0;
   };
   if (call().offload != nullptr && !call().offload->drain(flow_)) return false;
-  if (!zero_copy_.finish(*channel_) || sends_.pending > 0 ||
+  if (!withdraw_targets() || !zero_copy_.finish(*channel_) || sends_.pending > 0 ||
       std::ranges::any_of(receives(), is_pending)) {
     return false;
   }
@@ -347,7 +388,7 @@ void ChunkRunner::find_awaited(std::vector<Rank>& ranks) const {
   if (const std::optional<Rank> first = first_awaited()) ranks.push_back(*first);
   const bool is_waiting = !cursor_.done() && cursor_.step().action == Action::wait;
   for (const Receive& receive : std::span(receives_.data(), receive_count_)) {
-    if (receive.rendezvous.completion.pending > 0 ||
+    if (receive.rendezvous.completion.pending > 0 || receive.state == Receive::State::fetching ||
         (is_waiting && receive.state == Receive::State::eager)) {
       ranks.push_back(receive.from);
     }

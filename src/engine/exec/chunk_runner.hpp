@@ -37,7 +37,7 @@ class ChunkRunner {
 
  private:
   struct Receive {
-    enum class State : std::uint8_t { eager, exposing, exposed, arrived };
+    enum class State : std::uint8_t { eager, fetching, exposing, exposed, arrived };
 
     State state;
     bool borrowed;
@@ -64,7 +64,9 @@ class ChunkRunner {
 
   bool blocked();
   bool take(Receive& receive);
+  bool fetch(Receive& receive);
   bool expose(Receive& receive);
+  bool withdraw_targets();
   bool send_in_place(const Step& step, const FlowRef& to, Bytes data);
   bool reduce_into_peer(MutableBytes target, std::span<const std::byte*> operands);
   void reduce_streaming(MutableBytes target, std::span<const std::byte*> operands) const;

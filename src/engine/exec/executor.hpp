@@ -29,6 +29,11 @@ class Executor : NonMovable {
 
   // Whether the collective is finished. Does a bounded amount of work: a chunk for each flow.
   bool run(Waiter* waiter = nullptr);
+  // begin() and run() in one: see FastPath.
+  bool run_straight(Channel& channel, const Request& request, Waiter* waiter) {
+    request_ = &request;
+    return fast_path_.run_straight(channel, request, waiter);
+  }
   const Request& request() const { return *request_; }
 
   // As in ChunkRunner.

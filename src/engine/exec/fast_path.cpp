@@ -6,13 +6,17 @@
 
 namespace sharp {
 
-void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
-  const PlanCache::Entry& chosen = *request.call->chosen;
+void FastPath::bind(Channel& channel, const Request& request) {
   channel_ = &channel;
   call_ = request.call;
   buffers_[code(Buffer::input)] = const_cast<std::byte*>(request.input);  // NOLINT(*-const-cast)
   buffers_[code(Buffer::output)] = request.output;
   block_size_ = request.call->section_size;
+}
+
+void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request) {
+  const PlanCache::Entry& chosen = *request.call->chosen;
+  bind(channel, request);
   round_ = std::to_address(chosen.short_plan->rounds.begin());
   end_ = std::to_address(chosen.short_plan->rounds.end());
   if (chosen.plan.work_blocks > 0) [[unlikely]] {
@@ -38,7 +42,74 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   chunk_.set_work(work_->reserve(chunk_.work_size(), channel.log.lanes().stable_memory()).data());
 }
 
-// The eager protocol is inlined into these two.
+// The eager protocol is inlined into these three.
+[[gnu::flatten]] bool FastPath::run_straight(Channel& channel, const Request& request,
+                                             Waiter* waiter) {
+  constexpr Form kPlain = Form::plain;
+  bind(channel, request);
+  Routes& routes = channel.routes;
+  const ShortPlan& plan = *call_->chosen->short_plan;
+  const std::size_t size = block_size_;
+  const std::uint8_t credits = routes.local_credits_for(size);
+  Message& message = receives_.front().message;
+  const Round* round = plan.rounds.data();
+  do {
+    const Transfer* receive = round->receives.empty() ? nullptr : round->receives.data();
+    if (receive != nullptr && channel.owes_credits(receive->peer, 0)) [[unlikely]] {
+      return resume(*round, Stop::at_start, waiter);
+    }
+    if (!round->sends.empty()) {
+      const Transfer* send = round->sends.data();
+      const FlowRef to = routes.find_local(send->peer);
+      if (!to.flow->can_send() || !channel.send_untraced(to, {address<kPlain>(send->range), size},
+                                                         SendHint::single_reader, credits, sends_))
+          [[unlikely]] {
+        return resume(*round, Stop::at_send, waiter);
+      }
+    }
+    if (!round->copies.empty()) copy<kPlain>(*round);
+    if (receive != nullptr &&
+        !channel.receive_untraced(routes.find_local(receive->peer), size, credits, message)) {
+      return resume(*round, Stop::at_receive, waiter);
+    }
+    if (size > 0 && receive != nullptr && !round->reduction) {
+      copy_short(address<kPlain>(receive->range), message.payload());
+      message.release();
+    }
+    if (sends_.pending > 0 || sends_.status != Status::ok) [[unlikely]] {
+      return resume(*round, Stop::at_end, waiter);
+    }
+    if (size > 0 && round->reduction) reduce_pair(*round);
+  } while (++round != std::to_address(plan.rounds.end()));
+  if (plan.is_one_way) prefetch_next_call<kPlain>();
+  return true;
+}
+
+void FastPath::reduce_pair(const Round& round) {
+  Message& other = receives_.front().message;
+  std::array<const std::byte*, 2> operands;
+  operands[round.position] = address<Form::plain>(round.reduction->from);
+  operands[round.position ^ 1] = other.payload().data();
+  apply_kernel(round.reduction->to, operands, call_->count);
+  if (other.owner != nullptr) other.release();
+}
+
+void FastPath::apply_kernel(Place result, std::span<const std::byte* const> operands,
+                            std::size_t count) const {
+  const DefaultFloatEnvironment environment(call_->is_floating);
+  call_->kernel(address<Form::plain>(result), operands, count, nullptr);
+}
+
+[[gnu::noinline]] bool FastPath::resume(const Round& round, Stop stop, Waiter* waiter) {
+  round_ = &round;
+  end_ = std::to_address(call_->chosen->short_plan->rounds.end());
+  receives_.front().is_awaited =
+      !round.receives.empty() && (stop == Stop::at_send || stop == Stop::at_receive);
+  if (stop == Stop::at_send) receives_posted_ = static_cast<std::uint32_t>(round.receives.size());
+  is_posted_ = stop >= Stop::at_receive;
+  return run(waiter);
+}
+
 [[gnu::noinline, gnu::flatten]] bool FastPath::run(Waiter* waiter) {
   return run_rounds<Form::plain>(waiter);
 }
@@ -78,6 +149,13 @@ bool FastPath::start(const Round& round, Waiter* waiter) {
     previous = send<Which>(*next, previous);
     if (previous == nullptr && !wait_and_send<Which>(*next, waiter)) return false;
   }
+  copy<Which>(round);
+  receives_posted_ = sends_posted_ = 0;
+  return is_posted_ = true;
+}
+
+template <FastPath::Form Which>
+void FastPath::copy(const Round& round) {
   for (const auto& [from, to] : round.copies) {
     if constexpr (Which == Form::general) {
       chunk_.copy(from, to, false);
@@ -85,8 +163,6 @@ bool FastPath::start(const Round& round, Waiter* waiter) {
       copy_short(address<Which>(to), {address<Which>(from), size_of<Which>(from)});
     }
   }
-  receives_posted_ = sends_posted_ = 0;
-  return is_posted_ = true;
 }
 
 // Returns the link that it has taken, or null. `previous` is that of the send just before, or null.
@@ -172,9 +248,7 @@ void FastPath::reduce(const Round& round) {
                   {operands.data(), round.included ? 2 : borrowed.size() + 1}, chunk_.size_of(own),
                   *scratch_, channel_->log.lanes().stable_memory());
   } else {
-    const DefaultFloatEnvironment environment(call_->is_floating);
-    call_->kernel(address<Which>(result), {operands.data(), borrowed.size() + 1},
-                  own.blocks.count * call_->count, nullptr);
+    apply_kernel(result, {operands.data(), borrowed.size() + 1}, own.blocks.count * call_->count);
   }
   for (Receive& receive : borrowed) receive.message.release();
 }

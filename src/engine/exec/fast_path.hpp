@@ -23,6 +23,9 @@ class FastPath {
   void begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
   void move_to(const PreparedCollective& copy) { call_ = &copy; }
   bool run(Waiter* waiter);  // Without one, it never waits.
+  // Both of those, for one that is PreparedCollective::runs_straight and is not traced. It notes
+  // how far it is only if it has to wait, and then goes on as run() does.
+  bool run_straight(Channel& channel, const Request& request, Waiter* waiter);
   void begin_general(Channel& channel, Pool<ScratchBuffer>& scratch, const Request& request);
   bool run_general(Waiter* waiter);
 
@@ -43,7 +46,15 @@ class FastPath {
   };
 
   enum class Form : std::uint8_t { plain, general };
+  enum class Stop : std::uint8_t { at_start, at_send, at_receive, at_end };
 
+  void bind(Channel& channel, const Request& request);
+  void reduce_pair(const Round& round);
+  void apply_kernel(Place result, std::span<const std::byte* const> operands,
+                    std::size_t count) const;
+  bool resume(const Round& round, Stop stop, Waiter* waiter);
+  template <Form Which>
+  void copy(const Round& round);
   template <Form Which>
   bool run_rounds(Waiter* waiter);
   template <Form Which>

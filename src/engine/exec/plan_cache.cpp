@@ -49,6 +49,7 @@ std::size_t PlanCache::size_class(std::size_t bytes) {
   std::array<std::uint64_t, kSizeClasses> least;
   least.fill(UINT64_MAX);
   for (const Algorithm& algorithm : candidates) {
+    if (!algorithm.suits(shape_)) continue;
     for (std::size_t size = 0;
          size < kSizeClasses && algorithm.fits(shape_, std::size_t{1} << size); ++size) {
       const std::uint64_t time = price_of(algorithm, std::size_t{1} << size).time;

@@ -44,6 +44,8 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
   const Layout& layout = chosen->plan.layout;
   is_short = chosen->short_plan && layout.widest * section_size <= plans.short_limit();
   is_short_and_plain = is_short && !is_user(op) && !is_scan(collective);
+  runs_straight =
+      is_short_and_plain && chosen->short_plan->is_pairwise && chosen->plan.work_blocks == 0;
   if (is_short) return;
   const std::size_t transfer = plans.transfer_size(*chosen->algorithm, section_size);
   first_chunk = chunk = section_size <= transfer && !layout.sectioned
@@ -51,6 +53,27 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
                             : layout.chunk_elements(transfer, element_size);
   may_stream = (layout.sectioned ? layout.blocks : 1) * section_size >= plans.streaming_threshold();
   if (chosen->algorithm->has_stripes) cut_in_stripes(plans, transfer);
+  is_single_copy = suits_single_copy(plans.shape());
+  if (is_single_copy && plans.shape().hosts() == 1) cut_for_single_copy(plans.shape());
+}
+
+// An operand is reduced straight out of its slot, and one slot serves any number of readers. So
+// neither would gain.
+bool PreparedCollective::suits_single_copy(const Shape& shape) const {
+  const bool has_many_readers =
+      shape.size() > 2 && (collective == Collective::broadcast ||
+                           with_equal_parts(collective) == Collective::allgather);
+  return section_size >= shape.copying.single_copy_threshold && !reduces(collective) &&
+         !has_many_readers && chosen->plan.layout.widest == 1;
+}
+
+// Each copy is a system call, so the chunks are long. But both ends can copy only while several are
+// in flight, and the first goes alone.
+[[gnu::noinline]] void PreparedCollective::cut_for_single_copy(const Shape& shape) {
+  constexpr std::size_t kFirst = 4 * KiB;
+  const std::size_t pairs = (section_size - 1) / (2 * shape.local_costs().max_transfer) + 1;
+  first_chunk = kFirst / element_size;
+  chunk = (count - first_chunk - 1) / (2 * pairs) + 1;
 }
 
 [[gnu::noinline]] void PreparedCollective::cut_in_stripes(const PlanCache& plans,
@@ -94,6 +117,7 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
   }
   is_short = chosen->short_plan && length <= first_chunk && longest_message <= plans.short_limit();
   may_stream = total >= plans.streaming_threshold();
+  is_single_copy = suits_single_copy(plans.shape());
 }
 
 void PreparedCollective::reduce(std::byte* out, std::span<const std::byte* const> in,
@@ -126,10 +150,10 @@ std::optional<Request> PreparedCollective::bind(const void* input, void* output)
   }
   Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output),
                   input == output};
-  if (input_size == 0 || output_size == 0) return request;
+  if (input_size == 0 || output_size == 0 || are_apart(input, output)) return request;
+
   const std::uintptr_t ahead =
       reinterpret_cast<std::uintptr_t>(output) - reinterpret_cast<std::uintptr_t>(input);
-  if (ahead >= input_size && -ahead >= output_size) return request;
 
   const bool output_is_larger = output_size > input_size;
   if (input == output) {

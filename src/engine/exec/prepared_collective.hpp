@@ -43,6 +43,13 @@ struct PreparedCollective : Arguments {
   // place only if it was prepared so, and then has one pointer twice.
   std::optional<Request> bind(const void* input, void* output) const;
 
+  // For one without parts.
+  bool are_apart(const void* input, const void* output) const {
+    const std::uintptr_t ahead =
+        reinterpret_cast<std::uintptr_t>(output) - reinterpret_cast<std::uintptr_t>(input);
+    return ahead >= input_size && -ahead >= output_size && ahead != 0;
+  }
+
   // Of the chunk that ends so many bytes into a section. The first is 0.
   std::size_t chunk_number(std::size_t end) const {
     return (end / element_size - std::min(first_chunk, length) + chunk - 1) / chunk;
@@ -62,7 +69,12 @@ struct PreparedCollective : Arguments {
   std::size_t own_offset = 0;  // Of the smaller buffer in the larger, in place.
   bool is_short = false;       // It takes the fast path: one chunk, and only short eager messages.
   bool is_short_and_plain = false;  // It has no parts and no user op, and is no scan.
-  bool may_stream = false;          // Unless in place, its output is written past the caches.
+  // It is also within a host, has no work buffer, and this rank has one partner at a time. That is
+  // so for pairs, for recursive doubling, and for the leaves of any tree.
+  bool runs_straight = false;
+  bool may_stream = false;  // Unless in place, its output is written past the caches.
+  // Its long messages are copied by the kernel, from one rank's buffer to the other's.
+  bool is_single_copy = false;
   bool is_floating = false;
   bool no_wait = false;  // For its record: the caller goes on while it runs.
 
@@ -78,6 +90,8 @@ struct PreparedCollective : Arguments {
 
  private:
   std::optional<Request> bind_parts(const void* input, void* output) const;
+  bool suits_single_copy(const Shape& shape) const;
+  void cut_for_single_copy(const Shape& shape);
   void cut_in_stripes(const PlanCache& plans, std::size_t transfer);
   void cut_parts(const PlanCache& plans, bool in_place);
 

@@ -28,19 +28,12 @@ bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) 
 [[gnu::noinline]] bool expect_slowly(Channel& channel, Rank peer, FlowIndex index, std::size_t size,
                                      Sends& sends, Span& record) {
   const FlowRef from = channel.routes.find(peer, index, size);
-  if (from.flow->owed >= kWindow / 2 && !return_credits(channel, peer, index, sends)) return false;
+  if (channel.owes_credits(peer, index) && !return_credits(channel, peer, index, sends))
+    return false;
   if (const TransferLog& log = channel.log; log.is_on()) {
     record = log.begin_record(from, Direction::receive, size, log.tracer().recent(),
                               TransferLog::eager_path(from, size, from.flow->received));
   }
-  return true;
-}
-
-bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHint hint,
-                      Sends& sends) {
-  if (!channel.post(to, MessageKind::data, to.flow->sent, payload, hint, sends)) return false;
-  to.flow->note_data_sent(channel.routes.credits_for(*to.link, payload.size()));
-  channel.log.count(*to.link, Direction::send, payload.size());
   return true;
 }
 
@@ -56,7 +49,8 @@ bool send_with_credit(Channel& channel, const FlowRef& to, Bytes payload, SendHi
   const std::uint64_t time = log.is_on() ? log.tracer().recent() : 0;
   const std::uint32_t pending = sends.pending;
   const TransferPath path = TransferLog::eager_path(to, payload.size(), to.flow->sent);
-  if (!send_with_credit(channel, to, payload, hint, sends)) return false;
+  const std::uint8_t credits = channel.routes.credits_for(*to.link, payload.size());
+  if (!channel.send_untraced(to, payload, hint, credits, sends)) return false;
   if (log.is_on()) log.record_send(to, payload.size(), time, path, sends.pending == pending, sends);
   return true;
 }
@@ -71,22 +65,36 @@ bool is_accepted(Status status, const FlowRef& with) {
   return false;
 }
 
+bool Channel::send_untraced(const FlowRef& to, Bytes payload, SendHint hint, std::uint8_t credits,
+                            Sends& sends) {
+  if (!post(to, MessageKind::data, to.flow->sent, payload, hint, sends)) return false;
+  to.flow->note_data_sent(credits);
+  log.count(*to.link, Direction::send, payload.size());
+  return true;
+}
+
 bool Channel::send(const FlowRef& to, Bytes payload, SendHint hint, Sends& sends) {
   if (!to.flow->can_send() || log.is_on()) [[unlikely]] {
     return send_slowly(*this, to.peer, to.index, payload, hint, sends);
   }
-  return send_with_credit(*this, to, payload, hint, sends);
+  return send_untraced(to, payload, hint, routes.credits_for(*to.link, payload.size()), sends);
 }
 
 bool Channel::expect(Rank from, FlowIndex index, std::size_t size, Sends& sends, Span& record) {
-  return (routes[from].flows[index].owed < kWindow / 2 && !log.is_on()) ||
+  return (!owes_credits(from, index) && !log.is_on()) ||
          expect_slowly(*this, from, index, size, sends, record);
 }
 
-bool Channel::receive(const FlowRef& from, std::size_t size, Message& message, Span& record) {
+bool Channel::receive_untraced(const FlowRef& from, std::size_t size, std::uint8_t credits,
+                               Message& message) {
   if (!matcher.take(from, MessageKind::data, from.flow->received, size, message)) return false;
-  from.flow->note_data_received(routes.credits_for(*from.link, size));
+  from.flow->note_data_received(credits);
   log.count(*from.link, Direction::receive, size);
+  return true;
+}
+
+bool Channel::receive(const FlowRef& from, std::size_t size, Message& message, Span& record) {
+  if (!receive_untraced(from, size, routes.credits_for(*from.link, size), message)) return false;
   if (record) [[unlikely]] {
     if (message.owner != nullptr && message.owner->is_zcopy()) {
       record->as.transfer.tier = code(Tier::zcopy);

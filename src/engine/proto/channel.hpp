@@ -35,6 +35,16 @@ struct Channel : NonMovable {
   bool expect(Rank from, FlowIndex index, std::size_t size, Sends& sends, Span& record);
   bool receive(const FlowRef& from, std::size_t size, Message& message, Span& record);
 
+  // The usual cases of those three, for a collective that is not traced. The first is whether
+  // expect() has anything to do, and the second needs a credit. `credits` is the message's cost.
+  bool owes_credits(Rank to, FlowIndex index) const {
+    return routes[to].flows[index].owed >= kWindow / 2;
+  }
+  bool send_untraced(const FlowRef& to, Bytes payload, SendHint hint, std::uint8_t credits,
+                     Sends& sends);
+  bool receive_untraced(const FlowRef& from, std::size_t size, std::uint8_t credits,
+                        Message& message);
+
   // Whether a round is over, given whether its receives are.
   bool end_round(Sends& sends, bool have_all_arrived) const;
 

@@ -95,15 +95,25 @@ class Routes : NonMovable {
   }
   // On a tagged lane a credit's round trip takes as long as several messages, so those cost by
   // their size. A large group would need too many slots for that, except for messages that hold
-  // none.
+  // none. The same goes for short messages on shared memory.
   std::uint8_t credits_for(const Link& link, std::size_t size) const {
     constexpr std::size_t kBytesPerCredit = 8 * KiB;
-    if (!link.capabilities().tagged) return Flow::kMessageCredits;
+    if (!link.capabilities().tagged) return local_credits_for(size);
     if (size <= kShortLimit) return 1;
     if (routes_.size() > 64) return Flow::kMessageCredits;
     return static_cast<std::uint8_t>(
         std::min<std::size_t>((size - 1) / kBytesPerCredit + 1, Flow::kMessageCredits));
   }
+  // Whether all links are plain ones within the host. Then these two serve for those above.
+  bool are_local() const { return cheap_below_ > 0; }
+  FlowRef find_local(Rank peer) {
+    Route& route = routes_[peer];
+    return {route.link, route.flows.data(), peer, 0, route.group};
+  }
+  std::uint8_t local_credits_for(std::size_t size) const {
+    return size < cheap_below_ ? 2 : Flow::kMessageCredits;
+  }
+
   // Whether data between some members needs the set-up lane to be polled.
   bool needs_setup_lane() const { return needs_setup_lane_; }
   // Null, or a link whose poll_device() is all that any pending send needs.
@@ -131,6 +141,7 @@ class Routes : NonMovable {
     ++link.users;
     const Capabilities lane = link.capabilities();
     if (lane.polls_device) device_link_ = &link;
+    if (lane.inter_host || lane.tagged || lane.pools_connections) cheap_below_ = 0;
     needs_setup_lane_ |=
         (lane.needs_progress && !lane.polls_device) || (lane.pools_connections && short_below_ > 0);
   }
@@ -146,6 +157,7 @@ class Routes : NonMovable {
   Rank rank_;
   Rank source_;
   std::uint32_t short_below_ = 0;
+  std::uint16_t cheap_below_ = routes_.size() <= 16 ? KiB + 1 : kShortLimit + 1;
   bool needs_setup_lane_ = false;
   Link* device_link_ = nullptr;
 };

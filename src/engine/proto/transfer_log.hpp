@@ -86,6 +86,9 @@ class TransferLog {
   [[gnu::noinline]] void record_send(const FlowRef& to, std::size_t bytes, std::uint64_t time,
                                      const TransferPath& path, bool is_done, Sends& sends) const {
     Span record = begin_record(to, Direction::send, bytes, time, path);
+    if (is_done && path.tier == Tier::short_inline && !to.link->capabilities().inter_host) {
+      return record.end_at_last_reading();
+    }
     if (is_done) return record.end(Status::ok);
     sends.records.push_back(std::move(record));
     tracer().lapse();

@@ -7,7 +7,8 @@ namespace {
 
 // `send` gets the link's capability and the header, and returns whether it has sent the message.
 template <class Send>
-bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends& sends, Send send) {
+bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends& sends, Send send,
+                   Tier tier = Tier::zcopy) {
   Link& via = *to.link;
   Flow& flow = *to.flow;
   const std::uint32_t pending = sends.pending;
@@ -17,7 +18,7 @@ bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends&
   }
   if (TransferLog& log = channel.log; log.is_on()) {
     TransferPath path = TransferLog::eager_path(to, size, flow.sent);
-    path.tier = Tier::zcopy;
+    path.tier = tier;
     log.record_send(to, size, log.tracer().recent(), path, sends.pending == pending, sends);
   }
   flow.note_data_sent(Flow::kMessageCredits);
@@ -30,9 +31,18 @@ bool send_in_place(Channel& channel, const FlowRef& to, std::size_t size, Sends&
 bool ZeroCopy::send_reference(Channel& channel, const FlowRef& to, Bytes payload,
                               DirectWriteTarget target) {
   target.number = static_cast<std::uint16_t>(target.number + to.flow->received);
+  const bool is_sent = send_in_place(
+      channel, to, payload.size(), references, [&](ZeroCopyLink& link, const Header& header) {
+        return link.send_reference(header, payload, target, references);
+      });
+  has_lent_ |= is_sent;
+  return is_sent;
+}
+
+bool ZeroCopy::send_private(Channel& channel, const FlowRef& to, Bytes payload) {
   return send_in_place(channel, to, payload.size(), references,
                        [&](ZeroCopyLink& link, const Header& header) {
-                         return link.send_reference(header, payload, target, references);
+                         return link.send_private(header, payload, references);
                        });
 }
 
@@ -44,15 +54,17 @@ bool ZeroCopy::send_reference(Channel& channel, const FlowRef& to, Bytes payload
 bool ZeroCopy::send_direct(Channel& channel, const FlowRef& to, Bytes payload, Sends& sends) {
   const auto target = std::ranges::find(targets_, to.peer, &Target::owner);
   if (target == targets_.end()) return false;
-  const bool is_written =
-      written_for_ == to.peer || write_into(target->reference, to.flow->sent, payload.size(),
-                                            [&](std::byte* place) { copy_bytes(place, payload); });
-  if (written_for_ == to.peer) written_for_.reset();
+  const bool is_written = written_for_ == to.peer ||
+                          write_into(target->reference, to.flow->sent, payload.size(),
+                                     [&](std::byte* place) { copy_payload(place, payload); });
+  if (written_for_ == to.peer) written_for_ = kNobody;
   const bool is_sent =
-      is_written && send_in_place(channel, to, payload.size(), sends,
-                                  [&](ZeroCopyLink& link, const Header& header) {
-                                    return link.send_written(target->reference, header);
-                                  });
+      is_written && send_in_place(
+                        channel, to, payload.size(), sends,
+                        [&](ZeroCopyLink& link, const Header& header) {
+                          return link.send_written(target->reference, header);
+                        },
+                        target->reference.owner->is_zcopy() ? Tier::zcopy : Tier::bcopy);
   target->reference.release();
   targets_.erase(target);
   return is_sent;
@@ -61,7 +73,8 @@ bool ZeroCopy::send_direct(Channel& channel, const FlowRef& to, Bytes payload, S
 [[gnu::noinline]] bool ZeroCopy::finish(const Channel& channel) {
   for (Target& target : targets_) target.reference.release();
   targets_.clear();
-  written_for_.reset();
+  has_lent_ = false;
+  written_for_ = kNobody;
   if (references.pending > 0) {
     channel.log.lanes().for_each([](Lane& lane) {
       if (SharedMemory* memory = lane.shared_memory()) memory->collect_references();

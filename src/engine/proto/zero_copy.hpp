@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "engine/proto/channel.hpp"
@@ -20,6 +19,9 @@ class ZeroCopy {
   // received from `to`.
   bool send_reference(Channel& channel, const FlowRef& to, Bytes payload, DirectWriteTarget target);
 
+  // The same for a payload that the kernel is to copy.
+  bool send_private(Channel& channel, const FlowRef& to, Bytes payload);
+
   // Takes over a reference that has been read and that offers a direct write. Its target is good
   // for the chunk's next message to that rank.
   void keep_target(Rank from, Message& reference);
@@ -35,12 +37,18 @@ class ZeroCopy {
     return true;
   }
 
+  // Whether the chunk has sent a payload that lies in a shared buffer.
+  bool has_lent() const { return has_lent_; }
+  bool has_written_for(Rank peer) const { return written_for_ == peer; }
+
   // Releases the unused targets. Returns whether the readers have released all the references.
   bool finish(const Channel& channel);
 
   Sends references;  // The chunk waits for these at its end, and not in each round.
 
  private:
+  static constexpr Rank kNobody = UINT32_MAX;
+
   struct Target {
     Rank owner;
     Message reference;
@@ -53,12 +61,13 @@ class ZeroCopy {
     std::byte* place = link.begin_direct_write(reference, number, size);
     if (place == nullptr) return false;
     write(place);
-    link.end_direct_write();
+    link.end_direct_write(reference);
     return true;
   }
 
   std::vector<Target> targets_;
-  std::optional<Rank> written_for_;
+  Rank written_for_ = kNobody;
+  bool has_lent_ = false;
 };
 
 }  // namespace sharp

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <tuple>
 #include <vector>
 
 #include "base/digest.hpp"
 #include "lane/costs.hpp"
 #include "plan/cost.hpp"
+
+#include "engine/wireup/locality_survey.hpp"
 
 namespace sharp {
 namespace {
@@ -74,6 +77,12 @@ void describe_self(WireupTable& table, const Settings& settings, const Lanes& la
     const LinkSpeed speed = lane.speed().overridden_by(settings.link);
     if (speed != LinkSpeed{}) table.add(tag_of(lane.kind(), WireupTag::speeds), bytes_of(speed));
   });
+  if (lanes.has_single_copy()) {
+    const auto bits = static_cast<std::uint8_t>(std::bit_width(settings.single_copy.threshold - 1));
+    table.add(WireupTag::single_copy, bytes_of(bits));
+  }
+  const std::vector<unsigned> cores = settings.cores ? *settings.cores : bound_cores();
+  if (!cores.empty()) table.add(WireupTag::binding, bytes_of(binding_of(cores)));
 }
 
 void describe_aggregators(WireupTable& table, const Aggregators& aggregators, Rank rank) {
@@ -103,16 +112,22 @@ void check_agreement(const WireupTable& table) {
                [&](Rank rank) { return table.field<std::uint64_t>(rank, WireupTag::aggregators); });
 }
 
-Shape shape_of(const WireupTable& table) {
+Shape shape_of(const WireupTable& table, std::span<const Locality> localities) {
   std::vector<std::uint64_t> hosts;
-  bool all_stream = true;
+  hosts.reserve(table.size());
+  for (Rank rank = 0; rank < table.size(); ++rank) hosts.push_back(table[rank].host);
+  return Shape(hosts, localities);
+}
+
+Copying agreed_copying(const WireupTable& table, bool has_single_copy) {
+  Copying copying{.all_stream = true, .single_copy_threshold = has_single_copy ? 0 : SIZE_MAX};
   for (Rank rank = 0; rank < table.size(); ++rank) {
-    hosts.push_back(table[rank].host);
-    all_stream = all_stream && settings_of(table, rank).streams != 0;
+    const auto bits = table.field<std::uint8_t>(rank, WireupTag::single_copy);
+    copying.all_stream = copying.all_stream && settings_of(table, rank).streams != 0;
+    copying.single_copy_threshold = std::max(
+        copying.single_copy_threshold, bits > 0 && bits < 64 ? std::size_t{1} << bits : SIZE_MAX);
   }
-  Shape shape(hosts);
-  shape.set_all_stream(all_stream);
-  return shape;
+  return copying;
 }
 
 // Up to the verbs lane's eager limit both lanes copy. An owner on RDMA is then as fast, and can
@@ -199,13 +214,13 @@ LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
 }
 
 void Vote::merge(const Vote& other) {
-  const std::uint8_t any_new_links = has_new_links | other.has_new_links;
+  const std::uint8_t any_flags = flags | other.flags;
   const std::uint8_t any_needs_trial = needs_trial | other.needs_trial;
   const auto weight = [](const Vote& vote) {
     return std::tuple(vote.veto == Status::ok, vote.reporter);
   };
   if (weight(other) < weight(*this)) *this = other;
-  has_new_links = any_new_links;
+  flags = any_flags;
   needs_trial = any_needs_trial;
 }
 

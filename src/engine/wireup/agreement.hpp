@@ -31,7 +31,9 @@ std::uint64_t lane_address(const WireupTable& table, Rank rank, LaneKind kind);
 
 // Throws Error if the members cannot work together.
 void check_agreement(const WireupTable& table);
-Shape shape_of(const WireupTable& table);
+Shape shape_of(const WireupTable& table, std::span<const Locality> localities = {});
+// `has_single_copy` is the outcome of the members' probes. The highest threshold counts.
+Copying agreed_copying(const WireupTable& table, bool has_single_copy);
 // Shorter messages take the set-up lane in place of one that pools connections.
 std::size_t agreed_threshold(const WireupTable& table, const Settings& settings);
 LinkSpeed slowest_links(const WireupTable& table, LaneKind kind);
@@ -54,11 +56,14 @@ LaneChoice choose_lanes(std::span<const LaneKind> listed, const Lanes& own,
 // requires.
 struct Vote {
   static constexpr Rank kNobody = UINT32_MAX;
+  // The flags, which any one member sets for all.
+  static constexpr std::uint8_t kHasNewLinks = 1;
+  static constexpr std::uint8_t kLacksSingleCopy = 2;
 
   Rank reporter = kNobody;                // Whose `reason` this is.
   Status veto = Status::ok;               // Ends the join.
   LaneKind failed_lane = LaneKind::self;  // With a complaint that is no veto: try without it.
-  std::uint8_t has_new_links = 0;
+  std::uint8_t flags = 0;
   std::uint8_t needs_trial = 0;  // Some member does not know whether the lane reaches another.
   Reason reason;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/digest.hpp"
+#include "engine/proto/neighbours.hpp"
 
 namespace sharp {
 namespace {
@@ -92,6 +93,12 @@ bool Join::run_stages() {
         break;
       case Stage::tails:
         if (!gather_tails()) return false;
+        localities_.begin(table_, shape_, rank_, exchange_, context_->machine, *faults().platform);
+        stage_ = Stage::localities;
+        break;
+      case Stage::localities:
+        if (!localities_.advance(exchange_)) return false;
+        if (!localities_.localities().empty()) shape_ = shape_of(table_, localities_.localities());
         stage_ = Stage::clocks;
         break;
       case Stage::clocks:
@@ -177,7 +184,7 @@ bool Join::connect() {
         lane.accept_connections();
         return false;
       }
-      if (result == Lane::Connect::made) vote_.has_new_links = 1;
+      if (result == Lane::Connect::made) vote_.flags |= Vote::kHasNewLinks;
       // All members have the lane between hosts, so all can take part in its trial.
       Prover* prover = lane.kind() == membership_.lanes.remote ? lane.prover() : nullptr;
       if (prover != nullptr &&
@@ -229,7 +236,9 @@ void Join::report_lane_failure(LaneKind lane, const Error& error) {
   faults().platform->inform(vote_.reason.text());
 }
 
+// Making a link probes it for single copy, so the vote on new links has the outcome.
 void Join::begin_vote() {
+  if (!lanes().has_single_copy()) vote_.flags |= Vote::kLacksSingleCopy;
   if (own_veto_) {
     vote_ = {.reporter = rank_, .veto = own_veto_->status(), .reason = Reason(own_veto_->what())};
   }
@@ -271,8 +280,9 @@ void Join::act_on_vote() {
     trial_.emplace(prover->begin_trial(), shape_, rank_, exchange_);
     stage_ = Stage::trial;
   } else {
+    has_single_copy_ = (result.flags & Vote::kLacksSingleCopy) == 0;
     make_links();
-    if (result.has_new_links != 0) {
+    if ((result.flags & Vote::kHasNewLinks) != 0) {
       begin_vote();
     } else {
       conclude();
@@ -304,6 +314,7 @@ void Join::conclude() {
   };
   const auto [local, remote] = membership_.lanes;
   shape_.set_costs(costs_of(local), slowest_links(table_, remote).applied_to(costs_of(remote)));
+  shape_.copying = agreed_copying(table_, has_single_copy_);
   membership_.plans = context_->plans.find(shape_, rank_, settings);
 }
 
@@ -392,15 +403,13 @@ std::optional<JoinAbort> Join::diagnose() {
 void Join::abort(const JoinAbort& news) {
   exchange_.cancel_sends(lanes().setup());
   failure_ = news.why.error();
-  for (Rank distance = 1; distance < exchange_.size(); distance *= 2) {
-    for (const Rank rank : {exchange_.before(distance), exchange_.after(distance)}) {
-      faults().control.send(address_of(rank), news);
-      // A member that has had the whole vote has a group by now, and ignores the join's messages.
-      if (stage_ != Stage::vote || vote_.veto != Status::ok) continue;
-      faults().control.send({&exchange_.link(rank), group_identity(), table_[rank].group, rank_},
-                            FailureMessage{.why = news.why});
-    }
-  }
+  for_each_neighbour(rank_, exchange_.size(), [&](Rank rank) {
+    faults().control.send(address_of(rank), news);
+    // A member that has had the whole vote has a group by now, and ignores the join's messages.
+    if (stage_ != Stage::vote || vote_.veto != Status::ok) return;
+    faults().control.send({&exchange_.link(rank), group_identity(), table_[rank].group, rank_},
+                          FailureMessage{.why = news.why});
+  });
 }
 
 std::uint64_t Join::group_identity() const {

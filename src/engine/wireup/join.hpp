@@ -12,6 +12,7 @@
 #include "engine/wireup/agreement.hpp"
 #include "engine/wireup/clock_survey.hpp"
 #include "engine/wireup/exchange.hpp"
+#include "engine/wireup/locality_survey.hpp"
 #include "engine/wireup/peer_records.hpp"
 #include "engine/wireup/ring_trial.hpp"
 
@@ -30,17 +31,18 @@ struct JoinContext {
   std::uint64_t clock = faults->platform->clock_identity();
   PeerRecords records{lanes->tracer()};
   PlanCacheSet plans{};
+  std::unique_ptr<Machine> machine{};  // Null until a LocalitySurvey has needed it.
 };
 
 // Makes a group, in O(log p) steps:
 //
-//   heads ──> [tails] ──> [clocks] ──> choose lanes ──> connect ──> vote ──> [link ──> vote]
-//                                           ^              ^         │                  │
-//                                           │              └─ trial ─┤                  │
-//                                           └── a lane has failed on some member ───────┘
+//   heads ─> [tails] ─> [surveys] ─> choose lanes ─> connect ─> vote ─> [link ─> vote]
+//                                         ^             ^        │                │
+//                                         │             └─ trial ┤                │
+//                                         └─ a lane has failed on some member ────┘
 //
-// Every choice follows from the wire-up info and the votes, which all members see. So no member
-// falls back alone.
+// The surveys are of localities and of clocks. Every choice follows from the wire-up info and the
+// votes, which all members see. So no member falls back alone.
 class Join : NonMovable {
  public:
   Join(JoinContext& context, JoinInbox& inbox, const MemberList& list,
@@ -77,7 +79,7 @@ class Join : NonMovable {
   std::uint32_t steps_done() const { return exchange_.steps_done(); }
 
  private:
-  enum class Stage : std::uint8_t { heads, tails, clocks, connect, vote, trial, ended };
+  enum class Stage : std::uint8_t { heads, tails, localities, clocks, connect, vote, trial, ended };
 
   bool run_stages();
   bool gather_heads();
@@ -119,6 +121,7 @@ class Join : NonMovable {
   MutableBytes tails_;
   Shape shape_{{}};
   std::array<Rank, 2> host_neighbours_{};
+  LocalitySurvey localities_;
   ClockSurvey clocks_;
   LaneFailures lane_failures_;
   Rank connected_ = 0;  // The members for which Lane::connect is done.
@@ -127,6 +130,7 @@ class Join : NonMovable {
   Vote incoming_;
   std::optional<Error> own_veto_;
   bool suspended_ = false;
+  bool has_single_copy_ = false;
 
   Membership membership_;
   std::optional<Error> failure_;

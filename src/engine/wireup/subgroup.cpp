@@ -30,15 +30,6 @@ bool is_whole_in_order(std::span<const std::size_t> members, const Group& parent
   return std::ranges::equal(members, std::views::iota(std::size_t{0}, std::size_t{parent.size()}));
 }
 
-Shape shape_of_part(const Shape& whole, std::span<const std::size_t> members) {
-  std::vector<std::uint64_t> hosts;
-  hosts.reserve(members.size());
-  for (const std::size_t rank : members) hosts.push_back(whole.host_of(static_cast<Rank>(rank)));
-  Shape part(hosts);
-  part.set_all_stream(whole.all_stream());
-  return part;
-}
-
 // As choose_lanes() has it: a group that needs only one lane has that one twice.
 LaneChoice lanes_of_part(LaneChoice whole, const Shape& part) {
   if (part.size() == 1) return {};
@@ -65,7 +56,7 @@ Subgroup::Subgroup(const Group& of, std::span<const std::size_t> members, std::u
 void Subgroup::open(Group& group, JoinContext& context, SubsetCache& subsets) const {
   Subset& subset = subsets[digest % subsets.size()];
   if (!ranks.empty() && (subset.digest != digest || !subset.plans)) {
-    Shape shape = shape_of_part(parent->plans().shape(), ranks);
+    Shape shape = parent->plans().shape().part(ranks);
     const LaneChoice lanes = lanes_of_part(parent->lanes(), shape);
     const Shape& whole = parent->plans().shape();
     shape.set_costs(shape.size() > 1 ? whole.local_costs() : context.lanes->loopback().costs(),

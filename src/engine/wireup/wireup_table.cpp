@@ -30,11 +30,12 @@ void WireupTable::add(WireupTag tag, Bytes value) {
   }
 }
 
-// There are none if some member is of another release, since that would not take part in the pass.
+bool WireupTable::is_of_one_release() const {
+  return std::ranges::count(heads_, WireupHead::kWireVersion, &WireupHead::wire_version) == size();
+}
+
 MutableBytes WireupTable::tails() {
-  if (std::ranges::count(heads_, WireupHead::kWireVersion, &WireupHead::wire_version) < size()) {
-    return {};
-  }
+  if (!is_of_one_release()) return {};
   const std::size_t stride = std::ranges::max(heads_, {}, &WireupHead::tail_size).tail_size;
   tails_.resize(stride * size());
   tail_stride_ = stride;

@@ -11,7 +11,7 @@ namespace sharp {
 // What a member sends first in a join. Its size and its first four fields are the same in every
 // release, as is a Vote, so that members of two releases get far enough to refuse each other.
 struct WireupHead {
-  static constexpr std::uint32_t kWireVersion = 7;
+  static constexpr std::uint32_t kWireVersion = 8;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;
@@ -31,6 +31,8 @@ enum class WireupTag : std::uint8_t {
   owner_has_rdma,  // A byte of 1, if the owner's own transport uses RDMA.
   aggregators,     // A digest of their list and the mode, if any are to be used.
   job_key,         // From rank 0, for those aggregators.
+  single_copy,     // The binary logarithm of its threshold for that, unless it has none.
+  binding,         // A Binding, if it is pinned.
   speeds = 64,     // Plus a LaneKind: a LinkSpeed, if any of it is known.
   lanes = 128,     // Plus a LaneKind: Lane::address(), unless that lane is off.
 };
@@ -52,6 +54,8 @@ class WireupTable {
   MutableBytes tails();
 
   Rank size() const { return static_cast<Rank>(heads_.size()); }
+  // Unless it is, no further pass may be made but the vote, since not all would take part.
+  bool is_of_one_release() const;
   const WireupHead& operator[](Rank rank) const { return heads_[position(rank)]; }
   // Zeroed if the member is of another release, or has no such field of that size.
   template <class T>

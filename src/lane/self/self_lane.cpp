@@ -40,7 +40,7 @@ class SelfLink final : public Link {
     const auto target = std::ranges::find(exposed_, cts.words[0], &Exposed::cts);
     if (target == exposed_.end()) return Status::ok;  // The receive was canceled.
     const bool fits = data.size() == target->buffer.size();
-    if (fits && data.data() != target->buffer.data()) copy_bytes(target->buffer.data(), data);
+    if (fits && data.data() != target->buffer.data()) copy_payload(target->buffer.data(), data);
     target->completion->finish(fits ? Status::ok : Status::canceled);
     exposed_.erase(target);
     return Status::ok;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+#include <sys/uio.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -64,6 +67,33 @@ struct DirectWriteReference {
   std::uint64_t address = 0;  // The receiver's own.
 };
 
+// A reference to a payload in the sender's private memory: see SingleCopies.
+struct PrivateReference {
+  static constexpr std::uint32_t kMark = UINT32_MAX - 2;
+
+  std::uint32_t mark = kMark;
+  std::uint32_t id = 0;
+  std::uint64_t address = 0;
+};
+
+// How the kernel reaches an endpoint's memory: see CrossMemory.
+struct Process {
+  std::uint64_t token_address;
+  pid_t id;
+};
+
+// How far the copy of such a payload is. Both ends write here.
+struct CopyRecord {
+  enum class Stage : std::uint32_t { sent, offered, writing, written, reading, refused, staged };
+
+  std::atomic<Stage> stage;
+  pid_t writer;                 // The sender's thread, once that is `writing`.
+  std::uint32_t staged_offset;  // In the sender's segment.
+  pid_t reader;
+  std::uint64_t token_address;  // The reader's.
+  iovec target;
+};
+
 // One message. The reader polls `stamp`, so a short payload arrives with its flag.
 struct alignas(kCacheLine) Cell {
   std::atomic<std::uint32_t> stamp;  // The message's number on its link, from 1. Written last.
@@ -80,6 +110,7 @@ struct Outbox {
   // The next two seldom change, so they share a line. This has a bit for each revoked reference.
   alignas(kApart) std::atomic<std::uint64_t> references_revoked;
   std::atomic<bool> is_starved;  // It cannot send for lack of a slot.
+  Process owner;
 
   // The reader writes these, and has a const pointer for all else.
   alignas(kApart) mutable std::atomic<std::uint32_t> cells_read;
@@ -89,11 +120,14 @@ struct Outbox {
   alignas(kApart) mutable std::atomic<std::uint64_t> references_returned;
   // The bit of the reference whose direct-write target is being written.
   alignas(kApart) mutable std::atomic<std::uint64_t> writing_to;
+
+  alignas(kApart) mutable std::array<CopyRecord, kMaxReferences> copies;
 };
 
 // Stands in for the outbox of a peer that has sent nothing yet. It is never written to.
 inline const Outbox kEmptyOutbox{};
 
+static_assert(sizeof(Outbox) <= 8 * KiB);
 static_assert(sizeof(Cell) == kCacheLine && sizeof(HeapReference) <= kShortLimit);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
               "locks would be private to a process");

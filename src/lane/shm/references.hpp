@@ -13,7 +13,7 @@
 namespace sharp::shm {
 
 // The zero-copy references on one link, in both directions: the messages whose payloads stay in
-// their sender's heap.
+// their sender's memory.
 //
 // A reference is pending until its reader releases it. The sender may revoke it sooner. That cannot
 // stop a read that is under way, so a reader checks afterwards that it was not revoked.
@@ -33,15 +33,19 @@ class References final : public PayloadOwner {
     if (granted_ == UINT64_MAX) collect();
     if (granted_ == UINT64_MAX) return std::nullopt;
     const auto id = static_cast<std::uint32_t>(std::countr_one(granted_));
-    if ((revoked_ >> id & 1) != 0) set_revoked(revoked_ ^ std::uint64_t{1} << id);
+    if (is_revoked(id)) set_revoked(revoked_ ^ std::uint64_t{1} << id);
     granted_ |= std::uint64_t{1} << id;
     completions_[id] = &completion;
     ++completion.pending;
     return id;
   }
 
+  bool is_granted(std::uint32_t id) const { return (granted_ >> id & 1) != 0; }
+  bool is_revoked(std::uint32_t id) const { return (revoked_ >> id & 1) != 0; }
+  bool is_idle() const { return (granted_ | revoking_) == 0; }
+
   void collect() {
-    if ((granted_ | revoking_) == 0) return;
+    if (is_idle()) return;
     const std::uint64_t returned =
         (out_->references_returned.load(std::memory_order_acquire) ^ flips_) & granted_;
     flips_ ^= returned;
@@ -59,8 +63,9 @@ class References final : public PayloadOwner {
   }
 
   bool awaits_end_of_write() const { return revoking_ != 0; }
-  // Stops waiting for the end of a direct write, since the reader may have died during it.
-  void forget_reader() { has_lost_reader_ = true; }
+  // Stops waiting for the end of a write by the peer, since it may have died during it.
+  void forget_peer() { has_lost_peer_ = true; }
+  bool has_lost_peer() const { return has_lost_peer_; }
 
   // Returns false if the reference has been revoked.
   bool begin_write(std::uint32_t id) {
@@ -95,12 +100,13 @@ class References final : public PayloadOwner {
   }
 
   bool offers_direct_write(const Message& message) const override {
-    return load<HeapReference>(message.short_payload.data()).target_address != 0;
+    const auto reference = load<HeapReference>(message.short_payload.data());
+    return reference.mark == HeapReference::kMark && reference.target_address != 0;
   }
 
  private:
   void finish_revocations() {
-    const std::uint64_t safe = revoking_ & ~(has_lost_reader_ ? 0 : out_->writing_to.load());
+    const std::uint64_t safe = revoking_ & ~(has_lost_peer_ ? 0 : out_->writing_to.load());
     revoking_ ^= safe;
     finish(safe, Status::canceled);
   }
@@ -127,7 +133,7 @@ class References final : public PayloadOwner {
   std::uint64_t returns_ = 0;
   std::uint64_t flips_ = 0;     // The peer's `references_returned`, as last collected.
   std::uint64_t revoking_ = 0;  // Revoked, and still pending.
-  bool has_lost_reader_ = false;
+  bool has_lost_peer_ = false;
   std::array<Completion*, kMaxReferences> completions_{};
 };
 

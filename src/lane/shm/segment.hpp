@@ -30,6 +30,7 @@ class Segment {
   Piece allocate(std::size_t size) {
     size = round_to_pages(size);
     std::byte* memory = windows_.map(used_, size);
+    if (memory != nullptr) platform_->keep_on_own_node({memory, size});
     const int error =
         memory == nullptr ? ENOSPC : platform_->commit_shared_memory(file_.get(), used_, size);
     if (error != 0) throw system_error("cannot allocate shared memory", error);

@@ -22,17 +22,19 @@ bool try_to_receive(ShmLink& link, Message& message) {
 static_assert(kShmCosts.eager_limit == SlotPool::kLargest);
 static_assert(SlotPool::kLargest <= Windows::kLongestRange);
 
-ShmLane::ShmLane(Platform& platform, std::size_t segment_size)
+ShmLane::ShmLane(Platform& platform, std::size_t segment_size, const CopyOptions& copying)
     : Lane(LaneKind::shm, kShmCosts),
       platform_(&platform),
       segment_(platform, segment_size),
       slots_(segment_),
+      writer_(platform, copying.may_stream),
       heap_(platform),
       window_budget_(heap_),
       // Mapping a window briefly takes address space for the whole file up to it, so a process
       // under ulimit -v tells its peers that it does not map their heaps.
       socket_((platform.random() & ~kMapsHeaps) | 1 |
-              (window_budget_.has_limit() ? 0 : kMapsHeaps)) {}
+              (window_budget_.has_limit() ? 0 : kMapsHeaps)),
+      cross_memory_(platform, copying.single_copy, socket_.address()) {}
 
 Lane::Connect ShmLane::connect(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
@@ -52,18 +54,19 @@ Link& ShmLane::link(const Contact& peer) {
   Peer& known = peer_at(peer.lane_address);
   if (!known.is_linked && peer.needs_proof) accept_handshakes();
   known.is_linked = true;
+  if (peer.needs_proof && known.link.has_inbox() && !known.link.probe_single_copy()) {
+    cross_memory_.turn_off("another process of this host cannot be found by its id");
+  }
   return known.link;
 }
 
 void ShmLane::describe(Findings& findings) {
+  Finding single_copy = cross_memory_.describe();
   if (window_budget_.has_limit()) {
-    findings.push_back(
-        {"single copy", "no", "under ulimit -v, other ranks' buffers are not mapped"});
-  } else {
-    findings.push_back({"single copy", "shared buffers only",
-                        "those from MPI_Alloc_mem or alloc are read in place; others are copied "
-                        "through shared memory"});
+    if (!cross_memory_.is_on()) single_copy.value = "no";
+    single_copy.why += "; but under ulimit -v, other ranks' shared buffers are not mapped";
   }
+  findings.push_back(std::move(single_copy));
 }
 
 Segment::Piece ShmLane::take_outbox() {
@@ -121,6 +124,7 @@ void ShmLane::drop_departed() {
         spare_outboxes_.push_back(*outbox);
       }
       connected_.erase(found);
+      std::erase(lending_, &link);
     }
     entry = peers_.erase(entry);
   }
@@ -138,28 +142,25 @@ bool ShmLane::poll(MessageSink& sink) {
       any = true;
     }
   }
+  collect_references();  // A reader may be waiting for a payload to be staged.
   if (inboxes < peers_.size()) accept_connections();
   return any;
 }
 
 void ShmLane::collect_references() {
-  for (ShmLink* link : connected_) {
-    References& references = link->references();
-    references.collect();
-    // If the writer had no liveness socket, nothing aborts its link when it dies, so check here.
-    if (references.awaits_end_of_write() && DescriptorSocket::is_vacant(link->address())) {
-      references.forget_reader();
-      references.collect();
-    }
+  for (std::size_t i = lending_.size(); i-- > 0;) {
+    if (lending_[i]->collect_references()) continue;
+    lending_[i] = lending_.back();
+    lending_.pop_back();
   }
 }
 
 void ShmLane::cancel(Completion& completion) {
-  for (ShmLink* link : connected_) link->references().revoke(completion);
+  for (ShmLink* link : lending_) link->references().revoke(completion);
 }
 
 void ShmLane::find_recipients(const Completion& completion, std::vector<const Link*>& links) const {
-  for (ShmLink* link : connected_) {
+  for (ShmLink* link : lending_) {
     if (link->references().pending_for(completion) != 0) links.push_back(link);
   }
 }
@@ -180,7 +181,7 @@ bool ShmLane::publish(const SlotAccount& reader, Bytes payload, SendHint hint,
         static_cast<std::uint16_t>(slot),
         is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::must_return,
         place.offset};
-    copy_bytes(place.memory, payload);
+    writer_.write(place.memory, payload);
   }
   slots_.add_reader(last_published_.slot);
   reference = last_published_;

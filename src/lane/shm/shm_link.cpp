@@ -9,9 +9,15 @@
 
 namespace sharp::shm {
 
+ShmLink::Connection::Connection(ShmLane& lane, SlotPool& pool, std::uint64_t address)
+    : peer(lane.window_budget()),
+      references(peer),
+      slots(pool),
+      single_copies(lane, pool, references, address) {}
+
 ShmLink::Connection& ShmLink::connection() {
   if (!connection_) {
-    auto made = std::make_unique<Connection>(*pool_, lane_->window_budget());
+    auto made = std::make_unique<Connection>(*lane_, *pool_, address_);
     lane_->start_polling(*this);
     connection_ = std::move(made);
   }
@@ -25,6 +31,7 @@ DescriptorSocket::Delivery ShmLink::send_handshake() {
   std::optional<Segment::Piece>& place = connection().outbox;
   if (!place) place = lane_->take_outbox();
   auto* outbox = new (place->memory) Outbox{};
+  outbox->owner = lane_->cross_memory().self();
   handshake_ = lane_->pass_descriptors(address_, *place);
   if (handshake_ != DescriptorSocket::Delivery::again) {
     out_ = outbox;
@@ -98,8 +105,52 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
     return false;
   }
   reference = {kept->slot, SlotReference::Terms::returned, kept->offset};
-  copy_bytes(slot, payload);
+  copy_payload(slot, payload);
   return true;
+}
+
+// Empty if there is no room for the message, or no id.
+std::optional<std::uint32_t> ShmLink::grant(Completion& completion) {
+  if (!has_room() && !make_room()) return std::nullopt;
+  if (!is_lending_) lane_->start_collecting(*this);
+  is_lending_ = true;
+  return references().grant(completion);
+}
+
+bool ShmLink::collect_references() {
+  References& lent = references();
+  lent.collect();
+  // If the writer had no liveness socket, nothing aborts its link when it dies, so check here.
+  if (lent.awaits_end_of_write() && DescriptorSocket::is_vacant(address_)) {
+    lent.forget_peer();
+    lent.collect();
+  }
+  connection_->single_copies.serve(*out_, slots());
+  return is_lending_ = !lent.is_idle();
+}
+
+bool ShmLink::probe_single_copy() {
+  return lane_->cross_memory().probe(in_->owner, address_);
+}
+
+[[gnu::noinline]] bool ShmLink::send_private(const Header& header, Bytes payload,
+                                             Completion& completion) {
+  if (payload.size() < kShortestPrivate || payload.size() > SlotPool::kLargest ||
+      connection().single_copies.is_refused() || !lane_->cross_memory().check()) {
+    return false;
+  }
+  const std::optional<std::uint32_t> id = grant(completion);
+  if (!id) return false;
+  connection_->single_copies.begin(*out_, *id, payload);
+  publish(header, payload.size(),
+          bytes_of(PrivateReference{.id = *id,
+                                    .address = reinterpret_cast<std::uintptr_t>(payload.data())}));
+  return true;
+}
+
+bool ShmLink::withdraw(const Message& message) {
+  return connection_->single_copies.withdraw(*in_, message) || references().has_lost_peer() ||
+         DescriptorSocket::is_vacant(address_);
 }
 
 [[gnu::noinline]] bool ShmLink::send_reference(const Header& header, Bytes payload,
@@ -107,10 +158,10 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
                                                Completion& completion) {
   const std::optional<std::uint64_t> offset = lane_->heap().find(payload);
   if (!offset || payload.size() <= kShortLimit || payload.size() > SlotPool::kLargest ||
-      !ShmLane::maps_heaps(address_) || !(has_room() || make_room())) {
+      !ShmLane::maps_heaps(address_)) {
     return false;
   }
-  const std::optional<std::uint32_t> id = references().grant(completion);
+  const std::optional<std::uint32_t> id = grant(completion);
   if (!id) return false;
   HeapReference reference{.id = *id, .offset = *offset};
   if (target.place != nullptr) {
@@ -126,17 +177,26 @@ bool ShmLink::fill_kept_slot(Bytes payload, SlotReference& reference) {
 
 std::byte* ShmLink::begin_direct_write(const Message& reference, std::uint32_t number,
                                        std::size_t size) {
+  if (reference.size != size || !reference.offers_direct_write()) return nullptr;
+  // NOLINTNEXTLINE(*-const-cast): slots are mapped for writing.
+  if (reference.owner == this) return const_cast<std::byte*>(reference.data);
   const auto terms = load<HeapReference>(reference.short_payload.data());
-  if (reference.owner != &references() || terms.target_address == 0 ||
-      terms.target_number != number || reference.size != size) {
-    return nullptr;
-  }
+  if (terms.target_number != number) return nullptr;
   std::byte* place = connection_->peer.map_in_heap(terms.target_offset, size);
   return place != nullptr && references().begin_write(reference.slot) ? place : nullptr;
 }
 
-bool ShmLink::send_written(const Message& reference, const Header& header) {
+bool ShmLink::send_written(Message& reference, const Header& header) {
   if (!has_room() && !make_room()) return false;
+  if (reference.owner == this) {  // The slot goes back as it came, and is not released.
+    using Terms = SlotReference::Terms;
+    auto slot = load<SlotReference>(reference.short_payload.data());
+    slot.terms = slot.terms == Terms::returned ? Terms::keepable : Terms::returned;
+    publish(header, reference.size, bytes_of(slot));
+    connection_->peer.release();
+    reference.owner = nullptr;
+    return true;
+  }
   const DirectWriteReference written{
       .address = load<HeapReference>(reference.short_payload.data()).target_address};
   publish(header, reference.size, bytes_of(written));
@@ -186,8 +246,14 @@ bool ShmLink::receive(Message& message) {
   const auto slot = load<SlotReference>(message.short_payload.data());
   const auto reference = load<HeapReference>(message.short_payload.data());
   const auto written = load<DirectWriteReference>(message.short_payload.data());
+  const auto in_private = load<PrivateReference>(message.short_payload.data());
+  const bool is_private = in_private.mark == PrivateReference::kMark &&
+                          in_private.id < kMaxReferences && size >= kShortestPrivate;
   PayloadOwner* owner = nullptr;
-  if (reference.mark == HeapReference::kMark && reference.id < kMaxReferences) {
+  if (is_private) {
+    message.slot = in_private.id;
+    owner = &references();
+  } else if (reference.mark == HeapReference::kMark && reference.id < kMaxReferences) {
     message.data = connection_->peer.map_in_heap(reference.offset, size);
     message.slot = reference.id;
     owner = &references();
@@ -199,7 +265,7 @@ bool ShmLink::receive(Message& message) {
     message.data = connection_->peer.map_in_segment(slot.offset, size);
     owner = this;
   }
-  if (message.data == nullptr) return false;
+  if (message.data == nullptr && !is_private) return false;
   message.owner = owner;
   if (owner != &connection_->direct_writes) connection_->peer.hold();
   return true;

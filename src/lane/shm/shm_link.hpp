@@ -10,6 +10,7 @@
 #include "lane/shm/peer_memory.hpp"
 #include "lane/shm/references.hpp"
 #include "lane/shm/segment.hpp"
+#include "lane/shm/single_copies.hpp"
 #include "lane/shm/slot_account.hpp"
 
 namespace sharp::shm {
@@ -47,13 +48,23 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   ArrivalFlag arrival_flag() const override { return {&next().stamp, cells_read_ + 1}; }
   // A neighbour that is cut off from the network can still write to shared memory.
   void abort(Loss loss) override {
-    if (loss == Loss::endpoint && connection_) references().forget_reader();
+    if (loss == Loss::endpoint && connection_) references().forget_peer();
   }
   bool receive(Message& message) override;
   void release(const Message& message) noexcept override {
     slots().finish_with(load<SlotReference>(message.short_payload.data()), message.size, *in_);
     connection_->peer.release();
   }
+
+  bool offers_direct_write(const Message& message) const override {
+    return load<SlotReference>(message.short_payload.data()).terms !=
+           SlotReference::Terms::must_return;
+  }
+
+  // Whether the kernel lets this process read the peer's memory. It needs an inbox.
+  bool probe_single_copy();
+  // As SharedMemory::collect_references. Returns whether any are left.
+  bool collect_references();
 
   // These two are for a link that has been used.
   References& references() { return connection_->references; }
@@ -75,14 +86,14 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
 
   // What only a link that is in use has.
   struct Connection {
-    Connection(SlotPool& pool, WindowBudget& budget)
-        : peer(budget), references(peer), slots(pool) {}
+    Connection(ShmLane& lane, SlotPool& pool, std::uint64_t address);
 
     PeerMemory peer;
     std::optional<Segment::Piece> outbox;
     References references;
     DirectWrites direct_writes;
     SlotAccount slots;
+    SingleCopies single_copies;
   };
 
   const std::byte* find(SlotReference reference, std::size_t size) const {
@@ -93,10 +104,17 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
 
   bool send_reference(const Header& header, Bytes payload, const DirectWriteTarget& target,
                       Completion& completion) override;
+  bool send_private(const Header& header, Bytes payload, Completion& completion) override;
+  bool fetch(const Message& message, std::byte* target) override {
+    return connection_->single_copies.fetch(*in_, connection_->peer, message, target);
+  }
+  bool withdraw(const Message& message) override;
   std::byte* begin_direct_write(const Message& reference, std::uint32_t number,
                                 std::size_t size) override;
-  void end_direct_write() override { references().end_write(); }
-  bool send_written(const Message& reference, const Header& header) override;
+  void end_direct_write(const Message& reference) override {
+    if (reference.owner != this) references().end_write();
+  }
+  bool send_written(Message& reference, const Header& header) override;
 
   const Cell& next() const { return in_->cells[cells_read_ % kCells]; }
   bool has_message() const {
@@ -114,16 +132,17 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   [[gnu::always_inline]] void publish(const Header& header, std::size_t size, Bytes contents) {
     Cell& cell = out_->cells[cells_written_ % kCells];
     const std::uint32_t number = ++cells_written_;
-    copy_short(cell.payload.data(), contents);
     cell.size = static_cast<std::uint32_t>(size);
     // Word by word, as the caller has just stored it. One wide load would wait for those stores.
     cell.header.words[0] = header.words[0];
     cell.header.words[1] = header.words[1];
+    copy_short(cell.payload.data(), contents);
     cell.stamp.store(number, std::memory_order_release);
   }
 
   Connection& connection();
   bool make_room();
+  std::optional<std::uint32_t> grant(Completion& completion);
   Status send_slowly(const Header& header, Bytes payload, SendHint hint);
   bool fill_kept_slot(Bytes payload, SlotReference& reference);
   bool receive_first(Message& message);
@@ -140,6 +159,7 @@ class ShmLink final : public Link, public PayloadOwner, ZeroCopyLink {
   std::uint32_t cells_written_ = 0;
   std::uint32_t cells_allowed_ = 0;  // As of the last look at the peer's count.
   std::uint32_t cells_read_ = 0;
+  bool is_lending_ = false;  // The lane collects its references.
   DescriptorSocket::Delivery handshake_ = DescriptorSocket::Delivery::again;
 };
 

@@ -37,7 +37,7 @@ class FramedTransfers {
       auto has_landed = transfer->landed[offset / transfer->piece_size];
       if (has_landed) return;
       has_landed = true;
-      copy_bytes(&transfer->buffer[offset], piece);
+      copy_payload(&transfer->buffer[offset], piece);
       transfer->missing -= piece.size();
       if (transfer->missing > 0) return;
     }

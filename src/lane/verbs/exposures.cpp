@@ -52,8 +52,8 @@ void Exposures::finish(Exposure& exposure, Status status) {
   if (status != Status::ok) {
     registry_->revoke(exposure.memory);  // The peer has the clear-to-send, and may yet write.
   } else if (exposure.memory->pages) {
-    copy_bytes(exposure.buffer.data(),
-               bytes_in(exposure.memory->pages).first(exposure.buffer.size()));
+    copy_payload(exposure.buffer.data(),
+                 bytes_in(exposure.memory->pages).first(exposure.buffer.size()));
     counters_->copied_bytes += exposure.buffer.size();
   }
   exposure.completion->finish(status);

@@ -78,7 +78,7 @@ Placement find_placement(Platform& platform) {
   placement.distance = [&platform, cores = std::move(cores),
                         machine = std::make_shared<MaybeMachine>()](const std::string& device) {
     try {
-      if (!*machine) machine->emplace() = std::make_unique<Machine>();
+      if (!*machine) machine->emplace() = std::make_unique<Machine>(Machine::Detail::devices);
     } catch (const Error& error) {
       machine->emplace();
       platform.inform(fmt::format("all RDMA ports count as equally near: {}", error.what()));

@@ -108,7 +108,7 @@ Status VerbsLink::put(const ClearToSend& cts, Bytes data, Completion& completion
     staged_ = !memory;
     if (staged_) {
       memory = context_->registry->staging(data.size(), Role::source);
-      copy_bytes(memory->pages.get(), data);
+      copy_payload(memory->pages.get(), data);
       data = bytes_in(memory->pages).first(data.size());
       context_->counters->copied_bytes += data.size();
     }

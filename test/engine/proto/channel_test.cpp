@@ -66,7 +66,7 @@ TEST_CASE("a sender that runs ahead is held back, on that flow only", "[channel]
   Pair pair;
   std::uint32_t sent = 0;
   while (pair.send(0, sent)) ++sent;
-  constexpr std::uint32_t kAhead = kWindow / Flow::kMessageCredits;
+  constexpr std::uint32_t kAhead = 32;  // Of short messages within a host.
   CHECK(sent == kAhead);
   pair.ends[1].lane().poll(pair.ends[1]);  // Emptying the lane gives no credit.
   CHECK_FALSE(pair.send(0, sent));

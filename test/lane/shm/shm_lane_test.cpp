@@ -89,6 +89,33 @@ TEST_CASE("a reply travels in the slot of the message that it answers", "[shm]")
   }
 }
 
+TEST_CASE("a reply can be made in the slot of the message that it answers", "[shm]") {
+  constexpr std::size_t kSize = 16 * KiB;
+  FakePlatform platform;
+  std::array<ShmLane, 2> lanes{ShmLane(platform), ShmLane(platform)};
+  Link& link = connect(lanes[0], lanes[1]);
+  Completion unused;
+  const SendHint hint = GENERATE(SendHint::single_reader, SendHint::fresh);
+  REQUIRE(link.send({}, pattern(kSize, 0), hint, unused) == Status::ok);
+  // It goes back and forth, and neither end takes another.
+  for (std::size_t turn = 1; turn < 6; ++turn) {
+    const std::size_t committed = platform.committed;
+    Collector arrived;
+    REQUIRE(lanes[turn % 2].poll(arrived));
+    Message& message = arrived.messages.at(0);
+    CHECK(payload_of(message) == pattern(kSize, turn - 1));
+    ZeroCopyLink& back = *message.from->zero_copy();
+    std::byte* place = back.begin_direct_write(message, 0, kSize);
+    REQUIRE(place == (hint == SendHint::single_reader ? message.payload().data() : nullptr));
+    if (place == nullptr) return arrived.release_all();
+    copy_bytes(place, pattern(kSize, turn));
+    back.end_direct_write(message);
+    REQUIRE(back.send_written(message, {}));
+    arrived.release_all();
+    CHECK(platform.committed == committed);
+  }
+}
+
 TEST_CASE("a payload in the heap is read where it lies, until it is revoked", "[shm]") {
   FakePlatform platform;
   ShmLane writer(platform);
@@ -130,7 +157,7 @@ TEST_CASE("a direct write goes to its target, and nowhere else", "[shm]") {
   Collector references;
   REQUIRE(link.zero_copy()->send_reference({}, {memory, kSize}, {place.data(), 7}, pending));
   REQUIRE(answerer->poll(references));
-  const Message& reference = references.messages.at(0);
+  Message& reference = references.messages.at(0);
   REQUIRE(reference.offers_direct_write());
 
   Link& back = *reference.from;
@@ -139,7 +166,7 @@ TEST_CASE("a direct write goes to its target, and nowhere else", "[shm]") {
   SECTION("while the reference is valid") {
     const std::vector<std::byte> answer = pattern(kSize, 1);
     copy_bytes(back.zero_copy()->begin_direct_write(reference, 7, kSize), answer);
-    back.zero_copy()->end_direct_write();
+    back.zero_copy()->end_direct_write(reference);
     REQUIRE(back.zero_copy()->send_written(reference, {}));
     CHECK(std::ranges::equal(place, answer));
     Collector direct_writes;
@@ -158,7 +185,7 @@ TEST_CASE("a direct write goes to its target, and nowhere else", "[shm]") {
     asker.collect_references();
     CHECK(pending.pending == 1);
     SECTION("until the writing is over") {
-      back.zero_copy()->end_direct_write();
+      back.zero_copy()->end_direct_write(reference);
     }
     SECTION("or the writer has died") {
       link.abort(Loss::endpoint);

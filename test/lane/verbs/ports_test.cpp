@@ -50,7 +50,7 @@ struct PortHost {
   FakeFabric fabric;
   std::vector<FakeFabric::Device> devices = dgx_ports(0);
   verbs::Options options;
-  Machine machine{dgx_topology()};
+  Machine machine{Machine::Detail::devices, dgx_topology()};
   int distances_asked = 0;
   FakePlatform platform;
   Tracer tracer{platform};
@@ -61,15 +61,15 @@ constexpr const char* kFirstSocket = "mlx5_0:1,mlx5_3:1,mlx5_4:1,mlx5_5:1";
 constexpr const char* kSecondSocket = "mlx5_6:1,mlx5_9:1,mlx5_10:1,mlx5_11:1";
 
 TEST_CASE("hwloc tells how far a device is from some cores", "[ports]") {
-  const Machine machine(dgx_topology(2));
+  const Machine machine(Machine::Detail::devices, dgx_topology(2));
   CHECK(machine.distance("mlx5_0", std::array{1U}) == Distance::local);
   CHECK(machine.distance("mlx5_4", std::array{1U}) == Distance::same_socket);
   CHECK(machine.distance("mlx5_10", std::array{1U}) == Distance::other_socket);
   CHECK(machine.distance("mlx5_10", std::array{1U, 31U}) == Distance::local);
-  CHECK_THROWS_WITH(Machine("<topology"), contains("hwloc cannot read"));
+  CHECK_THROWS_WITH(Machine(Machine::Detail::devices, "<topology"), contains("hwloc cannot read"));
 
   const std::vector<unsigned> before = bound_cores();
-  CHECK(Machine().distance("absent", std::array{0U}) == Distance::local);
+  CHECK(Machine(Machine::Detail::devices).distance("absent", std::array{0U}) == Distance::local);
   CHECK(bound_cores() == before);
 }
 

@@ -111,7 +111,7 @@ struct Site : FakeFabric {
   }
 
   Environment variables;
-  Machine dgx{dgx_topology()};
+  Machine dgx{Machine::Detail::devices, dgx_topology()};
   std::optional<Cluster> ranks;
 };
 

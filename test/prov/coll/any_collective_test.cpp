@@ -93,6 +93,32 @@ TEST_CASE("prepare_collective runs every collective and operation", "[extension]
   CHECK((any.world[0].traffic("peer").sends > 0) == (hosts.size() > 3));
 }
 
+TEST_CASE("every collective is right with single copy", "[extension]") {
+  const std::vector<int> hosts =
+      GENERATE(std::vector{0, 0}, std::vector{0, 0, 0}, std::vector{0, 1, 0});
+  AnyWorld any(hosts.size(), {.settings = {{"FI_SHARP_SINGLE_COPY", "64k"}}, .hosts = hosts});
+  std::size_t copied_once = 0;
+  const auto count = [](const sharp_trace_record* record, const char* /*text*/, void* sum) {
+    if (record->type == SHARP_TRACE_TRANSFER && record->as.transfer.tier == SHARP_TIER_ZCOPY &&
+        record->as.transfer.lane == SHARP_LANE_SHM) {
+      ++*static_cast<std::size_t*>(sum);
+    }
+  };
+  REQUIRE(any.ops.subscribe(any.ep(0), count, &copied_once) == 0);
+  std::mt19937_64 random(hosts.size());
+  for (const std::size_t longest : {66'000UL, 700'000UL}) {
+    for (const Collective collective : kCollectivesWithData) {
+      CAPTURE(hosts.size(), std::string(name(collective)), longest);
+      AnyCollective call(AnyCollective::random_terms(collective, hosts.size(), longest, random),
+                         random());
+      REQUIRE(any.run(call) == 0);
+      for (std::size_t rank = 0; rank < hosts.size(); ++rank) REQUIRE(call.find_error(rank) == "");
+    }
+  }
+  REQUIRE(any.ops.unsubscribe(any.ep(0), count, &copied_once) == 0);
+  CHECK(copied_once > 0);
+}
+
 TEST_CASE("the further collectives read shared buffers in place, and never write them",
           "[extension]") {
   AnyWorld any(3);

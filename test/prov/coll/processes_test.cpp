@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <numeric>
 #include <thread>
 
 #include "support/catch.hpp"
@@ -45,29 +46,77 @@ auto used_only(const char* lane) {
   };
 }
 
-// As in a container: no other process may look into this one, nor it into others.
-void forbid_ptrace(std::size_t /*rank*/) {
+// Has the kernel take that action on these system calls.
+void filter_calls(std::initializer_list<int> calls, std::uint32_t action) {
   std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
-  for (const int call :
-       {SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {
+  for (const int call : calls) {
     filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<std::uint32_t>(call), 0, 1));
-    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM));
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, action));
   }
   filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
   const sock_fprog program{static_cast<std::uint16_t>(filter.size()), filter.data()};
+  expect(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+             ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
+         "cannot install the filter");
+}
+
+// As in a container: no other process may look into this one, nor it into others.
+void forbid_ptrace(std::size_t /*rank*/) {
   fi_info* loaded = nullptr;  // While the provider's file can still be read.
   client::check(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &loaded), "fi_getinfo");
   fi_freeinfo(loaded);
   expect(::geteuid() != 0 || ::setuid(65534) == 0, "cannot give up root");
-  expect(::prctl(PR_SET_DUMPABLE, 0) == 0 && ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-             ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
-         "cannot install the filter");
+  expect(::prctl(PR_SET_DUMPABLE, 0) == 0, "cannot forbid ptrace");
+  filter_calls({SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd},
+               SECCOMP_RET_ERRNO | EPERM);
 }
 
 TEST_CASE("processes share memory without any ptrace right", "[processes]") {
   Job job;
   job.start(forbid_ptrace, used_only("shm"));
   CHECK(job.succeeds());
+}
+
+// Gathers long sections at rank 0, and checks them, until a call fails. Returns its error.
+int gather_until_error(Node& node, std::size_t rank) {
+  constexpr std::size_t kCount = 300'000;
+  const Membership member = node.join_all();
+  std::vector<std::uint64_t> input(kCount);
+  std::vector<std::uint64_t> output(rank == 0 ? kRanks * kCount : 0);
+  for (std::uint64_t first = 0;; first += kRanks * kCount) {
+    std::iota(input.begin(), input.end(), first + rank * kCount);
+    Call call;
+    expect(fi_gather(node.ep.get(), input.data(), kCount, nullptr, output.data(), nullptr,
+                     member.address, node.address_of[0], FI_UINT64, 0, &call) == 0,
+           "refused");
+    if (const int error = node.await(call); error != 0) return error;
+    for (std::size_t i = 0; i < output.size(); i += 61)
+      expect(output[i] == first + i, "wrong data");
+  }
+}
+
+TEST_CASE("a sender that dies or stops in its single copy does not hold up the error",
+          "[processes]") {
+  const bool dies = GENERATE(true, false);
+  const ScopedEnvironment environment(
+      Variables{{"FI_SHARP_SINGLE_COPY", "64k"}, {"FI_SHARP_TIMEOUT", dies ? "60s" : "5s"}});
+  Ranks ranks;
+  ranks.start(
+      [&](std::size_t rank) {
+        ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);  // For Yama.
+        if (rank != 1) return;
+        static_cast<void>(std::signal(
+            SIGSYS, dies ? +[](int) { ::kill(::getpid(), SIGKILL); }
+                         : +[](int) { ::kill(::getpid(), SIGSTOP); }));
+        filter_calls({SYS_process_vm_writev}, SECCOMP_RET_TRAP);
+      },
+      [&](Node& node, std::size_t rank) {
+        const int error = gather_until_error(node, rank);
+        expect(error == (dies ? FI_EHOSTUNREACH : FI_ETIMEDOUT), fi_strerror(error));
+        ranks.arrive();
+        poll_until([&] { node.progress(); }, [&] { return ranks.arrivals() == kRanks - 1; });
+      });
+  for (const std::size_t rank : {0UL, 2UL, 3UL}) CHECK(ranks.children()[rank].succeeds());
 }
 
 TEST_CASE("each inner provider carries collectives, and ranks that leave at once strand nobody",

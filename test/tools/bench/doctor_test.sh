@@ -16,7 +16,7 @@ expect_broken() { expect_json "$1" bash -c '"$@"; (($? == 1))' - "${@:2}"; }
 
 text=$(timeout -k 5 120 "$bench" doctor)
 for line in 'provider +(tcp|net)' 'interface +lo' 'shm lane +on$' 'verbs lane +off +FI_SHARP_LANES does not list it' \
-  'single copy +shared buffers only' 'cross-memory attach +(allowed|denied)' 'registration cache +[a-z]' \
+  'single copy +(shared buffers only|from 1024 KiB)' 'cross-memory attach +(allowed|denied)' 'registration cache +[a-z]' \
   'memlock limit +[0-9u]' 'setting +FI_SHARP_IFACE=lo$' 'No problem was found'; do
   expect 0 "^$line" echo "$text"
 done
@@ -33,7 +33,12 @@ expect_json "$finding"' .ok and .rails == [] and (.hosts | length) == 1 and
 # Nothing forbids root to read its own processes, unless a filter or Yama's strictest mode does.
 if ((EUID == 0)) && grep -q '^Seccomp:.0' /proc/self/status && ! grep -qs '[1-3]' /proc/sys/kernel/yama/ptrace_scope; then
   expect 0 '^cross-memory attach +allowed' echo "$text"
+  expect 0 'broadcast' env FI_SHARP_SINGLE_COPY=yes FI_LOG_LEVEL=info \
+    bash -o pipefail -c '"$@" 2>&1 | sed "/single copy is off/Q1"' - "$bench" broadcast -s 4m -i 2
 fi
+# A group does without single copy where the system refuses it.
+expect 0 'single copy is off: process_vm_readv: Operation not permitted' \
+  env FI_SHARP_SINGLE_COPY=yes FI_LOG_LEVEL=info "$without_cma" "$bench" alltoall -n 3 -s 4m -i 2
 
 expect 1 '^PROBLEM: FI_SHARP_PEER_PROVIDER="nonesuch" is not valid' env FI_SHARP_PEER_PROVIDER=nonesuch "$bench" doctor
 expect_broken "$finding"' (.problems | length) == 1 and (.problems[0].text | startswith("FI_SHARP_LANES=\"smh\" is not valid")) and

@@ -230,7 +230,7 @@ Offload::Next Offload::act_on_vote(const Work& work) {
   if (const std::byte* next = state.staged; state.staging != nullptr) {
     for_each_run(work, [&](Blocks run) {
       const Bytes result(next, work.chunk->size_of({Buffer::output, run}));
-      copy_bytes(work.chunk->address({Buffer::output, run}), result);
+      copy_payload(work.chunk->address({Buffer::output, run}), result);
       next += result.size();
     });
   }

@@ -79,7 +79,7 @@ Finding try_cross_memory_attach() try {
   const Child target([] { return ::pause(); });
   const int status = Child([&] { return read_from(target.pid(), word); }).wait();
   if (status != 0) return {kTopic, "denied", explain_refusal(status)};
-  return {kTopic, "allowed", "process_vm_readv works between siblings; sharp does not use it"};
+  return {kTopic, "allowed", "process_vm_readv works between siblings"};
 } catch (const std::system_error& error) {
   return {kTopic, "unknown", error.what()};
 }

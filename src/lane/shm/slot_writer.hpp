@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/platform.hpp"
+#include "base/streaming.hpp"
+
+namespace sharp::shm {
+
+// Copies payloads into slots, through the caches or past them.
+//
+// A slot's lines are in the cache of its last reader. If that is another L3 cache, taking them back
+// makes a write three times as slow as one that goes to memory. The topology does not always tell:
+// ranks may not be pinned, and a hypervisor moves cores about. So this times its writes, and
+// streams for a while whenever ordinary ones are clearly the slower.
+class SlotWriter {
+ public:
+  static constexpr std::size_t kShortestStreamed = 8 * KiB + 1;
+  static constexpr std::uint32_t kStreamedInARow = 128;
+
+  SlotWriter(Platform& platform, bool may_stream) : platform_(&platform), may_stream_(may_stream) {}
+
+  bool is_streaming() const { return left_to_stream_ > 0; }
+
+  void write(std::byte* slot, Bytes payload) {
+    if (!may_stream_ || payload.size() < kShortestStreamed) return copy_payload(slot, payload);
+    const Time start = platform_->now();
+    if (is_streaming()) {
+      stream_bytes(slot, payload);
+      finish_streaming();
+    } else {
+      copy_payload(slot, payload);
+    }
+    note(static_cast<std::uint64_t>(Duration(platform_->now() - start).count()) * 1000 /
+         payload.size());
+  }
+
+ private:
+  // One slow write may be an interrupt, or the first touch of a page.
+  static constexpr std::uint32_t kSlowInARow = 3;
+
+  void note(std::uint64_t byte_ps) {
+    if (is_streaming()) {
+      // The median of recent ones, roughly, which an outlier moves only by a step.
+      streamed_ps_ =
+          byte_ps > streamed_ps_ ? streamed_ps_ + 1 : streamed_ps_ - (streamed_ps_ > 1 ? 1 : 0);
+      --left_to_stream_;
+    } else if (byte_ps <= streamed_ps_ + streamed_ps_ / 2) {
+      slow_writes_ = 0;
+    } else if (slow_writes_ + 1 < kSlowInARow) {
+      ++slow_writes_;
+    } else {
+      left_to_stream_ = kStreamedInARow;
+    }
+  }
+
+  Platform* platform_;
+  bool may_stream_;
+  std::uint32_t slow_writes_ = 0;
+  std::uint32_t left_to_stream_ = 0;
+  std::uint64_t streamed_ps_ = 50;  // For a byte.
+};
+
+}  // namespace sharp::shm
