@@ -37,28 +37,30 @@ inline void copy_bytes(void* to, Bytes from) {
 }
 
 #ifdef __x86_64__
+// Of two cache lines, which are loaded before any is stored.
+[[gnu::always_inline, gnu::target("avx2")]] inline void copy_batch(std::byte* to,
+                                                                   const std::byte* from) {
+  using Vector [[gnu::vector_size(32)]] = char;
+  Vector a;
+  Vector b;
+  Vector c;
+  Vector d;
+  std::memcpy(&a, from, 32);
+  std::memcpy(&b, from + 32, 32);
+  std::memcpy(&c, from + 64, 32);
+  std::memcpy(&d, from + 96, 32);
+  std::memcpy(to, &a, 32);
+  std::memcpy(to + 32, &b, 32);
+  std::memcpy(to + 64, &c, 32);
+  std::memcpy(to + 96, &d, 32);
+}
+
 // Takes 256 bytes at least. One of the two ranges was last used by another core, and the processor
 // does not prefetch across pages by itself.
 [[gnu::target("avx2,prfchw")]] inline void copy_by_vectors(std::byte* to, Bytes from) {
-  using Vector [[gnu::vector_size(32)]] = char;
   constexpr std::size_t kBatch = 2 * kCacheLine;
   constexpr std::size_t kAhead = KiB;
-  const auto copy_batch = [&](std::size_t at)
-                              __attribute__((always_inline, target("avx2,prfchw"))) {
-                                Vector a;
-                                Vector b;
-                                Vector c;
-                                Vector d;
-                                std::memcpy(&a, &from[at], 32);
-                                std::memcpy(&b, &from[at + 32], 32);
-                                std::memcpy(&c, &from[at + 64], 32);
-                                std::memcpy(&d, &from[at + 96], 32);
-                                std::memcpy(to + at, &a, 32);
-                                std::memcpy(to + at + 32, &b, 32);
-                                std::memcpy(to + at + 64, &c, 32);
-                                std::memcpy(to + at + 96, &d, 32);
-                              };
-  copy_batch(0);
+  copy_batch(to, from.data());
   const std::size_t last = from.size() - kBatch;
   std::size_t at = kBatch - reinterpret_cast<std::uintptr_t>(to) % kCacheLine;
   for (; at + kAhead < last; at += kBatch) {
@@ -66,16 +68,16 @@ inline void copy_bytes(void* to, Bytes from) {
       __builtin_prefetch(&from[line]);
       __builtin_prefetch(to + line, 1);
     }
-    copy_batch(at);
+    copy_batch(to + at, &from[at]);
   }
-  for (; at < last; at += kBatch) copy_batch(at);
-  copy_batch(last);
+  for (; at < last; at += kBatch) copy_batch(to + at, &from[at]);
+  copy_batch(to + last, &from[last]);
 }
 #endif
 
-// The same for the application's data. From 2 KiB, glibc before 2.39 copies with `rep movsb`. On
-// AMD's processors that is ten times slower if the target is a few bytes further into its page than
-// the source, as malloc's buffers are against shared memory.
+// copy_bytes for the application's data. From 2 KiB, glibc 2.36 copies with `rep movsb`. On AMD's
+// Zen 3 that is ten times slower if the target is a few bytes further into its page than the
+// source, as malloc's buffers are against shared memory.
 [[gnu::noinline]] inline void copy_payload(std::byte* to, Bytes from) {
 #ifdef __x86_64__
   if (from.size() >= 2 * KiB && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {

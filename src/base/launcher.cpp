@@ -57,7 +57,7 @@ bool claim_warning(const Launch& launch, std::string_view cause, Descriptor& cla
   const SocketAddress name = SocketAddress::abstract(
       fmt::format("sharp/warned/{:016x}", Digest().add(job).add(cause).value()));
   claim = Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  return ::bind(claim.get(), name.get(), name.size()) == 0 || errno != EADDRINUSE;
+  return !claim || ::bind(claim.get(), name.get(), name.size()) == 0 || errno != EADDRINUSE;
 }
 
 }  // namespace sharp

@@ -156,6 +156,7 @@ class Engine final : MessageSink {
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;
+  bool sweeps_again_ = false;
   bool has_received_ = false;  // Since the last tick.
 
   // Why some message may have been lost, until that has been acted on.

@@ -28,15 +28,19 @@ std::uint64_t hop_time(const TransferCosts& costs, std::uint64_t bytes) {
          bytes * (lane.byte_ps + 2 * kOperandBytePs);
 }
 
+std::array<Rank, kLevels.size()> count_sharers(const Shape& shape, NetworkUse use, Rank rank) {
+  std::array<Rank, kLevels.size()> sharers{};
+  if (!shape.has_domains()) return sharers;
+  for (const LevelType& type : kLevels) {
+    sharers[index(type.level)] = std::min(use.senders, shape.domain_size(type.level, rank));
+  }
+  return sharers;
+}
+
 }  // namespace
 
 CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
-    : layout_(plan.layout), shape_(&shape), use_(use) {
-  if (shape.has_domains()) {
-    for (const LevelType& type : kLevels) {
-      sharers_[index(type.level)] = std::min(use.senders, shape.domain_size(type.level, rank));
-    }
-  }
+    : layout_(plan.layout), shape_(&shape), use_(use), sharers_(count_sharers(shape, use, rank)) {
   std::optional<std::pair<Level, std::uint32_t>> slowest;  // Of this round.
   std::vector<bool> is_peer(shape.size());
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {

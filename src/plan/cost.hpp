@@ -96,9 +96,9 @@ class CostModel {
   Layout layout_;
   const Shape* shape_;
   NetworkUse use_;
-  std::map<std::pair<Level, std::uint32_t>, Messages> messages_;  // By level and blocks.
   // The ranks that share the link of each of its domains, and use it as this rank does.
-  std::array<Rank, kLevels.size()> sharers_{};
+  std::array<Rank, kLevels.size()> sharers_;
+  std::map<std::pair<Level, std::uint32_t>, Messages> messages_;  // By level and blocks.
   std::uint64_t operand_blocks_ = 0;
   std::uint64_t offloaded_blocks_ = 0;
   std::uint64_t offloaded_operand_blocks_ = 0;  // Among operand_blocks_.

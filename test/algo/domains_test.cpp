@@ -37,7 +37,7 @@ TEST_CASE("a barrier or a short allreduce takes two messages for each domain", "
       CHECK(counted.is_short);
       for (const LevelType& type : kLevels) {
         CHECK(counted.by_level[index(type.level)].messages <=
-              2 * sim::count_domains(topology, type.level));
+              2UL * sim::count_domains(topology, type.level));
       }
     }
   }
@@ -78,7 +78,7 @@ TEST_CASE("a host's leaders are spread over its domains", "[algorithms]") {
   CHECK(caches.size() == 8);
   CHECK(sockets.count(1) == 4);
   CHECK(sockets.count(2) == 4);
-  CHECK(across_sockets == 2 * algorithm.plan(shape, 0).layout.blocks);
+  CHECK(across_sockets == 2UL * algorithm.plan(shape, 0).layout.blocks);
 }
 
 TEST_CASE("levels that divide nothing are left out, and wide ones are divided", "[algorithms]") {

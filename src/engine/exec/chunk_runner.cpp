@@ -263,10 +263,9 @@ void ChunkRunner::reduce(const Step& step) {
       std::ranges::count(plan().peers_of(next.step()), offer->from) == 0) {
     return false;
   }
-  // A reply in a slot gains nothing if one write serves several readers, or a reference serves
-  // them.
-  if (!offer->message.owner->is_zcopy() && (next.step().peer_count > 1 || zero_copy_.has_lent()))
-    return false;
+  // A reply in a slot gains nothing if one write or a reference can serve its readers.
+  const bool is_in_slot = !offer->message.owner->is_zcopy();
+  if (is_in_slot && (next.step().peer_count > 1 || zero_copy_.has_lent())) return false;
   return zero_copy_.write_early(flow_of(*offer), offer->message, [&](std::byte* place) {
     const DefaultFloatEnvironment environment(call().is_floating);
     call().kernel(target.data(), operands, target.size() / call().element_size, place);

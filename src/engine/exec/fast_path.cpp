@@ -58,14 +58,9 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
     if (receive != nullptr && channel.owes_credits(receive->peer, 0)) [[unlikely]] {
       return resume(*round, Stop::at_start, waiter);
     }
-    if (!round->sends.empty()) {
-      const Transfer* send = round->sends.data();
-      const FlowRef to = routes.find_local(send->peer);
-      if (!to.flow->can_send() || !channel.send_untraced(to, {address<kPlain>(send->range), size},
-                                                         SendHint::single_reader, credits, sends_))
-          [[unlikely]] {
-        return resume(*round, Stop::at_send, waiter);
-      }
+    if (!round->sends.empty() && !send_straight(channel, round->sends.front(), size, credits))
+        [[unlikely]] {
+      return resume(*round, Stop::at_send, waiter);
     }
     if (!round->copies.empty()) copy<kPlain>(*round);
     if (receive != nullptr &&
@@ -83,6 +78,13 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
   } while (++round != std::to_address(plan.rounds.end()));
   if (plan.is_one_way) prefetch_next_call<kPlain>();
   return true;
+}
+
+bool FastPath::send_straight(Channel& channel, const Transfer& send, std::size_t size,
+                             std::uint8_t credits) {
+  const FlowRef to = channel.routes.find_local(send.peer);
+  return to.flow->can_send() && channel.send_untraced(to, {address<Form::plain>(send.range), size},
+                                                      SendHint::single_reader, credits, sends_);
 }
 
 void FastPath::reduce_pair(const Round& round) {

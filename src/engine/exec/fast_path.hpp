@@ -49,6 +49,8 @@ class FastPath {
   enum class Stop : std::uint8_t { at_start, at_send, at_receive, at_end };
 
   void bind(Channel& channel, const Request& request);
+  bool send_straight(Channel& channel, const Transfer& send, std::size_t size,
+                     std::uint8_t credits);
   void reduce_pair(const Round& round);
   void apply_kernel(Place result, std::span<const std::byte* const> operands,
                     std::size_t count) const;

@@ -28,8 +28,9 @@ bool return_credits(Channel& channel, Rank peer, FlowIndex index, Sends& sends) 
 [[gnu::noinline]] bool expect_slowly(Channel& channel, Rank peer, FlowIndex index, std::size_t size,
                                      Sends& sends, Span& record) {
   const FlowRef from = channel.routes.find(peer, index, size);
-  if (channel.owes_credits(peer, index) && !return_credits(channel, peer, index, sends))
+  if (channel.owes_credits(peer, index) && !return_credits(channel, peer, index, sends)) {
     return false;
+  }
   if (const TransferLog& log = channel.log; log.is_on()) {
     record = log.begin_record(from, Direction::receive, size, log.tracer().recent(),
                               TransferLog::eager_path(from, size, from.flow->received));

@@ -83,43 +83,50 @@ bool Join::advance() {
 }
 
 bool Join::run_stages() {
-  while (true) {
-    switch (stage_) {
-      case Stage::heads:
-        if (!gather_heads()) return false;
-        tails_ = table_.tails();
-        if (!tails_.empty()) exchange_.begin_pass();
-        stage_ = Stage::tails;
-        break;
-      case Stage::tails:
-        if (!gather_tails()) return false;
-        localities_.begin(table_, shape_, rank_, exchange_, context_->machine, *faults().platform);
-        stage_ = Stage::localities;
-        break;
-      case Stage::localities:
-        if (!localities_.advance(exchange_)) return false;
-        if (!localities_.localities().empty()) shape_ = shape_of(table_, localities_.localities());
-        stage_ = Stage::clocks;
-        break;
-      case Stage::clocks:
-        if (!survey_clocks()) return false;
-        choose();
-        break;
-      case Stage::connect:
-        if (!connect()) return false;
-        begin_vote();
-        break;
-      case Stage::vote:
-        if (!vote()) return false;
-        act_on_vote();
-        break;
-      case Stage::trial:
-        if (!trial_->advance()) return false;
-        conclude_trial();
-        break;
-      case Stage::ended: return true;
-    }
+  while (stage_ != Stage::ended) {
+    if (!run_stage()) return false;
   }
+  return true;
+}
+
+// Returns whether the next may begin.
+bool Join::run_stage() {
+  switch (stage_) {
+    case Stage::heads:
+      if (!gather_heads()) return false;
+      tails_ = table_.tails();
+      if (!tails_.empty()) exchange_.begin_pass();
+      stage_ = Stage::tails;
+      break;
+    case Stage::tails:
+      if (!gather_tails()) return false;
+      localities_.begin(table_, shape_, rank_, exchange_, context_->machine, *faults().platform);
+      stage_ = Stage::localities;
+      break;
+    case Stage::localities:
+      if (!localities_.advance(exchange_)) return false;
+      if (!localities_.localities().empty()) shape_ = shape_of(table_, localities_.localities());
+      stage_ = Stage::clocks;
+      break;
+    case Stage::clocks:
+      if (!survey_clocks()) return false;
+      choose();
+      break;
+    case Stage::connect:
+      if (!connect()) return false;
+      begin_vote();
+      break;
+    case Stage::vote:
+      if (!vote()) return false;
+      act_on_vote();
+      break;
+    case Stage::trial:
+      if (!trial_->advance()) return false;
+      conclude_trial();
+      break;
+    case Stage::ended: break;
+  }
+  return true;
 }
 
 // Each liveness address is entered as it comes, since a later step may stall on that member.

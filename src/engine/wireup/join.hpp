@@ -82,6 +82,7 @@ class Join : NonMovable {
   enum class Stage : std::uint8_t { heads, tails, localities, clocks, connect, vote, trial, ended };
 
   bool run_stages();
+  bool run_stage();
   bool gather_heads();
   bool gather_tails();
   void find_host_neighbours();

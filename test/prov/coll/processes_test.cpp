@@ -90,8 +90,9 @@ int gather_until_error(Node& node, std::size_t rank) {
                      member.address, node.address_of[0], FI_UINT64, 0, &call) == 0,
            "refused");
     if (const int error = node.await(call); error != 0) return error;
-    for (std::size_t i = 0; i < output.size(); i += 61)
+    for (std::size_t i = 0; i < output.size(); i += 61) {
       expect(output[i] == first + i, "wrong data");
+    }
   }
 }
 
