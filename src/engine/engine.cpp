@@ -369,10 +369,10 @@ bool Engine::advance_groups() {
 // Waiting steps read only the links that they need. This reads the rest, so that messages for idle
 // groups never block those behind them. On a host of many ranks that takes long, and pulls away
 // the cache lines that they are about to write, so a rank that is waiting seldom does it, unless
-// the last sweep has found something to do.
+// a recent sweep has found something to do.
 [[gnu::noinline]] bool Engine::tick(bool overdue) {
   const bool reads_all =
-      overdue || sweeps_again_ || active_.empty() || polls_ % kPollsPerSweep == 0;
+      overdue || sweeps_due_ > 0 || active_.empty() || polls_ % kPollsPerSweep == 0;
   const Time now = fault_context_.platform->now();
   fault_context_.polled_time +=
       std::min(now - std::exchange(last_tick_, now),
@@ -387,7 +387,9 @@ bool Engine::advance_groups() {
     if (memory != nullptr && reads_all) slots_wanted |= memory->wants_slots_back();
     if (!joins_.empty()) lane.accept_connections();
   });
-  sweeps_again_ = reads_all && (moved || slots_wanted);
+  if (sweeps_due_ > 0) --sweeps_due_;
+  if (reads_all && moved) sweeps_due_ = std::max(sweeps_due_, 1U);
+  if (slots_wanted) sweeps_due_ = kSweepsAfterShortage;
   if (slots_wanted) {
     for (auto& [id, entry] : groups_) entry.group.detach_borrowed();
     early_.detach();

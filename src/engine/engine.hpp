@@ -106,6 +106,8 @@ class Engine final : MessageSink {
  private:
   static constexpr std::uint32_t kPollsPerTick = 256;
   static constexpr std::uint32_t kPollsPerSweep = 16 * kPollsPerTick;
+  // A sender that has run out of slots will soon do so again.
+  static constexpr std::uint32_t kSweepsAfterShortage = 256;
 
   struct Entry {
     Entry(GroupContext& context, ChannelContext& channels, GroupId id, Rank size, Rank rank)
@@ -156,8 +158,8 @@ class Engine final : MessageSink {
   GroupId last_group_;
   std::uint32_t polls_ = 0;
   Time last_tick_;
-  bool sweeps_again_ = false;
-  bool has_received_ = false;  // Since the last tick.
+  std::uint32_t sweeps_due_ = 0;  // One at each tick.
+  bool has_received_ = false;     // Since the last tick.
 
   // Why some message may have been lost, until that has been acted on.
   std::optional<Error> fatal_error_;

@@ -47,11 +47,9 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
                                              Waiter* waiter) {
   constexpr Form kPlain = Form::plain;
   bind(channel, request);
-  Routes& routes = channel.routes;
   const ShortPlan& plan = *call_->chosen->short_plan;
   const std::size_t size = block_size_;
-  const std::uint8_t credits = routes.local_credits_for(size);
-  Message& message = receives_.front().message;
+  const std::uint8_t credits = channel.routes.local_credits_for(size);
   const Round* round = plan.rounds.data();
   do {
     const Transfer* receive = round->receives.empty() ? nullptr : round->receives.data();
@@ -63,13 +61,8 @@ void FastPath::begin(Channel& channel, Pool<ScratchBuffer>& scratch, const Reque
       return resume(*round, Stop::at_send, waiter);
     }
     if (!round->copies.empty()) copy<kPlain>(*round);
-    if (receive != nullptr &&
-        !channel.receive_untraced(routes.find_local(receive->peer), size, credits, message)) {
+    if (receive != nullptr && !receive_straight(channel, *round, size, credits)) {
       return resume(*round, Stop::at_receive, waiter);
-    }
-    if (size > 0 && receive != nullptr && !round->reduction) {
-      copy_short(address<kPlain>(receive->range), message.payload());
-      message.release();
     }
     if (sends_.pending > 0 || sends_.status != Status::ok) [[unlikely]] {
       return resume(*round, Stop::at_end, waiter);
@@ -85,6 +78,19 @@ bool FastPath::send_straight(Channel& channel, const Transfer& send, std::size_t
   const FlowRef to = channel.routes.find_local(send.peer);
   return to.flow->can_send() && channel.send_untraced(to, {address<Form::plain>(send.range), size},
                                                       SendHint::single_reader, credits, sends_);
+}
+
+// An operand stays in the first of the receives.
+bool FastPath::receive_straight(Channel& channel, const Round& round, std::size_t size,
+                                std::uint8_t credits) {
+  const Transfer& receive = round.receives.front();
+  Message& message = receives_.front().message;
+  const FlowRef from = channel.routes.find_local(receive.peer);
+  if (!channel.receive_untraced(from, size, credits, message)) return false;
+  if (size > 0 && round.reduction) return true;
+  if (size > 0) copy_short(address<Form::plain>(receive.range), message.payload());
+  if (message.owner != nullptr) message.release();
+  return true;
 }
 
 void FastPath::reduce_pair(const Round& round) {

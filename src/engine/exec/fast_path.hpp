@@ -51,6 +51,8 @@ class FastPath {
   void bind(Channel& channel, const Request& request);
   bool send_straight(Channel& channel, const Transfer& send, std::size_t size,
                      std::uint8_t credits);
+  bool receive_straight(Channel& channel, const Round& round, std::size_t size,
+                        std::uint8_t credits);
   void reduce_pair(const Round& round);
   void apply_kernel(Place result, std::span<const std::byte* const> operands,
                     std::size_t count) const;
