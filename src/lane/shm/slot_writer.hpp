@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -39,6 +40,8 @@ class SlotWriter {
  private:
   // One slow write may be an interrupt, or the first touch of a page.
   static constexpr std::uint32_t kSlowInARow = 3;
+  // At this pace the reader is near, and would lose more by reading from memory than is gained.
+  static constexpr std::uint64_t kNearBytePs = 100;
 
   void note(std::uint64_t byte_ps) {
     if (is_streaming()) {
@@ -46,7 +49,7 @@ class SlotWriter {
       streamed_ps_ =
           byte_ps > streamed_ps_ ? streamed_ps_ + 1 : streamed_ps_ - (streamed_ps_ > 1 ? 1 : 0);
       --left_to_stream_;
-    } else if (byte_ps <= streamed_ps_ + streamed_ps_ / 2) {
+    } else if (byte_ps <= std::max(kNearBytePs, streamed_ps_ + streamed_ps_ / 2)) {
       slow_writes_ = 0;
     } else if (slow_writes_ + 1 < kSlowInARow) {
       ++slow_writes_;
