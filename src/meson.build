@@ -145,6 +145,7 @@ core = static_library(
   'plan/offloaded_steps.cpp',
   'plan/short_plan.cpp',
   'plan/verifier.cpp',
+  'topo/affinity.cpp',
   'topo/link_speed.cpp',
   'topo/machine.cpp',
   'topo/shape.cpp',

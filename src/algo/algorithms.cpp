@@ -11,7 +11,6 @@
 namespace sharp {
 namespace {
 
-constexpr Rank kWidest = kMaxFanIn + 1;
 constexpr Rank kMostLeaders = 8;
 
 void run_scheme(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Team& team) {
@@ -64,17 +63,24 @@ constexpr Algorithm scan_of(const char* name, Rank max_leaders = 0, bool is_chai
   return {name, planner, max_leaders, is_chain, nullptr, true};
 }
 
+constexpr Algorithm by_levels_in_sections(decltype(Algorithm::planner) planner) {
+  return {.name = "multi-level-split",
+          .planner = planner,
+          .burdens_small_domains = true,
+          .is_for_one_host = true};
+}
+
 std::size_t all_sections(const Shape& shape) {
   return shape.size();
 }
 
 constexpr auto kAllreduce = std::to_array<Algorithm>({
     by_host<kRecursiveMultiplying, 2>("doubling"),
-    by_host<kRecursiveMultiplying, kWidest>("flat"),
+    by_host<kRecursiveMultiplying, kWidestTeam>("flat"),
     by_host<kRecursiveMultiplying, 4>("multiplying"),
     by_host<kTree, 8>("tree"),
     by_host<kScatterGather, 2>("halving"),
-    by_host<kScatterGather, kWidest>("flat-split"),
+    by_host<kScatterGather, kWidestTeam>("flat-split"),
     by_host<kRing, 2>("ring", 1),
     two_level<kRecursiveMultiplying, 1>("two-level"),
     two_level<kScatterGather, kMostLeaders>("two-level-halving"),
@@ -113,11 +119,13 @@ constexpr auto kAllgather = std::to_array<Algorithm>({
     {"direct", allgather_directly},
     {"bruck", allgather_by_bruck, 1, false, all_sections},
     {"ring", allgather_by_ring, 1},
+    by_levels_in_sections(allgather_by_levels),
 });
 constexpr auto kReduceScatter = std::to_array<Algorithm>({
     {"direct", reduce_scatter_directly},
     {"tree", reduce_scatter_by_tree, 1, false, all_sections},
     {"ring", reduce_scatter_by_ring, 1},
+    by_levels_in_sections(reduce_scatter_by_levels),
 });
 constexpr auto kAlltoall = std::to_array<Algorithm>({
     {"direct", alltoall_directly},
@@ -126,7 +134,7 @@ constexpr auto kAlltoall = std::to_array<Algorithm>({
 template <bool IsExclusive>
 constexpr auto kScan = std::to_array<Algorithm>({
     scan_of<scan_by_multiplying, IsExclusive, Rank{2}>("doubling"),
-    scan_of<scan_by_multiplying, IsExclusive, kWidest>("flat"),
+    scan_of<scan_by_multiplying, IsExclusive, kWidestTeam>("flat"),
     scan_of<scan_by_runs, IsExclusive>("two-level", 1),
     scan_of<scan_by_chain, IsExclusive>("chain", 1, true),
 });
@@ -146,8 +154,8 @@ constexpr std::array kOrderedScan{
 constexpr auto kInOrderAllreduce = std::to_array<Algorithm>({
     {"in-order-doubling", in_order<kRecursiveMultiplying, 2>},
     {"in-order-halving", in_order<kScatterGather, 2>},
-    {"in-order-flat", in_order<kRecursiveMultiplying, kWidest>},
-    {"in-order-flat-split", in_order<kScatterGather, kWidest>},
+    {"in-order-flat", in_order<kRecursiveMultiplying, kWidestTeam>},
+    {"in-order-flat-split", in_order<kScatterGather, kWidestTeam>},
     {"in-order-two-level", allreduce_in_order_by_runs, 1},
 });
 constexpr auto kInOrderReduce = std::to_array<Algorithm>({
@@ -204,7 +212,8 @@ std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
 // The costs of the levels are estimates, and the model sees one rank's plan. So on a host that one
 // round cannot cover, it is not trusted with algorithms that would flood the links between domains.
 bool Algorithm::suits(const Shape& shape) const {
-  return !ignores_domains || !shape.has_domains() || shape.largest_host() <= kWidest;
+  if (is_for_one_host) return shape.hosts() == 1 && shape.has_domains();
+  return !ignores_domains || !shape.has_domains() || shape.largest_host() <= kWidestTeam;
 }
 
 // Chunks are never finer than an element, so one of each section must fit in a message.

@@ -34,6 +34,9 @@ struct Algorithm {
   bool ignores_domains = false;
   // The ranks of a small domain take more rounds than the first.
   bool burdens_small_domains = false;
+  // It gains only between the domains of a host. Its rounds, and perhaps its work buffer, grow with
+  // the whole group.
+  bool is_for_one_host = false;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false,
             std::uint32_t stripes = 1) const;

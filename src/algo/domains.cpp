@@ -10,8 +10,6 @@
 namespace sharp {
 namespace {
 
-constexpr Rank kMostChildren = kMaxFanIn + 1;
-
 // Those of `inner` from `first` to `end`, which must both be among them.
 std::span<const Rank> starts_between(std::span<const Rank> inner, Rank first, Rank end) {
   return {std::ranges::lower_bound(inner, first), std::ranges::upper_bound(inner, end)};
@@ -23,7 +21,7 @@ std::vector<Rank> group_children(std::span<const Rank> inner, std::span<const Ra
   for (std::size_t domain = 0; domain + 1 < outer.size(); ++domain) {
     const std::span<const Rank> children = starts_between(inner, outer[domain], outer[domain + 1]);
     const std::size_t count = children.size() - 1;
-    const std::size_t groups = (count - 1) / kMostChildren + 1;
+    const std::size_t groups = (count - 1) / kWidestTeam + 1;
     for (std::size_t group = 0; group < groups; ++group) {
       starts.push_back(children[group * count / groups]);
     }
@@ -89,7 +87,7 @@ std::vector<Domains::Family> Domains::families() const {
 
 void reduce_up(PlanBuilder& plan, std::span<const Domains::Family> families, Blocks blocks) {
   for (const Domains::Family& family : families) {
-    reduce_to_first(plan, family.leaders, kMostChildren, blocks);
+    reduce_to_first(plan, family.leaders, kWidestTeam, blocks);
   }
 }
 
@@ -110,14 +108,14 @@ void spread_down(PlanBuilder& plan, std::span<const Domains::Family> families, B
 
 void gather_up(PlanBuilder& plan, std::span<const Domains::Family> families, std::uint32_t offset) {
   for (const Domains::Family& family : families) {
-    gather_to_first(plan, family.leaders, kMostChildren, sections_of(family, offset));
+    gather_to_first(plan, family.leaders, kWidestTeam, sections_of(family, offset));
   }
 }
 
 void scatter_down(PlanBuilder& plan, std::span<const Domains::Family> families,
                   std::uint32_t offset) {
   for (const Domains::Family& family : std::views::reverse(families)) {
-    scatter_from_first(plan, family.leaders, kMostChildren, sections_of(family, offset));
+    scatter_from_first(plan, family.leaders, kWidestTeam, sections_of(family, offset));
   }
 }
 

@@ -11,8 +11,7 @@ namespace sharp {
 
 // A group as hosts, each led by its first rank, so that data need reach a host only once.
 struct Hierarchy {
-  // Teams on a host share one write among their readers, and those between hosts do not.
-  static constexpr Rank kLocalRadix = kMaxFanIn + 1;
+  // Less than kWidestTeam, since between hosts one write does not serve several readers.
   static constexpr Rank kRemoteRadix = 4;
 
   // `first` leads the first host. The others follow in a circle.

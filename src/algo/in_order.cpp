@@ -37,9 +37,9 @@ void plan_in_order(PlanBuilder& plan, const Scheme& scheme, Rank radix, const Ta
 
 void allreduce_in_order_by_runs(PlanBuilder& plan, const Task& task) {
   const Runs runs(*task.shape, Team::in_rank_order(task.shape->size(), task.rank));
-  reduce_to_first(plan, runs.own, Hierarchy::kLocalRadix, kOnlyBlock);
+  reduce_to_first(plan, runs.own, kWidestTeam, kOnlyBlock);
   if (runs.own.me == 0) emit_in_order(plan, kRecursiveMultiplying, 2, runs.firsts, kOnlyBlock);
-  spread_from_first(plan, runs.own, Hierarchy::kLocalRadix, kOnlyBlock);
+  spread_from_first(plan, runs.own, kWidestTeam, kOnlyBlock);
 }
 
 }  // namespace sharp

@@ -35,9 +35,9 @@ Place sections_below(const Team& team, const Family& family, Rank member,
 
 }  // namespace
 
-void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks) {
+void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks, Rank part) {
   for (Rank member = 0; member < team.size(); ++member) {
-    if (member != team.me) plan.borrow(team[member], blocks);
+    if (member != team.me) plan.borrow(team[member], blocks, part);
   }
 }
 

@@ -10,7 +10,7 @@
 namespace sharp {
 
 // Borrows `blocks` from every other member, in team order, which is then the operand order.
-void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks);
+void borrow_from_others(PlanBuilder& plan, const Team& team, Blocks blocks, Rank part = 0);
 
 // Up a k-nomial tree to any member, with the operands in team order.
 void reduce_to_member(PlanBuilder& plan, const Team& team, Rank radix, Rank collector,

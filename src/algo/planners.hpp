@@ -61,10 +61,12 @@ void scatter_by_tree(PlanBuilder& plan, const Task& task);
 void allgather_directly(PlanBuilder& plan, const Task& task);
 void allgather_by_bruck(PlanBuilder& plan, const Task& task);
 void allgather_by_ring(PlanBuilder& plan, const Task& task);
+void allgather_by_levels(PlanBuilder& plan, const Task& task);
 
 void reduce_scatter_directly(PlanBuilder& plan, const Task& task);
 void reduce_scatter_by_tree(PlanBuilder& plan, const Task& task);
 void reduce_scatter_by_ring(PlanBuilder& plan, const Task& task);
+void reduce_scatter_by_levels(PlanBuilder& plan, const Task& task);
 void reduce_scatter_reproducibly(PlanBuilder& plan, const Task& task);
 void reduce_scatter_in_order(PlanBuilder& plan, const Task& task);
 void reduce_scatter_in_order_by_tree(PlanBuilder& plan, const Task& task);

@@ -83,10 +83,8 @@ void reduce_scatter_by_tree(PlanBuilder& plan, const Task& task) {
 void reduce_scatter_in_order(PlanBuilder& plan, const Task& task) {
   const Team all = Team::in_rank_order(task.shape->size(), task.rank);
   plan.lay_out(Layout::of_sections(all.size(), 1));
-  if (all.size() > kMaxFanIn + 1) return through_all_in_order(plan, task.rank, all.size());
-  for (const Rank rank : all.ranks) {
-    if (rank != task.rank) plan.borrow(rank, kOnlyBlock, task.rank);
-  }
+  if (all.size() > kWidestTeam) return through_all_in_order(plan, task.rank, all.size());
+  borrow_from_others(plan, all, kOnlyBlock, task.rank);
   for (const Rank rank : all.others()) plan.send(rank, in_input(rank));
   plan.wait();
   plan.reduce(in_input(task.rank), task.rank, in_output(0));

@@ -25,7 +25,7 @@ void Runs::reduce(PlanBuilder& plan, Rank root, Blocks blocks) const {
   Team collectors = firsts;
   collectors.ranks[roots_run] = root;
   const Rank collector = collectors[collectors.me] - own[0];
-  reduce_to_member(plan, own, Hierarchy::kLocalRadix, collector, blocks);
+  reduce_to_member(plan, own, kWidestTeam, collector, blocks);
   if (own.me == collector) {
     reduce_to_member(plan, collectors, Hierarchy::kRemoteRadix, roots_run, blocks);
   }

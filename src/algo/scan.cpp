@@ -78,8 +78,7 @@ void scan_by_runs(PlanBuilder& plan, const Task& task, bool is_exclusive) {
   plan_with(plan, task, is_exclusive, [&](const Team& team, Place own) {
     const Runs runs(*task.shape, team, task.shape->hosts() > 1 ? Level::host : Level::cache);
     const bool is_first_run = runs.lasts.me == 0;
-    own = scan_team(plan, runs.own, Hierarchy::kLocalRadix, own, kPartial,
-                    is_first_run ? kResult : kPartial);
+    own = scan_team(plan, runs.own, kWidestTeam, own, kPartial, is_first_run ? kResult : kPartial);
     if (runs.own.me + 1 == runs.own.size()) {
       const Team later = shift(plan, runs.lasts, own, kCarry);
       if (!is_first_run) scan_team(plan, later, Hierarchy::kRemoteRadix, kCarry, kCarry, kCarry);
@@ -89,7 +88,7 @@ void scan_by_runs(PlanBuilder& plan, const Task& task, bool is_exclusive) {
     const Team from_last{{runs.own.ranks.rbegin(), runs.own.ranks.rend()},
                          runs.own.size() - 1 - runs.own.me};
     plan.take_as_own(Buffer::work);
-    spread_from_first(plan, from_last, Hierarchy::kLocalRadix, kCarry.blocks);
+    spread_from_first(plan, from_last, kWidestTeam, kCarry.blocks);
     plan.combine(kCarry, own, kResult);
     return kResult;
   });

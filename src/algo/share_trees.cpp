@@ -77,8 +77,9 @@ void ShareTrees::add_rounds(std::size_t level, Holding holding, std::vector<Hold
   }
 }
 
-// Without leaders, children take shares in proportion to their sizes. With leaders they take them
-// in turn, counting from the first whose leader is among them.
+// Without leaders, children take shares in proportion to their sizes. With leaders, a child takes
+// its own leaders' shares. The others go round the domain's leaders if it has enough to keep its
+// children busy, and otherwise round the children, starting from the first leader.
 Rank ShareTrees::collector(std::size_t level, std::span<const Rank> children,
                            std::uint32_t share) const {
   if (leaders_.empty()) {
@@ -89,15 +90,17 @@ Rank ShareTrees::collector(std::size_t level, std::span<const Rank> children,
     return child_with(children, children.front() + place);
   }
   const auto count = static_cast<Rank>(children.size() - 1);
-  const auto is_inside = [&](Rank member) {
-    return children.front() <= member && member < children.back();
+  const auto leaders_before = [&](Rank member) {
+    return static_cast<Rank>(std::ranges::lower_bound(leaders_, member) - leaders_.begin());
   };
-  const auto anchor = std::ranges::find_if(leaders_, is_inside);
-  if (anchor == leaders_.end()) return share % count;
-  if (is_inside(leaders_[share])) return child_with(children, leaders_[share]);
+  const Rank first = leaders_before(children.front());
+  const Rank inside = leaders_before(children.back()) - first;
+  if (inside == 0) return share % count;
   const auto shares = static_cast<Rank>(leaders_.size());
-  const Rank later = (share + shares - static_cast<Rank>(anchor - leaders_.begin())) % shares;
-  return (child_with(children, *anchor) + later) % count;
+  const Rank later = (share + shares - first) % shares;
+  if (later < inside || inside >= count)
+    return child_with(children, leaders_[first + later % inside]);
+  return (child_with(children, leaders_[first]) + later) % count;
 }
 
 // Who has this share for the domain at `level` that `member` is in.

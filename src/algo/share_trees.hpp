@@ -17,6 +17,13 @@ namespace sharp {
 // small domain has several shares, and so may take several rounds at a level.
 class ShareTrees {
  public:
+  // Here Blocks count shares.
+  struct Round {
+    Team team;                      // A member from each child of a domain.
+    std::vector<Blocks> collected;  // By each member. They may be none.
+    bool is_reduced;                // Or this rank still has them in the input.
+  };
+
   // Cuts the shares again at every level, so that all members work at all levels.
   explicit ShareTrees(const Domains& domains);
   // Makes one share for each of these members, in ascending order, at which it ends.
@@ -29,15 +36,13 @@ class ShareTrees {
   void reduce(PlanBuilder& plan, Layout share = {}) const;
   void spread(PlanBuilder& plan, Layout share = {}) const;
 
+  // Those of the reduce-scatter, for a plan whose shares are not in one buffer. With leaders, a
+  // member collects one share at most in each.
+  std::span<const Round> rounds() const { return rounds_; }
+
  private:
-  // Here Blocks count shares.
   struct Holding {
     Blocks shares;
-    bool is_reduced;  // Or they are still in the input.
-  };
-  struct Round {
-    Team team;                      // A member from each child of a domain.
-    std::vector<Blocks> collected;  // By each member. They may be none.
     bool is_reduced;
   };
 

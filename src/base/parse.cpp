@@ -122,6 +122,27 @@ std::vector<std::string> split(std::string_view text, char separator) {
   }
 }
 
+std::vector<std::string> list_items(std::string_view text) {
+  std::vector<std::string> items = split(text, ',');
+  std::erase(items, "");
+  return items;
+}
+
+bool parse_core_list(std::string_view text, unsigned highest, std::vector<unsigned>& into) {
+  for (const std::string& item : list_items(text)) {
+    const std::vector<std::string> ends = split(item, '-');
+    unsigned first = 0;
+    unsigned last = 0;
+    if (ends.size() > 2 || !parse_number(ends.front(), 0U, highest, first) ||
+        !parse_number(ends.back(), first, highest, last)) {
+      return false;
+    }
+    while (first <= last) into.push_back(first++);
+  }
+  std::ranges::sort(into);
+  return true;
+}
+
 bool parse_boolean(std::string_view text, bool& into) {
   constexpr auto kYes = std::to_array<std::string_view>({"1", "y", "yes", "t", "true", "on"});
   constexpr auto kNo = std::to_array<std::string_view>({"0", "n", "no", "f", "false", "off"});

@@ -22,6 +22,8 @@ std::string to_lower(std::string_view text);
 
 // Lower-cased, trimmed items. Empty ones are kept.
 std::vector<std::string> split(std::string_view text, char separator);
+// The same for commas, of which stray ones do no harm.
+std::vector<std::string> list_items(std::string_view text);
 
 // A whole number from `min` to `max`. The text must be trimmed.
 template <class Number>
@@ -33,6 +35,9 @@ bool parse_number(std::string_view text, Number min, Number max, Number& into) {
 
 inline constexpr const char* kBooleanSyntax = "1, yes, true or on, or 0, no, false or off";
 bool parse_boolean(std::string_view text, bool& into);
+
+// "0-3,8", with none above `highest`. They come out in ascending order.
+bool parse_core_list(std::string_view text, unsigned highest, std::vector<unsigned>& into);
 
 // "512", "64k", "64KB", "1.5MiB". All units are powers of 1024.
 std::optional<std::size_t> parse_size(std::string_view text);

@@ -15,13 +15,7 @@ namespace sharp {
 namespace {
 
 constexpr std::string_view kPrefix = "FI_SHARP_";
-
-// Stray commas do no harm.
-std::vector<std::string> list_items(std::string_view value) {
-  std::vector<std::string> items = split(value, ',');
-  std::erase(items, "");
-  return items;
-}
+constexpr unsigned kLastCore = 1023;
 
 template <std::string Settings::* Field>
 bool parse_text(std::string_view value, Settings& into) {
@@ -120,25 +114,9 @@ constexpr Setting path_setting(const char* name, const char* meaning) {
           }};
 }
 
-bool parse_core_list(std::string_view value, std::vector<unsigned>& into) {
-  constexpr unsigned kLastCore = 1023;
-  for (const std::string& item : list_items(value)) {
-    const std::vector<std::string> ends = split(item, '-');
-    unsigned first = 0;
-    unsigned last = 0;
-    if (ends.size() > 2 || !parse_number(ends.front(), 0U, kLastCore, first) ||
-        !parse_number(ends.back(), first, kLastCore, last)) {
-      return false;
-    }
-    while (first <= last) into.push_back(first++);
-  }
-  std::ranges::sort(into);
-  return true;
-}
-
 bool parse_cores(std::string_view value, Settings& into) {
   into.cores.emplace();
-  return to_lower(value) == "none" || parse_core_list(value, *into.cores);
+  return to_lower(value) == "none" || parse_core_list(value, kLastCore, *into.cores);
 }
 
 bool parse_single_copy(std::string_view value, Settings& into) {
@@ -290,16 +268,18 @@ constexpr auto kSettings = std::to_array<Setting>({
      "domain)",
      []() -> std::string { return "a list of cores up to 1023, such as 3 or 0,4-7"; },
      [](std::string_view value, Settings& into) {
-       return parse_core_list(value, into.progress_cores);
+       return parse_core_list(value, kLastCore, into.progress_cores);
      }},
     {"single_copy",
      "Size from which the kernel copies data between the ranks of a host (default: 1m, but "
      "never on AMD processors or under a seccomp filter)",
      []() -> std::string { return "a size from 64k to 1g, yes or no"; }, parse_single_copy},
     {"streaming_threshold",
-     "Results this long are written past the caches (default: 4m on AMD processors, else none)",
+     "Results this long are written past the caches (default: on AMD processors 4m, or 8m "
+     "up to 4 ranks a host; else none)",
      []() -> std::string { return "a size such as 16m, or none"; },
      [](std::string_view value, Settings& into) {
+       into.is_streaming_threshold_default = false;
        return parse_bytes(value, SIZE_MAX - 1, into.streaming_threshold) ||
               to_lower(value) == "none";
      }},
@@ -395,6 +375,7 @@ Settings read_settings(Platform& platform) {
   Settings settings;
   if (platform.gains_by_streaming()) {
     settings.streaming_threshold = kShortestUncached;
+    settings.is_streaming_threshold_default = true;
     // Two copies that can stream are then faster than the kernel's one, which cannot.
     settings.single_copy.use = SingleCopyOptions::Use::not_by_default;
   }

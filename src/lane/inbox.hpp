@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/copy.hpp"
 #include "base/queue.hpp"
 #include "lane/lane.hpp"
 

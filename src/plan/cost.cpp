@@ -22,10 +22,10 @@ std::uint64_t trips(const TransferCosts& lane, std::uint64_t bytes) {
 }
 
 // From one rank's send to the end of the next rank's reduction.
-std::uint64_t hop_time(const TransferCosts& costs, std::uint64_t bytes) {
+std::uint64_t hop_time(const TransferCosts& costs, std::uint64_t bytes, std::uint64_t operand_ps) {
   const TransferCosts lane = costs.for_message(bytes);
   return trips(lane, bytes) * (lane.latency_ns + 2 * lane.message_ns) * kPicosecondsPerNanosecond +
-         bytes * (lane.byte_ps + 2 * kOperandBytePs);
+         bytes * (lane.byte_ps + 2 * operand_ps);
 }
 
 std::array<Rank, kLevels.size()> count_sharers(const Shape& shape, NetworkUse use, Rank rank) {
@@ -174,11 +174,12 @@ CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
     return bytes_in(chunk, blocks) * share / kWholeShare;
   };
 
+  const std::uint64_t operand_ps = operand_byte_ps(shape_->hosts());
   Load load;
   load.processor =
-      (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * kOperandBytePs +
+      (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * operand_ps +
       copies_ * kCopyPs + bytes_in(chunk, copied_blocks_) * kCopiedBytePs;
-  if (shape_->copying.all_stream && bytes >= kShortestUncached) {
+  if (shape_->copying.all_stream && bytes >= shortest_uncached(*shape_)) {
     load.processor += bytes_in(chunk, reread_blocks_) * kFetchedBytePs;
   }
   std::uint64_t reconnections = 0;
@@ -194,8 +195,9 @@ CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
   }
 
   load.processor += reconnections * shape_->remote_costs().connect_ns * kPicosecondsPerNanosecond;
-  load.travel += use_.local_hops * hop_time(shape_->local_costs(), bytes_in(chunk, 1)) +
-                 use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(chunk, 1));
+  load.travel +=
+      use_.local_hops * hop_time(shape_->local_costs(), bytes_in(chunk, 1), operand_ps) +
+      use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(chunk, 1), operand_ps);
   if (has_incast_) load.port_in += load.port_in / 100 * shape_->remote_costs().incast_percent;
   return load;
 }

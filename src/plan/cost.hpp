@@ -17,8 +17,17 @@ namespace sharp {
 
 // For each byte of each operand of a reduction, some of which another core has just written.
 inline constexpr std::uint64_t kOperandBytePs = 40;
+// In a group on one host the lane's cost of a byte already covers reading an operand from its slot,
+// and reducing there takes little longer than copying would.
+inline std::uint64_t operand_byte_ps(HostIndex hosts) {
+  return hosts > 1 ? kOperandBytePs : 6;
+}
 // With its input, an output this long fills a core's share of any last-level cache.
 inline constexpr std::size_t kShortestUncached = 4 * MiB;
+// A few ranks on a host have larger shares.
+inline std::size_t shortest_uncached(const Shape& shape) {
+  return shape.largest_host() <= 4 ? 2 * kShortestUncached : kShortestUncached;
+}
 
 struct NetworkUse {
   Rank senders;  // The ranks of a host that share its port, and the links between its domains.

@@ -21,6 +21,8 @@ namespace sharp {
 
 // The most receives that a rank may have open at once.
 inline constexpr std::size_t kMaxFanIn = 15;
+// The most ranks that can all hear from each other in one round.
+inline constexpr Rank kWidestTeam = kMaxFanIn + 1;
 
 // The most chunks of one collective that are in flight at once.
 inline constexpr std::uint32_t kChunksInFlight = 4;

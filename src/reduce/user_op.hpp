@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/bytes.hpp"
+#include "base/copy.hpp"
 
 namespace sharp {
 

@@ -1,6 +1,8 @@
 #include "base/prefetch.hpp"
 #include "reduce/kernels.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <type_traits>
 
@@ -106,10 +108,58 @@ HWY_NOINLINE void fold_any(std::byte* out, std::span<const std::byte* const> in,
   fold_all<Op, Format>(out, in, count, second_out);
 }
 
+// How far ahead the long sum fetches. An operand is mostly in another core's cache, and the
+// processor does not prefetch across pages by itself.
+constexpr std::size_t kAhead = KiB;
+
+// Calls `fetch(offset)` for each cache line some time before `store(offset, sum)` for its vectors.
+// Returns how many bytes it has covered, which are whole vectors.
 template <class Format>
-HWY_NOINLINE void add_into_both(std::byte* out, const std::byte* const* in, std::size_t count,
-                                std::byte* second_out) {
-  fold_all<ReduceOp::sum, Format>(out, {in, 2}, count, second_out);
+HWY_INLINE std::size_t add_lines(const std::byte* left, const std::byte* right, std::size_t size,
+                                 auto fetch, auto store) {
+  const hn::ScalableTag<typename Format::Lane> d;
+  const std::size_t step = hn::Lanes(d) * Format::kSize;
+  const std::size_t line = std::max(step, kCacheLine);
+  for (std::size_t at = 0; at < std::min(size, kAhead); at += kCacheLine) fetch(at);
+  std::size_t at = 0;
+  for (; at + line <= size; at += line) {
+    if (at + kAhead < size) fetch(at + kAhead);
+    for (std::size_t part = 0; part < line; part += step) {
+      store(at + part,
+            hn::Add(Format::load(d, left + at + part), Format::load(d, right + at + part)));
+    }
+  }
+  return at;
+}
+
+template <class Format>
+HWY_NOINLINE void add_long(std::byte* out, const std::byte* const* in, std::size_t count,
+                           std::byte* second_out) {
+  const hn::ScalableTag<typename Format::Lane> d;
+  const std::byte* left = in[0];
+  const std::byte* right = in[1];
+  const std::size_t size = count * Format::kSize;
+  std::size_t done = 0;
+  if (second_out == nullptr) {
+    done = add_lines<Format>(
+        left, right, size,
+        [&](std::size_t at) {
+          __builtin_prefetch(left + at);
+          __builtin_prefetch(right + at);
+        },
+        [&](std::size_t at, auto sum) HWY_ATTR { Format::store(d, sum, out + at); });
+  } else {
+    // It is another core's, and often an operand too, whose lines would otherwise come twice.
+    done = add_lines<Format>(
+        left, right, size, [&](std::size_t at) { prefetch_for_writing({second_out + at, 1}); },
+        [&](std::size_t at, auto sum) HWY_ATTR {
+          Format::store(d, sum, out + at);
+          Format::store(d, sum, second_out + at);
+        });
+  }
+  const std::array<const std::byte*, 2> rest{left + done, right + done};
+  fold_any<ReduceOp::sum, Format>(out + done, rest, count - done / Format::kSize,
+                                  second_out == nullptr ? nullptr : second_out + done);
 }
 
 // The sum of two operands is by far the commonest, and so has loops of its own.
@@ -117,7 +167,9 @@ template <class Format>
 void add(std::byte* out, std::span<const std::byte* const> in, std::size_t count,
          std::byte* second_out) {
   if (in.size() > 2) return fold_any<ReduceOp::sum, Format>(out, in, count, second_out);
-  if (second_out != nullptr) return add_into_both<Format>(out, in.data(), count, second_out);
+  if (second_out != nullptr || count * Format::kSize > kAhead) {
+    return add_long<Format>(out, in.data(), count, second_out);
+  }
   fold_all<ReduceOp::sum, Format>(out, in.first(2), count, nullptr);
 }
 

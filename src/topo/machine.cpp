@@ -1,8 +1,6 @@
 #include "topo/machine.hpp"
 
 #include <hwloc.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,17 +11,6 @@
 #include "base/shared_library.hpp"
 
 namespace sharp {
-
-std::vector<unsigned> bound_cores() {
-  std::array<cpu_set_t, 8> mask{};  // Linux has at most 8192.
-  std::vector<unsigned> cores;
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cores;
-  for (unsigned core = 0; core < mask.size() * CPU_SETSIZE; ++core) {
-    if (CPU_ISSET_S(core, sizeof mask, mask.data())) cores.push_back(core);
-  }
-  if (std::ssize(cores) >= ::sysconf(_SC_NPROCESSORS_ONLN)) cores.clear();
-  return cores;
-}
 
 // The header's inline helpers would need the library at link time, so none is used.
 struct Machine::Hwloc : NonMovable {
@@ -37,7 +24,6 @@ struct Machine::Hwloc : NonMovable {
   SHARP_IMPORT(hwloc_topology_set_components);
   SHARP_IMPORT(hwloc_topology_set_all_types_filter);
   SHARP_IMPORT(hwloc_topology_set_type_filter);
-  SHARP_IMPORT(hwloc_topology_set_xmlbuffer);
   SHARP_IMPORT(hwloc_topology_load);
   SHARP_IMPORT(hwloc_topology_destroy);
   SHARP_IMPORT(hwloc_get_obj_by_depth);
@@ -47,58 +33,32 @@ struct Machine::Hwloc : NonMovable {
   hwloc_topology_t topology = nullptr;
 };
 
-Machine::Machine(Detail detail, const std::string& xml) : hwloc_(std::make_unique<Hwloc>()) {
+Machine::Machine() : hwloc_(std::make_unique<Hwloc>()) {
   Hwloc& lib = *hwloc_;
   if (lib.hwloc_topology_init(&lib.topology) != 0) throw system_error("hwloc", errno);
 
-  // All the ranks of a host may get here at once, so hwloc reads only what is needed, from sysfs.
-  // Its x86 component would move the thread to every core in turn, and the others start GPU
-  // drivers.
+  // hwloc reads only what is needed, from sysfs. Its x86 component would move the thread to every
+  // core in turn, and the others start GPU drivers.
   for (const char* component :
        {"x86", "pci", "opencl", "cuda", "nvml", "rsmi", "levelzero", "gl"}) {
     lib.hwloc_topology_set_components(lib.topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                       component);
   }
   lib.hwloc_topology_set_all_types_filter(lib.topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-  lib.hwloc_topology_set_type_filter(lib.topology, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  for (const hwloc_obj_type_t type : {HWLOC_OBJ_PACKAGE, HWLOC_OBJ_L3CACHE}) {
+    lib.hwloc_topology_set_type_filter(lib.topology, type, HWLOC_TYPE_FILTER_KEEP_ALL);
+  }
   lib.hwloc_topology_set_type_filter(lib.topology, HWLOC_OBJ_GROUP,
                                      HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
-  if (detail == Detail::caches) {
-    lib.hwloc_topology_set_type_filter(lib.topology, HWLOC_OBJ_L3CACHE, HWLOC_TYPE_FILTER_KEEP_ALL);
-  } else {
-    for (const hwloc_obj_type_t type : {HWLOC_OBJ_PCI_DEVICE, HWLOC_OBJ_OS_DEVICE}) {
-      lib.hwloc_topology_set_type_filter(lib.topology, type, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-    }
-  }
-  // A device, or another rank, may be on a socket that this rank's cgroup excludes.
+  // Another rank may be on a socket that this rank's cgroup excludes.
   lib.hwloc_topology_set_flags(lib.topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
 
-  const int size = static_cast<int>(xml.size() + 1);
-  if ((!xml.empty() && lib.hwloc_topology_set_xmlbuffer(lib.topology, xml.c_str(), size) != 0) ||
-      lib.hwloc_topology_load(lib.topology) != 0) {
+  if (lib.hwloc_topology_load(lib.topology) != 0) {
     throw system_error("hwloc cannot read the topology", errno);
   }
 }
 
 Machine::~Machine() = default;
-
-Distance Machine::distance(const std::string& device, std::span<const unsigned> cores) const {
-  const hwloc_obj* place =
-      hwloc_->hwloc_get_obj_by_depth(hwloc_->topology, HWLOC_TYPE_DEPTH_OS_DEVICE, 0);
-  while (place != nullptr && (place->name == nullptr || device != place->name)) {
-    place = place->next_cousin;
-  }
-  if (place == nullptr) return Distance::local;
-
-  const auto has_a_core = [&] {
-    return std::ranges::any_of(
-        cores, [&](unsigned core) { return hwloc_->hwloc_bitmap_isset(place->cpuset, core) != 0; });
-  };
-  while (place->cpuset == nullptr) place = place->parent;
-  if (has_a_core()) return Distance::local;
-  while (place != nullptr && place->type != HWLOC_OBJ_PACKAGE) place = place->parent;
-  return place != nullptr && has_a_core() ? Distance::same_socket : Distance::other_socket;
-}
 
 // Memory without cores of its own is a NUMA node too, and may span others. So the smallest counts.
 Locality Machine::locate(std::span<const unsigned> cores) const {

@@ -279,6 +279,16 @@ TEST_CASE("scans and reductions in order spare the network", "[algorithms]") {
   CHECK(chosen(even_shape(64, 64), Collective::alltoallv, 8) == "direct");
 }
 
+TEST_CASE("a pair reduces at its root, and more ranks share a long reduce out", "[algorithms]") {
+  const auto chosen = [](Rank ranks, std::size_t bytes) -> std::string {
+    return PlanCache(even_shape(ranks, ranks), 0, {})
+        .choose({.collective = Collective::reduce, .count = bytes})
+        .name;
+  };
+  for (const std::size_t bytes : {8 * KiB, MiB, 64 * MiB}) CHECK(chosen(2, bytes) == "tree");
+  CHECK(chosen(8, MiB) == "chain");
+}
+
 TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
   const Shape shape = even_shape(8192, 128);
   const PlanCache plans(shape, 1, {});
@@ -320,6 +330,7 @@ TEST_CASE("the cost model favours few rounds for short vectors and few bytes for
   CHECK(work_of(chosen(even_shape(23, 1), 64 * MiB), even_shape(23, 1), 0).sent < 2);
   CHECK(chosen(even_shape(64, 8), 8) == "two-level");
   CHECK(work_of(chosen(even_shape(64, 8), 64 * MiB), even_shape(64, 8), 0).sent < 2);
+  CHECK(chosen(even_shape(2, 2), 16 * KiB) == "doubling");
   CHECK(chosen(even_shape(2, 2), MiB) == "halving");
   CHECK(chosen(even_shape(2, 2), 16 * MiB) == "halving");
 }

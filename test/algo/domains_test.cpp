@@ -28,6 +28,19 @@ TEST_CASE("a long allreduce or broadcast crosses each level with the fewest byte
   }
 }
 
+TEST_CASE("a long allgather or reduce-scatter crosses each level with the fewest bytes", "[sim]") {
+  for (const sim::Topology& topology : sim::example_topologies()) {
+    for (const Collective collective : {Collective::allgather, Collective::reduce_scatter}) {
+      const sim::Crossings counted = sim::count_crossings(topology, collective, MiB);
+      CAPTURE(topology.name, counted.algorithm);
+      for (const LevelType& type : kLevels) {
+        CHECK(counted.by_level[index(type.level)].bytes ==
+              sim::least_crossings(topology, collective, MiB, type.level).bytes);
+      }
+    }
+  }
+}
+
 TEST_CASE("a barrier or a short allreduce takes two messages for each domain", "[sim]") {
   for (const sim::Topology& topology : sim::example_topologies()) {
     for (const std::size_t bytes : {0UL, 8UL}) {

@@ -2,6 +2,7 @@
 
 #include "base/collective.hpp"
 #include "base/parse.hpp"
+#include "lane/costs.hpp"
 #include "support/catch.hpp"
 #include "support/fake_platform.hpp"
 
@@ -63,25 +64,31 @@ TEST_CASE("a collective goes by libfabric's name or by MPI's", "[settings]") {
   }
 }
 
+struct Processor : FakePlatform {
+  bool gains_by_streaming() override { return gains; }
+
+  bool gains = false;
+};
+
 TEST_CASE("streaming follows the processor, unless it is set", "[settings]") {
-  struct Processor : FakePlatform {
-    bool gains = false;
-    bool gains_by_streaming() override { return gains; }
-  } platform;
+  Processor platform;
   platform.gains = GENERATE(false, true);
-  CHECK(read_settings(platform).streaming_threshold == (platform.gains ? 4 * MiB : SIZE_MAX));
+  const auto threshold_for = [&](std::size_t ranks) {
+    Shape shape{std::vector<std::uint64_t>(ranks)};
+    shape.set_costs(kShmCosts, kShmCosts);
+    return PlanCache(shape, 0, read_settings(platform)).streaming_threshold();
+  };
+  CHECK(threshold_for(5) == (platform.gains ? 4 * MiB : SIZE_MAX));
+  CHECK(threshold_for(4) == (platform.gains ? 8 * MiB : SIZE_MAX));
   platform.variables["FI_SHARP_STREAMING_THRESHOLD"] = "None";
-  CHECK(read_settings(platform).streaming_threshold == SIZE_MAX);
-  platform.variables["FI_SHARP_STREAMING_THRESHOLD"] = "16m";
-  CHECK(read_settings(platform).streaming_threshold == 16 * MiB);
+  CHECK(threshold_for(2) == SIZE_MAX);
+  platform.variables["FI_SHARP_STREAMING_THRESHOLD"] = "4m";
+  CHECK(threshold_for(2) == 4 * MiB);
 }
 
 TEST_CASE("single copy follows the processor, unless it is set", "[settings]") {
   using Use = SingleCopyOptions::Use;
-  struct Processor : FakePlatform {
-    bool gains = false;
-    bool gains_by_streaming() override { return gains; }
-  } platform;
+  Processor platform;
   platform.gains = GENERATE(false, true);
   CHECK(read_settings(platform).single_copy.use ==
         (platform.gains ? Use::not_by_default : Use::if_safe));

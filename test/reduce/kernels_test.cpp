@@ -95,6 +95,24 @@ TEST_CASE("kernels match the reference bit for bit", "[kernels]") {
   }
 }
 
+TEST_CASE("a long sum may replace both of its operands", "[kernels]") {
+  std::mt19937_64 random(3);
+  for (const DataType type : {DataType::float32, DataType::uint64}) {
+    for (const std::size_t count : {1U, 15U, 16U, 255U, 257U, 273U, 4099U}) {
+      const std::vector inputs{awkward_values(type, count, random),
+                               awkward_values(type, count, random)};
+      const Data expected = reference_reduce(type, ReduceOp::sum, inputs);
+      for (const auto& [instruction_set, table] : all_tables()) {
+        std::vector<Data> copies = inputs;
+        const std::array<const std::byte*, 2> operands{copies[0].data(), copies[1].data()};
+        table.find(type, ReduceOp::sum)(copies[0].data(), operands, count, copies[1].data());
+        CAPTURE(instruction_set, count);
+        REQUIRE((copies[0] == expected && copies[1] == expected));
+      }
+    }
+  }
+}
+
 TEST_CASE("narrow floats round to nearest even over their whole range", "[kernels]") {
   using enum DataType;
   std::mt19937_64 random(2);

@@ -56,6 +56,7 @@ class Network : NonMovable {
   std::unique_ptr<Liveness> make_liveness(Rank node);
 
   const NetworkOptions& options() const { return options_; }
+  HostIndex hosts() const { return static_cast<HostIndex>(ports_.size()); }
   Time now() const { return now_; }
   Time now(Rank node) const { return std::max(now_, stations_[node].busy_until); }
   void charge(Rank node, std::uint64_t picoseconds);

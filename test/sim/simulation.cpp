@@ -59,7 +59,7 @@ class Simulation::Node final : public Platform, public Listener, public fid_ep {
   ~Node() override { engine.reset(); }
 
   Time now() override {
-    network_->charge(rank_, std::exchange(reduced_bytes(), 0) * kOperandBytePs);
+    network_->charge(rank_, std::exchange(reduced_bytes(), 0) * operand_byte_ps(network_->hosts()));
     return network_->now(rank_);
   }
   std::uint64_t random() override { return network_->random(UINT64_MAX); }

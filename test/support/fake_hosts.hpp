@@ -5,10 +5,15 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "support/fake_verbs.hpp"
+#include "support/scratch.hpp"
+#include "topo/affinity.hpp"
 
 // The devices and topologies of real kinds of host.
 namespace sharp::test {
@@ -48,42 +53,36 @@ inline std::vector<FakeFabric::Device> dgx_ports(int host, bool separate_rails =
   return ports;
 }
 
-// As lstopo would write it, with 16 cores to a socket, in one NUMA node or two.
-inline std::string dgx_topology(unsigned nodes_per_socket = 1) {
-  const auto open = [](const char* type, unsigned index, std::uint64_t cpus, unsigned nodes) {
-    return fmt::format(
-        "<object type=\"{0}\" os_index=\"{1}\" cpuset=\"{2:#010x}\" complete_cpuset=\"{2:#010x}\" "
-        "nodeset=\"{3:#010x}\" complete_nodeset=\"{3:#010x}\">\n",
-        type, index, cpus, nodes);
-  };
-  const std::string close = "</object>\n";
-  const unsigned cores = 16 / nodes_per_socket;
-  const unsigned ports = 6 / nodes_per_socket;
-  const auto bits = [](unsigned count, unsigned index) {
-    return ((1U << count) - 1) << (count * index);
-  };
-  std::string xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<topology version=\"2.0\">\n" +
-                    open("Machine", 0, UINT32_MAX, bits(2 * nodes_per_socket, 0));
-  for (unsigned node = 0; node < 2 * nodes_per_socket; ++node) {
-    const unsigned socket = node / nodes_per_socket;
-    if (node % nodes_per_socket == 0) {
-      xml += open("Package", socket, bits(16, socket), bits(nodes_per_socket, socket));
+// Its sysfs, as far as distances go, with 16 cores to a socket, in one NUMA node or two.
+class DgxSysfs {
+ public:
+  explicit DgxSysfs(unsigned nodes_per_socket = 1) {
+    const unsigned nodes = 2 * nodes_per_socket;
+    for (unsigned port = 0; port < 12; ++port) {
+      write(fmt::format("class/infiniband/mlx5_{}/device/local_cpulist", port), port * nodes / 12,
+            32 / nodes);
     }
-    xml += open("Group", node, bits(cores, node), 1U << node);
-    xml += open("NUMANode", node, bits(cores, node), 1U << node) + close;
-    for (unsigned core = node * cores; core < (node + 1) * cores; ++core) {
-      xml += open("PU", core, 1U << core, 1U << node) + close;
+    for (unsigned core = 0; core < 32; ++core) {
+      write(fmt::format("devices/system/cpu/cpu{}/topology/core_siblings_list", core), core / 16,
+            16);
     }
-    for (unsigned port = node * ports; port < (node + 1) * ports; ++port) {
-      xml += fmt::format(
-          "<object type=\"PCIDev\" pci_busid=\"0000:{:02x}:00.0\" "
-          "pci_type=\"0207 [15b3:1021] [15b3:0041] 00\">\n"
-          "<object type=\"OSDev\" name=\"mlx5_{}\" osdev_type=\"3\"/>\n</object>\n",
-          0x18 + 0x10 * port, port);
-    }
-    xml += (node + 1) % nodes_per_socket == 0 ? close + close : close;
   }
-  return xml + close + "</topology>\n";
-}
+
+  Distance distance(const std::string& device, std::span<const unsigned> cores) const {
+    return distance_to(device, cores, root_.path());
+  }
+
+ private:
+  // The nth so many cores, and their second threads.
+  void write(const std::string& name, unsigned nth, unsigned cores) const {
+    const std::filesystem::path path = std::filesystem::path(root_.path()) / name;
+    std::filesystem::create_directories(path.parent_path());
+    const unsigned first = nth * cores;
+    std::ofstream(path) << fmt::format("{}-{},{}-{}\n", first, first + cores - 1, first + 32,
+                                       first + cores + 31);
+  }
+
+  Scratch root_;
+};
 
 }  // namespace sharp::test

@@ -72,14 +72,26 @@ check() {
   require "bytes of a long broadcast" "$bytes" $((($3 - 1) * long))
 }
 
+# check_sections CORES_IN_A_DOMAIN DOMAINS: each rank's section enters or leaves each other domain once.
+check_sections() {
+  local section=32768 collective messages bytes
+  for collective in allgather reduce_scatter; do
+    traced "$collective" -s $section
+    read -r messages bytes < <(crossings "$collective" $section "$1")
+    require "bytes of a long $collective" "$bytes" $((${#cores[@]} * ($2 - 1) * section))
+  done
+}
+
 two_sockets="pack:2 [numa] l3:12 core:8 pu:1"
 mapfile -t cores < <(seq 0 191)
 check "$two_sockets" 96 2
 
 mapfile -t cores < <(seq 0 63)
 check "pack:2 l3:1 group:2 [numa] core:16 pu:1" 16 4
+check_sections 16 4
 
 # Dealt to the sockets in turn, with a cache of one rank on each.
 cores=()
 for ((rank = 0; rank < 34; ++rank)); do cores+=($((rank % 2 * 96 + rank / 2))); done
 check "$two_sockets" 96 2
+check_sections 96 2

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/copy.hpp"
 #include "base/streaming.hpp"
 
 namespace sharp {

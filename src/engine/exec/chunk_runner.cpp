@@ -165,16 +165,15 @@ bool ChunkRunner::take(Receive& receive) {
   return channel_->receive(flow_of(receive), receive.size, receive.message, receive.record);
 }
 
-[[gnu::noinline]] bool ChunkRunner::fetch(Receive& receive) {
+[[gnu::noinline]] void ChunkRunner::fetch(Receive& receive) {
   if (receive.borrowed) {
     throw Error(Status::invalid, "rank {} has sent an operand by address", receive.from);
   }
   const bool is_done = receive.message.from->zero_copy()->fetch(receive.message, receive.target);
   require_intact(receive.message, receive.from);
-  if (!is_done) return false;
+  if (!is_done) return;
   receive.state = Receive::State::arrived;
   receive.message.release();
-  return true;
 }
 
 bool ChunkRunner::wait() {
@@ -184,17 +183,15 @@ bool ChunkRunner::wait() {
         receive.rendezvous.has_landed(*channel_, flow_of(receive), receive.size, receive.record)) {
       receive.state = Receive::State::arrived;
     } else if (receive.state == Receive::State::eager && take(receive)) {
-      if (receive.message.needs_fetch()) [[unlikely]] {
-        receive.state = Receive::State::fetching;
-        have_all_arrived &= fetch(receive);
-        continue;
+      const bool is_here = !receive.message.needs_fetch();
+      receive.state = is_here ? Receive::State::arrived : Receive::State::fetching;
+      if (is_here && !receive.borrowed) {
+        write_bytes(receive.target, receive.message.payload(), receive.is_streamed);
+        require_intact(receive.message, receive.from);
+        receive.message.release();
       }
-      receive.state = Receive::State::arrived;
-      if (receive.borrowed) continue;
-      write_bytes(receive.target, receive.message.payload(), receive.is_streamed);
-      require_intact(receive.message, receive.from);
-      receive.message.release();
-    } else if (receive.state == Receive::State::fetching) {
+    }
+    if (receive.state == Receive::State::fetching) [[unlikely]] {
       fetch(receive);
     }
     have_all_arrived &= receive.state == Receive::State::arrived;

@@ -64,7 +64,7 @@ class ChunkRunner {
 
   bool blocked();
   bool take(Receive& receive);
-  static bool fetch(Receive& receive);
+  static void fetch(Receive& receive);
   bool expose(Receive& receive);
   bool withdraw_targets();
   bool send_in_place(const Step& step, const FlowRef& to, Bytes data);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/copy.hpp"
 #include "reduce/float_environment.hpp"
 
 namespace sharp {

@@ -37,7 +37,8 @@ struct PlanOptions {
   std::vector<AlgorithmRule> algorithm_rules;
   bool reproducible = false;
   std::size_t streaming_threshold = SIZE_MAX;
-  std::uint32_t listed_aggregators = 0;  // Whether or not they can be reached.
+  bool is_streaming_threshold_default = false;  // Then a group goes by its shape.
+  std::uint32_t listed_aggregators = 0;         // Whether or not they can be reached.
 };
 
 // One rank's plan for every call. The choice depends only on the shape and the options, so all
@@ -89,7 +90,10 @@ class PlanCache : NonMovable {
     return std::min(shape_.local_costs().max_transfer, shape_.remote_costs().max_transfer);
   }
   std::size_t short_limit() const { return short_limit_; }  // The fast path's longest message.
-  std::size_t streaming_threshold() const { return options_.streaming_threshold; }
+  std::size_t streaming_threshold() const {
+    return options_.is_streaming_threshold_default ? shortest_uncached(shape_)
+                                                   : options_.streaming_threshold;
+  }
 
  private:
   static constexpr std::size_t kSizeClasses = 29;  // Nothing changes beyond 256 MiB.

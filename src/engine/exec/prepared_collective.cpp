@@ -136,9 +136,8 @@ void PreparedCollective::reduce(std::byte* out, std::span<const std::byte* const
   Request request{this, static_cast<const std::byte*>(input), static_cast<std::byte*>(output)};
   if (input_size == 0 || output_size == 0) return request;
   request.is_in_place = parts->is_in_place;
-  const auto distance = static_cast<std::ptrdiff_t>(reinterpret_cast<std::uintptr_t>(input) -
-                                                    reinterpret_cast<std::uintptr_t>(output));
-  if (request.is_in_place ? distance != 0 : parts->output.overlaps(parts->input, distance)) {
+  const auto ahead = static_cast<std::ptrdiff_t>(distance(output, input));
+  if (request.is_in_place ? ahead != 0 : parts->output.overlaps(parts->input, ahead)) {
     return std::nullopt;
   }
   return request;
@@ -152,14 +151,11 @@ std::optional<Request> PreparedCollective::bind(const void* input, void* output)
                   input == output};
   if (input_size == 0 || output_size == 0 || are_apart(input, output)) return request;
 
-  const std::uintptr_t ahead =
-      reinterpret_cast<std::uintptr_t>(output) - reinterpret_cast<std::uintptr_t>(input);
-
   const bool output_is_larger = output_size > input_size;
   if (input == output) {
     if (output_is_larger) request.input += own_offset;
     if (collective == Collective::scatter) request.output += own_offset;
-  } else if ((output_is_larger ? -ahead : ahead) != own_offset) {
+  } else if ((output_is_larger ? distance(output, input) : distance(input, output)) != own_offset) {
     return std::nullopt;
   }
   request.is_in_place = true;

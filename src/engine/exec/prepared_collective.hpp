@@ -45,8 +45,7 @@ struct PreparedCollective : Arguments {
 
   // For one without parts.
   bool are_apart(const void* input, const void* output) const {
-    const std::uintptr_t ahead =
-        reinterpret_cast<std::uintptr_t>(output) - reinterpret_cast<std::uintptr_t>(input);
+    const std::uintptr_t ahead = distance(input, output);
     return ahead >= input_size && -ahead >= output_size && ahead != 0;
   }
 
@@ -89,6 +88,11 @@ struct PreparedCollective : Arguments {
   UserOp user_op;
 
  private:
+  // Modulo the size of the address space.
+  static std::uintptr_t distance(const void* from, const void* to) {
+    return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+  }
+
   std::optional<Request> bind_parts(const void* input, void* output) const;
   bool suits_single_copy(const Shape& shape) const;
   void cut_for_single_copy(const Shape& shape);

@@ -1,4 +1,5 @@
 #include "engine/proto/zero_copy.hpp"
+#include "base/copy.hpp"
 
 #include <algorithm>
 

@@ -12,6 +12,7 @@
 #include "plan/cost.hpp"
 
 #include "engine/wireup/locality_survey.hpp"
+#include "topo/affinity.hpp"
 
 namespace sharp {
 namespace {

@@ -65,7 +65,7 @@ void LocalitySurvey::begin(const WireupTable& table, const Shape& shape, Rank ra
       std::ranges::max(own, {}, [&](Rank member) { return binding_of(table, member); });
   if (reader != rank || !is_surveyed(own)) return;
   try {
-    if (!machine) machine = std::make_unique<Machine>(Machine::Detail::caches);
+    if (!machine) machine = std::make_unique<Machine>();
     for (const Rank member : own) known_[member] = locate(*machine, binding_of(table, member));
     platform.inform(fmt::format("the {} members on the host of rank {} are pinned to {}",
                                 own.size(), rank, describe_domains(known_, own)));

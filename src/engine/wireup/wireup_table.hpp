@@ -11,7 +11,7 @@ namespace sharp {
 // What a member sends first in a join. Its size and its first four fields are the same in every
 // release, as is a Vote, so that members of two releases get far enough to refuse each other.
 struct WireupHead {
-  static constexpr std::uint32_t kWireVersion = 8;
+  static constexpr std::uint32_t kWireVersion = 9;
 
   std::uint32_t wire_version = kWireVersion;
   GroupId group = kNoGroup;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/copy.hpp"
 #include "lane/costs.hpp"
 #include "lane/inbox.hpp"
 

@@ -27,7 +27,8 @@ ShmLane::ShmLane(Platform& platform, std::size_t segment_size, const CopyOptions
       platform_(&platform),
       segment_(platform, segment_size),
       slots_(segment_),
-      writer_(platform, copying.may_stream),
+      short_writer_(platform, copying.may_stream),
+      long_writer_(platform, copying.may_stream),
       heap_(platform),
       window_budget_(heap_),
       // Mapping a window briefly takes address space for the whole file up to it, so a process
@@ -181,7 +182,7 @@ bool ShmLane::publish(const SlotAccount& reader, Bytes payload, SendHint hint,
         static_cast<std::uint16_t>(slot),
         is_keepable ? SlotReference::Terms::keepable : SlotReference::Terms::must_return,
         place.offset};
-    writer_.write(place.memory, payload);
+    writer_for(payload.size()).write(place.memory, payload);
   }
   slots_.add_reader(last_published_.slot);
   reference = last_published_;

@@ -55,6 +55,9 @@ class ShmLane final : public Lane, public SharedMemory {
 
   // The rest is for links.
   const Heap& heap() const { return heap_; }
+  SlotWriter& writer_for(std::size_t size) {
+    return size <= 16 * KiB ? short_writer_ : long_writer_;
+  }
   CrossMemory& cross_memory() { return cross_memory_; }
   WindowBudget& window_budget() { return window_budget_; }
   // These three throw Error.
@@ -88,7 +91,8 @@ class ShmLane final : public Lane, public SharedMemory {
   Platform* platform_;
   Segment segment_;
   SlotPool slots_;
-  SlotWriter writer_;
+  SlotWriter short_writer_;
+  SlotWriter long_writer_;
   Heap heap_;
   WindowBudget window_budget_;
   DescriptorSocket socket_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/copy.hpp"
 #include "lane/shared_memory.hpp"
 #include "lane/shm/descriptor_socket.hpp"
 #include "lane/shm/layout.hpp"

@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/copy.hpp"
 #include "lane/shm/shm_lane.hpp"
 
 namespace sharp::shm {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/copy.hpp"
 #include "base/platform.hpp"
 #include "base/streaming.hpp"
 
@@ -14,10 +15,12 @@ namespace sharp::shm {
 // A slot's lines are in the cache of its last reader. If that is another L3 cache, taking them back
 // makes a write three times as slow as one that goes to memory. The topology does not always tell:
 // ranks may not be pinned, and a hypervisor moves cores about. So this times its writes, and
-// streams for a while whenever ordinary ones are clearly the slower.
+// streams for a while whenever ordinary ones are clearly the slower. Streaming has a fixed cost
+// too, so one writer serves payloads of similar sizes.
 class SlotWriter {
  public:
-  static constexpr std::size_t kShortestStreamed = 8 * KiB + 1;
+  // Below this, reading the clock and waiting for the stores to drain cost what streaming saves.
+  static constexpr std::size_t kShortestStreamed = 2 * KiB + 1;
   static constexpr std::uint32_t kStreamedInARow = 128;
 
   SlotWriter(Platform& platform, bool may_stream) : platform_(&platform), may_stream_(may_stream) {}
@@ -40,6 +43,7 @@ class SlotWriter {
  private:
   // One slow write may be an interrupt, or the first touch of a page.
   static constexpr std::uint32_t kSlowInARow = 3;
+  static constexpr std::uint32_t kDoubtsForAStep = 4;
   // At this pace the reader is near, and would lose more by reading from memory than is gained.
   static constexpr std::uint64_t kNearBytePs = 100;
 
@@ -51,6 +55,8 @@ class SlotWriter {
       --left_to_stream_;
     } else if (byte_ps <= std::max(kNearBytePs, streamed_ps_ + streamed_ps_ / 2)) {
       slow_writes_ = 0;
+      // Streaming may have been slow for a reason that has passed, such as a source in memory.
+      if (byte_ps > kNearBytePs && ++doubts_ % kDoubtsForAStep == 0) --streamed_ps_;
     } else if (slow_writes_ + 1 < kSlowInARow) {
       ++slow_writes_;
     } else {
@@ -61,6 +67,7 @@ class SlotWriter {
   Platform* platform_;
   bool may_stream_;
   std::uint32_t slow_writes_ = 0;
+  std::uint32_t doubts_ = 0;  // Writes that were slow, but not clearly slower than streaming.
   std::uint32_t left_to_stream_ = 0;
   std::uint64_t streamed_ps_ = 50;  // For a byte.
 };

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/copy.hpp"
 #include "lane/lane.hpp"
 
 namespace sharp {

@@ -1,4 +1,5 @@
 #include "lane/verbs/exposures.hpp"
+#include "base/copy.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 #include "base/parse.hpp"
@@ -74,16 +73,8 @@ Placement find_placement(Platform& platform) {
   std::vector<unsigned> cores = bound_cores();
   if (cores.empty()) return placement;
 
-  using MaybeMachine = std::optional<std::unique_ptr<Machine>>;  // Null once it has failed.
-  placement.distance = [&platform, cores = std::move(cores),
-                        machine = std::make_shared<MaybeMachine>()](const std::string& device) {
-    try {
-      if (!*machine) machine->emplace() = std::make_unique<Machine>(Machine::Detail::devices);
-    } catch (const Error& error) {
-      machine->emplace();
-      platform.inform(fmt::format("all RDMA ports count as equally near: {}", error.what()));
-    }
-    return **machine ? (**machine)->distance(device, cores) : Distance::local;
+  placement.distance = [cores = std::move(cores)](const std::string& device) {
+    return distance_to(device, cores);
   };
   return placement;
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/platform.hpp"
-#include "topo/machine.hpp"
+#include "topo/affinity.hpp"
 
 namespace sharp::verbs {
 
@@ -24,7 +24,7 @@ struct Placement {
   std::size_t turn = 0;
 };
 
-// That of the calling thread. hwloc is loaded only if the thread is bound and a distance is needed.
+// That of the calling thread.
 Placement find_placement(Platform& platform);
 
 // Which of a host's fast ports an endpoint opens, as ascending indices. A port that is down has no

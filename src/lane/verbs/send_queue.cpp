@@ -1,4 +1,5 @@
 #include "lane/verbs/send_queue.hpp"
+#include "base/copy.hpp"
 
 #include <algorithm>
 #include <exception>

@@ -1,4 +1,5 @@
 #include "lane/verbs/verbs_link.hpp"
+#include "base/copy.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,8 +1,12 @@
+#include <sched.h>
+
 #include <algorithm>
-#include <cstdlib>
 
 #include "support/catch.hpp"
 #include "support/cluster.hpp"
+#include "support/process_state.hpp"
+#include "topo/affinity.hpp"
+#include "topo/machine.hpp"
 
 namespace sharp::test {
 namespace {
@@ -11,12 +15,8 @@ using Cores = std::vector<unsigned>;
 
 // hwloc takes this in place of the machine's own. Cores 0 to 15 have their second threads from 16.
 struct Synthetic {
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  Synthetic() {
-    ::setenv("HWLOC_SYNTHETIC", "pack:2 numa:2 l3:2 core:2 pu:2(indexes=2*16:1*2)", 1);
-  }
-  ~Synthetic() { ::unsetenv("HWLOC_SYNTHETIC"); }
-  // NOLINTEND(concurrency-mt-unsafe)
+  ScopedEnvironment topology{
+      Variables{{"HWLOC_SYNTHETIC", "pack:2 numa:2 l3:2 core:2 pu:2(indexes=2*16:1*2)"}}};
 };
 
 Cluster::Prepare pinned_to(const std::vector<Cores>& cores, Rank per_host = 100) {
@@ -75,6 +75,24 @@ TEST_CASE_METHOD(Synthetic, "cores that the topology lacks count as one domain",
   Cluster cluster(3, pinned_to({{100}, {200}, {300}}));
   const std::vector<Group*> groups = cluster.join();
   CHECK(readings(cluster[2].platform) == 1);
+  CHECK_FALSE(groups[0]->plans().shape().has_domains());
+  CHECK(cluster.sum_is_right(groups, 10));
+}
+
+TEST_CASE("reading the real topology finds a core's socket, and moves no thread", "[join]") {
+  const std::vector<unsigned> before = bound_cores();
+  const std::array core{static_cast<unsigned>(::sched_getcpu())};
+  CHECK(Machine().locate(core)[index(Level::socket)] > 0);
+  CHECK(bound_cores() == before);
+}
+
+TEST_CASE("a join goes on if hwloc cannot read the topology", "[join]") {
+  const ScopedEnvironment no_backend(Variables{{"HWLOC_COMPONENTS", "stop"}});
+  Cluster cluster(3, pinned_to({{0}, {1}, {8}}));
+  const std::vector<Group*> groups = cluster.join();
+  CHECK(std::ranges::count_if(cluster[2].platform.notes, [](const std::string& note) {
+          return note.find("count as equally near: hwloc") != note.npos;
+        }) == 1);
   CHECK_FALSE(groups[0]->plans().shape().has_domains());
   CHECK(cluster.sum_is_right(groups, 10));
 }

@@ -1,5 +1,6 @@
 #include "lane/shm/slot_writer.hpp"
 
+#include "base/copy.hpp"
 #include "support/catch.hpp"
 #include "support/fake_platform.hpp"
 #include "support/messages.hpp"
@@ -19,6 +20,10 @@ TEST_CASE("a payload of any size and alignment is copied whole, and no further",
       copy_bytes(&expected[skew], payload);
       copy_payload(&target[skew], payload);
       bool is_equal = target == expected;
+      std::ranges::fill(target, std::byte{});
+      stream_bytes(&target[skew], payload);
+      finish_streaming();
+      is_equal = is_equal && target == expected;
 #ifdef __x86_64__
       if (__builtin_cpu_supports("avx2")) {  // Whoever has made the processor.
         std::ranges::fill(target, std::byte{});
@@ -40,12 +45,13 @@ TEST_CASE("slots are written past the caches while that is clearly faster", "[sh
   const bool may_stream = GENERATE(true, false);
   SlotWriter writer(platform, may_stream);
   const std::vector<std::byte> payload = pattern(20'000, 2);
-  // Returns how many of the writes were streamed. Those take 1 us.
+  Duration streaming(1000);
+  // Returns how many of the writes were streamed.
   const auto write = [&](std::size_t times, Duration cached) {
     std::size_t streamed = 0;
     for (std::size_t i = 0; i < times; ++i) {
       streamed += writer.is_streaming() ? 1U : 0U;
-      platform.step = writer.is_streaming() ? Duration(1000) : cached;
+      platform.step = writer.is_streaming() ? streaming : cached;
       std::vector<std::byte> slot(payload.size());
       writer.write(slot.data(), payload);
       const bool is_whole = slot == payload;
@@ -60,6 +66,13 @@ TEST_CASE("slots are written past the caches while that is clearly faster", "[sh
   CHECK((may_stream ? streamed > 980 : streamed == 0));
   write(SlotWriter::kStreamedInARow, Duration(500));
   CHECK(write(100, Duration(500)) == 0);
+
+  // While streaming is no faster it is seldom tried, but it is not given up for good.
+  streaming = Duration(4000);
+  CHECK(write(2000, Duration(3000)) < 700);
+  streaming = Duration(1000);
+  write(1000, Duration(3000));
+  CHECK((write(1000, Duration(3000)) > 980) == may_stream);
 }
 
 }  // namespace

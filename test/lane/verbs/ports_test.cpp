@@ -50,7 +50,7 @@ struct PortHost {
   FakeFabric fabric;
   std::vector<FakeFabric::Device> devices = dgx_ports(0);
   verbs::Options options;
-  Machine machine{Machine::Detail::devices, dgx_topology()};
+  DgxSysfs machine;
   int distances_asked = 0;
   FakePlatform platform;
   Tracer tracer{platform};
@@ -60,17 +60,14 @@ struct PortHost {
 constexpr const char* kFirstSocket = "mlx5_0:1,mlx5_3:1,mlx5_4:1,mlx5_5:1";
 constexpr const char* kSecondSocket = "mlx5_6:1,mlx5_9:1,mlx5_10:1,mlx5_11:1";
 
-TEST_CASE("hwloc tells how far a device is from some cores", "[ports]") {
-  const Machine machine(Machine::Detail::devices, dgx_topology(2));
+TEST_CASE("sysfs tells how far a device is from some cores", "[ports]") {
+  const DgxSysfs machine(2);
   CHECK(machine.distance("mlx5_0", std::array{1U}) == Distance::local);
   CHECK(machine.distance("mlx5_4", std::array{1U}) == Distance::same_socket);
   CHECK(machine.distance("mlx5_10", std::array{1U}) == Distance::other_socket);
   CHECK(machine.distance("mlx5_10", std::array{1U, 31U}) == Distance::local);
-  CHECK_THROWS_WITH(Machine(Machine::Detail::devices, "<topology"), contains("hwloc cannot read"));
-
-  const std::vector<unsigned> before = bound_cores();
-  CHECK(Machine(Machine::Detail::devices).distance("absent", std::array{0U}) == Distance::local);
-  CHECK(bound_cores() == before);
+  CHECK(machine.distance("mlx5_4", std::array{40U}) == Distance::local);
+  CHECK(machine.distance("absent", std::array{0U}) == Distance::local);
 }
 
 TEST_CASE_METHOD(PortHost, "on a DGX a rank takes the compute ports of its socket", "[ports]") {
@@ -91,7 +88,7 @@ TEST_CASE_METHOD(PortHost, "ranks that are not bound take turns at the ports", "
   CHECK(verbs::find_placement(platform).turn == 5);
 }
 
-TEST_CASE("a thread that is bound finds its core, and asks hwloc", "[ports]") {
+TEST_CASE("a thread that is bound finds its core", "[ports]") {
   if (::sysconf(_SC_NPROCESSORS_ONLN) == 1) return;
   FakePlatform platform;
   const auto core = static_cast<unsigned>(::sched_getcpu());
@@ -109,7 +106,7 @@ TEST_CASE("a thread that is bound finds its core, and asks hwloc", "[ports]") {
   CHECK(placement.distance("absent") == Distance::local);
 }
 
-TEST_CASE_METHOD(PortHost, "hwloc is not asked unless there is a choice", "[ports]") {
+TEST_CASE_METHOD(PortHost, "no distance is read unless there is a choice", "[ports]") {
   options.ports = {{"mlx5_0", {}}, {"mlx5_10", {}}};
   CHECK(open({3})->speed().endpoint_megabits == 800'000);
   options.ports = {};

@@ -111,7 +111,7 @@ struct Site : FakeFabric {
   }
 
   Environment variables;
-  Machine dgx{Machine::Detail::devices, dgx_topology()};
+  DgxSysfs dgx;
   std::optional<Cluster> ranks;
 };
 

@@ -16,10 +16,13 @@ expect_broken() { expect_json "$1" bash -c '"$@"; (($? == 1))' - "${@:2}"; }
 
 text=$(timeout -k 5 120 "$bench" doctor)
 for line in 'provider +(tcp|net)' 'interface +lo' 'shm lane +on$' 'verbs lane +off +FI_SHARP_LANES does not list it' \
-  'single copy +(shared buffers only|from 1024 KiB)' 'cross-memory attach +(allowed|denied)' 'registration cache +[a-z]' \
+  'cross-memory attach +(allowed|denied)' 'registration cache +[a-z]' \
   'memlock limit +[0-9u]' 'setting +FI_SHARP_IFACE=lo$' 'No problem was found'; do
   expect 0 "^$line" echo "$text"
 done
+
+expect 0 '^single copy +from 256 KiB' env FI_SHARP_SINGLE_COPY=256k "$bench" doctor -n 1
+expect 0 '^single copy +shared buffers only +FI_SHARP_SINGLE_COPY turns it off' env FI_SHARP_SINGLE_COPY=no "$bench" doctor
 
 # The answers follow the host's limits and the user's settings. A misspelt setting is only a warning.
 expect_json "$finding"' .ok and .rails == [] and (.hosts | length) == 1 and

@@ -1,4 +1,5 @@
 #include "engine/exec/offload/offload.hpp"
+#include "base/copy.hpp"
 
 #include <algorithm>
 #include <cstring>
