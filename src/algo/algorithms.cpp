@@ -64,10 +64,10 @@ constexpr Algorithm scan_of(const char* name, Rank max_leaders = 0, bool is_chai
 }
 
 constexpr Algorithm by_levels_in_sections(decltype(Algorithm::planner) planner) {
-  return {.name = "multi-level-split",
+  return {.name = "hierarchical",
           .planner = planner,
           .burdens_small_domains = true,
-          .is_for_one_host = true};
+          .relays_sections = true};
 }
 
 std::size_t all_sections(const Shape& shape) {
@@ -184,15 +184,15 @@ Plan Algorithm::plan(const Shape& shape, Rank rank, Rank root, bool in_place,
   return std::move(builder).finish();
 }
 
-std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
+std::vector<CostModel> Algorithm::cost_models(const Shape& shape, KernelSpeed kernel) const {
   NetworkUse use{max_leaders > 0 ? count_leaders(shape, max_leaders) : shape.largest_host(), 0};
   if (!is_scan) {
     if (is_chain && shape.hosts() > 2) use.relays = shape.hosts() - 2;
-    std::vector models{CostModel(plan(shape, 0), shape, use)};
+    std::vector models{CostModel(plan(shape, 0), shape, use, kernel)};
     if (burdens_small_domains) {
       // Launchers fill domains in order, and so leave the smallest at the end of a host.
       const Rank last = std::ranges::min(shape.ranks_by_host(), {}, std::ranges::size).back();
-      models.emplace_back(plan(shape, last), shape, use, last);
+      models.emplace_back(plan(shape, last), shape, use, kernel, last);
     }
     return models;
   }
@@ -204,7 +204,7 @@ std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
   }
   std::vector<CostModel> models;
   for (const Rank rank : {middle, runs.own.ranks.back(), shape.size() - 1}) {
-    models.emplace_back(plan(shape, rank), shape, use, rank);
+    models.emplace_back(plan(shape, rank), shape, use, kernel, rank);
   }
   return models;
 }
@@ -212,13 +212,19 @@ std::vector<CostModel> Algorithm::cost_models(const Shape& shape) const {
 // The costs of the levels are estimates, and the model sees one rank's plan. So on a host that one
 // round cannot cover, it is not trusted with algorithms that would flood the links between domains.
 bool Algorithm::suits(const Shape& shape) const {
-  if (is_for_one_host) return shape.hosts() == 1 && shape.has_domains();
+  constexpr Rank kMostRelayed = 256;
+  if (relays_sections) {
+    return shape.hosts() == 1 ? shape.has_domains()
+                              : shape.has_shared_host() && shape.size() <= kMostRelayed;
+  }
   return !ignores_domains || !shape.has_domains() || shape.largest_host() <= kWidestTeam;
 }
 
 // Chunks are never finer than an element, so one of each section must fit in a message.
 bool Algorithm::fits(const Shape& shape, std::size_t bytes) const {
   constexpr std::size_t kLargestElement = 32;
+  // Within a host, short chunks bound the work buffer.
+  if (relays_sections) return shape.hosts() == 1 || shape.size() * bytes <= 4 * MiB;
   return bundle == nullptr ||
          bundle(shape) * std::min(bytes, kLargestElement) <= shape.transfer_size();
 }

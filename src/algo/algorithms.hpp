@@ -34,17 +34,18 @@ struct Algorithm {
   bool ignores_domains = false;
   // The ranks of a small domain take more rounds than the first.
   bool burdens_small_domains = false;
-  // It gains only between the domains of a host. Its rounds, and perhaps its work buffer, grow with
-  // the whole group.
-  bool is_for_one_host = false;
+  // It takes a round for each section that it passes on, and may keep them all in its work buffer.
+  bool relays_sections = false;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false,
             std::uint32_t stripes = 1) const;
   // One for each rank that may have the most work.
-  std::vector<CostModel> cost_models(const Shape& shape) const;
+  std::vector<CostModel> cost_models(const Shape& shape,
+                                     KernelSpeed kernel = KernelSpeed::fast) const;
   // Whether the cost model may choose it.
   bool suits(const Shape& shape) const;
-  // Whether a lane can carry its messages, for a count of elements that makes so many bytes.
+  // Whether a lane can carry its messages, and its work buffer stays small, for a count of elements
+  // that makes so many bytes.
   bool fits(const Shape& shape, std::size_t bytes) const;
 };
 

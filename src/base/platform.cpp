@@ -70,7 +70,7 @@ bool Platform::has_steady_cycles() {
 // On an Intel server, one core is slower with non-temporal stores than with ordinary ones.
 bool Platform::gains_by_streaming() {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd");
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
 #else
   return false;
 #endif

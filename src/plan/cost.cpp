@@ -39,8 +39,12 @@ std::array<Rank, kLevels.size()> count_sharers(const Shape& shape, NetworkUse us
 
 }  // namespace
 
-CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank)
-    : layout_(plan.layout), shape_(&shape), use_(use), sharers_(count_sharers(shape, use, rank)) {
+CostModel::CostModel(Plan plan, const Shape& shape, NetworkUse use, KernelSpeed kernel, Rank rank)
+    : layout_(plan.layout),
+      shape_(&shape),
+      use_(use),
+      operand_ps_(operand_byte_ps(shape.hosts(), kernel)),
+      sharers_(count_sharers(shape, use, rank)) {
   std::optional<std::pair<Level, std::uint32_t>> slowest;  // Of this round.
   std::vector<bool> is_peer(shape.size());
   const auto messages_with = [&](Rank peer, std::uint32_t blocks) -> Messages& {
@@ -174,10 +178,9 @@ CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
     return bytes_in(chunk, blocks) * share / kWholeShare;
   };
 
-  const std::uint64_t operand_ps = operand_byte_ps(shape_->hosts());
   Load load;
   load.processor =
-      (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * operand_ps +
+      (bytes_in(chunk, operand_blocks_) - offloaded(offloaded_operand_blocks_)) * operand_ps_ +
       copies_ * kCopyPs + bytes_in(chunk, copied_blocks_) * kCopiedBytePs;
   if (shape_->copying.all_stream && bytes >= shortest_uncached(*shape_)) {
     load.processor += bytes_in(chunk, reread_blocks_) * kFetchedBytePs;
@@ -196,8 +199,8 @@ CostModel::Load CostModel::chunk_load(std::uint64_t chunk, std::size_t bytes,
 
   load.processor += reconnections * shape_->remote_costs().connect_ns * kPicosecondsPerNanosecond;
   load.travel +=
-      use_.local_hops * hop_time(shape_->local_costs(), bytes_in(chunk, 1), operand_ps) +
-      use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(chunk, 1), operand_ps);
+      use_.local_hops * hop_time(shape_->local_costs(), bytes_in(chunk, 1), operand_ps_) +
+      use_.remote_hops * hop_time(shape_->remote_costs(), bytes_in(chunk, 1), operand_ps_);
   if (has_incast_) load.port_in += load.port_in / 100 * shape_->remote_costs().incast_percent;
   return load;
 }

@@ -17,16 +17,19 @@ namespace sharp {
 
 // For each byte of each operand of a reduction, some of which another core has just written.
 inline constexpr std::uint64_t kOperandBytePs = 40;
+// A fast kernel has one instruction for a vector of elements, and so keeps up with memory.
+enum class KernelSpeed : bool { fast, slow };
 // In a group on one host the lane's cost of a byte already covers reading an operand from its slot,
-// and reducing there takes little longer than copying would.
-inline std::uint64_t operand_byte_ps(HostIndex hosts) {
-  return hosts > 1 ? kOperandBytePs : 6;
+// and a fast kernel takes little longer than copying would.
+inline std::uint64_t operand_byte_ps(HostIndex hosts, KernelSpeed kernel = KernelSpeed::fast) {
+  return hosts == 1 && kernel == KernelSpeed::fast ? 6 : kOperandBytePs;
 }
 // With its input, an output this long fills a core's share of any last-level cache.
 inline constexpr std::size_t kShortestUncached = 4 * MiB;
-// A few ranks on a host have larger shares.
+// Up to four ranks on a host have larger shares.
+inline constexpr std::size_t kShortestUncachedOfFew = 8 * MiB;
 inline std::size_t shortest_uncached(const Shape& shape) {
-  return shape.largest_host() <= 4 ? 2 * kShortestUncached : kShortestUncached;
+  return shape.largest_host() <= 4 ? kShortestUncachedOfFew : kShortestUncached;
 }
 
 struct NetworkUse {
@@ -42,7 +45,7 @@ struct NetworkUse {
 // agree.
 class CostModel {
  public:
-  CostModel(Plan plan, const Shape& shape, NetworkUse use, Rank rank = 0);
+  CostModel(Plan plan, const Shape& shape, NetworkUse use, KernelSpeed kernel, Rank rank = 0);
 
   // In picoseconds, for a count of elements that makes `bytes`, in chunks whose longest message
   // has `transfer` bytes.
@@ -105,6 +108,7 @@ class CostModel {
   Layout layout_;
   const Shape* shape_;
   NetworkUse use_;
+  std::uint64_t operand_ps_;  // For a byte.
   // The ranks that share the link of each of its domains, and use it as this rank does.
   std::array<Rank, kLevels.size()> sharers_;
   std::map<std::pair<Level, std::uint32_t>, Messages> messages_;  // By level and blocks.

@@ -42,8 +42,10 @@ Distance distance_to(const std::string& device, std::span<const unsigned> cores,
   const auto has_a_core = [&](const std::vector<unsigned>& list) {
     return std::ranges::find_first_of(list, cores) != list.end();
   };
-  const std::vector<unsigned> local =
-      read_core_list(fmt::format("{}/class/infiniband/{}/device/local_cpulist", sysfs, device));
+  const std::string folder = fmt::format("{}/class/infiniband/{}/device", sysfs, device);
+  std::vector<unsigned> local = read_core_list(folder + "/local_cpulist");
+  // A sub-function is a child of its PCI device.
+  if (local.empty()) local = read_core_list(folder + "/../local_cpulist");
   if (local.empty() || has_a_core(local)) return Distance::local;
   const std::vector<unsigned> socket = read_core_list(
       fmt::format("{}/devices/system/cpu/cpu{}/topology/core_siblings_list", sysfs, local.front()));

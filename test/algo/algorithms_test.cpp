@@ -289,6 +289,16 @@ TEST_CASE("a pair reduces at its root, and more ranks share a long reduce out", 
   CHECK(chosen(8, MiB) == "chain");
 }
 
+TEST_CASE("a pair shares out the work of a slow kernel", "[algorithms]") {
+  const PlanCache plans(even_shape(2, 2), 0, {});
+  const auto chosen = [&](Collective collective, DataType type, ReduceOp op) -> std::string {
+    return plans.choose({collective, type, op, 0, 16 * KiB / info(type).size}).name;
+  };
+  CHECK(chosen(Collective::allreduce, DataType::float32, ReduceOp::max) == "doubling");
+  CHECK(chosen(Collective::allreduce, DataType::float16, ReduceOp::sum) == "halving");
+  CHECK(chosen(Collective::reduce, DataType::long_double, ReduceOp::sum) == "chain");
+}
+
 TEST_CASE("no algorithm is chosen whose messages a lane could not carry", "[algorithms]") {
   const Shape shape = even_shape(8192, 128);
   const PlanCache plans(shape, 1, {});

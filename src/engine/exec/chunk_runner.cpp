@@ -211,7 +211,7 @@ void ChunkRunner::include(const Step& step) {
 
 void ChunkRunner::reduce(const Step& step) {
   if (const std::size_t size = chunk_.size_of(source()); size > 0) {
-    std::array<const std::byte*, kMaxFanIn + 1> all;
+    std::array<const std::byte*, kWidestTeam> all;
     all[step.position] = chunk_.address(source());
     std::size_t others = 0;
     for (const Receive& receive : receives()) {

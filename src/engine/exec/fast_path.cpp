@@ -246,7 +246,7 @@ void FastPath::reduce(const Round& round) {
   const auto& [own, result] = *round.reduction;
   if ((Which == Form::general ? chunk_.size_of(own) : block_size_) == 0) return;
   const std::span borrowed(receives_.data(), round.receives.size());
-  std::array<const std::byte*, kMaxFanIn + 1> operands;
+  std::array<const std::byte*, kWidestTeam> operands;
   operands[round.position] = address<Which>(own);
   for (std::size_t i = 0; i < borrowed.size(); ++i) {
     operands[i + (i >= round.position ? 1 : 0)] = borrowed[i].message.payload().data();

@@ -28,22 +28,23 @@ std::size_t PlanCache::size_class(std::size_t bytes) {
                                kSizeClasses - 1);
 }
 
-[[gnu::noinline]] const Price& PlanCache::price_of(const Algorithm& algorithm,
-                                                   std::size_t bytes) const {
-  auto known = prices_.find(&algorithm);
+[[gnu::noinline]] const Price& PlanCache::price_of(const Algorithm& algorithm, std::size_t bytes,
+                                                   KernelSpeed kernel) const {
+  const std::pair key(&algorithm, kernel);
+  auto known = prices_.find(key);
   if (known == prices_.end()) {
-    const std::vector<CostModel> models = algorithm.cost_models(shape_);
+    const std::vector<CostModel> models = algorithm.cost_models(shape_, kernel);
     Prices prices;
     for (std::size_t size = 0; size < kSizeClasses; ++size) {
       prices[size] = best_price(models, shape_, std::size_t{1} << size);
     }
-    known = prices_.emplace(&algorithm, prices).first;
+    known = prices_.emplace(key, prices).first;
   }
   return known->second[size_class(bytes)];
 }
 
-[[gnu::noinline]] PlanCache::BySize PlanCache::compare(
-    std::span<const Algorithm> candidates) const {
+[[gnu::noinline]] PlanCache::BySize PlanCache::compare(std::span<const Algorithm> candidates,
+                                                       KernelSpeed kernel) const {
   BySize best;
   best.fill(candidates.data());
   std::array<std::uint64_t, kSizeClasses> least;
@@ -52,7 +53,7 @@ std::size_t PlanCache::size_class(std::size_t bytes) {
     if (!algorithm.suits(shape_)) continue;
     for (std::size_t size = 0;
          size < kSizeClasses && algorithm.fits(shape_, std::size_t{1} << size); ++size) {
-      const std::uint64_t time = price_of(algorithm, std::size_t{1} << size).time;
+      const std::uint64_t time = price_of(algorithm, std::size_t{1} << size, kernel).time;
       if (time < least[size]) {
         least[size] = time;
         best[size] = &algorithm;
@@ -65,7 +66,8 @@ std::size_t PlanCache::size_class(std::size_t bytes) {
 std::uint64_t PlanCache::estimate(const Arguments& call) const {
   const Algorithm& algorithm = choose(call);
   const std::size_t bytes = call.bytes() / (has_parts(call.collective) ? shape_.size() : 1);
-  return slowest_time(algorithm.cost_models(shape_), bytes, transfer_size(algorithm, bytes));
+  return slowest_time(algorithm.cost_models(shape_, kernel_of(call.collective, call)), bytes,
+                      transfer_size(algorithm, bytes));
 }
 
 // A user op may round, so it counts as floating point. Its reproducible algorithms are those in
@@ -80,6 +82,13 @@ unsigned PlanCache::demands_of(Collective collective, const Arguments& call) con
          (is_in_order && !is_scan(collective) ? kInOrder : 0);
 }
 
+// Between hosts all are priced alike, and so share their prices.
+KernelSpeed PlanCache::kernel_of(Collective collective, const Arguments& call) const {
+  const bool is_native = call.type <= DataType::float64 && code(call.op) < kReduceOps;
+  return is_native || !reduces(collective) || shape_.hosts() > 1 ? KernelSpeed::fast
+                                                                 : KernelSpeed::slow;
+}
+
 std::span<const Algorithm> PlanCache::candidates(Collective collective, unsigned demands) {
   if ((demands & kInOrder) != 0) {
     return in_order_algorithms(collective, (demands & kReproducible) != 0);
@@ -87,12 +96,13 @@ std::span<const Algorithm> PlanCache::candidates(Collective collective, unsigned
   return demands == kReproducible ? reproducible_algorithms(collective) : algorithms(collective);
 }
 
-const Algorithm& PlanCache::cheapest(Collective collective, unsigned demands,
-                                     std::size_t bytes) const {
+const Algorithm& PlanCache::cheapest(Collective collective, unsigned demands, std::size_t bytes,
+                                     KernelSpeed kernel) const {
   const Collective priced =
       collective == Collective::barrier ? Collective::allreduce : with_equal_parts(collective);
-  std::unique_ptr<BySize>& by_size = cheapest_[index(priced)][demands];
-  if (!by_size) by_size = std::make_unique<BySize>(compare(candidates(priced, demands)));
+  std::unique_ptr<BySize>& by_size =
+      cheapest_[index(priced)][demands][kernel == KernelSpeed::slow ? 1 : 0];
+  if (!by_size) by_size = std::make_unique<BySize>(compare(candidates(priced, demands), kernel));
   return *(*by_size)[size_class(bytes)];
 }
 
@@ -105,10 +115,11 @@ const Algorithm* PlanCache::forced(Collective collective, std::size_t bytes) con
 }
 
 const Algorithm& PlanCache::choose_by_size(Collective collective, unsigned demands,
-                                           std::size_t bytes) const {
+                                           std::size_t bytes, KernelSpeed kernel) const {
   if (const Algorithm* rule = demands == 0 ? forced(collective, bytes) : nullptr) return *rule;
   // Unequal parts are priced as so many of their mean size.
-  return cheapest(collective, demands, has_parts(collective) ? bytes / shape_.size() : bytes);
+  return cheapest(collective, demands, has_parts(collective) ? bytes / shape_.size() : bytes,
+                  kernel);
 }
 
 // The choice gives the order of operations, and so must not depend on the aggregators that answer.
@@ -200,7 +211,7 @@ const Algorithm& PlanCache::choose_pairwise(Collective collective) const {
     }
   }
   if (chosen == nullptr && shape_.hosts() > 1) {
-    chosen = &cheapest(collective, 0, frame_size(collective));
+    chosen = &cheapest(collective, 0, frame_size(collective), KernelSpeed::fast);
   }
   const bool bundles = chosen != nullptr && chosen->bundle != nullptr && shape_.size() > 1 &&
                        chosen->bundle(shape_) * frame_size(collective) <= transfer_size_;
@@ -214,7 +225,8 @@ const Algorithm& PlanCache::choose(const Arguments& call) const {
                                     ? Collective::barrier
                                     : call.collective;
   const unsigned demands = demands_of(collective, call);
-  const Algorithm& chosen = choose_by_size(collective, demands, call.bytes());
+  const Algorithm& chosen =
+      choose_by_size(collective, demands, call.bytes(), kernel_of(collective, call));
   if (options_.listed_aggregators > 0 && collective == Collective::allreduce) [[unlikely]] {
     if (const Algorithm* aggregated = choose_aggregated(chosen, call)) return *aggregated;
   }

@@ -114,16 +114,20 @@ class PlanCache : NonMovable {
   static constexpr unsigned kInOrder = 2;
 
   unsigned demands_of(Collective collective, const Arguments& call) const;
+  KernelSpeed kernel_of(Collective collective, const Arguments& call) const;
   static std::span<const Algorithm> candidates(Collective collective, unsigned demands);
   const Algorithm* forced(Collective collective, std::size_t bytes) const;
-  const Algorithm& choose_by_size(Collective collective, unsigned demands, std::size_t bytes) const;
+  const Algorithm& choose_by_size(Collective collective, unsigned demands, std::size_t bytes,
+                                  KernelSpeed kernel) const;
   const Algorithm* choose_aggregated(const Algorithm& rival, const Arguments& call) const;
   Prospect prospect(const Algorithm& algorithm, std::size_t bytes, std::uint32_t aggregators,
                     bool is_forced) const;
   const Algorithm& choose_pairwise(Collective collective) const;
-  const Algorithm& cheapest(Collective collective, unsigned demands, std::size_t bytes) const;
-  BySize compare(std::span<const Algorithm> candidates) const;
-  const Price& price_of(const Algorithm& algorithm, std::size_t bytes) const;
+  const Algorithm& cheapest(Collective collective, unsigned demands, std::size_t bytes,
+                            KernelSpeed kernel) const;
+  BySize compare(std::span<const Algorithm> candidates, KernelSpeed kernel) const;
+  const Price& price_of(const Algorithm& algorithm, std::size_t bytes,
+                        KernelSpeed kernel = KernelSpeed::fast) const;
   static std::size_t size_class(std::size_t bytes);
   Entry make_entry(const Algorithm& algorithm, Rank root, bool in_place,
                    std::uint32_t stripes) const;
@@ -135,13 +139,14 @@ class PlanCache : NonMovable {
   std::size_t eager_limit_;
   std::size_t short_limit_;
   mutable std::map<Key, Entry> entries_;
-  mutable std::map<const Algorithm*, Prices> prices_;
+  mutable std::map<std::pair<const Algorithm*, KernelSpeed>, Prices> prices_;
   // By whether the call is reproducible, and its size class. Null where none would gain.
   mutable std::map<std::pair<bool, std::size_t>, const Algorithm*> aggregated_;
   // By size class, and whether the algorithm is forced.
   mutable std::map<std::tuple<const Algorithm*, std::size_t, bool>, std::uint32_t> stripes_;
-  // The cheapest algorithms by collective and demands, or null until they have been priced.
-  mutable std::array<std::array<std::unique_ptr<BySize>, 4>, kCollectives> cheapest_{};
+  // The cheapest algorithms by collective, demands and kernel, or null until they have been priced.
+  mutable std::array<std::array<std::array<std::unique_ptr<BySize>, 2>, 4>, kCollectives>
+      cheapest_{};
 };
 
 // The caches made last, which groups of the same shape share.

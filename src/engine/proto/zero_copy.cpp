@@ -1,7 +1,8 @@
 #include "engine/proto/zero_copy.hpp"
-#include "base/copy.hpp"
 
 #include <algorithm>
+
+#include "base/copy.hpp"
 
 namespace sharp {
 namespace {

@@ -53,7 +53,7 @@ void describe_self(WireupTable& table, const Settings& settings, const Lanes& la
                         static_cast<std::uint32_t>(rules.value()),
                         static_cast<std::uint32_t>(settings.verbs_threshold.value_or(UINT32_MAX)),
                         code(settings.reproducible),
-                        code(settings.streaming_threshold <= kShortestUncached),
+                        code(settings.streaming_threshold <= kShortestUncachedOfFew),
                         0};
   lanes.for_each([&](const Lane& lane) {
     shared.max_connections =

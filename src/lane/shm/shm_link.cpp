@@ -73,10 +73,10 @@ void ShmLink::prefetch(Direction direction, std::size_t size) const {
   if (direction == Direction::send) {
     prefetch_for_writing(bytes_of(out_->cells[(cells_written_ + kCellsAhead) % kCells].header));
     const std::uint32_t slot = size > kShortLimit ? pool_->next_free(size) : SlotPool::kNone;
-    if (slot == SlotPool::kNone || lane_->writer_for(size).is_streaming()) return;
-    // A write that is timed must not have its misses hidden.
-    prefetch_for_writing(
-        {pool_->place_of(slot).memory, size < SlotWriter::kShortestStreamed ? size : length});
+    const bool is_timed = size >= SlotWriter::kShortestStreamed;
+    if (slot == SlotPool::kNone || (is_timed && lane_->writer_for(size).is_streaming())) return;
+    // A write that is timed must not have all its misses hidden.
+    prefetch_for_writing({pool_->place_of(slot).memory, is_timed ? length : size});
     return;
   }
   prefetch_for_reading(bytes_of(in_->cells[(cells_read_ + 1) % kCells].header));

@@ -43,6 +43,7 @@ class SlotWriter {
  private:
   // One slow write may be an interrupt, or the first touch of a page.
   static constexpr std::uint32_t kSlowInARow = 3;
+  static constexpr std::uint32_t kLossesInARow = 8;
   static constexpr std::uint32_t kDoubtsForAStep = 4;
   // At this pace the reader is near, and would lose more by reading from memory than is gained.
   static constexpr std::uint64_t kNearBytePs = 100;
@@ -53,6 +54,11 @@ class SlotWriter {
       streamed_ps_ =
           byte_ps > streamed_ps_ ? streamed_ps_ + 1 : streamed_ps_ - (streamed_ps_ > 1 ? 1 : 0);
       --left_to_stream_;
+      losses_ = byte_ps >= cached_ps_ ? losses_ + 1 : 0;
+      if (losses_ == kLossesInARow) {
+        left_to_stream_ = 0;
+        streamed_ps_ = std::max(streamed_ps_, cached_ps_);
+      }
     } else if (byte_ps <= std::max(kNearBytePs, streamed_ps_ + streamed_ps_ / 2)) {
       slow_writes_ = 0;
       // Streaming may have been slow for a reason that has passed, such as a source in memory.
@@ -61,6 +67,9 @@ class SlotWriter {
       ++slow_writes_;
     } else {
       left_to_stream_ = kStreamedInARow;
+      losses_ = 0;
+      // An interrupt in one write must not put the next try off for long.
+      cached_ps_ = std::min(byte_ps, 4 * std::max(kNearBytePs, streamed_ps_));
     }
   }
 
@@ -69,7 +78,10 @@ class SlotWriter {
   std::uint32_t slow_writes_ = 0;
   std::uint32_t doubts_ = 0;  // Writes that were slow, but not clearly slower than streaming.
   std::uint32_t left_to_stream_ = 0;
-  std::uint64_t streamed_ps_ = 50;  // For a byte.
+  std::uint32_t losses_ = 0;  // Streamed writes in a row that were no faster than `cached_ps_`.
+  // For a byte: of the write after which streaming began, and of streaming.
+  std::uint64_t cached_ps_ = 0;
+  std::uint64_t streamed_ps_ = 50;
 };
 
 }  // namespace sharp::shm

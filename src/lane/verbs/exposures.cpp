@@ -1,8 +1,9 @@
 #include "lane/verbs/exposures.hpp"
-#include "base/copy.hpp"
 
 #include <algorithm>
 #include <utility>
+
+#include "base/copy.hpp"
 
 namespace sharp::verbs {
 

@@ -1,10 +1,11 @@
 #include "lane/verbs/send_queue.hpp"
-#include "base/copy.hpp"
 
 #include <algorithm>
 #include <exception>
 #include <iterator>
 #include <utility>
+
+#include "base/copy.hpp"
 
 namespace sharp::verbs {
 namespace {

@@ -1,9 +1,10 @@
 #include "lane/verbs/verbs_link.hpp"
-#include "base/copy.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <utility>
+
+#include "base/copy.hpp"
 
 namespace sharp::verbs {
 namespace {

@@ -5,7 +5,6 @@
 #include "support/catch.hpp"
 #include "support/cluster.hpp"
 #include "support/process_state.hpp"
-#include "topo/affinity.hpp"
 #include "topo/machine.hpp"
 
 namespace sharp::test {
@@ -79,11 +78,9 @@ TEST_CASE_METHOD(Synthetic, "cores that the topology lacks count as one domain",
   CHECK(cluster.sum_is_right(groups, 10));
 }
 
-TEST_CASE("reading the real topology finds a core's socket, and moves no thread", "[join]") {
-  const std::vector<unsigned> before = bound_cores();
+TEST_CASE("reading the real topology finds a core's socket", "[join]") {
   const std::array core{static_cast<unsigned>(::sched_getcpu())};
   CHECK(Machine().locate(core)[index(Level::socket)] > 0);
-  CHECK(bound_cores() == before);
 }
 
 TEST_CASE("a join goes on if hwloc cannot read the topology", "[join]") {

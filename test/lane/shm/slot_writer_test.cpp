@@ -69,7 +69,7 @@ TEST_CASE("slots are written past the caches while that is clearly faster", "[sh
 
   // While streaming is no faster it is seldom tried, but it is not given up for good.
   streaming = Duration(4000);
-  CHECK(write(2000, Duration(3000)) < 700);
+  CHECK(write(2000, Duration(3000)) < 100);
   streaming = Duration(1000);
   write(1000, Duration(3000));
   CHECK((write(1000, Duration(3000)) > 980) == may_stream);

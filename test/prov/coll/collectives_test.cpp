@@ -18,12 +18,24 @@ using enum Exercise::Placement;
 
 const std::multimap<fi_collective_op, std::string>& algorithms() {
   static const std::multimap<fi_collective_op, std::string> all{
-      {FI_BROADCAST, "tree"},      {FI_BROADCAST, "chain"},       {FI_REDUCE, "tree"},
-      {FI_REDUCE, "chain"},        {FI_GATHER, "tree"},           {FI_GATHER, "direct"},
-      {FI_SCATTER, "tree"},        {FI_SCATTER, "direct"},        {FI_ALLGATHER, "bruck"},
-      {FI_ALLGATHER, "ring"},      {FI_ALLGATHER, "direct"},      {FI_REDUCE_SCATTER, "tree"},
-      {FI_REDUCE_SCATTER, "ring"}, {FI_REDUCE_SCATTER, "direct"}, {FI_ALLTOALL, "bruck"},
-      {FI_ALLTOALL, "direct"}};
+      {FI_BROADCAST, "tree"},
+      {FI_BROADCAST, "chain"},
+      {FI_REDUCE, "tree"},
+      {FI_REDUCE, "chain"},
+      {FI_GATHER, "tree"},
+      {FI_GATHER, "direct"},
+      {FI_SCATTER, "tree"},
+      {FI_SCATTER, "direct"},
+      {FI_ALLGATHER, "bruck"},
+      {FI_ALLGATHER, "ring"},
+      {FI_ALLGATHER, "direct"},
+      {FI_REDUCE_SCATTER, "tree"},
+      {FI_REDUCE_SCATTER, "ring"},
+      {FI_REDUCE_SCATTER, "direct"},
+      {FI_ALLTOALL, "bruck"},
+      {FI_ALLTOALL, "direct"},
+      {FI_ALLGATHER, "hierarchical"},
+      {FI_REDUCE_SCATTER, "hierarchical"}};
   return all;
 }
 
@@ -62,7 +74,7 @@ class Batch {
 TEST_CASE("every algorithm of every collective is right on each lane", "[collectives][each lane]") {
   const std::string lane = GENERATE(from_range(lanes_under_test()));
   // Between them, these force each algorithm.
-  const std::string rules = GENERATE("tree,bruck", "chain,ring,direct", "direct");
+  const std::string rules = GENERATE("tree,bruck", "chain,ring,direct", "direct", "hierarchical");
   World world(3, {.settings = {{"FI_SHARP_LANES", lane},
                                {"FI_SHARP_ALGO", rules},
                                {"FI_SHARP_VERBS_THRESHOLD", "0"}}});
@@ -86,7 +98,7 @@ TEST_CASE("every algorithm is right on uneven hosts, with any root and in place"
   const std::vector<int> hosts =
       GENERATE(std::vector{0}, std::vector{0, 1, 0, 2, 1, 0, 2, 0}, std::vector{0, 1, 2, 3, 4, 4});
   std::size_t tried = 0;
-  for (const std::string rules : {"tree,bruck", "chain,ring,direct", "direct"}) {
+  for (const std::string rules : {"tree,bruck", "chain,ring,direct", "direct", "hierarchical"}) {
     // Other tests write results through the caches.
     World world(hosts.size(),
                 {.settings = {{"FI_SHARP_ALGO", rules}, {"FI_SHARP_STREAMING_THRESHOLD", "64"}},

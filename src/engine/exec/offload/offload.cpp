@@ -1,8 +1,9 @@
 #include "engine/exec/offload/offload.hpp"
-#include "base/copy.hpp"
 
 #include <algorithm>
 #include <cstring>
+
+#include "base/copy.hpp"
 
 namespace sharp {
 namespace {
