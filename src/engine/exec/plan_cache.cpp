@@ -12,7 +12,8 @@
 
 namespace sharp {
 
-// The set-up lane takes 8 KiB eagerly too, and only a group of one sends on the self lane.
+// The set-up lane takes eagerly whatever a lane that diverts to it would, and only a group of one
+// sends on the self lane.
 PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)
     : shape_(std::move(shape)),
       rank_(rank),

@@ -13,7 +13,7 @@ namespace sharp {
 class ZeroCopy {
  public:
   // Below this, a copy costs less than waiting for the reader.
-  static constexpr std::size_t kShortest = 8 * KiB + 1;
+  static constexpr std::size_t kShortest = 16 * KiB + 1;
 
   // Sends a reference to the payload. The target's number counts from the next message to be
   // received from `to`.

@@ -29,6 +29,8 @@ class SlotWriter {
 
   void write(std::byte* slot, Bytes payload) {
     if (!may_stream_ || payload.size() < kShortestStreamed) return copy_payload(slot, payload);
+    const bool is_settled = !is_streaming() && slow_writes_ == 0;
+    if (is_settled && ++writes_ % kWritesForASample != 0) return copy_payload(slot, payload);
     const Time start = platform_->now();
     if (is_streaming()) {
       stream_bytes(slot, payload);
@@ -44,7 +46,7 @@ class SlotWriter {
   // One slow write may be an interrupt, or the first touch of a page.
   static constexpr std::uint32_t kSlowInARow = 3;
   static constexpr std::uint32_t kLossesInARow = 8;
-  static constexpr std::uint32_t kDoubtsForAStep = 4;
+  static constexpr std::uint32_t kWritesForASample = 4;
   // At this pace the reader is near, and would lose more by reading from memory than is gained.
   static constexpr std::uint64_t kNearBytePs = 100;
 
@@ -62,7 +64,7 @@ class SlotWriter {
     } else if (byte_ps <= std::max(kNearBytePs, streamed_ps_ + streamed_ps_ / 2)) {
       slow_writes_ = 0;
       // Streaming may have been slow for a reason that has passed, such as a source in memory.
-      if (byte_ps > kNearBytePs && ++doubts_ % kDoubtsForAStep == 0) --streamed_ps_;
+      if (byte_ps > kNearBytePs) --streamed_ps_;
     } else if (slow_writes_ + 1 < kSlowInARow) {
       ++slow_writes_;
     } else {
@@ -76,7 +78,7 @@ class SlotWriter {
   Platform* platform_;
   bool may_stream_;
   std::uint32_t slow_writes_ = 0;
-  std::uint32_t doubts_ = 0;  // Writes that were slow, but not clearly slower than streaming.
+  std::uint32_t writes_ = 0;
   std::uint32_t left_to_stream_ = 0;
   std::uint32_t losses_ = 0;  // Streamed writes in a row that were no faster than `cached_ps_`.
   // For a byte: of the write after which streaming began, and of streaming.
