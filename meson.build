@@ -55,6 +55,7 @@ ucx = dependency('ucx', version: '>=1.13', required: get_option('ucx'), include_
 add_project_arguments(
   '-DSHARP_HAVE_VERBS=@0@'.format(verbs.found().to_int()),
   '-DSHARP_HAVE_UCX=@0@'.format(ucx.found().to_int()),
+  '-DSHARP_IS_SANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
   language: 'cpp',
 )
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/bytes.hpp"
+#include "base/copy_method.hpp"
 
 // Copies of the application's data.
 namespace sharp {
@@ -46,15 +47,21 @@ namespace sharp {
   for (; at < last; at += kBatch) copy_batch(to + at, &from[at]);
   copy_batch(to + last, &from[last]);
 }
+
+inline void copy_by_string(std::byte* to, Bytes from) {
+  const std::byte* source = from.data();
+  std::size_t size = from.size();
+  asm volatile("rep movsb" : "+D"(to), "+S"(source), "+c"(size) : : "memory");
+}
 #endif
 
-// As copy_bytes. From 2 KiB, glibc 2.36 copies with `rep movsb`. On AMD's
-// Zen 3 that is ten times slower if the target is a few bytes further into its page than the
-// source, as malloc's buffers are against shared memory.
+// As copy_bytes, for memory that another core has used or will use.
 [[gnu::noinline]] inline void copy_payload(std::byte* to, Bytes from) {
 #ifdef __x86_64__
-  if (from.size() >= 2 * KiB && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
-    return copy_by_vectors(to, from);
+  if (from.size() >= 2 * KiB) {
+    const CopyMethod method = copy_method();
+    if (method == CopyMethod::vectors) return copy_by_vectors(to, from);
+    if (method == CopyMethod::string) return copy_by_string(to, from);
   }
 #endif
   copy_bytes(to, from);

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/copy_method.hpp"
 #include "base/digest.hpp"
 
 namespace sharp {
@@ -26,9 +27,10 @@ std::uint64_t host_of(Platform& platform, const Settings& settings) {
 LaneEnvironment lane_environment(Platform& platform, const Settings& settings, StableMemory& stable,
                                  Tracer& tracer) {
   const auto control_header = [](LaneKind kind) { return Envelope::for_lane(kind).header(); };
-  return {&platform,      &tracer,
-          &stable,        &settings.verbs,
-          control_header, {settings.single_copy, settings.streaming_threshold != SIZE_MAX}};
+  const bool streams_slots =
+      settings.streaming_threshold != SIZE_MAX && copy_method() != CopyMethod::string;
+  return {&platform,       &tracer,        &stable,
+          &settings.verbs, control_header, {settings.single_copy, streams_slots}};
 }
 
 Lanes open_lanes(Platform& platform, const Settings& settings, StableMemory& stable, Tracer& tracer,

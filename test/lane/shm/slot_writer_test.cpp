@@ -30,10 +30,20 @@ TEST_CASE("a payload of any size and alignment is copied whole, and no further",
         copy_by_vectors(&target[skew], payload);
         is_equal = is_equal && target == expected;
       }
+      std::ranges::fill(target, std::byte{});
+      copy_by_string(&target[skew], payload);
+      is_equal = is_equal && target == expected;
 #endif
       REQUIRE(is_equal);
     }
   }
+}
+
+TEST_CASE("the copy follows the family of an AMD processor", "[shm]") {
+  CHECK(copy_method_on_amd(0x00830f10) == CopyMethod::vectors);  // Rome
+  CHECK(copy_method_on_amd(0x00a00f11) == CopyMethod::vectors);  // Milan
+  CHECK(copy_method_on_amd(0x00a10f11) == CopyMethod::vectors);  // Genoa
+  CHECK(copy_method_on_amd(0x00b00f21) == CopyMethod::string);   // Turin
 }
 
 TEST_CASE("slots are written past the caches while that is clearly faster", "[shm]") {
