@@ -156,8 +156,8 @@ bool ChunkRunner::send(const Step& step) {
 }
 
 bool ChunkRunner::is_streamed(const Step& step) const {
-  return call().may_stream && !request_->is_in_place && step.is_last_use &&
-         step.target == Buffer::output;
+  return (request_->is_in_place ? call().may_stream_in_place : call().may_stream) &&
+         step.is_last_use && step.target == Buffer::output;
 }
 
 bool ChunkRunner::take(Receive& receive) {

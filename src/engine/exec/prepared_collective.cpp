@@ -51,10 +51,20 @@ void PreparedCollective::choose_plan(const PlanCache& plans, std::uint64_t group
   first_chunk = chunk = section_size <= transfer && !layout.sectioned
                             ? count
                             : layout.chunk_elements(transfer, element_size);
-  may_stream = (layout.sectioned ? layout.blocks : 1) * section_size >= plans.streaming_threshold();
+  choose_streaming((layout.sectioned ? layout.blocks : 1) * section_size,
+                   plans.streaming_threshold());
   if (chosen->algorithm->has_stripes) cut_in_stripes(plans, transfer);
   is_single_copy = suits_single_copy(plans.shape());
   if (is_single_copy && plans.shape().hosts() == 1) cut_for_single_copy(plans.shape());
+}
+
+// Output that replaces input is in the cache already. A broadcast, or a gather in place, fills
+// memory that it has not read, but has no second buffer to crowd the cache.
+void PreparedCollective::choose_streaming(std::size_t result_size, std::size_t threshold) {
+  const bool replaces_input =
+      reduces(collective) || with_equal_parts(collective) == Collective::alltoall;
+  may_stream = result_size >= threshold;
+  may_stream_in_place = !replaces_input && result_size / 2 >= threshold;
 }
 
 // An operand is reduced straight out of its slot, and one slot serves any number of readers. So
@@ -116,7 +126,7 @@ bool PreparedCollective::suits_single_copy(const Shape& shape) const {
     first_chunk = chunk;
   }
   is_short = chosen->short_plan && length <= first_chunk && longest_message <= plans.short_limit();
-  may_stream = total >= plans.streaming_threshold();
+  choose_streaming(total, plans.streaming_threshold());
   is_single_copy = suits_single_copy(plans.shape());
 }
 

@@ -71,7 +71,8 @@ struct PreparedCollective : Arguments {
   // It is also within a host, has no work buffer, and this rank has one partner at a time. That is
   // so for pairs, for recursive doubling, and for the leaves of any tree.
   bool runs_straight = false;
-  bool may_stream = false;  // Unless in place, its output is written past the caches.
+  bool may_stream = false;  // Out of place, its output is written past the caches.
+  bool may_stream_in_place = false;
   // Its long messages are copied by the kernel, from one rank's buffer to the other's.
   bool is_single_copy = false;
   bool is_floating = false;
@@ -94,6 +95,7 @@ struct PreparedCollective : Arguments {
   }
 
   std::optional<Request> bind_parts(const void* input, void* output) const;
+  void choose_streaming(std::size_t result_size, std::size_t threshold);
   bool suits_single_copy(const Shape& shape) const;
   void cut_for_single_copy(const Shape& shape);
   void cut_in_stripes(const PlanCache& plans, std::size_t transfer);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "engine/exec/plan_cache.hpp"
+#include "engine/exec/prepared_collective.hpp"
 #include "lane/costs.hpp"
 #include "sim/survey.hpp"
 #include "support/catch.hpp"
@@ -30,6 +31,25 @@ TEST_CASE("between a few hosts on TCP, a long allreduce takes the ring and a sho
   };
   CHECK(chosen(25 * MiB) == "ring");
   CHECK(chosen(8) != "ring");
+}
+
+TEST_CASE("in place, only output that replaces no input is streamed, and from twice the size") {
+  Shape shape(test::even_hosts(1, 2));
+  shape.set_costs(kShmCosts, kShmCosts);
+  PlanOptions options;
+  options.streaming_threshold = MiB;
+  const PlanCache plans(shape, 1, options);
+  const auto streams = [&](Collective collective, std::size_t bytes) {
+    PreparedCollective call({.collective = collective, .count = bytes}, nullptr, 1, 2);
+    call.choose_plan(plans, 0, true);
+    REQUIRE(call.may_stream);
+    return call.may_stream_in_place;
+  };
+  CHECK(streams(Collective::broadcast, 2 * MiB));
+  CHECK(streams(Collective::allgather, MiB));
+  CHECK_FALSE(streams(Collective::broadcast, 2 * MiB - 1));
+  CHECK_FALSE(streams(Collective::allreduce, 8 * MiB));
+  CHECK_FALSE(streams(Collective::alltoall, 8 * MiB));
 }
 
 TEST_CASE("rounds grow with the logarithm of the ranks, and bytes stay at their bound", "[sim]") {
