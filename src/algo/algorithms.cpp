@@ -224,7 +224,7 @@ bool Algorithm::suits(const Shape& shape) const {
 bool Algorithm::fits(const Shape& shape, std::size_t bytes) const {
   constexpr std::size_t kLargestElement = 32;
   // Within a host, short chunks bound the work buffer.
-  if (relays_sections) return shape.hosts() == 1 || shape.size() * bytes <= 4 * MiB;
+  if (relays_sections) return shape.hosts() == 1 || shape.size() * bytes <= kMostRelayedBytes;
   return bundle == nullptr ||
          bundle(shape) * std::min(bytes, kLargestElement) <= shape.transfer_size();
 }

@@ -36,6 +36,8 @@ struct Algorithm {
   bool burdens_small_domains = false;
   // It takes a round for each section that it passes on, and may keep them all in its work buffer.
   bool relays_sections = false;
+  // Between hosts, the most that one chunk of such an algorithm has in all its sections.
+  static constexpr std::size_t kMostRelayedBytes = 4 * MiB;
 
   Plan plan(const Shape& shape, Rank rank, Rank root = 0, bool in_place = false,
             std::uint32_t stripes = 1) const;

@@ -27,15 +27,15 @@ constexpr CopyMethod copy_method_on_amd(std::uint32_t signature) {
   return family >= kZen5 ? CopyMethod::string : CopyMethod::vectors;
 }
 
-// Sanitizers cannot see what inline assembly reads and writes.
 inline CopyMethod copy_method() {
-#if defined(__x86_64__) && !SHARP_IS_SANITIZED
+#ifdef __x86_64__
   static const CopyMethod method = [] {
     if (!__builtin_cpu_is("amd") || !__builtin_cpu_supports("avx2")) return CopyMethod::library;
     std::uint32_t signature = 0;
     std::uint32_t unused = 0;
     __get_cpuid(1, &signature, &unused, &unused, &unused);
-    return copy_method_on_amd(signature);
+    // Sanitizers cannot see what inline assembly reads and writes.
+    return SHARP_IS_SANITIZED != 0 ? CopyMethod::vectors : copy_method_on_amd(signature);
   }();
   return method;
 #else

@@ -15,7 +15,7 @@ namespace sharp::mpi {
 namespace {
 
 // Shorter messages are always copied, so shared memory would gain nothing.
-constexpr MPI_Aint kShortestShared = 16384;
+constexpr MPI_Aint kShortestShared = 16 * 1024 + 1;
 
 // This outlives the endpoint, because the buffers do.
 struct SharedBuffers {

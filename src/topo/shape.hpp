@@ -59,7 +59,7 @@ struct TransferCosts {
 // What a byte takes at one megabit a second.
 inline constexpr std::uint64_t kByteMegabitPs = 8'000'000;
 
-// The fast path takes shorter messages, and does not cut them into chunks.
+// The fast path takes messages up to this long, and does not cut them into chunks.
 inline constexpr std::size_t kLeastTransfer = 16 * 1024UL;
 
 // How the members of a group copy long vectors.

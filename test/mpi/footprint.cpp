@@ -68,7 +68,7 @@ void no_address_space_left() {
 
 // More than a process may have mappings.
 void many_buffers() {
-  constexpr int kCount = 4096;
+  constexpr int kCount = 4097;  // Just enough for shared memory.
   const std::ptrdiff_t before = count_mappings();
   std::vector<int*> buffers(rank_in(MPI_COMM_WORLD) == 0 ? 66000 : 1);
   for (int*& buffer : buffers) {

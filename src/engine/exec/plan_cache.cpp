@@ -12,6 +12,9 @@
 
 namespace sharp {
 
+static_assert(ZeroCopy::kShortest - 1 <= kLeastTransfer,
+              "the fast path would not match a peer's chunks");
+
 // The set-up lane takes eagerly whatever a lane that diverts to it would, and only a group of one
 // sends on the self lane.
 PlanCache::PlanCache(Shape shape, Rank rank, PlanOptions options)

@@ -123,6 +123,12 @@ bool PreparedCollective::suits_single_copy(const Shape& shape) const {
            parts->by_rank().total_within(2 * chunk * element_size) <= transfer) {
       chunk *= 2;
     }
+    // It was chosen for the mean part, but a block of the work buffer is as long as the longest.
+    if (const Shape& shape = plans.shape();
+        chosen->algorithm->relays_sections && reduces(collective) && shape.hosts() > 1) {
+      const std::size_t most = Algorithm::kMostRelayedBytes / shape.size() / element_size;
+      chunk = std::min(chunk, std::max<std::size_t>(most, 1));
+    }
     first_chunk = chunk;
   }
   is_short = chosen->short_plan && length <= first_chunk && longest_message <= plans.short_limit();

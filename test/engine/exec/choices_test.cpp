@@ -52,6 +52,25 @@ TEST_CASE("in place, only output that replaces no input is streamed, and from tw
   CHECK_FALSE(streams(Collective::alltoall, 8 * MiB));
 }
 
+TEST_CASE("one long part does not swell the work buffer of a hierarchical reduce-scatter") {
+  constexpr Rank kRanks = 256;
+  Shape shape(test::even_hosts(kRanks / 2, 2));
+  shape.set_costs(kShmCosts, kVerbsCosts);
+  PlanOptions options;
+  options.algorithm_rules.emplace_back().algorithm =
+      find_algorithm("hierarchical", Collective::reduce_scatter);
+  const PlanCache plans(shape, 0, options);
+  SharedPool<Parts> pool;
+  const PreparedCollective::SharedParts parts = pool.take();
+  for (Rank rank = 0; rank < kRanks; ++rank) (*parts).input.add({0, rank == 0 ? 4 * MiB : 0});
+  (*parts).output.add({0, 4 * MiB});
+  PreparedCollective call({.collective = Collective::reduce_scatterv}, nullptr, parts);
+  call.choose_plan(plans, 0, false);
+  REQUIRE(std::string(call.chosen->algorithm->name) == "hierarchical");
+  CHECK(call.chosen->plan.work_blocks > 1);
+  CHECK(call.chosen->plan.work_blocks * call.chunk <= 4 * MiB);
+}
+
 TEST_CASE("rounds grow with the logarithm of the ranks, and bytes stay at their bound", "[sim]") {
   const Rank ranks = GENERATE(16U, 256U);
   const auto log = static_cast<std::size_t>(std::bit_width(ranks - 1));
