@@ -34,7 +34,7 @@ TEST_CASE("between a few hosts on TCP, a long allreduce takes the ring and a sho
 }
 
 TEST_CASE("in place, only output that replaces no input is streamed, and from twice the size") {
-  Shape shape(test::even_hosts(1, 2));
+  Shape shape(test::even_hosts(2, 2));
   shape.set_costs(kShmCosts, kShmCosts);
   PlanOptions options;
   options.streaming_threshold = MiB;
@@ -54,7 +54,7 @@ TEST_CASE("in place, only output that replaces no input is streamed, and from tw
 
 TEST_CASE("one long part does not swell the work buffer of a hierarchical reduce-scatter") {
   constexpr Rank kRanks = 256;
-  Shape shape(test::even_hosts(kRanks / 2, 2));
+  Shape shape(test::even_hosts(kRanks, 2));
   shape.set_costs(kShmCosts, kVerbsCosts);
   PlanOptions options;
   options.algorithm_rules.emplace_back().algorithm =
