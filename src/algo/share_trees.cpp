@@ -98,8 +98,9 @@ Rank ShareTrees::collector(std::size_t level, std::span<const Rank> children,
   if (inside == 0) return share % count;
   const auto shares = static_cast<Rank>(leaders_.size());
   const Rank later = (share + shares - first) % shares;
-  if (later < inside || inside >= count)
+  if (later < inside || inside >= count) {
     return child_with(children, leaders_[first + later % inside]);
+  }
   return (child_with(children, leaders_[first]) + later) % count;
 }
 
